@@ -1,0 +1,23 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void dsv4_error_set(dsv4_error *err, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(err->message, sizeof err->message, format, args);
+    va_end(args);
+}
+
+void dsv4_error_prefix(dsv4_error *err, const char *format, ...)
+{
+    const dsv4_error cause = *err;
+    dsv4_error context;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(context.message, sizeof context.message, format, args);
+    va_end(args);
+    dsv4_error_set(err, "%s: %s", context.message, cause.message);
+}

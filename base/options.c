@@ -1,0 +1,163 @@
+#include "base/options.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+
+enum { WORD_BYTES = 64, HELP_COLUMN = 32 };
+
+/* Copies the next word of a list such as "-m, --model" or "on|off". False at its end. */
+static bool next_word(const char **list, char word[WORD_BYTES])
+{
+    *list += strspn(*list, ", |");
+    const size_t length = strcspn(*list, ", |");
+    snprintf(word, WORD_BYTES, "%.*s", (int)length, *list);
+    *list += length;
+    return length > 0;
+}
+
+static int index_in_list(const char *list, const char *wanted)
+{
+    char word[WORD_BYTES];
+    for (int index = 0; next_word(&list, word); index++)
+        if (strcmp(word, wanted) == 0)
+            return index;
+    return -1;
+}
+
+/* Levenshtein distance, leading dashes aside. */
+static size_t edit_distance(const char *a, const char *b)
+{
+    a += strspn(a, "-");
+    b += strspn(b, "-");
+    const size_t width = strnlen(b, WORD_BYTES);
+    size_t row[WORD_BYTES + 1];
+    for (size_t j = 0; j <= width; j++)
+        row[j] = j;
+    for (size_t i = 0; a[i]; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= width; j++) {
+            const size_t replaced = diagonal + (a[i] != b[j - 1]);
+            diagonal = row[j];
+            row[j] = dsv4_min(replaced, 1 + dsv4_min(row[j], row[j - 1]));
+        }
+    }
+    return row[width];
+}
+
+bool dsv4_resembles(const char *word, const char *known)
+{
+    return edit_distance(word, known) <= dsv4_min(strlen(known) / 3, 3);
+}
+
+static dsv4_status refuse_unknown(const dsv4_option_group *groups, size_t group_count,
+                                  const char *flag, dsv4_error *err)
+{
+    char nearest[WORD_BYTES] = "", name[WORD_BYTES];
+    for (size_t g = 0; g < group_count; g++)
+        for (const dsv4_option *option = groups[g].options; option->names; option++)
+            for (const char *names = option->names; next_word(&names, name);)
+                if (!nearest[0] || edit_distance(flag, name) < edit_distance(flag, nearest))
+                    memcpy(nearest, name, sizeof nearest);
+    if (dsv4_resembles(flag, nearest))
+        return DSV4_REFUSE(err, "unknown flag %s; did you mean %s?", flag, nearest);
+    return DSV4_REFUSE(err, "unknown flag %s; --help lists the flags", flag);
+}
+
+static dsv4_status refuse_number(const dsv4_option *option, const char *flag, const char *text,
+                                 dsv4_error *err)
+{
+    const char *kind = option->kind == DSV4_OPTION_INTEGER ? "a whole number" : "a number";
+    if (option->least == INT64_MIN)
+        return DSV4_REFUSE(err, "%s takes %s, not '%s'", flag, kind, text);
+    return DSV4_REFUSE(err, "%s takes %s from %" PRId64 " to %" PRId64 ", not '%s'", flag, kind,
+                       option->least, option->most, text);
+}
+
+static dsv4_status store_value(const dsv4_option *option, void *field, const char *flag,
+                               const char *text, dsv4_error *err)
+{
+    char *end = NULL;
+    errno = 0;
+    if (option->kind == DSV4_OPTION_INTEGER) {
+        const int64_t value = strtoll(text, &end, 10);
+        if (errno || end == text || *end || value < option->least || value > option->most)
+            return refuse_number(option, flag, text, err);
+        *(int64_t *)field = value;
+    } else if (option->kind == DSV4_OPTION_REAL) {
+        const double value = strtod(text, &end);
+        if (end == text || *end ||
+            !(value >= (double)option->least && value <= (double)option->most))
+            return refuse_number(option, flag, text, err);
+        *(double *)field = value;
+    } else if (option->kind == DSV4_OPTION_CHOICE) {
+        const int index = index_in_list(option->value, text);
+        if (index < 0)
+            return DSV4_REFUSE(err, "%s takes %s, not '%s'", flag, option->value, text);
+        *(int *)field = index;
+    } else {
+        *(const char **)field = text;
+    }
+    return DSV4_OK;
+}
+
+static const dsv4_option *find_option(const dsv4_option_group *groups, size_t group_count,
+                                      const char *flag, void **field)
+{
+    for (size_t g = 0; g < group_count; g++)
+        for (const dsv4_option *option = groups[g].options; option->names; option++)
+            if (index_in_list(option->names, flag) >= 0) {
+                *field = (char *)groups[g].target + option->offset;
+                return option;
+            }
+    return NULL;
+}
+
+dsv4_status dsv4_options_parse(const dsv4_option_group *groups, size_t group_count, int count,
+                               char *const *args, dsv4_error *err)
+{
+    for (int i = 0; i < count; i++) {
+        if (args[i][0] != '-')
+            return DSV4_REFUSE(
+                err, "unexpected argument '%s'; put quotes around a value that has spaces",
+                args[i]);
+        char flag[WORD_BYTES];
+        const size_t length = strcspn(args[i], "=");
+        snprintf(flag, sizeof flag, "%.*s", (int)length, args[i]);
+        const char *text = args[i][length] ? args[i] + length + 1 : NULL;
+
+        void *field = NULL;
+        const dsv4_option *option = find_option(groups, group_count, flag, &field);
+        if (!option)
+            return refuse_unknown(groups, group_count, flag, err);
+        if (option->kind == DSV4_OPTION_SWITCH) {
+            if (text)
+                return DSV4_REFUSE(err, "%s takes no value", flag);
+            *(bool *)field = true;
+            continue;
+        }
+        if (!text && i + 1 == count)
+            return DSV4_REFUSE(err, "%s needs a value: %s", flag, option->value);
+        DSV4_TRY(store_value(option, field, flag, text ? text : args[++i], err));
+    }
+    return DSV4_OK;
+}
+
+void dsv4_options_print(const dsv4_option_group *groups, size_t group_count, FILE *out)
+{
+    for (size_t g = 0; g < group_count; g++) {
+        if (groups[g].title)
+            fprintf(out, "\n%s:\n", groups[g].title);
+        for (const dsv4_option *option = groups[g].options; option->names; option++) {
+            int column = fprintf(out, "  %s %s", option->names, option->value ? option->value : "");
+            if (column >= HELP_COLUMN) {
+                fputc('\n', out);
+                column = 0;
+            }
+            fprintf(out, "%*s%s\n", HELP_COLUMN - column, "", option->help);
+        }
+    }
+}

@@ -1,0 +1,29 @@
+/* Small arithmetic that every folder needs. */
+#ifndef DSV4_BASE_UTIL_H
+#define DSV4_BASE_UTIL_H
+
+#include <stddef.h>
+
+#define DSV4_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline size_t dsv4_min(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline size_t dsv4_max(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline size_t dsv4_ceil_div(size_t n, size_t unit)
+{
+    return (n + unit - 1) / unit;
+}
+
+static inline size_t dsv4_round_up(size_t n, size_t unit)
+{
+    return dsv4_ceil_div(n, unit) * unit;
+}
+
+#endif
