@@ -35,7 +35,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 
 add_subdirectory(base)
-add_subdirectory(io/text)
+add_subdirectory(io)
 add_subdirectory(launcher)
 
 if(DSV4_TESTS)

@@ -1,0 +1,30 @@
+/* Whole files as people save them. Every error names the path. */
+#ifndef DSV4_IO_FILE_H
+#define DSV4_IO_FILE_H
+
+#include <jansson.h>
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} dsv4_path;
+
+dsv4_status dsv4_path_join(const char *folder, const char *name, dsv4_path *out, dsv4_error *err);
+
+/* Reads a text file, or standard input for "-", into an empty buffer as UTF-8. A byte order mark
+ * is dropped, and UTF-16 that has one is converted; nothing else is changed or validated.
+ * The caller frees `out`, which is left empty on failure. */
+dsv4_status dsv4_read_text(const char *path, dsv4_buffer *out, dsv4_error *err);
+
+/* The caller releases *out with json_decref. It is NULL on failure. */
+dsv4_status dsv4_read_json(const char *path, json_t **out, dsv4_error *err);
+
+/* Refuses `path` if its first bytes are those of the stub that Git LFS leaves for a large file. */
+dsv4_status dsv4_refuse_lfs_pointer(const char *path, const void *start, size_t size,
+                                    dsv4_error *err);
+
+#endif

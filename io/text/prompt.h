@@ -1,0 +1,43 @@
+/* From the prompt flags, which dsv4-rank and `dsv4 tokenize` share, to token ids. */
+#ifndef DSV4_IO_TEXT_PROMPT_H
+#define DSV4_IO_TEXT_PROMPT_H
+
+#include <jansson.h>
+
+#include "base/options.h"
+#include "io/text/tokenizer.h"
+
+/* Zero-initialised, it holds the defaults. */
+typedef struct {
+    const char *text, *file, *messages_file, *tokens_file; /* at most one */
+    bool raw;
+    const char *system_text, *system_file;
+    int chat_format; /* auto|v4-preview|v4 */
+    int reasoning;   /* auto|on|off */
+    const char *reasoning_effort;
+} dsv4_prompt_flags;
+
+/* Tables whose target is a dsv4_prompt_flags. */
+extern const dsv4_option dsv4_text_options[]; /* -p, -f, --tokens, --raw */
+extern const dsv4_option dsv4_chat_options[]; /* the rest */
+
+typedef enum {
+    DSV4_PROMPT_TO_ANSWER, /* text is a user's message, unless --raw */
+    DSV4_PROMPT_TO_SCORE,  /* text gets no chat markup */
+} dsv4_prompt_use;
+
+typedef struct {
+    dsv4_tokens tokens;
+    bool in_reasoning;     /* it leaves a <think> open */
+    size_t default_length; /* DeepSeek's output limit for this mode and effort */
+    json_t *request;       /* the object in --messages, for its sampling fields; or NULL */
+} dsv4_prompt;
+
+/* `tokenizer` may be NULL for --tokens. `model_folder` serves --chat-format auto, and may be NULL.
+ * The caller frees `out` with dsv4_prompt_free; on failure it is left empty. */
+dsv4_status dsv4_prompt_build(const dsv4_prompt_flags *flags, dsv4_prompt_use use,
+                              const dsv4_tokenizer *tokenizer, const char *model_folder,
+                              dsv4_prompt *out, dsv4_error *err);
+void dsv4_prompt_free(dsv4_prompt *prompt);
+
+#endif
