@@ -12,7 +12,7 @@ typedef struct {
     const char *text, *file, *messages_file, *tokens_file; /* at most one */
     bool raw;
     const char *system_text, *system_file;
-    int chat_format; /* auto|v4-preview|v4 */
+    int chat_format; /* auto|v4-preview|v4|v41 */
     int reasoning;   /* auto|on|off */
     const char *reasoning_effort;
 } dsv4_prompt_flags;
@@ -33,8 +33,13 @@ typedef struct {
     json_t *request;       /* the object in --messages, for its sampling fields; or NULL */
 } dsv4_prompt;
 
+/* Refuses flags that conflict or have no meaning together. It reads no file, so a program can call
+ * it before it loads anything; dsv4_prompt_build calls it too. */
+dsv4_status dsv4_prompt_check(const dsv4_prompt_flags *flags, dsv4_prompt_use use, dsv4_error *err);
+
 /* `tokenizer` may be NULL for --tokens. `model_folder` serves --chat-format auto, and may be NULL.
- * The caller frees `out` with dsv4_prompt_free; on failure it is left empty. */
+ * Empty text without chat markup gives no tokens, and ids from --tokens are not checked against
+ * a vocabulary. The caller frees `out` with dsv4_prompt_free; on failure it is left empty. */
 dsv4_status dsv4_prompt_build(const dsv4_prompt_flags *flags, dsv4_prompt_use use,
                               const dsv4_tokenizer *tokenizer, const char *model_folder,
                               dsv4_prompt *out, dsv4_error *err);

@@ -1,0 +1,343 @@
+#include "io/text/chat.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "io/text/encoder.h"
+#include "io/text/python_json.h"
+
+static const char PARAGRAPH[] = "\n\n";
+
+/* What the model sees as one message. It knows no tool role: a run of user and tool messages is
+ * one user turn with several parts. */
+typedef struct {
+    dsv4_role role;
+    const dsv4_message *parts; /* the first has the turn's task */
+    size_t part_count;
+} turn;
+
+/* A tool's result, and where its call stands among the assistant's calls. */
+typedef struct {
+    const dsv4_message *message;
+    size_t call;
+} result;
+
+typedef struct {
+    const dsv4_tool_markup *markup;
+    bool thinking, keep_reasoning;
+    turn *turns;
+    size_t turn_count;
+    size_t answer_start; /* the turn after the last that asks; 0 if none does */
+    const json_t *calls; /* the latest that were written */
+    result *results;     /* room to sort one turn's */
+    dsv4_buffer json;    /* room to print one value */
+    const char *missing; /* the first token that the tokenizer lacked */
+    dsv4_encoder encoder;
+} renderer;
+
+static bool asks(const turn *t)
+{
+    return t->role == DSV4_ROLE_USER || t->role == DSV4_ROLE_DEVELOPER;
+}
+
+static bool joins(const dsv4_message *message, const turn *previous)
+{
+    if (previous->role != DSV4_ROLE_USER)
+        return false;
+    return message->role == DSV4_ROLE_TOOL ||
+           (message->role == DSV4_ROLE_USER && previous->parts->task == DSV4_TASK_NONE);
+}
+
+static void gather_turns(renderer *r, const dsv4_conversation *conversation)
+{
+    for (size_t i = 0; i < conversation->count; i++) {
+        const dsv4_message *message = &conversation->messages[i];
+        const dsv4_role role = message->role == DSV4_ROLE_TOOL ? DSV4_ROLE_USER : message->role;
+        if (i > 0 && joins(message, &r->turns[r->turn_count - 1]))
+            r->turns[r->turn_count - 1].part_count++;
+        else
+            r->turns[r->turn_count++] = (turn){role, message, 1};
+        if (asks(&r->turns[r->turn_count - 1]))
+            r->answer_start = r->turn_count;
+        if (message->tools)
+            r->keep_reasoning = true;
+    }
+}
+
+static void drop_old_developer_turns(renderer *r)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < r->turn_count; i++)
+        if (r->turns[i].role != DSV4_ROLE_DEVELOPER || i + 1 >= r->answer_start)
+            r->turns[kept++] = r->turns[i];
+    r->answer_start -= r->turn_count - kept;
+    r->turn_count = kept;
+}
+
+static void require(renderer *r, const char *token)
+{
+    if (!r->missing && dsv4_tokenizer_find(r->encoder.tokenizer, token) < 0)
+        r->missing = token;
+}
+
+static void write_fixed(renderer *r, const char *text)
+{
+    if (strstr(text, DSV4_TOKEN_DSML))
+        require(r, DSV4_TOKEN_DSML);
+    dsv4_encoder_write_markup(&r->encoder, text, strlen(text));
+}
+
+static void write_token(renderer *r, const char *token)
+{
+    require(r, token);
+    write_fixed(r, token);
+}
+
+/* Writes nothing for NULL. */
+static void write_string(renderer *r, const json_t *string)
+{
+    dsv4_encoder_write_text(&r->encoder, json_string_value(string), json_string_length(string));
+}
+
+static void write_json(renderer *r, const json_t *value)
+{
+    r->json.size = 0;
+    dsv4_json_print(value, &r->json);
+    if (!r->json.failed)
+        dsv4_encoder_write_text(&r->encoder, r->json.data, r->json.size);
+}
+
+static void write_content(renderer *r, const json_t *content)
+{
+    if (!json_is_array(content)) {
+        write_string(r, content);
+        return;
+    }
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        const json_t *item = json_array_get(content, i), *type = json_object_get(item, "type");
+        if (i > 0)
+            write_fixed(r, PARAGRAPH);
+        if (dsv4_json_equals(type, "text")) {
+            write_string(r, json_object_get(item, "text"));
+        } else {
+            write_fixed(r, "[Unsupported ");
+            write_string(r, type);
+            write_fixed(r, "]");
+        }
+    }
+}
+
+static void write_instructions(renderer *r, const dsv4_message *message)
+{
+    write_content(r, message->content);
+    if (message->tools) {
+        write_fixed(r, PARAGRAPH);
+        write_fixed(r, r->markup->tools_head);
+        for (size_t i = 0; i < json_array_size(message->tools); i++) {
+            if (i > 0)
+                write_fixed(r, "\n");
+            write_json(r, json_object_get(json_array_get(message->tools, i), "function"));
+        }
+        write_fixed(r, r->markup->tools_tail);
+    }
+    if (message->response_format) {
+        write_fixed(r, PARAGRAPH);
+        write_fixed(r, r->markup->format_head);
+        write_json(r, message->response_format);
+    }
+}
+
+/* An unknown id counts as the first call, and a repeated one as its last. */
+static size_t find_call(const json_t *calls, const json_t *id)
+{
+    if (dsv4_json_equals(id, ""))
+        return 0;
+    for (size_t i = json_array_size(calls); i-- > 0;)
+        if (json_equal(json_object_get(json_array_get(calls, i), "id"), id))
+            return i;
+    return 0;
+}
+
+static int compare_results(const void *first, const void *second)
+{
+    const result *a = first, *b = second;
+    if (a->call != b->call)
+        return a->call < b->call ? -1 : 1;
+    return (a->message > b->message) - (a->message < b->message);
+}
+
+/* Results take the order of their calls, in the places that results had. Text stays where it is. */
+static void write_user_parts(renderer *r, const turn *t)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < t->part_count; i++)
+        if (t->parts[i].role == DSV4_ROLE_TOOL)
+            r->results[count++] = (result){&t->parts[i], find_call(r->calls, t->parts[i].call_id)};
+    qsort(r->results, count, sizeof *r->results, compare_results);
+
+    for (size_t i = 0, written = 0; i < t->part_count; i++) {
+        if (i > 0)
+            write_fixed(r, PARAGRAPH);
+        if (t->parts[i].role == DSV4_ROLE_TOOL) {
+            write_fixed(r, r->markup->result_open);
+            write_content(r, r->results[written++].message->content);
+            write_fixed(r, r->markup->result_close);
+        } else {
+            write_content(r, t->parts[i].content);
+        }
+    }
+}
+
+static void write_parameter(renderer *r, const char *name, const json_t *value)
+{
+    write_fixed(r, r->markup->parameter_open);
+    dsv4_encoder_write_text(&r->encoder, name, strlen(name));
+    if (dsv4_json_is_text(value)) {
+        write_fixed(r, r->markup->parameter_string);
+        write_string(r, value);
+    } else {
+        write_fixed(r, r->markup->parameter_json);
+        write_json(r, value);
+    }
+    write_fixed(r, r->markup->parameter_close);
+}
+
+static void write_call(renderer *r, const json_t *call)
+{
+    write_fixed(r, r->markup->invoke_open);
+    write_string(r, json_object_get(call, "name"));
+    write_fixed(r, r->markup->invoke_open_end);
+    json_t *arguments = json_object_get(call, "arguments");
+    for (void *at = json_object_iter(arguments); at; at = json_object_iter_next(arguments, at)) {
+        if (at != json_object_iter(arguments))
+            write_fixed(r, "\n");
+        write_parameter(r, json_object_iter_key(at), json_object_iter_value(at));
+    }
+    write_fixed(r, r->markup->invoke_close);
+}
+
+/* Whether a reply at this place has reasoning. Without tools, only the current answer keeps it. */
+static bool reasons_at(const renderer *r, size_t index)
+{
+    return r->thinking && (r->keep_reasoning || index >= r->answer_start);
+}
+
+static void write_reply(renderer *r, size_t index)
+{
+    const dsv4_message *message = r->turns[index].parts;
+    const bool answers_task = index > 0 && r->turns[index - 1].parts->task != DSV4_TASK_NONE;
+    if (reasons_at(r, index) && !answers_task) {
+        write_string(r, message->reasoning);
+        write_token(r, DSV4_TOKEN_THINK_END);
+    }
+    write_content(r, message->content);
+    if (message->calls) {
+        r->calls = message->calls;
+        write_fixed(r, r->markup->calls_open);
+        for (size_t i = 0; i < json_array_size(message->calls); i++) {
+            if (i > 0)
+                write_fixed(r, "\n");
+            write_call(r, json_array_get(message->calls, i));
+        }
+        write_fixed(r, r->markup->calls_close);
+    }
+    if (!message->unfinished)
+        write_token(r, DSV4_TOKEN_EOS);
+}
+
+static void write_reply_header(renderer *r, bool reasons)
+{
+    write_token(r, DSV4_TOKEN_ASSISTANT);
+    write_token(r, reasons ? DSV4_TOKEN_THINK : DSV4_TOKEN_THINK_END);
+}
+
+/* What hands the word to the model after a turn. */
+static void write_cue(renderer *r, size_t index)
+{
+    const turn *t = &r->turns[index];
+    if (index + 1 < r->turn_count && t[1].role != DSV4_ROLE_ASSISTANT &&
+        t[1].role != DSV4_ROLE_REMINDER)
+        return;
+    const dsv4_task task = t->parts->task;
+    if (task == DSV4_TASK_ACTION)
+        write_reply_header(r, r->thinking);
+    if (task != DSV4_TASK_NONE)
+        write_token(r, dsv4_task_tokens[task]);
+    else if (asks(t))
+        write_reply_header(r, reasons_at(r, index + 1));
+}
+
+static void write_turn(renderer *r, size_t index)
+{
+    const turn *t = &r->turns[index];
+    switch (t->role) {
+    case DSV4_ROLE_SYSTEM:
+        write_instructions(r, t->parts);
+        break;
+    case DSV4_ROLE_DEVELOPER:
+        write_token(r, DSV4_TOKEN_USER);
+        write_instructions(r, t->parts);
+        break;
+    case DSV4_ROLE_USER:
+    case DSV4_ROLE_TOOL:
+        write_token(r, DSV4_TOKEN_USER);
+        write_user_parts(r, t);
+        break;
+    case DSV4_ROLE_REMINDER:
+        write_token(r, DSV4_TOKEN_REMINDER);
+        write_content(r, t->parts->content);
+        break;
+    case DSV4_ROLE_ASSISTANT:
+        write_reply(r, index);
+        break;
+    }
+    write_cue(r, index);
+}
+
+static dsv4_status render(renderer *r, const dsv4_conversation *conversation, const char *opening,
+                          dsv4_tokens *out, dsv4_error *err)
+{
+    if (!r->turns || !r->results)
+        return DSV4_NO_MEMORY(err);
+    gather_turns(r, conversation);
+    if (r->thinking && !r->keep_reasoning)
+        drop_old_developer_turns(r);
+    write_token(r, DSV4_TOKEN_BOS);
+    if (r->thinking)
+        write_fixed(r, opening);
+    for (size_t i = 0; i < r->turn_count; i++)
+        write_turn(r, i);
+
+    DSV4_TRY(dsv4_encoder_finish(&r->encoder, out, err));
+    if (r->json.failed)
+        return DSV4_NO_MEMORY(err);
+    if (r->missing)
+        return DSV4_REFUSE(err, "this chat prompt needs the token %s, which the tokenizer lacks",
+                           r->missing);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_chat_encode(const dsv4_conversation *conversation, const dsv4_dialect *dialect,
+                             const dsv4_tokenizer *tokenizer, dsv4_tokens *out, dsv4_error *err)
+{
+    *out = (dsv4_tokens){0};
+    const char *opening = dialect->openings[conversation->effort];
+    if (!opening)
+        return DSV4_REFUSE(err, "the %s chat format has no reasoning effort %s", dialect->name,
+                           dsv4_effort_names[conversation->effort]);
+    turn *turns = calloc(conversation->count + 1, sizeof *turns);
+    result *results = calloc(conversation->count + 1, sizeof *results);
+    renderer r = {.markup = dialect->markup,
+                  .thinking = conversation->thinking,
+                  .keep_reasoning = conversation->keep_reasoning,
+                  .turns = turns,
+                  .results = results,
+                  .encoder = {.tokenizer = tokenizer}};
+    const dsv4_status status = render(&r, conversation, opening, out, err);
+    if (status != DSV4_OK)
+        dsv4_tokens_free(out);
+    free(turns);
+    free(results);
+    dsv4_buffer_free(&r.json);
+    return status;
+}

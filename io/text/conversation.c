@@ -1,0 +1,445 @@
+#include "io/text/conversation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "io/text/python_json.h"
+
+static const char *const ROLES[] = {
+    [DSV4_ROLE_SYSTEM] = "system",
+    [DSV4_ROLE_USER] = "user",
+    [DSV4_ROLE_ASSISTANT] = "assistant",
+    [DSV4_ROLE_TOOL] = "tool",
+    [DSV4_ROLE_REMINDER] = "latest_reminder",
+    [DSV4_ROLE_DEVELOPER] = "developer",
+};
+static const char *const TASKS[] = {
+    [DSV4_TASK_ACTION] = "action", [DSV4_TASK_QUERY] = "query", [DSV4_TASK_AUTHORITY] = "authority",
+    [DSV4_TASK_DOMAIN] = "domain", [DSV4_TASK_TITLE] = "title", [DSV4_TASK_READ_URL] = "read_url",
+};
+const char *const dsv4_effort_names[DSV4_EFFORT_MAX + 1] = {
+    [DSV4_EFFORT_LOW] = "low", [DSV4_EFFORT_HIGH] = "high", [DSV4_EFFORT_MAX] = "max"};
+
+typedef struct {
+    dsv4_conversation *out;
+    bool is_api;        /* OpenAI's layout, not the encoder's */
+    bool thinking_said; /* the API has several ways to say these, which must agree */
+    dsv4_error *err;
+} reader;
+
+/* For a message: the value itself if it is text. */
+static const char *shown(const json_t *value)
+{
+    return dsv4_json_is_text(value) ? json_string_value(value) : "(not a string)";
+}
+
+/* Reads a member that must be one of `names`, in which NULL entries are skipped. */
+static dsv4_status read_choice(const json_t *object, const char *key, const char *const *names,
+                               size_t count, int *out, dsv4_error *err)
+{
+    const json_t *value = dsv4_json_member(object, key);
+    char list[128] = "";
+    for (size_t i = 0, used = 0; i < count; i++) {
+        if (!names[i])
+            continue;
+        if (dsv4_json_equals(value, names[i])) {
+            *out = (int)i;
+            return DSV4_OK;
+        }
+        used +=
+            (size_t)snprintf(list + used, sizeof list - used, "%s%s", used ? "|" : "", names[i]);
+    }
+    if (!value)
+        return DSV4_REFUSE(err, "\"%s\" is missing; it takes %s", key, list);
+    return DSV4_REFUSE(err, "\"%s\" takes %s, not '%.80s'", key, list, shown(value));
+}
+
+/* Leaves *out as it is if the member is absent. */
+static dsv4_status read_bool(const json_t *object, const char *key, bool *out, dsv4_error *err)
+{
+    const json_t *value = dsv4_json_member(object, key);
+    if (value && !json_is_boolean(value))
+        return DSV4_REFUSE(err, "\"%s\" must be true or false", key);
+    if (value)
+        *out = json_is_true(value);
+    return DSV4_OK;
+}
+
+/* Leaves *out as it is if the member is absent. */
+static dsv4_status read_text(const json_t *object, const char *key, const json_t **out,
+                             dsv4_error *err)
+{
+    const json_t *value = dsv4_json_member(object, key);
+    if (value && !dsv4_json_is_text(value))
+        return DSV4_REFUSE(err, "\"%s\" must be a string", key);
+    if (value)
+        *out = value;
+    return DSV4_OK;
+}
+
+/* An empty array counts as absent. */
+static dsv4_status read_array(const json_t *object, const char *key, const json_t **out,
+                              dsv4_error *err)
+{
+    const json_t *value = dsv4_json_member(object, key);
+    if (value && !json_is_array(value))
+        return DSV4_REFUSE(err, "\"%s\" must be an array", key);
+    *out = json_array_size(value) > 0 ? value : NULL;
+    return DSV4_OK;
+}
+
+static dsv4_status check_part(const reader *r, const json_t *part, size_t index)
+{
+    const json_t *type = json_object_get(part, "type");
+    if (!dsv4_json_is_text(type))
+        return DSV4_REFUSE(r->err, "content[%zu] needs a \"type\"", index);
+    if (dsv4_json_equals(type, "text")) {
+        if (!dsv4_json_is_text(json_object_get(part, "text")))
+            return DSV4_REFUSE(r->err, "content[%zu] needs a string \"text\"", index);
+    } else if (r->is_api) {
+        return DSV4_REFUSE(r->err,
+                           "content[%zu] has the type '%.80s'; only text is supported, not "
+                           "images, audio or files",
+                           index, shown(type));
+    }
+    return DSV4_OK;
+}
+
+static dsv4_status read_content(const reader *r, const json_t *source, dsv4_message *message)
+{
+    const json_t *content = message->content = dsv4_json_member(source, "content");
+    const dsv4_role role = message->role;
+    if (!content) {
+        if (role == DSV4_ROLE_SYSTEM || role == DSV4_ROLE_ASSISTANT)
+            return DSV4_OK;
+        return DSV4_REFUSE(r->err, "a %s message needs \"content\"", ROLES[role]);
+    }
+    if (role == DSV4_ROLE_DEVELOPER && dsv4_json_equals(content, ""))
+        return DSV4_REFUSE(r->err, "a developer message must not be empty");
+    if (dsv4_json_is_text(content))
+        return DSV4_OK;
+    if (!r->is_api && role != DSV4_ROLE_TOOL)
+        return DSV4_REFUSE(r->err, "\"content\" must be a string");
+    if (!json_is_array(content))
+        return DSV4_REFUSE(r->err, "\"content\" must be a string or an array of parts");
+    for (size_t i = 0; i < json_array_size(content); i++)
+        DSV4_TRY(check_part(r, json_array_get(content, i), i));
+    return DSV4_OK;
+}
+
+/* Reads "tools" and "response_format" from a message or from the request. */
+static dsv4_status read_extras(const reader *r, const json_t *source, dsv4_message *message)
+{
+    DSV4_TRY(read_array(source, "tools", &message->tools, r->err));
+    for (size_t i = 0; i < json_array_size(message->tools); i++)
+        if (!json_is_object(json_object_get(json_array_get(message->tools, i), "function")))
+            return DSV4_REFUSE(r->err, "tools[%zu] needs a \"function\" object", i);
+
+    const json_t *format = dsv4_json_member(source, "response_format");
+    if (format && !json_is_object(format))
+        return DSV4_REFUSE(r->err, "\"response_format\" must be an object");
+    const bool plain = r->is_api && dsv4_json_equals(json_object_get(format, "type"), "text");
+    message->response_format = json_object_size(format) > 0 && !plain ? format : NULL;
+    return DSV4_OK;
+}
+
+/* The caller releases *out, an object. */
+static dsv4_status read_arguments(const reader *r, json_t *given, json_t **out)
+{
+    if (r->is_api && json_is_object(given)) {
+        *out = json_incref(given);
+        return DSV4_OK;
+    }
+    if (!dsv4_json_is_text(given))
+        return DSV4_REFUSE(r->err, "must be a string that holds a JSON object");
+    bool malformed;
+    const dsv4_status status = dsv4_json_parse(json_string_value(given), json_string_length(given),
+                                               out, &malformed, r->err);
+    if (malformed) { /* as DeepSeek's encoder does, so that a model's slip can be shown to it */
+        *out = json_pack("{sO}", "arguments", given);
+        return *out ? DSV4_OK : DSV4_NO_MEMORY(r->err);
+    }
+    if (status != DSV4_OK || json_is_object(*out))
+        return status;
+    json_decref(*out);
+    return DSV4_REFUSE(r->err, "holds JSON that is not an object");
+}
+
+static dsv4_status read_calls(const reader *r, const json_t *source, dsv4_message *message)
+{
+    const json_t *given;
+    DSV4_TRY(read_array(source, "tool_calls", &given, r->err));
+    if (!given)
+        return DSV4_OK;
+    json_t *calls = json_array();
+    if (json_array_append_new(r->out->owned, calls) != 0)
+        return DSV4_NO_MEMORY(r->err);
+    message->calls = calls;
+
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        const json_t *call = json_array_get(given, i);
+        const json_t *function = json_object_get(call, "function");
+        json_t *name = json_object_get(function, "name"), *arguments = NULL;
+        if (!dsv4_json_is_text(name))
+            return DSV4_REFUSE(r->err, "tool_calls[%zu] needs a \"function\" with a \"name\"", i);
+        const dsv4_status status =
+            read_arguments(r, json_object_get(function, "arguments"), &arguments);
+        if (status != DSV4_OK) {
+            dsv4_error_prefix(r->err, "tool_calls[%zu].function.arguments", i);
+            return status;
+        }
+        json_t *checked = json_pack("{sO*sOso}", "id", dsv4_json_member(call, "id"), "name", name,
+                                    "arguments", arguments);
+        if (json_array_append_new(calls, checked) != 0)
+            return DSV4_NO_MEMORY(r->err);
+    }
+    return DSV4_OK;
+}
+
+static dsv4_status read_reply(const reader *r, const json_t *source, dsv4_message *message)
+{
+    if (r->is_api) { /* vLLM's name for the one, and that of DeepSeek's API for the other */
+        DSV4_TRY(read_text(source, "reasoning", &message->reasoning, r->err));
+        DSV4_TRY(read_bool(source, "prefix", &message->unfinished, r->err));
+    }
+    DSV4_TRY(read_text(source, "reasoning_content", &message->reasoning, r->err));
+    DSV4_TRY(read_bool(source, "wo_eos", &message->unfinished, r->err));
+    return read_calls(r, source, message);
+}
+
+/* Refuses fields that the format has no place for in this role. */
+static dsv4_status check_placement(const dsv4_message *message, dsv4_error *err)
+{
+    const dsv4_role role = message->role;
+    const bool instructs = role == DSV4_ROLE_SYSTEM || role == DSV4_ROLE_DEVELOPER;
+    const char *stray = NULL;
+    if (!instructs && (message->tools || message->response_format))
+        stray = message->tools ? "tools" : "response_format";
+    else if (role != DSV4_ROLE_ASSISTANT && message->calls)
+        stray = "tool_calls";
+    else if (role == DSV4_ROLE_TOOL && message->task != DSV4_TASK_NONE)
+        stray = "task";
+    if (stray)
+        return DSV4_REFUSE(err, "the role %s cannot have \"%s\"", ROLES[role], stray);
+    return DSV4_OK;
+}
+
+static dsv4_status read_message(const reader *r, const json_t *source, dsv4_message *message)
+{
+    if (!json_is_object(source))
+        return DSV4_REFUSE(r->err, "a message must be an object with \"role\" and \"content\"");
+    int role = 0, task = DSV4_TASK_NONE;
+    DSV4_TRY(read_choice(source, "role", ROLES, DSV4_COUNT(ROLES), &role, r->err));
+    if (dsv4_json_member(source, "task"))
+        DSV4_TRY(read_choice(source, "task", TASKS, DSV4_COUNT(TASKS), &task, r->err));
+    message->role = r->is_api && role == DSV4_ROLE_DEVELOPER ? DSV4_ROLE_SYSTEM : (dsv4_role)role;
+    message->task = (dsv4_task)task;
+    message->call_id = dsv4_json_member(source, "tool_call_id");
+    DSV4_TRY(read_content(r, source, message));
+    DSV4_TRY(read_extras(r, source, message));
+    DSV4_TRY(read_reply(r, source, message));
+    return check_placement(message, r->err);
+}
+
+static dsv4_status read_messages(const reader *r, const json_t *messages)
+{
+    const size_t count = json_array_size(messages);
+    if (count == 0)
+        return DSV4_REFUSE(r->err, "no messages; expected an array of them, alone or as "
+                                   "\"messages\" in an object");
+    r->out->messages = calloc(count + 1, sizeof *r->out->messages); /* see opening_system */
+    if (!r->out->messages)
+        return DSV4_NO_MEMORY(r->err);
+    r->out->count = count;
+    for (size_t i = 0; i < count; i++) {
+        const dsv4_status status =
+            read_message(r, json_array_get(messages, i), &r->out->messages[i]);
+        if (status != DSV4_OK) {
+            dsv4_error_prefix(r->err, "messages[%zu]", i);
+            return status;
+        }
+    }
+    return DSV4_OK;
+}
+
+/* Adds one if there is none, in the array's spare place. */
+static dsv4_message *opening_system(dsv4_conversation *conversation)
+{
+    dsv4_message *first = conversation->messages;
+    if (first->role != DSV4_ROLE_SYSTEM) {
+        memmove(first + 1, first, conversation->count++ * sizeof *first);
+        *first = (dsv4_message){.role = DSV4_ROLE_SYSTEM};
+    }
+    return first;
+}
+
+static dsv4_status attach_request_extras(const reader *r, const json_t *request)
+{
+    dsv4_message extras = {0};
+    DSV4_TRY(read_extras(r, request, &extras));
+    const json_t *choice = dsv4_json_member(request, "tool_choice");
+    if (dsv4_json_equals(choice, "none"))
+        extras.tools = NULL;
+    else if (choice && !dsv4_json_equals(choice, "auto"))
+        return DSV4_REFUSE(r->err, "\"tool_choice\" takes auto|none; a call cannot be forced");
+    if (!extras.tools && !extras.response_format)
+        return DSV4_OK;
+
+    dsv4_message *system = opening_system(r->out);
+    if ((extras.tools && system->tools) || (extras.response_format && system->response_format))
+        return DSV4_REFUSE(r->err, "both the request and its system message have \"%s\"",
+                           extras.tools && system->tools ? "tools" : "response_format");
+    if (extras.tools)
+        system->tools = extras.tools;
+    if (extras.response_format)
+        system->response_format = extras.response_format;
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_effort_parse(const char *name, dsv4_effort *out, dsv4_error *err)
+{
+    static const struct {
+        const char *name;
+        dsv4_effort effort;
+    } NAMES[] = {
+        {"none", DSV4_EFFORT_NONE},   {"minimal", DSV4_EFFORT_LOW}, {"low", DSV4_EFFORT_LOW},
+        {"medium", DSV4_EFFORT_HIGH}, {"high", DSV4_EFFORT_HIGH},   {"xhigh", DSV4_EFFORT_HIGH},
+        {"max", DSV4_EFFORT_MAX},     {"ultra", DSV4_EFFORT_MAX},
+    };
+    for (size_t i = 0; i < DSV4_COUNT(NAMES); i++)
+        if (strcmp(name, NAMES[i].name) == 0) {
+            *out = NAMES[i].effort;
+            return DSV4_OK;
+        }
+    return DSV4_REFUSE(err, "the reasoning effort is low, high, max or none, not '%.80s'", name);
+}
+
+static dsv4_status say_thinking(reader *r, bool thinking)
+{
+    if (r->thinking_said && r->out->thinking != thinking)
+        return DSV4_REFUSE(r->err, "the request turns thinking both on and off");
+    r->thinking_said = true;
+    r->out->thinking = thinking;
+    return DSV4_OK;
+}
+
+static dsv4_status read_api_effort(reader *r, const json_t *object)
+{
+    const json_t *name = NULL;
+    DSV4_TRY(read_text(object, "reasoning_effort", &name, r->err));
+    if (!name)
+        return DSV4_OK;
+    dsv4_effort effort;
+    DSV4_TRY(dsv4_effort_parse(json_string_value(name), &effort, r->err));
+    if (effort == DSV4_EFFORT_NONE)
+        return say_thinking(r, false);
+    if (r->out->effort != DSV4_EFFORT_DEFAULT && r->out->effort != effort)
+        return DSV4_REFUSE(r->err, "the request names two reasoning efforts");
+    r->out->effort = effort;
+    return DSV4_OK;
+}
+
+/* Reads true or false, or the API's {"type": "enabled"}. */
+static dsv4_status read_api_thinking(reader *r, const json_t *object, const char *key)
+{
+    const json_t *value = dsv4_json_member(object, key), *type = json_object_get(value, "type");
+    if (json_is_true(value) || dsv4_json_equals(type, "enabled"))
+        return say_thinking(r, true);
+    if (json_is_false(value) || dsv4_json_equals(type, "disabled"))
+        return say_thinking(r, false);
+    if (value)
+        return DSV4_REFUSE(
+            r->err, "\"%s\" takes {\"type\": \"enabled\"}, {\"type\": \"disabled\"}, true or false",
+            key);
+    return DSV4_OK;
+}
+
+static dsv4_status read_drop_thinking(const reader *r, const json_t *object)
+{
+    bool drop = !r->out->keep_reasoning;
+    DSV4_TRY(read_bool(object, "drop_thinking", &drop, r->err));
+    r->out->keep_reasoning = !drop;
+    return DSV4_OK;
+}
+
+static dsv4_status read_api_options(reader *r, const json_t *request)
+{
+    DSV4_TRY(read_api_thinking(r, request, "thinking"));
+    DSV4_TRY(read_api_effort(r, request));
+
+    json_t *kwargs = dsv4_json_member(request, "chat_template_kwargs");
+    if (kwargs && !json_is_object(kwargs))
+        return DSV4_REFUSE(r->err, "\"chat_template_kwargs\" must be an object");
+    for (void *at = json_object_iter(kwargs); at; at = json_object_iter_next(kwargs, at)) {
+        const char *key = json_object_iter_key(at);
+        if (strcmp(key, "thinking") == 0 || strcmp(key, "enable_thinking") == 0)
+            DSV4_TRY(read_api_thinking(r, kwargs, key));
+        else if (strcmp(key, "reasoning_effort") == 0)
+            DSV4_TRY(read_api_effort(r, kwargs));
+        else if (strcmp(key, "drop_thinking") == 0)
+            DSV4_TRY(read_drop_thinking(r, kwargs));
+        else
+            return DSV4_REFUSE(r->err, "chat_template_kwargs.%.80s is not supported", key);
+    }
+    return DSV4_OK;
+}
+
+static dsv4_status read_encoder_options(const reader *r, const json_t *source)
+{
+    static const char *const MODES[] = {[false] = "chat", [true] = "thinking"};
+    if (dsv4_json_member(source, "thinking") || dsv4_json_member(source, "chat_template_kwargs"))
+        return DSV4_REFUSE(
+            r->err, "\"thinking_mode\" cannot go with \"thinking\" or \"chat_template_kwargs\"");
+    int thinking = false, effort = DSV4_EFFORT_DEFAULT;
+    DSV4_TRY(read_choice(source, "thinking_mode", MODES, DSV4_COUNT(MODES), &thinking, r->err));
+    if (dsv4_json_member(source, "reasoning_effort"))
+        DSV4_TRY(read_choice(source, "reasoning_effort", dsv4_effort_names,
+                             DSV4_COUNT(dsv4_effort_names), &effort, r->err));
+    r->out->thinking = thinking;
+    r->out->effort = (dsv4_effort)effort;
+    return DSV4_OK;
+}
+
+static dsv4_status read_source(reader *r, json_t *source)
+{
+    if (json_array_append(r->out->owned, source) != 0)
+        return DSV4_NO_MEMORY(r->err);
+    if (json_is_array(source))
+        return read_messages(r, source);
+    DSV4_TRY(read_messages(r, json_object_get(source, "messages")));
+    DSV4_TRY(r->is_api ? read_api_options(r, source) : read_encoder_options(r, source));
+    DSV4_TRY(read_drop_thinking(r, source));
+
+    const json_t *revision = dsv4_json_member(source, "revision");
+    r->out->first_release = dsv4_json_equals(revision, "first");
+    if (revision && !r->out->first_release)
+        return DSV4_REFUSE(r->err, "\"revision\" takes only first, not '%.80s'", shown(revision));
+    return attach_request_extras(r, source);
+}
+
+dsv4_status dsv4_conversation_read(json_t *source, dsv4_conversation *out, dsv4_error *err)
+{
+    *out = (dsv4_conversation){.thinking = true, .owned = json_array()};
+    reader r = {.out = out, .is_api = !json_object_get(source, "thinking_mode"), .err = err};
+    const dsv4_status status = read_source(&r, source);
+    if (status != DSV4_OK)
+        dsv4_conversation_free(out);
+    return status;
+}
+
+void dsv4_conversation_free(dsv4_conversation *conversation)
+{
+    free(conversation->messages);
+    json_decref(conversation->owned);
+    *conversation = (dsv4_conversation){0};
+}
+
+dsv4_status dsv4_conversation_set_system(dsv4_conversation *conversation, json_t *content,
+                                         dsv4_error *err)
+{
+    if (json_array_append(conversation->owned, content) != 0)
+        return DSV4_NO_MEMORY(err);
+    opening_system(conversation)->content = content;
+    return DSV4_OK;
+}

@@ -1,0 +1,279 @@
+#include "io/text/python_json.h"
+
+#include <ctype.h>
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A literal passes through jansson's parser as a string that starts with one NUL, while real
+ * strings that start so get a second. Afterwards its NUL becomes a byte that UTF-8 never has. */
+static const char ESCAPED_NUL[] = "\\u0000";
+static const char LITERAL_MARK = '\xff';
+
+bool dsv4_json_is_text(const json_t *value)
+{
+    return json_is_string(value) && json_string_value(value)[0] != LITERAL_MARK;
+}
+
+static bool same_text(const char *bytes, size_t size, const char *text)
+{
+    return size == strlen(text) && memcmp(bytes, text, size) == 0;
+}
+
+bool dsv4_json_equals(const json_t *value, const char *text)
+{
+    return json_is_string(value) &&
+           same_text(json_string_value(value), json_string_length(value), text);
+}
+
+json_t *dsv4_json_member(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static bool is_literal(const char *word, size_t size)
+{
+    if (same_text(word, size, "NaN") || same_text(word, size, "Infinity") ||
+        same_text(word, size, "-Infinity"))
+        return true;
+    const size_t sign = word[0] == '-', digits = size - sign;
+    for (size_t i = sign; i < size; i++)
+        if (!isdigit((unsigned char)word[i]))
+            return false;
+    const char *limit = sign ? "9223372036854775808" : "9223372036854775807";
+    if (digits < strlen(limit) || word[sign] == '0')
+        return false;
+    return digits > strlen(limit) || memcmp(word + sign, limit, digits) > 0;
+}
+
+static bool is_word_byte(char c)
+{
+    return isalnum((unsigned char)c) || c == '-' || c == '+' || c == '.';
+}
+
+/* The length of the string, number, word or single other byte that `text` starts with. */
+static size_t lexeme_size(const char *text, size_t size)
+{
+    size_t at = 1;
+    if (text[0] == '"') {
+        while (at < size && text[at] != '"')
+            at += text[at] == '\\' ? 2 : 1;
+        return at < size ? at + 1 : size;
+    }
+    while (is_word_byte(text[0]) && at < size && is_word_byte(text[at]))
+        at++;
+    return at;
+}
+
+static void quote_literals(const char *text, size_t size, dsv4_buffer *out)
+{
+    const size_t nul_size = strlen(ESCAPED_NUL);
+    for (size_t at = 0, length; at < size; at += length) {
+        const char *lexeme = text + at;
+        length = lexeme_size(lexeme, size - at);
+        const bool literal = is_literal(lexeme, length);
+        const bool leading_nul =
+            lexeme[0] == '"' && length > nul_size && memcmp(lexeme + 1, ESCAPED_NUL, nul_size) == 0;
+        if (literal || leading_nul) {
+            dsv4_buffer_append_text(out, "\"");
+            dsv4_buffer_append_text(out, ESCAPED_NUL);
+        }
+        dsv4_buffer_append(out, lexeme + leading_nul, length - leading_nul);
+        if (literal)
+            dsv4_buffer_append_text(out, "\"");
+    }
+}
+
+/* False if memory runs out. The parser limits the depth. */
+static bool mark_literals(json_t *value)
+{
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!mark_literals(json_array_get(value, i)))
+            return false;
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
+        if (!mark_literals(json_object_iter_value(at)))
+            return false;
+
+    const char *text = json_string_value(value);
+    const size_t size = json_string_length(value);
+    if (size == 0 || text[0] != '\0')
+        return true;
+    dsv4_buffer restored = {0};
+    if (text[1] != '\0')
+        dsv4_buffer_append(&restored, &LITERAL_MARK, 1);
+    dsv4_buffer_append(&restored, text + 1, size - 1);
+    const bool done =
+        !restored.failed && json_string_setn_nocheck(value, restored.data, restored.size) == 0;
+    dsv4_buffer_free(&restored);
+    return done;
+}
+
+static bool python_refuses_too(const json_error_t *fault)
+{
+    const enum json_error_code code = json_error_code(fault);
+    const bool lone_surrogate = strstr(fault->text, "invalid Unicode") == fault->text;
+    return !lone_surrogate && code != json_error_numeric_overflow &&
+           code != json_error_null_byte_in_key && code != json_error_stack_overflow;
+}
+
+dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *malformed,
+                            dsv4_error *err)
+{
+    *out = NULL;
+    *malformed = false;
+    dsv4_buffer quoted = {0};
+    dsv4_buffer_reserve(&quoted, size);
+    quote_literals(text, size, &quoted);
+    if (quoted.failed) {
+        dsv4_buffer_free(&quoted);
+        return DSV4_NO_MEMORY(err);
+    }
+    json_error_t fault;
+    json_t *value = json_loadb(quoted.data, quoted.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    dsv4_buffer_free(&quoted);
+    if (!value && json_error_code(&fault) != json_error_out_of_memory) {
+        *malformed = python_refuses_too(&fault);
+        return DSV4_REFUSE(err, "%s JSON at line %d, column %d: %s",
+                           *malformed ? "invalid" : "unsupported", fault.line, fault.column,
+                           fault.text);
+    }
+    if (!value || !mark_literals(value)) {
+        json_decref(value);
+        return DSV4_NO_MEMORY(err);
+    }
+    *out = value;
+    return DSV4_OK;
+}
+
+static void print_string(const char *text, size_t size, dsv4_buffer *out)
+{
+    static const char SPECIAL[] = "\"\\\b\f\n\r\t", LETTERS[] = "\"\\bfnrt";
+    dsv4_buffer_append_text(out, "\"");
+    for (size_t i = 0; i < size; i++) {
+        const char *special = memchr(SPECIAL, text[i], sizeof SPECIAL - 1);
+        char escape[8] = {text[i]};
+        if (special)
+            snprintf(escape, sizeof escape, "\\%c", LETTERS[special - SPECIAL]);
+        else if ((unsigned char)text[i] < ' ')
+            snprintf(escape, sizeof escape, "\\u%04x", (unsigned char)text[i]);
+        dsv4_buffer_append_text(out, escape);
+    }
+    dsv4_buffer_append_text(out, "\"");
+}
+
+typedef struct {
+    uint64_t digits;
+    int exponent; /* of the last digit */
+} decimal;
+
+static bool reads_back(decimal number, double x)
+{
+    char text[48];
+    snprintf(text, sizeof text, "%" PRIu64 "e%d", number.digits, number.exponent);
+    return strtod(text, NULL) == x;
+}
+
+static decimal shortest_decimal(double x)
+{
+    for (int places = 0;; places++) {
+        char text[48];
+        snprintf(text, sizeof text, "%.*e", places, x);
+        const char *at = text;
+        decimal nearest = {0};
+        for (; *at != 'e'; at++)
+            if (isdigit((unsigned char)*at))
+                nearest.digits = 10 * nearest.digits + (uint64_t)(*at - '0');
+        nearest.exponent = (int)strtol(at + 1, NULL, 10) - places;
+        if (places + 1 == DBL_DECIMAL_DIG || reads_back(nearest, x))
+            return nearest;
+        /* The gap above a power of two is twice that below, so a farther decimal may still do. */
+        const decimal above = {nearest.digits + 1, nearest.exponent};
+        if (reads_back(above, x))
+            return above;
+    }
+}
+
+static void print_real(double x, dsv4_buffer *out)
+{
+    static const char ZEROS[] = "0000000000000000";
+    const decimal number = shortest_decimal(signbit(x) ? -x : x);
+    char digits[24], text[80];
+    const int count = snprintf(digits, sizeof digits, "%" PRIu64, number.digits);
+    const int point = count + number.exponent; /* how many digits precede it */
+    if (point < -3 || point > 16)
+        snprintf(text, sizeof text, "%c%s%se%+03d", digits[0], count > 1 ? "." : "", digits + 1,
+                 point - 1);
+    else if (point <= 0)
+        snprintf(text, sizeof text, "0.%.*s%s", -point, ZEROS, digits);
+    else if (point < count)
+        snprintf(text, sizeof text, "%.*s.%s", point, digits, digits + point);
+    else
+        snprintf(text, sizeof text, "%s%.*s.0", digits, point - count, ZEROS);
+    dsv4_buffer_append_text(out, signbit(x) ? "-" : "");
+    dsv4_buffer_append_text(out, text);
+}
+
+static void print_array(const json_t *array, dsv4_buffer *out)
+{
+    dsv4_buffer_append_text(out, "[");
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        dsv4_buffer_append_text(out, i > 0 ? ", " : "");
+        dsv4_json_print(json_array_get(array, i), out);
+    }
+    dsv4_buffer_append_text(out, "]");
+}
+
+static void print_object(const json_t *value, dsv4_buffer *out)
+{
+    json_t *object = (json_t *)value; /* jansson has no iterator over a const object */
+    const char *separator = "";
+    dsv4_buffer_append_text(out, "{");
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        const char *key = json_object_iter_key(at);
+        dsv4_buffer_append_text(out, separator);
+        print_string(key, strlen(key), out);
+        dsv4_buffer_append_text(out, ": ");
+        dsv4_json_print(json_object_iter_value(at), out);
+        separator = ", ";
+    }
+    dsv4_buffer_append_text(out, "}");
+}
+
+void dsv4_json_print(const json_t *value, dsv4_buffer *out)
+{
+    char integer[24];
+    switch (json_typeof(value)) {
+    case JSON_OBJECT:
+        print_object(value, out);
+        break;
+    case JSON_ARRAY:
+        print_array(value, out);
+        break;
+    case JSON_STRING:
+        if (dsv4_json_is_text(value))
+            print_string(json_string_value(value), json_string_length(value), out);
+        else
+            dsv4_buffer_append_text(out, json_string_value(value) + 1);
+        break;
+    case JSON_INTEGER:
+        snprintf(integer, sizeof integer, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+        dsv4_buffer_append_text(out, integer);
+        break;
+    case JSON_REAL:
+        print_real(json_real_value(value), out);
+        break;
+    case JSON_TRUE:
+        dsv4_buffer_append_text(out, "true");
+        break;
+    case JSON_FALSE:
+        dsv4_buffer_append_text(out, "false");
+        break;
+    case JSON_NULL:
+        dsv4_buffer_append_text(out, "null");
+        break;
+    }
+}

@@ -1,0 +1,27 @@
+/* JSON as Python's json module reads and writes it, which is how the models saw tools and their
+ * arguments in training. */
+#ifndef DSV4_IO_TEXT_PYTHON_JSON_H
+#define DSV4_IO_TEXT_PYTHON_JSON_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+/* Parses any JSON value, and also what Python takes but jansson does not: integers beyond int64,
+ * NaN and Infinity. Those become "literals": strings to jansson, but not to dsv4_json_is_text.
+ * On a refusal, *malformed says whether Python would refuse too; otherwise we met a limit of ours.
+ * The caller releases *out, which is NULL on failure. */
+dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *malformed,
+                            dsv4_error *err);
+
+/* Appends json.dumps(value, ensure_ascii=False). */
+void dsv4_json_print(const json_t *value, dsv4_buffer *out);
+
+/* These take NULL, and values of any type. */
+bool dsv4_json_is_text(const json_t *value);
+bool dsv4_json_equals(const json_t *value, const char *text);
+json_t *dsv4_json_member(const json_t *object, const char *key); /* NULL if absent or null */
+
+#endif

@@ -1,0 +1,12 @@
+/* The commands of dsv4. Each gets the arguments after its name, and answers --help itself.
+ * main reports a failure, and checks that standard output was written. */
+#ifndef DSV4_LAUNCHER_COMMANDS_H
+#define DSV4_LAUNCHER_COMMANDS_H
+
+#include "base/error.h"
+
+typedef dsv4_status dsv4_command(int count, char *const *args, dsv4_error *err);
+
+dsv4_command dsv4_tokenize_command;
+
+#endif

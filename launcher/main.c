@@ -1,0 +1,60 @@
+/* dsv4, the front door: finds the command and reports how it went. It links no MPI, so it also
+ * runs on a login node. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/options.h"
+#include "base/util.h"
+#include "launcher/commands.h"
+
+static const struct {
+    const char *name, *summary;
+    dsv4_command *run;
+} COMMANDS[] = {
+    {"tokenize", "print a prompt's token ids", dsv4_tokenize_command},
+};
+
+static void print_help(void)
+{
+    puts("Usage: dsv4 COMMAND [FLAGS]\n\nCommands:");
+    for (size_t i = 0; i < DSV4_COUNT(COMMANDS); i++)
+        printf("  %-12s%s\n", COMMANDS[i].name, COMMANDS[i].summary);
+    puts("\n`dsv4 COMMAND --help` lists a command's flags, and `dsv4 --version` prints the "
+         "version.");
+}
+
+static dsv4_status dispatch(int argc, char **argv, dsv4_error *err)
+{
+    if (argc < 2)
+        return DSV4_REFUSE(err, "no command; --help lists the commands");
+    const char *name = argv[1];
+    if (strcmp(name, "-h") == 0 || strcmp(name, "--help") == 0) {
+        print_help();
+        return DSV4_OK;
+    }
+    if (strcmp(name, "--version") == 0) {
+        puts("dsv4 " DSV4_VERSION);
+        return DSV4_OK;
+    }
+    for (size_t i = 0; i < DSV4_COUNT(COMMANDS); i++)
+        if (strcmp(name, COMMANDS[i].name) == 0)
+            return COMMANDS[i].run(argc - 2, argv + 2, err);
+    for (size_t i = 0; i < DSV4_COUNT(COMMANDS); i++)
+        if (dsv4_resembles(name, COMMANDS[i].name))
+            return DSV4_REFUSE(err, "unknown command '%s'; did you mean %s?", name,
+                               COMMANDS[i].name);
+    return DSV4_REFUSE(err, "unknown command '%s'; --help lists the commands", name);
+}
+
+int main(int argc, char **argv)
+{
+    dsv4_error err;
+    dsv4_status status = dispatch(argc, argv, &err);
+    if (status == DSV4_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        status = DSV4_FAIL(&err, "cannot write the output: %s", strerror(errno));
+    if (status != DSV4_OK)
+        dsv4_log("error: %s", err.message);
+    return (int)status;
+}

@@ -1,0 +1,85 @@
+/* dsv4 tokenize: prints the ids that dsv4-rank would feed the model for the same flags. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "io/model_path.h"
+#include "io/text/prompt.h"
+#include "launcher/commands.h"
+
+typedef struct {
+    const char *model;
+    bool help;
+} tokenize_flags;
+
+static const dsv4_option OPTIONS[] = {
+    {"-m, --model", "PATH", "a model or a tokenizer.json; default: the built-in toy model",
+     DSV4_OPTION_TEXT, offsetof(tokenize_flags, model)},
+    {"-h, --help", NULL, "print this help", DSV4_OPTION_SWITCH, offsetof(tokenize_flags, help)},
+    {NULL},
+};
+
+static bool ends_with(const char *text, const char *suffix)
+{
+    const size_t length = strlen(text), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
+}
+
+/* A tokenizer may have been renamed, but a checkpoint's other JSON files stand for their folder. */
+static bool names_tokenizer(const char *path)
+{
+    return path && ends_with(path, ".json") && !ends_with(path, "config.json") &&
+           !ends_with(path, ".index.json");
+}
+
+static dsv4_status load_tokenizer(const char *model, dsv4_path *folder, dsv4_tokenizer **out,
+                                  dsv4_error *err)
+{
+    DSV4_TRY(dsv4_find_model(model, folder, err));
+    if (names_tokenizer(model))
+        return dsv4_tokenizer_load(model, out, err);
+    dsv4_path path;
+    DSV4_TRY(dsv4_path_join(folder->text, "tokenizer.json", &path, err));
+    return dsv4_tokenizer_load(path.text, out, err);
+}
+
+static dsv4_status print_ids(const char *model, const dsv4_prompt_flags *flags, dsv4_error *err)
+{
+    dsv4_path folder = {0};
+    dsv4_tokenizer *tokenizer = NULL;
+    DSV4_TRY(dsv4_prompt_check(flags, DSV4_PROMPT_TO_ANSWER, err));
+    if (!flags->tokens_file)
+        DSV4_TRY(load_tokenizer(model, &folder, &tokenizer, err));
+    else if (model)
+        DSV4_TRY(dsv4_find_model(model, &folder, err));
+
+    dsv4_prompt prompt;
+    const dsv4_status status =
+        dsv4_prompt_build(flags, DSV4_PROMPT_TO_ANSWER, tokenizer, folder.text, &prompt, err);
+    dsv4_tokenizer_free(tokenizer);
+    if (status != DSV4_OK)
+        return status;
+    for (size_t i = 0; i < prompt.tokens.count; i++)
+        printf("%s%" PRId32, i > 0 ? " " : "", prompt.tokens.ids[i]);
+    putchar('\n');
+    dsv4_prompt_free(&prompt);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_tokenize_command(int count, char *const *args, dsv4_error *err)
+{
+    tokenize_flags flags = {0};
+    dsv4_prompt_flags prompt_flags = {0};
+    const dsv4_option_group groups[] = {
+        {"General", OPTIONS, &flags},
+        {"Prompt", dsv4_text_options, &prompt_flags},
+        {"Chat", dsv4_chat_options, &prompt_flags},
+    };
+    DSV4_TRY(dsv4_options_parse(groups, DSV4_COUNT(groups), count, args, err));
+    if (!flags.help)
+        return print_ids(flags.model, &prompt_flags, err);
+    puts("Usage: dsv4 tokenize [-m PATH] -p TEXT | -f FILE | --messages FILE | --tokens FILE\n\n"
+         "Prints the prompt's token ids on one line. Text is a user's message, unless --raw.");
+    dsv4_options_print(groups, DSV4_COUNT(groups), stdout);
+    return DSV4_OK;
+}
