@@ -201,6 +201,10 @@ static dsv4_status read_question(const dsv4_prompt_flags *flags, dsv4_conversati
 {
     json_t *content;
     DSV4_TRY(take_content("-p", flags->text, flags->file, &content, err));
+    if (flags->file && json_string_length(content) == 0) {
+        json_decref(content);
+        return located(DSV4_REFUSE(err, "there is no text in it"), flags->file, err);
+    }
     json_t *messages = json_pack("[{ssso}]", "role", "user", "content", content);
     if (!messages)
         return DSV4_NO_MEMORY(err);

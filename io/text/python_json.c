@@ -124,7 +124,9 @@ dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *m
                             dsv4_error *err)
 {
     *out = NULL;
-    *malformed = false;
+    *malformed = memchr(text, '\0', size) != NULL; /* jansson overlooks one after a number */
+    if (*malformed)
+        return DSV4_REFUSE(err, "invalid JSON: it has a NUL byte, so it may be binary or UTF-16");
     dsv4_buffer quoted = {0};
     dsv4_buffer_reserve(&quoted, size);
     quote_literals(text, size, &quoted);

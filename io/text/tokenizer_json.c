@@ -129,7 +129,11 @@ static dsv4_status read_tokens(json_t *vocab, const json_t *added, dsv4_vocabula
         const char *feature = first_in_use(entry, MATCH_FEATURES);
         if (feature)
             return DSV4_REFUSE(err, "added_tokens[%zu].%s is not supported", i, feature);
-        DSV4_TRY(place_token(out, &capacity, json_object_get(entry, "id"), token, err));
+        const json_t *id = json_object_get(entry, "id");
+        const json_t *vocab_id = json_object_get(vocab, token.spelling.data);
+        if (vocab_id && !json_equal(vocab_id, id))
+            return DSV4_REFUSE(err, "added_tokens[%zu] has another id in model.vocab", i);
+        DSV4_TRY(place_token(out, &capacity, id, token, err));
     }
     return DSV4_OK;
 }

@@ -69,9 +69,9 @@ static const char *parse_id(const char *word, size_t size, int32_t *id)
 dsv4_status dsv4_tokens_parse(const char *text, size_t size, dsv4_tokens *tokens, dsv4_error *err)
 {
     size_t at = 0;
-    while (at < size && is_separator(text[at]))
+    while (at < size && isspace((unsigned char)text[at]))
         at++;
-    while (size > at && is_separator(text[size - 1]))
+    while (size > at && isspace((unsigned char)text[size - 1]))
         size--;
     if (at < size && text[at] == '[') {
         if (text[size - 1] != ']')
@@ -79,18 +79,25 @@ dsv4_status dsv4_tokens_parse(const char *text, size_t size, dsv4_tokens *tokens
         at++;
         size--;
     }
-    for (; at < size; at++) {
-        const size_t start = at;
-        while (at < size && !is_separator(text[at]))
+    for (bool after_id = false; at < size;) {
+        const char *word = text + at;
+        if (*word == ',' && !after_id) /* an empty cell: skipping it would shift every position */
+            return refuse_word(text, word, 1, "has no token id before it", err);
+        if (is_separator(*word)) {
+            after_id = after_id && *word != ',';
             at++;
-        if (at == start)
             continue;
+        }
+        size_t length = 0;
+        for (; at < size && !is_separator(text[at]); at++)
+            length++;
         int32_t id = 0;
-        const char *fault = parse_id(text + start, at - start, &id);
+        const char *fault = parse_id(word, length, &id);
         if (fault)
-            return refuse_word(text, text + start, at - start, fault, err);
+            return refuse_word(text, word, length, fault, err);
         if (!dsv4_tokens_push(tokens, id))
             return DSV4_NO_MEMORY(err);
+        after_id = true;
     }
     return DSV4_OK;
 }
