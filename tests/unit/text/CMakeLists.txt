@@ -1,0 +1,3 @@
+foreach(name bpe detokenizer pieces prompt)
+  dsv4_unit_test(${name} dsv4_text)
+endforeach()
