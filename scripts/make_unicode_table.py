@@ -32,7 +32,9 @@ def main() -> None:
         sys.exit(f"unicodedata2 has Unicode {unicodedata2.unidata_version}, not {VERSION}")
     runs = groupby(range(sys.maxunicode + 1), class_of)
     print(f"/* Character classes of Unicode {VERSION}, written by scripts/make_unicode_table.py.")
-    print(" * In RUNS, the last hex digit is a class and the rest is the run's first code point. */")
+    print(
+        " * In RUNS, the last hex digit is a class and the rest is the run's first code point. */"
+    )
     print("/* clang-format off */")
     print_array("uint8_t ASCII[128]", [str(class_of(code)) for code in range(128)], 32)
     print_array("uint32_t RUNS[]", [f"0x{next(codes):05x}{kind:x}" for kind, codes in runs], 9)
