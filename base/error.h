@@ -22,8 +22,8 @@ void dsv4_error_set(dsv4_error *err, const char *format, ...) DSV4_PRINTF(2);
 void dsv4_error_prefix(dsv4_error *err, const char *format, ...) DSV4_PRINTF(2);
 
 /* Macros, so that static analysis sees which status comes back. */
-#define DSV4_FAIL(err, ...) (dsv4_error_set(err, __VA_ARGS__), DSV4_FAILED)
-#define DSV4_REFUSE(err, ...) (dsv4_error_set(err, __VA_ARGS__), DSV4_BAD_INPUT)
+#define DSV4_FAIL(err, ...) (dsv4_error_set(err, __VA_ARGS__), (dsv4_status)DSV4_FAILED)
+#define DSV4_REFUSE(err, ...) (dsv4_error_set(err, __VA_ARGS__), (dsv4_status)DSV4_BAD_INPUT)
 #define DSV4_NO_MEMORY(err) DSV4_FAIL(err, "out of memory")
 
 /* Passes a failure upward. Only for functions that hold nothing they must release. */

@@ -1,0 +1,32 @@
+/* The number formats in which tensors are stored. */
+#ifndef DSV4_BASE_DTYPE_H
+#define DSV4_BASE_DTYPE_H
+
+#include <stddef.h>
+
+typedef enum {
+    DSV4_F32,
+    DSV4_F16,
+    DSV4_BF16,
+    DSV4_E4M3, /* FP8; its block scales are a tensor apart */
+    DSV4_E2M1, /* FP4, even column in the low nibble; its scales are a tensor apart */
+    DSV4_E8M0, /* a power of two */
+    DSV4_I32,
+    DSV4_I64,
+    DSV4_OTHER_DTYPE, /* legal in a file, but no model of ours reads it */
+    DSV4_DTYPE_COUNT,
+} dsv4_dtype;
+
+typedef struct {
+    const char *name;
+    size_t block_values, block_bytes; /* a row is a whole number of blocks */
+} dsv4_dtype_info;
+
+extern const dsv4_dtype_info dsv4_dtypes[DSV4_DTYPE_COUNT];
+
+static inline size_t dsv4_dtype_bytes(dsv4_dtype type, size_t values)
+{
+    return values / dsv4_dtypes[type].block_values * dsv4_dtypes[type].block_bytes;
+}
+
+#endif

@@ -1,0 +1,29 @@
+/* Elementary functions that give the same bits on every machine, which libm's do not promise.
+ * They use only IEEE 754 basic operations, and are within a few units in the last place. */
+#ifndef DSV4_BASE_MATHS_H
+#define DSV4_BASE_MATHS_H
+
+#include <stdint.h>
+#include <string.h>
+
+double dsv4_exp(double x);
+double dsv4_ln(double x);
+
+/* For |angle| up to 2^31, which covers every position. */
+void dsv4_sincos(double angle, double *sine, double *cosine);
+
+static inline uint32_t dsv4_float_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline float dsv4_bits_float(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+#endif
