@@ -1,0 +1,29 @@
+add_library(dsv4_kernels STATIC
+  backend.c cache.c matrix.c
+  host_choice.c host_memory.c host_mixing.c host_vectors.c
+  ref/ref.c
+  cpu/cpu.c cpu/pool.c)
+target_link_libraries(dsv4_kernels PUBLIC dsv4_base Threads::Threads)
+
+set(simd_sources
+  attention.c cached.c experts.c float_tiles.c install.c int8_formats.c int8_tiles.c pack.c
+  products.c selection.c streams.c)
+list(TRANSFORM simd_sources PREPEND cpu/simd/)
+
+# Sanitizers make unrolled kernels very slow to compile at the higher level.
+set(kernel_level $<IF:$<BOOL:${DSV4_SANITIZE}>,-O1,$<$<NOT:$<CONFIG:Debug>>:-O3>>)
+target_compile_options(dsv4_kernels PRIVATE ${kernel_level})
+
+# Compiles the vector kernels for one instruction set. The choice between them is made at run time.
+function(dsv4_add_isa isa)
+  add_library(dsv4_simd_${isa} OBJECT ${simd_sources})
+  target_compile_options(dsv4_simd_${isa} PRIVATE ${kernel_level} ${ARGN})
+  target_sources(dsv4_kernels PRIVATE $<TARGET_OBJECTS:dsv4_simd_${isa}>)
+endfunction()
+
+dsv4_add_isa(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  dsv4_add_isa(avx2 -DDSV4_FOR_AVX2 -mavx2 -mfma -mf16c -mtune=haswell)
+  dsv4_add_isa(avx512 -DDSV4_FOR_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+               -mfma -mf16c)
+endif()

@@ -1,0 +1,40 @@
+/* A back end: the table of operations, with the memory and threads behind it. */
+#ifndef DSV4_KERNELS_BACKEND_H
+#define DSV4_KERNELS_BACKEND_H
+
+#include "base/error.h"
+#include "kernels/ops.h"
+
+typedef enum { DSV4_BACKEND_CPU, DSV4_BACKEND_REF } dsv4_backend_kind;
+typedef enum { DSV4_PRECISION_FAST, DSV4_PRECISION_F32 } dsv4_precision;
+
+/* All give the same bits. */
+typedef enum { DSV4_ISA_AUTO, DSV4_ISA_AVX512, DSV4_ISA_AVX2, DSV4_ISA_PORTABLE } dsv4_isa;
+
+typedef struct {
+    dsv4_backend_kind kind;
+    dsv4_precision precision;
+    dsv4_isa isa;
+    size_t threads;
+    size_t max_rows;    /* in one step */
+    size_t max_entries; /* that one selection chooses among */
+} dsv4_backend_options;
+
+/* The first member of each back end's own state. One thread at a time may use it. */
+struct dsv4_backend {
+    dsv4_ops ops;
+    dsv4_shape shape;
+    dsv4_precision precision; /* in effect: `ref` knows only float32 */
+    const char *name;         /* for people */
+    const char *arithmetic;   /* differs between any two back ends whose bits can differ */
+};
+
+/* Plans all working memory. The caller frees *out, which is NULL on failure. */
+dsv4_status dsv4_backend_create(const dsv4_shape *shape, const dsv4_backend_options *options,
+                                dsv4_backend **out, dsv4_error *err);
+void dsv4_backend_free(dsv4_backend *backend); /* NULL is allowed */
+
+/* Whether both this build and this processor have it. */
+bool dsv4_isa_available(dsv4_isa isa);
+
+#endif

@@ -1,0 +1,85 @@
+/* How the vectors that attention reads later are rounded, stored and found.
+ * Everything is indexed by position, so going back in a sequence is just feeding an earlier one. */
+#ifndef DSV4_KERNELS_CACHE_H
+#define DSV4_KERNELS_CACHE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The rounding that the model was trained with. */
+typedef enum {
+    DSV4_ROUND_NONE,
+    DSV4_ROUND_FP8, /* E4M3 in runs of 64, except for the rotary tail */
+    DSV4_ROUND_FP4, /* a Hadamard transform, then E2M1 in runs of 32 */
+} dsv4_rounding;
+
+enum { DSV4_FP8_RUN = 64, DSV4_FP4_RUN = 32 };
+
+/* Unpacked, a vector is `size` floats. Packed, it is the codes, an E8M0 scale for each run, and
+ * for FP8 the tail as BF16, which is the only thing that packing loses. */
+typedef struct {
+    dsv4_rounding rounding;
+    bool packed; /* only with rounding */
+    size_t size, rope_size;
+} dsv4_cache_format;
+
+size_t dsv4_cache_bytes(const dsv4_cache_format *format);
+
+/* Rounds in place. */
+void dsv4_cache_round(const dsv4_cache_format *format, float *vector);
+
+/* Rounds and stores. `vector` is used up. */
+void dsv4_cache_store(const dsv4_cache_format *format, float *vector, uint8_t *stored);
+void dsv4_cache_load(const dsv4_cache_format *format, const uint8_t *stored, float *vector);
+
+/* One token of a step. The rows of a segment are adjacent and in order. */
+typedef struct {
+    int32_t token, position;
+    int32_t slot;           /* which sequence */
+    int32_t earlier, later; /* how many rows of its segment stand before and after it */
+} dsv4_row;
+
+/* An item for each recent position. A step's own items wait in `fresh` until all its rows have
+ * read the older ones, so the ring need not grow with the step. */
+typedef struct {
+    uint8_t *kept;  /* slot 0's items, by position modulo capacity */
+    uint8_t *fresh; /* [rows of the step] */
+    size_t capacity, item_bytes, slot_stride;
+} dsv4_ring;
+
+static inline uint8_t *dsv4_ring_kept(const dsv4_ring *ring, size_t slot, size_t position)
+{
+    return ring->kept + slot * ring->slot_stride + position % ring->capacity * ring->item_bytes;
+}
+
+/* The item `back` positions before row r of the step. */
+static inline const uint8_t *dsv4_ring_item(const dsv4_ring *ring, const dsv4_row *rows, size_t r,
+                                            size_t back)
+{
+    if (back <= (size_t)rows[r].earlier)
+        return ring->fresh + (r - back) * ring->item_bytes;
+    return dsv4_ring_kept(ring, (size_t)rows[r].slot, (size_t)rows[r].position - back);
+}
+
+/* An item for each finished group of `ratio` positions, in pages that sequences can share. */
+typedef struct {
+    uint8_t *pool;        /* page 0's items */
+    const int32_t *table; /* [slots][table_stride] page numbers */
+    size_t table_stride, page_stride, per_page, item_bytes, ratio;
+} dsv4_paged;
+
+static inline uint8_t *dsv4_paged_item(const dsv4_paged *paged, const dsv4_row *row, size_t index)
+{
+    const size_t page =
+        (size_t)paged->table[(size_t)row->slot * paged->table_stride + index / paged->per_page];
+    return paged->pool + page * paged->page_stride + index % paged->per_page * paged->item_bytes;
+}
+
+/* How many items a row can see, the one that it finishes included. */
+static inline size_t dsv4_paged_count(const dsv4_paged *paged, const dsv4_row *row)
+{
+    return paged->ratio ? ((size_t)row->position + 1) / paged->ratio : 0;
+}
+
+#endif

@@ -1,0 +1,110 @@
+#include "kernels/cpu/cpu.h"
+
+#include <stdlib.h>
+
+static const struct {
+    const char *name;
+    void (*install)(dsv4_cpu *);
+} ISAS[] = {
+#if defined(__x86_64__)
+    [DSV4_ISA_AVX512] = {"cpu (AVX-512)", dsv4_cpu_install_avx512},
+    [DSV4_ISA_AVX2] = {"cpu (AVX2)", dsv4_cpu_install_avx2},
+#endif
+    [DSV4_ISA_PORTABLE] = {"cpu (portable C)", dsv4_cpu_install_portable},
+};
+
+bool dsv4_isa_available(dsv4_isa isa)
+{
+#if defined(__x86_64__)
+    /* Every processor with AVX2 and FMA has F16C too. */
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (isa == DSV4_ISA_AVX2)
+        return avx2;
+    if (isa == DSV4_ISA_AVX512)
+        return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+#endif
+    return isa == DSV4_ISA_AUTO || isa == DSV4_ISA_PORTABLE;
+}
+
+typedef struct {
+    const dsv4_shape *shape;
+    const dsv4_row *rows;
+    dsv4_row_task *task;
+    const void *op;
+} row_loop;
+
+static void run_row(const void *context, size_t r, size_t thread)
+{
+    (void)thread;
+    const row_loop *loop = context;
+    loop->task(loop->shape, loop->rows, r, loop->op);
+}
+
+static void each_row(dsv4_backend *backend, dsv4_rows rows, dsv4_row_task *task, const void *op)
+{
+    const row_loop loop = {&backend->shape, rows.at, task, op};
+    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows.count, run_row, &loop);
+}
+
+static void update_window(dsv4_backend *backend, dsv4_rows rows, const dsv4_window_update *op)
+{
+    each_row(backend, rows, dsv4_update_window_row, op);
+}
+
+static void compress(dsv4_backend *backend, dsv4_rows rows, const dsv4_compression *op)
+{
+    each_row(backend, rows, dsv4_compress_row, op);
+}
+
+static void route(dsv4_backend *backend, dsv4_rows rows, const dsv4_routing *op)
+{
+    each_row(backend, rows, dsv4_route_row, op);
+}
+
+static void destroy(dsv4_backend *backend)
+{
+    dsv4_cpu *cpu = (dsv4_cpu *)backend;
+    dsv4_pool_free(cpu->pool);
+    dsv4_arena_free(&cpu->adopted);
+    dsv4_arena_free(&cpu->host.arena);
+    free(cpu);
+}
+
+dsv4_status dsv4_cpu_create(const dsv4_shape *shape, const dsv4_backend_options *options,
+                            dsv4_backend **out, dsv4_error *err)
+{
+    dsv4_isa isa = options->isa;
+    if (!dsv4_isa_available(isa))
+        return DSV4_REFUSE(err, "this processor lacks the instruction set that --isa asks for");
+    if (isa == DSV4_ISA_AUTO)
+        isa = dsv4_isa_available(DSV4_ISA_AVX512) ? DSV4_ISA_AVX512
+              : dsv4_isa_available(DSV4_ISA_AVX2) ? DSV4_ISA_AVX2
+                                                  : DSV4_ISA_PORTABLE;
+
+    dsv4_cpu *cpu = malloc(sizeof *cpu);
+    if (!cpu)
+        return DSV4_NO_MEMORY(err);
+    *cpu = (dsv4_cpu){.threads = options->threads,
+                      .max_rows = options->max_rows,
+                      .max_entries = options->max_entries};
+    dsv4_host_init(&cpu->host, shape);
+    dsv4_backend *backend = &cpu->host.base;
+    backend->precision = options->precision;
+    backend->name = ISAS[isa].name;
+    backend->arithmetic = options->precision == DSV4_PRECISION_F32 ? "cpu.1-f32" : "cpu.1-fast";
+    backend->ops.destroy = destroy;
+    backend->ops.update_window = update_window;
+    backend->ops.compress = compress;
+    backend->ops.route = route;
+    ISAS[isa].install(cpu);
+
+    const dsv4_status status = cpu->host.arena.failed
+                                   ? DSV4_FAIL(err, "out of memory; a smaller -ub needs less")
+                                   : dsv4_pool_create(cpu->threads, &cpu->pool, err);
+    if (status == DSV4_OK)
+        *out = backend;
+    else
+        destroy(backend);
+    return status;
+}

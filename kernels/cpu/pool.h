@@ -1,0 +1,21 @@
+/* Worker threads for loops whose iterations are independent. */
+#ifndef DSV4_KERNELS_CPU_POOL_H
+#define DSV4_KERNELS_CPU_POOL_H
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+typedef struct dsv4_pool dsv4_pool;
+
+/* `thread` is below the pool's size, and no two running tasks have the same one. */
+typedef void dsv4_task(const void *context, size_t index, size_t thread);
+
+/* The thread that calls dsv4_pool_run counts as one of `threads`. *out is NULL on failure. */
+dsv4_status dsv4_pool_create(size_t threads, dsv4_pool **out, dsv4_error *err);
+void dsv4_pool_free(dsv4_pool *pool); /* NULL is allowed */
+
+/* Runs tasks 0 to count - 1, each on whichever thread is free, and returns when all are done. */
+void dsv4_pool_run(dsv4_pool *pool, size_t count, dsv4_task *task, const void *context);
+
+#endif

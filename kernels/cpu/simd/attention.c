@@ -1,0 +1,148 @@
+/* Attention for all of a row's heads at once: they share every cached vector, so each is decoded
+ * once and the work is two matrix products. Heads lie in the lanes, which makes the softmax
+ * elementwise. It runs over the vectors in batches, rescaling as the maximum grows. */
+#include "kernels/cpu/simd/simd.h"
+
+#define BATCH ((size_t)64) /* part of the arithmetic: changing it changes bits */
+
+/* `heads` below is a task's heads, rounded up to whole panels. */
+typedef struct dsv4_attention_space {
+    float *queries;            /* [panel of heads][stride][PANEL] */
+    float *outputs;            /* [heads][stride] */
+    float *vectors;            /* [BATCH][stride], zero beyond head_size */
+    float *shares;             /* [panel of heads][BATCH][PANEL] */
+    float *top, *total, *fade; /* [heads] */
+} attention_space;
+
+typedef struct {
+    const dsv4_cpu *cpu;
+    const dsv4_row *rows;
+    const dsv4_attention *op;
+    size_t tasks_per_row, heads_per_task;
+} attending;
+
+/* Also clears the outputs, which it borrows. */
+static void prepare_queries(const dsv4_shape *shape, const float *raw, size_t heads,
+                            const dsv4_rotation *rotation, const attention_space *space)
+{
+    const size_t size = shape->head_size, stride = dsv4_padded_stride(size);
+    const size_t bytes = dsv4_round_up(heads, PANEL) * stride * sizeof(float);
+    for (size_t h = 0; h < heads; h++, raw += size) {
+        float *query = space->outputs + h * stride;
+        v_scale(raw, size, v_inverse_rms(raw, size, shape->norm_eps) / sqrtf((float)size), query);
+        dsv4_rotate(rotation, 1, query, size);
+    }
+    for (size_t h = 0; h < heads; h += PANEL)
+        dsv4_transpose_panel(space->outputs + h * stride, stride, dsv4_round_up(size, 4),
+                             space->queries + h * stride);
+    memset(space->outputs, 0, bytes);
+}
+
+/* Turns the logits of LANES heads, starting at h, into shares of the running total. */
+static void soften(const attention_space *space, size_t h, size_t count)
+{
+    float *shares = space->shares + h / PANEL * BATCH * PANEL + h % PANEL;
+    const vfloat old_top = v_load(space->top + h);
+    vfloat top = old_top;
+    for (size_t i = 0; i < count; i++)
+        top = v_max(top, v_load(shares + i * PANEL));
+
+    const vfloat fade = v_exp(old_top - top);
+    vfloat total = v_load(space->total + h) * fade;
+    for (size_t i = 0; i < count; i++) {
+        const vfloat share = v_exp(v_load(shares + i * PANEL) - top);
+        v_store(shares + i * PANEL, share);
+        total += share;
+    }
+    v_store(space->top + h, top);
+    v_store(space->total + h, total);
+    v_store(space->fade + h, fade);
+}
+
+static void add_batch(const attention_space *space, size_t size, size_t heads, size_t count)
+{
+    const size_t stride = dsv4_padded_stride(size);
+    for (size_t h = 0; h < heads; h += PANEL) {
+        float *shares = space->shares + h * BATCH, *outputs = space->outputs + h * stride;
+        const size_t live = dsv4_min(PANEL, heads - h);
+        memset(shares, 0, count * PANEL * sizeof *shares);
+        dsv4_gemm(count, size,
+                  (dsv4_gemm_operands){space->vectors, stride, 1, space->queries + h * stride,
+                                       PANEL, shares, PANEL});
+        soften(space, h, count);
+        soften(space, h + LANES, count);
+
+        for (size_t i = 0; i < live; i++)
+            if (space->fade[h + i] != 1)
+                v_scale(outputs + i * stride, size, space->fade[h + i], outputs + i * stride);
+        for (size_t c = 0; c < size; c += PANEL)
+            dsv4_gemm(live, count,
+                      (dsv4_gemm_operands){shares, 1, PANEL, space->vectors + c, stride,
+                                           outputs + c, stride});
+    }
+}
+
+static void attend_heads(const void *context, size_t task, size_t thread)
+{
+    const attending *a = context;
+    const dsv4_attention *op = a->op;
+    const dsv4_shape *shape = &a->cpu->host.base.shape;
+    const attention_space *space = &a->cpu->attention[thread];
+    const size_t size = shape->head_size, stride = dsv4_padded_stride(size);
+    const size_t r = task / a->tasks_per_row, first = task % a->tasks_per_row * a->heads_per_task;
+    const size_t heads = dsv4_min(a->heads_per_task, shape->heads - first);
+    float *result = op->heads + (r * shape->heads + first) * size;
+
+    dsv4_rotation rotation;
+    dsv4_rotation_at(op->frequencies, shape->rope_size, (size_t)a->rows[r].position, &rotation);
+    prepare_queries(shape, result, heads, &rotation, space);
+    for (size_t h = 0; h < heads; h++) { /* the sink takes a share but brings no value */
+        space->top[h] = op->sink[first + h];
+        space->total[h] = 1;
+    }
+
+    const dsv4_attended attended = dsv4_attended_by(shape, op, &a->rows[r]);
+    for (size_t done = 0; done < attended.total; done += BATCH) {
+        const size_t count = dsv4_min(BATCH, attended.total - done);
+        for (size_t i = 0; i < count; i++)
+            dsv4_load_cached(&op->format,
+                             dsv4_attended_item(shape, op, a->rows, r, attended, done + i),
+                             space->vectors + i * stride);
+        add_batch(space, size, heads, count);
+    }
+
+    for (size_t h = 0; h < heads; h++) {
+        v_scale(space->outputs + h * stride, size, 1 / space->total[h], result + h * size);
+        dsv4_rotate(&rotation, -1, result + h * size, size);
+    }
+}
+
+static void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *op)
+{
+    const dsv4_cpu *cpu = (const dsv4_cpu *)backend;
+    /* A row's heads are divided only when there are too few rows to occupy the threads. */
+    const size_t parts = dsv4_ceil_div(cpu->threads, rows.count), heads = backend->shape.heads;
+    const size_t heads_per_task = dsv4_round_up(dsv4_ceil_div(heads, parts), PANEL);
+    const attending a = {cpu, rows.at, op, dsv4_ceil_div(heads, heads_per_task), heads_per_task};
+    dsv4_pool_run(cpu->pool, rows.count * a.tasks_per_row, attend_heads, &a);
+}
+
+void dsv4_install_attention(dsv4_cpu *cpu)
+{
+    const dsv4_shape *shape = &cpu->host.base.shape;
+    dsv4_arena *arena = &cpu->host.arena;
+    const size_t heads = dsv4_round_up(shape->heads, PANEL);
+    const size_t stride = dsv4_padded_stride(shape->head_size);
+    cpu->attention = dsv4_arena_take(arena, cpu->threads, sizeof(attention_space));
+    for (size_t t = 0; cpu->attention && t < cpu->threads; t++) {
+        attention_space *space = &cpu->attention[t];
+        space->queries = dsv4_arena_take(arena, heads * stride, sizeof(float));
+        space->outputs = dsv4_arena_take(arena, heads * stride, sizeof(float));
+        space->vectors = dsv4_arena_take(arena, BATCH * stride, sizeof(float));
+        space->shares = dsv4_arena_take(arena, BATCH * heads, sizeof(float));
+        space->top = dsv4_arena_take(arena, heads, sizeof(float));
+        space->total = dsv4_arena_take(arena, heads, sizeof(float));
+        space->fade = dsv4_arena_take(arena, heads, sizeof(float));
+    }
+    cpu->host.base.ops.attend = attend;
+}

@@ -1,0 +1,121 @@
+/* The mixture of experts. Tokens are grouped by expert, so a step reads each expert once. */
+#include "kernels/cpu/simd/simd.h"
+
+/* A *visit* is one row going to one expert, the shared one included. Visits are sorted by expert.
+ */
+typedef struct dsv4_expert_space {
+    size_t *first_visit; /* [experts + 2]: expert e has the visits from [e] up to [e + 1] */
+    int32_t *visitor;    /* [visit]: its row */
+    size_t *visit_of;    /* [row][active_experts + 1] */
+    float *inner;        /* [visit][gate, up][expert_size]; the activation replaces the gate */
+    float *outputs;      /* [visit][hidden] */
+} expert_space;
+
+typedef struct {
+    const dsv4_shape *shape;
+    const expert_space *space;
+    const dsv4_mixture *op;
+} mixing;
+
+static size_t expert_of(const mixing *m, size_t r, size_t choice)
+{
+    const size_t active = m->shape->active_experts;
+    return choice < active ? (size_t)m->op->chosen[r * active + choice] : m->shape->experts;
+}
+
+/* A counting sort. */
+static void sort_visits(const mixing *m, size_t rows)
+{
+    const size_t choices = m->shape->active_experts + 1, experts = m->shape->experts + 1;
+    size_t *bounds = m->space->first_visit;
+    memset(bounds, 0, (experts + 1) * sizeof *bounds);
+    for (size_t i = 0; i < rows * choices; i++)
+        bounds[expert_of(m, i / choices, i % choices)]++;
+    for (size_t e = 0; e < experts; e++)
+        bounds[e + 1] += bounds[e];
+    for (size_t i = rows * choices; i-- > 0;) {
+        const size_t visit = --bounds[expert_of(m, i / choices, i % choices)];
+        m->space->visitor[visit] = (int32_t)(i / choices);
+        m->space->visit_of[i] = visit;
+    }
+}
+
+static void activate(const void *context, size_t visit, size_t thread)
+{
+    (void)thread;
+    const mixing *m = context;
+    const size_t size = m->shape->expert_size;
+    const vfloat limit = v_splat(m->shape->swiglu_limit);
+    float *inner = m->space->inner + visit * 2 * size;
+    for (size_t c = 0; c < size; c += LANES) {
+        const vfloat gate = v_min(limit, v_load_upto(inner + c, size - c));
+        const vfloat up = v_max(-limit, v_min(limit, v_load_upto(inner + size + c, size - c)));
+        v_store_upto(inner + c, size - c, gate / (1 + v_exp(-gate)) * up);
+    }
+}
+
+static void combine(const void *context, size_t r, size_t thread)
+{
+    (void)thread;
+    const mixing *m = context;
+    const size_t hidden = m->shape->hidden, active = m->shape->active_experts;
+    const size_t *visits = m->space->visit_of + r * (active + 1);
+    const float *weights = m->op->weights + r * active;
+    for (size_t c = 0; c < hidden; c += LANES) {
+        const float *outputs = m->space->outputs + c;
+        vfloat sum = v_load_upto(outputs + visits[active] * hidden, hidden - c);
+        for (size_t i = 0; i < active; i++)
+            sum = v_fma(v_splat(weights[i]), v_load_upto(outputs + visits[i] * hidden, hidden - c),
+                        sum);
+        v_store_upto(m->op->y + r * hidden + c, hidden - c, sum);
+    }
+}
+
+static void run_experts(dsv4_backend *backend, size_t rows, const dsv4_mixture *op)
+{
+    dsv4_cpu *cpu = (dsv4_cpu *)backend;
+    const dsv4_shape *shape = &backend->shape;
+    const expert_space *space = cpu->experts;
+    const size_t hidden = shape->hidden, size = shape->expert_size;
+    const mixing m = {shape, space, op};
+    sort_visits(&m, rows);
+
+    for (size_t e = 0; e <= shape->experts; e++) {
+        const size_t first = space->first_visit[e], visits = space->first_visit[e + 1] - first;
+        float *inner = space->inner + first * 2 * size;
+        const dsv4_product gate = {&op->experts[e].gate, 0, size, op->x, hidden, inner, 2 * size};
+        const dsv4_product up = {&op->experts[e].up, 0,       size, op->x, hidden,
+                                 inner + size,       2 * size};
+        dsv4_queue_product(cpu, &gate, visits, space->visitor + first);
+        dsv4_queue_product(cpu, &up, visits, space->visitor + first);
+    }
+    dsv4_run_products(cpu);
+    dsv4_pool_run(cpu->pool, rows * (shape->active_experts + 1), activate, &m);
+
+    for (size_t e = 0; e <= shape->experts; e++) {
+        const size_t first = space->first_visit[e], visits = space->first_visit[e + 1] - first;
+        const float *inner = space->inner + first * 2 * size;
+        float *outputs = space->outputs + first * hidden;
+        const dsv4_product down = {
+            &op->experts[e].down, 0, hidden, inner, 2 * size, outputs, hidden};
+        dsv4_queue_product(cpu, &down, visits, NULL);
+    }
+    dsv4_run_products(cpu);
+    dsv4_pool_run(cpu->pool, rows, combine, &m);
+}
+
+void dsv4_install_experts(dsv4_cpu *cpu)
+{
+    const dsv4_shape *shape = &cpu->host.base.shape;
+    dsv4_arena *arena = &cpu->host.arena;
+    expert_space *space = cpu->experts = dsv4_arena_take(arena, 1, sizeof *space);
+    if (!space)
+        return;
+    const size_t visits = cpu->max_rows * (shape->active_experts + 1);
+    space->first_visit = dsv4_arena_take(arena, shape->experts + 2, sizeof(size_t));
+    space->visitor = dsv4_arena_take(arena, visits, sizeof(int32_t));
+    space->visit_of = dsv4_arena_take(arena, visits, sizeof(size_t));
+    space->inner = dsv4_arena_take(arena, visits, 2 * shape->expert_size * sizeof(float));
+    space->outputs = dsv4_arena_take(arena, visits, shape->hidden * sizeof(float));
+    cpu->host.base.ops.run_experts = run_experts;
+}

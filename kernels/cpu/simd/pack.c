@@ -1,0 +1,82 @@
+/* From a matrix as stored to packed tiles. */
+#include "base/util.h"
+#include "kernels/cpu/simd/tile.h"
+
+/* Rows of stored bytes. */
+typedef struct {
+    const uint8_t *first;
+    size_t stride;
+} strip;
+
+/* PANEL rows of `bytes` bytes from a table of `rows` x `row_bytes`, starting at (row, at).
+ * Where that overhangs the table, it is a copy in `spare` with zeros around it. */
+static strip take_strip(const uint8_t *table, size_t rows, size_t row_bytes, size_t row, size_t at,
+                        size_t bytes, uint8_t *spare)
+{
+    const uint8_t *first = table + row * row_bytes + at;
+    if (row + PANEL <= rows && at + bytes <= row_bytes)
+        return (strip){first, row_bytes};
+    memset(spare, 0, PANEL * bytes);
+    for (size_t i = 0; i < dsv4_min(PANEL, rows - row); i++)
+        memcpy(spare + i * bytes, first + i * row_bytes, dsv4_min(bytes, row_bytes - at));
+    return (strip){spare, bytes};
+}
+
+/* Interleaves `bytes` bytes of each row, a multiple of 4, and returns the end of the output.
+ * A `unit` below 4 splits each vector further, so that LANES like elements are adjacent. */
+TEMPLATE uint8_t *interleave(strip rows, size_t bytes, const size_t unit, uint8_t *out)
+{
+    size_t at = 0;
+    for (; at + 16 <= bytes; at += 16) {
+        UNROLLED
+        for (size_t half = 0; half < 2; half++) {
+            vword words[4];
+            v_load_columns(rows.first + half * LANES * rows.stride + at, rows.stride, words);
+            UNROLLED
+            for (size_t j = 0; j < 4; j++)
+                v_store_words(out + at * PANEL + j * WORD_ROW + half * VECTOR_BYTES,
+                              unit == 1   ? v_split_bytes(words[j])
+                              : unit == 2 ? v_split_halves(words[j])
+                                          : words[j]);
+        }
+    }
+    for (; unit == 4 && at < bytes; at += 4)
+        for (size_t i = 0; i < PANEL; i++)
+            memcpy(out + at * PANEL + 4 * i, rows.first + i * rows.stride + at, 4);
+    return out + bytes * PANEL;
+}
+
+/* FP4 has a scale for each row, which is packed after the codes. FP8's are read in place. */
+static size_t packed_scale_bytes(const dsv4_matrix *matrix)
+{
+    return matrix->type == DSV4_E2M1 ? dsv4_dtype_bytes(matrix->scales.type, TILE_BLOCKS) : 0;
+}
+
+size_t dsv4_packed_bytes(const dsv4_matrix *matrix)
+{
+    return PANEL * (dsv4_dtype_bytes(matrix->type, TILE_COLS) + packed_scale_bytes(matrix));
+}
+
+void dsv4_pack(const dsv4_matrix *matrix, size_t row, size_t col, uint8_t *packed)
+{
+    uint8_t spare[MAX_PACKED_BYTES];
+    const dsv4_dtype type = matrix->type;
+    const size_t bytes = dsv4_dtype_bytes(type, TILE_COLS);
+    const strip codes = take_strip(matrix->data, matrix->rows, dsv4_dtype_bytes(type, matrix->cols),
+                                   row, col / TILE_COLS * bytes, bytes, spare);
+    if (type == DSV4_E4M3)
+        packed = interleave(codes, bytes, 1, packed);
+    else if (type == DSV4_F16)
+        packed = interleave(codes, bytes, 2, packed);
+    else
+        packed = interleave(codes, bytes, 4, packed);
+
+    const size_t scale_bytes = packed_scale_bytes(matrix);
+    if (scale_bytes > 0) {
+        const dsv4_scales *scales = &matrix->scales;
+        interleave(take_strip(scales->data, matrix->rows,
+                              dsv4_dtype_bytes(scales->type, scales->per_row), row,
+                              col / TILE_COLS * scale_bytes, scale_bytes, spare),
+                   scale_bytes, 4, packed);
+    }
+}

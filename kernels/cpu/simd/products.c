@@ -1,0 +1,284 @@
+/* Cuts matrix products into tasks for the threads, and tasks into tiles for the caches. */
+#include "kernels/cpu/simd/simd.h"
+
+/* A task multiplies up to TASK_OUTPUTS rows of a matrix by up to TASK_TOKENS tokens. It expands
+ * each tile once for all the tokens; its sums and one tile's inputs stay in the L2 cache. */
+#define TASK_OUTPUTS ((size_t)64)
+#define TASK_TOKENS ((size_t)256)
+enum { MAX_QUEUED = 256 };
+
+/* Activations in the order that the tiles read them: [tile of columns][token][TILE_COLS], as
+ * floats or as 8-bit blocks. */
+typedef struct {
+    const float *x;
+    const int32_t *source;
+    size_t x_stride, cols, tokens;
+    const dsv4_int8_layout *layout; /* NULL for floats */
+    uint8_t *prepared;
+} input;
+
+typedef struct {
+    dsv4_product product;
+    const input *input;
+    size_t first_row; /* the product's first output, rounded down to a panel */
+    size_t task_outputs, task_tokens, token_tasks;
+} job;
+
+typedef struct {
+    alignas(64) uint8_t packed[MAX_PACKED_BYTES];
+    alignas(64) float floats[TILE_COLS * PANEL];
+    alignas(64) float sums[TASK_OUTPUTS * TASK_TOKENS]; /* [panel][token][PANEL] */
+    dsv4_int8_tile int8;
+} thread_space;
+
+typedef struct dsv4_product_space {
+    thread_space *threads;
+    uint8_t *prepared;
+    size_t prepared_used, prepared_capacity;
+    size_t input_count, job_count;
+    input inputs[MAX_QUEUED];
+    job jobs[MAX_QUEUED];
+    /* Running totals: item i has the tasks from [i] up to [i + 1]. */
+    size_t input_tasks[MAX_QUEUED + 1], job_tasks[MAX_QUEUED + 1];
+} product_space;
+
+static size_t owner_of(const size_t *totals, size_t count, size_t task)
+{
+    size_t low = 0;
+    while (count > 1) {
+        const size_t half = count / 2;
+        low += totals[low + half] <= task ? half : 0;
+        count -= half;
+    }
+    return low;
+}
+
+static size_t token_tile_bytes(const input *in)
+{
+    return in->layout ? TILE_BLOCKS * sizeof(dsv4_int8_block) : TILE_COLS * sizeof(float);
+}
+
+static void *prepared_at(const input *in, size_t col, size_t token)
+{
+    return in->prepared + (col / TILE_COLS * in->tokens + token) * token_tile_bytes(in);
+}
+
+static void prepare_token(const void *context, size_t task, size_t thread)
+{
+    (void)thread;
+    const product_space *space = context;
+    const size_t index = owner_of(space->input_tasks, space->input_count, task);
+    const input *in = &space->inputs[index];
+    const size_t token = task - space->input_tasks[index];
+    const float *x = in->x + (in->source ? (size_t)in->source[token] : token) * in->x_stride;
+
+    for (size_t col = 0; col < in->cols; col += TILE_COLS) {
+        const size_t cols = dsv4_min(TILE_COLS, in->cols - col);
+        if (in->layout) {
+            dsv4_quantise(*in->layout, x + col, cols / BLOCK, prepared_at(in, col, token));
+        } else {
+            float *out = prepared_at(in, col, token);
+            memcpy(out, x + col, cols * sizeof *x);
+            memset(out + cols, 0, (dsv4_round_up(cols, BLOCK) - cols) * sizeof *x);
+        }
+    }
+}
+
+/* An adopted matrix is its packed tiles, panel after panel. */
+static size_t tile_index(const dsv4_matrix *matrix, size_t row, size_t col)
+{
+    return row / PANEL * dsv4_ceil_div(matrix->cols, TILE_COLS) + col / TILE_COLS;
+}
+
+static dsv4_tile fetch_tile(const dsv4_matrix *matrix, size_t row, size_t col, thread_space *mine)
+{
+    dsv4_tile tile = {matrix, row, col,
+                      dsv4_ceil_div(dsv4_min(TILE_COLS, matrix->cols - col), BLOCK), mine->packed};
+    if (matrix->adopted)
+        tile.packed = (const uint8_t *)matrix->adopted +
+                      tile_index(matrix, row, col) * dsv4_packed_bytes(matrix);
+    else
+        dsv4_pack(matrix, row, col, mine->packed);
+    return tile;
+}
+
+static void multiply_tile(const dsv4_tile *tile, const input *in, size_t first_token, size_t tokens,
+                          thread_space *mine, float *sums)
+{
+    const void *x = prepared_at(in, tile->col, first_token);
+    const dsv4_int8_format *format = dsv4_int8_format_of(tile->matrix->type);
+    if (format) {
+        format->expand(tile, &mine->int8);
+        if (in->layout) {
+            dsv4_int8_multiply(format->layout, &mine->int8, tile->blocks, tokens, x, sums);
+            return;
+        }
+        dsv4_int8_to_floats(format->layout, &mine->int8, tile->blocks, mine->floats);
+    } else if (tokens <= FLOAT_TOKENS) {
+        dsv4_stream_floats(tile, tokens, x, sums);
+        return;
+    } else {
+        dsv4_expand_floats(tile, mine->floats);
+    }
+    dsv4_gemm(tokens, tile->blocks * BLOCK,
+              (dsv4_gemm_operands){x, TILE_COLS, 1, mine->floats, PANEL, sums, PANEL});
+}
+
+/* Computes rows [first_row, end_row) of a job's matrix for some of its tokens. */
+static void multiply_rows(const job *j, size_t first_row, size_t end_row, size_t first_token,
+                          size_t tokens, thread_space *mine)
+{
+    const dsv4_product *p = &j->product;
+    memset(mine->sums, 0, dsv4_round_up(end_row - first_row, PANEL) * tokens * sizeof(float));
+    for (size_t col = 0; col < p->matrix->cols; col += TILE_COLS)
+        for (size_t row = first_row; row < end_row; row += PANEL) {
+            const dsv4_tile tile = fetch_tile(p->matrix, row, col, mine);
+            multiply_tile(&tile, j->input, first_token, tokens, mine,
+                          mine->sums + (row - first_row) * tokens);
+        }
+
+    for (size_t t = 0; t < tokens; t++)
+        for (size_t row = first_row; row < end_row; row += PANEL) {
+            const size_t from = dsv4_max(row, p->first_output), to = dsv4_min(row + PANEL, end_row);
+            memcpy(p->y + (first_token + t) * p->y_stride + (from - p->first_output),
+                   mine->sums + (row - first_row) * tokens + t * PANEL + (from - row),
+                   (to - from) * sizeof(float));
+        }
+}
+
+static void run_task(const void *context, size_t task, size_t thread)
+{
+    const product_space *space = context;
+    const size_t index = owner_of(space->job_tasks, space->job_count, task);
+    const job *j = &space->jobs[index];
+    task -= space->job_tasks[index];
+
+    const size_t first_token = task % j->token_tasks * j->task_tokens;
+    const size_t tokens = dsv4_min(j->task_tokens, j->input->tokens - first_token);
+    const size_t first_row = j->first_row + task / j->token_tasks * j->task_outputs;
+    const size_t end_row =
+        dsv4_min(first_row + j->task_outputs, j->product.first_output + j->product.outputs);
+
+    /* With few tokens the weights are the traffic, and a panel at a time reads them in order. */
+    const size_t step = tokens <= 16 ? PANEL : j->task_outputs;
+    for (size_t row = first_row; row < end_row; row += step)
+        multiply_rows(j, row, dsv4_min(row + step, end_row), first_token, tokens,
+                      &space->threads[thread]);
+}
+
+void dsv4_run_products(dsv4_cpu *cpu)
+{
+    product_space *space = cpu->products;
+    dsv4_pool_run(cpu->pool, space->input_tasks[space->input_count], prepare_token, space);
+    dsv4_pool_run(cpu->pool, space->job_tasks[space->job_count], run_task, space);
+    space->input_count = space->job_count = space->prepared_used = 0;
+}
+
+static bool same_input(const input *a, const input *b)
+{
+    return a->x == b->x && a->source == b->source && a->x_stride == b->x_stride &&
+           a->cols == b->cols && a->tokens == b->tokens && a->layout == b->layout;
+}
+
+static const input *queue_input(dsv4_cpu *cpu, input in)
+{
+    product_space *space = cpu->products;
+    for (size_t i = space->input_count; i > 0 && space->inputs[i - 1].x == in.x; i--)
+        if (same_input(&space->inputs[i - 1], &in))
+            return &space->inputs[i - 1];
+
+    const size_t bytes = dsv4_ceil_div(in.cols, TILE_COLS) * in.tokens * token_tile_bytes(&in);
+    if (space->prepared_used + bytes > space->prepared_capacity)
+        dsv4_run_products(cpu);
+    in.prepared = space->prepared + space->prepared_used;
+    space->prepared_used += bytes;
+
+    const size_t index = space->input_count++;
+    space->inputs[index] = in;
+    space->input_tasks[index + 1] = space->input_tasks[index] + in.tokens;
+    return &space->inputs[index];
+}
+
+void dsv4_queue_product(dsv4_cpu *cpu, const dsv4_product *product, size_t tokens,
+                        const int32_t *source)
+{
+    product_space *space = cpu->products;
+    if (tokens == 0)
+        return;
+    if (space->job_count == MAX_QUEUED)
+        dsv4_run_products(cpu);
+
+    const dsv4_int8_format *format = dsv4_int8_format_of(product->matrix->type);
+    const bool quantised = format && cpu->host.base.precision == DSV4_PRECISION_FAST;
+    job j = {.product = *product, .first_row = product->first_output / PANEL * PANEL};
+    j.input = queue_input(cpu, (input){product->x, source, product->x_stride, product->matrix->cols,
+                                       tokens, quantised ? &format->layout : NULL, NULL});
+
+    /* A matrix of few rows needs smaller tasks to keep every thread busy. */
+    const size_t rows = product->first_output + product->outputs - j.first_row;
+    const bool few_rows = rows <= TASK_OUTPUTS;
+    j.task_outputs = few_rows && tokens <= 16 ? PANEL : TASK_OUTPUTS;
+    j.task_tokens = few_rows ? TASK_TOKENS / 8 : TASK_TOKENS;
+    j.token_tasks = dsv4_ceil_div(tokens, j.task_tokens);
+
+    const size_t index = space->job_count++;
+    space->jobs[index] = j;
+    space->job_tasks[index + 1] =
+        space->job_tasks[index] + dsv4_ceil_div(rows, j.task_outputs) * j.token_tasks;
+}
+
+static void multiply(dsv4_backend *backend, size_t rows, const dsv4_product *products, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        dsv4_queue_product((dsv4_cpu *)backend, &products[i], rows, NULL);
+    dsv4_run_products((dsv4_cpu *)backend);
+}
+
+typedef struct {
+    const dsv4_matrix *matrix;
+    uint8_t *tiles;
+} adoption;
+
+static void pack_panel(const void *context, size_t panel, size_t thread)
+{
+    (void)thread;
+    const adoption *a = context;
+    const size_t row = panel * PANEL, bytes = dsv4_packed_bytes(a->matrix);
+    for (size_t col = 0; col < a->matrix->cols; col += TILE_COLS)
+        dsv4_pack(a->matrix, row, col, a->tiles + tile_index(a->matrix, row, col) * bytes);
+}
+
+static bool adopt(dsv4_backend *backend, dsv4_matrix *matrix)
+{
+    dsv4_cpu *cpu = (dsv4_cpu *)backend;
+    const size_t panels = dsv4_ceil_div(matrix->rows, PANEL);
+    const adoption a = {matrix,
+                        dsv4_arena_take(&cpu->adopted, tile_index(matrix, panels * PANEL, 0),
+                                        dsv4_packed_bytes(matrix))};
+    if (!a.tiles)
+        return false;
+    dsv4_pool_run(cpu->pool, panels, pack_panel, &a);
+    matrix->adopted = a.tiles;
+    return true;
+}
+
+void dsv4_install_products(dsv4_cpu *cpu)
+{
+    const dsv4_shape *shape = &cpu->host.base.shape;
+    dsv4_arena *arena = &cpu->host.arena;
+    product_space *space = cpu->products = dsv4_arena_take(arena, 1, sizeof *space);
+    if (!space)
+        return;
+    space->threads = dsv4_arena_take(arena, cpu->threads, sizeof *space->threads);
+
+    /* Room for the largest single input; a routing table may send all choices to one expert. */
+    const size_t expert_cols =
+        dsv4_round_up(dsv4_max(shape->hidden, shape->expert_size), TILE_COLS);
+    const size_t floats = dsv4_max(dsv4_round_up(dsv4_widest_input(shape), TILE_COLS),
+                                   shape->active_experts * expert_cols);
+    space->prepared_capacity = cpu->max_rows * floats * sizeof(float);
+    space->prepared = dsv4_arena_take(arena, space->prepared_capacity, 1);
+
+    cpu->host.base.ops.multiply = multiply;
+    cpu->host.base.ops.adopt = adopt;
+}

@@ -1,0 +1,114 @@
+/* Into and out of the residual streams, and norms. */
+#include "kernels/cpu/simd/simd.h"
+
+static void normalise_vector(const float *weight, size_t size, float eps, float *x)
+{
+    const float scale = v_inverse_rms(x, size, eps);
+    for (size_t c = 0; c < size; c += LANES)
+        v_store_upto(x + c, size - c,
+                     v_load_upto(x + c, size - c) * scale * v_load_upto(weight + c, size - c));
+}
+
+typedef struct {
+    const float *weight;
+    size_t size;
+    float eps;
+    float *x;
+} normalising;
+
+static void normalise_row(const void *context, size_t r, size_t thread)
+{
+    (void)thread;
+    const normalising *op = context;
+    normalise_vector(op->weight, op->size, op->eps, op->x + r * op->size);
+}
+
+static void normalise(dsv4_backend *backend, size_t rows, const float *weight, size_t size,
+                      float *x)
+{
+    const normalising op = {weight, size, backend->shape.norm_eps, x};
+    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows, normalise_row, &op);
+}
+
+typedef struct {
+    const dsv4_shape *shape;
+    const dsv4_mixer *mixer;
+    const float *streams;
+    float *mix, *x;
+} mixing_in;
+
+static void mix_in_row(const void *context, size_t r, size_t thread)
+{
+    (void)thread;
+    const mixing_in *op = context;
+    const size_t hidden = op->shape->hidden, width = DSV4_STREAMS * hidden;
+    const float *streams = op->streams + r * width;
+    float *mix = op->mix + r * DSV4_MIX_SIZE, *x = op->x + r * hidden;
+
+    dsv4_mix_coefficients(op->shape, op->mixer, v_inverse_rms(streams, width, op->shape->norm_eps),
+                          mix);
+    for (size_t c = 0; c < hidden; c += LANES) {
+        vfloat sum = v_splat(0);
+        UNROLLED
+        for (size_t i = 0; i < DSV4_STREAMS; i++)
+            sum = v_fma(v_splat(mix[i]), v_load_upto(streams + i * hidden + c, hidden - c), sum);
+        v_store_upto(x + c, hidden - c, sum);
+    }
+    normalise_vector(op->mixer->norm, hidden, op->shape->norm_eps, x);
+}
+
+static void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer,
+                   const float *streams, float *mix, float *x)
+{
+    const dsv4_matrix *fn = &mixer->fn;
+    const dsv4_product product = {fn, 0, fn->rows, streams, fn->cols, mix, DSV4_MIX_SIZE};
+    backend->ops.multiply(backend, rows, &product, 1);
+    const mixing_in op = {&backend->shape, mixer, streams, mix, x};
+    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows, mix_in_row, &op);
+}
+
+typedef struct {
+    size_t hidden;
+    const float *mix, *y;
+    float *streams;
+} mixing_out;
+
+static void mix_out_row(const void *context, size_t r, size_t thread)
+{
+    (void)thread;
+    const mixing_out *op = context;
+    const size_t hidden = op->hidden;
+    const float *mix = op->mix + r * DSV4_MIX_SIZE;
+    float *streams = op->streams + r * DSV4_STREAMS * hidden;
+
+    for (size_t c = 0; c < hidden; c += LANES) {
+        const vfloat y = v_load_upto(op->y + r * hidden + c, hidden - c);
+        vfloat old[DSV4_STREAMS];
+        UNROLLED
+        for (size_t i = 0; i < DSV4_STREAMS; i++)
+            old[i] = v_load_upto(streams + i * hidden + c, hidden - c);
+        UNROLLED
+        for (size_t j = 0; j < DSV4_STREAMS; j++) {
+            vfloat sum = y * mix[DSV4_MIX_POST + j];
+            UNROLLED
+            for (size_t i = 0; i < DSV4_STREAMS; i++)
+                sum = v_fma(v_splat(mix[DSV4_MIX_CARRY + i * DSV4_STREAMS + j]), old[i], sum);
+            v_store_upto(streams + j * hidden + c, hidden - c, sum);
+        }
+    }
+}
+
+static void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const float *y,
+                    float *streams)
+{
+    const mixing_out op = {backend->shape.hidden, mix, y, streams};
+    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows, mix_out_row, &op);
+}
+
+void dsv4_install_streams(dsv4_cpu *cpu)
+{
+    dsv4_ops *ops = &cpu->host.base.ops;
+    ops->normalise = normalise;
+    ops->mix_in = mix_in;
+    ops->mix_out = mix_out;
+}

@@ -1,0 +1,195 @@
+/* Vectors of the instruction set that this compilation is for.
+ *
+ * Kernels put independent outputs in the lanes, and sum each output in order within its lane, so
+ * no result depends on the width. The few sums across lanes always use WIDE_SUM partial sums. */
+#ifndef DSV4_KERNELS_CPU_SIMD_VECTOR_H
+#define DSV4_KERNELS_CPU_SIMD_VECTOR_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(DSV4_FOR_AVX512)
+#define FOR_ISA(name) name##_avx512
+#define VECTOR_BYTES 64
+#elif defined(DSV4_FOR_AVX2)
+#define FOR_ISA(name) name##_avx2
+#define VECTOR_BYTES 32
+#else
+#define FOR_ISA(name) name##_portable
+#define VECTOR_BYTES 16
+#endif
+
+#define LANES ((size_t)VECTOR_BYTES / 4)
+#define PANEL (2 * LANES) /* the outputs that a product kernel works on together */
+#define WIDE_SUM ((size_t)32)
+
+/* For functions whose constant arguments pick a variant at compile time. */
+#define TEMPLATE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float vfloat __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t vint __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t vword __attribute__((vector_size(VECTOR_BYTES)));
+
+static inline vfloat v_load(const float *from)
+{
+    vfloat v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+static inline void v_store(float *to, vfloat v)
+{
+    memcpy(to, &v, sizeof v);
+}
+
+static inline vword v_load_words(const uint8_t *from)
+{
+    vword v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+static inline void v_store_words(uint8_t *to, vword v)
+{
+    memcpy(to, &v, sizeof v);
+}
+
+/* At most `count` floats; the other lanes are zero. */
+static inline vfloat v_load_upto(const float *from, size_t count)
+{
+    if (__builtin_expect(count >= LANES, 1))
+        return v_load(from);
+    float lanes[LANES] = {0};
+    memcpy(lanes, from, count * sizeof *from);
+    return v_load(lanes);
+}
+
+static inline void v_store_upto(float *to, size_t count, vfloat v)
+{
+    if (__builtin_expect(count >= LANES, 1)) {
+        v_store(to, v);
+        return;
+    }
+    float lanes[LANES];
+    v_store(lanes, v);
+    memcpy(to, lanes, count * sizeof *to);
+}
+
+static inline vfloat v_splat(float value)
+{
+    return value - (vfloat){0};
+}
+
+static inline vword v_splat_word(uint32_t value)
+{
+    return value + (vword){0};
+}
+
+static inline vfloat v_to_float(vint v)
+{
+    return __builtin_convertvector(v, vfloat);
+}
+
+/* Each header supplies:
+ *
+ *   v_fma(a, b, c)              a * b + c, rounded once
+ *   v_min(a, b), v_max(a, b)    b if either is NaN
+ *   v_load_f16(from)            LANES halves
+ *   v_load_e4m3(from, out[2])   2 * LANES bytes, divided by 256
+ *   v_load_columns(from, stride, out[4])   16 bytes from each of LANES rows; out[j] is word j of
+ * all v_split_halves(v), v_split_bytes(v)    all the words' first parts, then their second, ...
+ *   v_lookup(table[16], v)      table[byte] for each byte, which is below 16
+ *
+ * and dot products of the 4 bytes in each lane with 4 activations in -127..127, at most 8 in a row:
+ *
+ *   v_dot_signed(sums, w, x)    any signed weights. Start from dot_signed_start
+ *   v_dot_small(sums, w, x)     unsigned w, with |w - offset| <= 16. Start from dot_small_start,
+ *                               which takes the offset away, and end with v_dot_small_finish
+ *
+ * The start functions take the activations' sums over bytes 0 and 1, and over bytes 2 and 3.
+ * FLOAT_TOKENS and INT8_TOKENS say how many tokens' sums fit in registers. */
+#if defined(DSV4_FOR_AVX512)
+#include "kernels/cpu/simd/vector_avx512.h"
+#elif defined(DSV4_FOR_AVX2)
+#include "kernels/cpu/simd/vector_avx2.h"
+#else
+#include "kernels/cpu/simd/vector_portable.h"
+#endif
+
+/* Within 2 units in the last place. The argument is clamped, from below at a value whose result
+ * is negligible beside 1 yet leaves products clear of slow subnormals. */
+static inline vfloat v_exp(vfloat x)
+{
+    x = v_min(v_splat(88), v_max(v_splat(-60), x));
+    const vfloat rounder = v_splat(0x1.8p23f);
+    const vfloat shifted = v_fma(x, v_splat(0x1.715476p0f), rounder);
+    const vfloat twos = shifted - rounder;
+    vfloat rest = v_fma(twos, v_splat(-0x1.62e4p-1f), x);
+    rest = v_fma(twos, v_splat(-0x1.7f7d1cp-20f), rest);
+
+    vfloat sum = v_fma(v_splat(1.0f / 5040), rest, v_splat(1.0f / 720));
+    sum = v_fma(sum, rest, v_splat(1.0f / 120));
+    sum = v_fma(sum, rest, v_splat(1.0f / 24));
+    sum = v_fma(sum, rest, v_splat(1.0f / 6));
+    sum = v_fma(sum, rest, v_splat(0.5f));
+    sum = v_fma(sum, rest, v_splat(1));
+    sum = v_fma(sum, rest, v_splat(1));
+    return sum * (vfloat)(((vword)shifted + 127) << 23);
+}
+
+/* Adds WIDE_SUM partial sums as a tree. */
+static inline float v_total(const vfloat partial[WIDE_SUM / LANES])
+{
+    float sums[WIDE_SUM];
+    memcpy(sums, partial, sizeof sums);
+    UNROLLED
+    for (size_t half = WIDE_SUM / 2; half > 0; half /= 2)
+        for (size_t i = 0; i < half; i++)
+            sums[i] += sums[i + half];
+    return sums[0];
+}
+
+/* 1 / sqrt(mean of squares + eps) */
+static inline float v_inverse_rms(const float *x, size_t size, float eps)
+{
+    vfloat partial[WIDE_SUM / LANES] = {0};
+    for (size_t first = 0; first < size; first += WIDE_SUM) {
+        UNROLLED
+        for (size_t i = 0; i < WIDE_SUM / LANES; i++) {
+            const size_t at = first + i * LANES;
+            const vfloat v = at < size ? v_load_upto(x + at, size - at) : v_splat(0);
+            partial[i] = v_fma(v, v, partial[i]);
+        }
+    }
+    return 1 / sqrtf(v_total(partial) / (float)size + eps);
+}
+
+/* out = x * factor, in place if the caller likes. */
+static inline void v_scale(const float *x, size_t size, float factor, float *out)
+{
+    for (size_t c = 0; c < size; c += LANES)
+        v_store_upto(out + c, size - c, v_load_upto(x + c, size - c) * factor);
+}
+
+/* Calls `call(n)` with n a constant equal to `count`, which is from 1 to `most`, at most 8. */
+#define WITH_CONSTANT(count, most, call) \
+    switch (count) {                     \
+        CONSTANT_CASE(1, most, call)     \
+        CONSTANT_CASE(2, most, call)     \
+        CONSTANT_CASE(3, most, call)     \
+        CONSTANT_CASE(4, most, call)     \
+        CONSTANT_CASE(5, most, call)     \
+        CONSTANT_CASE(6, most, call)     \
+        CONSTANT_CASE(7, most, call)     \
+        CONSTANT_CASE(8, most, call)     \
+    }
+#define CONSTANT_CASE(n, most, call) \
+    case n:                          \
+        if ((n) <= (most))           \
+            call(n);                 \
+        break;
+
+#endif

@@ -1,0 +1,117 @@
+/* AVX2 with FMA and F16C. Included by vector.h, which states the contract. */
+#include <immintrin.h>
+
+#define FLOAT_TOKENS ((size_t)6)
+#define INT8_TOKENS ((size_t)4)
+
+static inline vfloat v_fma(vfloat a, vfloat b, vfloat c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+static inline vfloat v_min(vfloat a, vfloat b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+static inline vfloat v_max(vfloat a, vfloat b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+static inline __m128i load_16_bytes(const void *from)
+{
+    return _mm_loadu_si128(from);
+}
+
+static inline vfloat v_load_f16(const uint8_t *from)
+{
+    return _mm256_cvtph_ps(load_16_bytes(from));
+}
+
+/* Shifted into a half float, an E4M3 code lacks only the top exponent bit, where a copy of the
+ * sign lands. The sum clears that copy, except that it sets the bit for the NaN codes. */
+static inline void v_load_e4m3(const uint8_t *from, vfloat out[2])
+{
+    const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load_16_bytes(from)), 7);
+    const __m256i carried = _mm256_add_epi16(shifted, _mm256_set1_epi16(0x80));
+    const __m256i halves =
+        _mm256_xor_si256(shifted, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
+    out[0] = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+    out[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+}
+
+static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[4])
+{
+    __m256i rows[4];
+    UNROLLED
+    for (size_t i = 0; i < 4; i++)
+        rows[i] = _mm256_set_m128i(load_16_bytes(from + (i + 4) * stride),
+                                   load_16_bytes(from + i * stride));
+    const __m256i low01 = _mm256_unpacklo_epi32(rows[0], rows[1]);
+    const __m256i low23 = _mm256_unpacklo_epi32(rows[2], rows[3]);
+    const __m256i high01 = _mm256_unpackhi_epi32(rows[0], rows[1]);
+    const __m256i high23 = _mm256_unpackhi_epi32(rows[2], rows[3]);
+    out[0] = (vword)_mm256_unpacklo_epi64(low01, low23);
+    out[1] = (vword)_mm256_unpackhi_epi64(low01, low23);
+    out[2] = (vword)_mm256_unpacklo_epi64(high01, high23);
+    out[3] = (vword)_mm256_unpackhi_epi64(high01, high23);
+}
+
+static inline vword v_lookup(const uint8_t table[16], vword indices)
+{
+    return (vword)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_16_bytes(table)),
+                                      (__m256i)indices);
+}
+
+static inline vword v_split_halves(vword v)
+{
+    const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+    const __m256i local = _mm256_shuffle_epi8((__m256i)v, _mm256_broadcastsi128_si256(order));
+    return (vword)_mm256_permute4x64_epi64(local, _MM_SHUFFLE(3, 1, 2, 0));
+}
+
+static inline vword v_split_bytes(vword v)
+{
+    const __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    const __m256i local = _mm256_shuffle_epi8((__m256i)v, _mm256_broadcastsi128_si256(order));
+    return (vword)_mm256_permutevar8x32_epi32(local, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+/* Stops the compiler from regrouping a chain of integer sums, which spills registers. */
+static inline vword pinned(__m256i sums)
+{
+    __asm__("" : "+x"(sums));
+    return (vword)sums;
+}
+
+static inline uint32_t dot_signed_start(int32_t first_pairs, int32_t second_pairs)
+{
+    (void)first_pairs, (void)second_pairs;
+    return 0;
+}
+
+/* The sign moves to the activations, so that no pair of products saturates. */
+static inline vword v_dot_signed(vword sums, vword w, vword x)
+{
+    const __m256i pairs =
+        _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)w), _mm256_sign_epi8((__m256i)x, (__m256i)w));
+    return pinned(_mm256_add_epi32((__m256i)sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
+}
+
+/* Small weights are summed in 16 bits. The sums may wrap on the way, but end within
+ * 16 * 16 * 127. */
+static inline uint32_t dot_small_start(int32_t offset, int32_t first_pairs, int32_t second_pairs)
+{
+    return ((uint32_t)(-offset * first_pairs) & 0xffff) | (uint32_t)(-offset * second_pairs) << 16;
+}
+
+static inline vword v_dot_small(vword sums, vword w, vword x)
+{
+    return pinned(_mm256_add_epi16((__m256i)sums, _mm256_maddubs_epi16((__m256i)w, (__m256i)x)));
+}
+
+static inline vword v_dot_small_finish(vword sums)
+{
+    return (vword)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+}

@@ -1,0 +1,112 @@
+/* AVX-512 with BW, DQ, VL and VNNI. Included by vector.h, which states the contract. */
+#include <immintrin.h>
+
+#define FLOAT_TOKENS ((size_t)8)
+#define INT8_TOKENS ((size_t)6)
+
+static inline vfloat v_fma(vfloat a, vfloat b, vfloat c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+static inline vfloat v_min(vfloat a, vfloat b)
+{
+    return _mm512_min_ps(a, b);
+}
+
+static inline vfloat v_max(vfloat a, vfloat b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+static inline __m128i load_16_bytes(const void *from)
+{
+    return _mm_loadu_si128(from);
+}
+
+static inline __m256i load_32_bytes(const void *from)
+{
+    return _mm256_loadu_si256(from);
+}
+
+static inline vfloat v_load_f16(const uint8_t *from)
+{
+    return _mm512_cvtph_ps(load_32_bytes(from));
+}
+
+/* By way of half floats, as in vector_avx2.h. */
+static inline void v_load_e4m3(const uint8_t *from, vfloat out[2])
+{
+    const __m512i shifted = _mm512_slli_epi16(_mm512_cvtepi8_epi16(load_32_bytes(from)), 7);
+    const __m512i carried = _mm512_add_epi16(shifted, _mm512_set1_epi16(0x80));
+    const __m512i halves = (__m512i)((vword)shifted ^ ((vword)carried & 0x40004000));
+    out[0] = _mm512_cvtph_ps(_mm512_castsi512_si256(halves));
+    out[1] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1));
+}
+
+static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[4])
+{
+    __m512i rows[4];
+    UNROLLED
+    for (size_t i = 0; i < 4; i++) {
+        rows[i] = _mm512_castsi128_si512(load_16_bytes(from + i * stride));
+        rows[i] = _mm512_inserti32x4(rows[i], load_16_bytes(from + (i + 4) * stride), 1);
+        rows[i] = _mm512_inserti32x4(rows[i], load_16_bytes(from + (i + 8) * stride), 2);
+        rows[i] = _mm512_inserti32x4(rows[i], load_16_bytes(from + (i + 12) * stride), 3);
+    }
+    const __m512i low01 = _mm512_unpacklo_epi32(rows[0], rows[1]);
+    const __m512i low23 = _mm512_unpacklo_epi32(rows[2], rows[3]);
+    const __m512i high01 = _mm512_unpackhi_epi32(rows[0], rows[1]);
+    const __m512i high23 = _mm512_unpackhi_epi32(rows[2], rows[3]);
+    out[0] = (vword)_mm512_unpacklo_epi64(low01, low23);
+    out[1] = (vword)_mm512_unpackhi_epi64(low01, low23);
+    out[2] = (vword)_mm512_unpacklo_epi64(high01, high23);
+    out[3] = (vword)_mm512_unpackhi_epi64(high01, high23);
+}
+
+static inline vword v_lookup(const uint8_t table[16], vword indices)
+{
+    return (vword)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_16_bytes(table)),
+                                      (__m512i)indices);
+}
+
+static inline vword v_split_halves(vword v)
+{
+    const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+    const __m512i local = _mm512_shuffle_epi8((__m512i)v, _mm512_broadcast_i32x4(order));
+    return (vword)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), local);
+}
+
+static inline vword v_split_bytes(vword v)
+{
+    const __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    const __m512i local = _mm512_shuffle_epi8((__m512i)v, _mm512_broadcast_i32x4(order));
+    return (vword)_mm512_permutexvar_epi32(
+        _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), local);
+}
+
+static inline uint32_t dot_small_start(int32_t offset, int32_t first_pairs, int32_t second_pairs)
+{
+    return (uint32_t)(-offset * (first_pairs + second_pairs));
+}
+
+static inline vword v_dot_small(vword sums, vword w, vword x)
+{
+    return (vword)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)w, (__m512i)x);
+}
+
+static inline vword v_dot_small_finish(vword sums)
+{
+    return sums;
+}
+
+/* VNNI wants one side unsigned, so signed weights get an offset of 128. */
+static inline uint32_t dot_signed_start(int32_t first_pairs, int32_t second_pairs)
+{
+    return dot_small_start(128, first_pairs, second_pairs);
+}
+
+static inline vword v_dot_signed(vword sums, vword w, vword x)
+{
+    return v_dot_small(sums, w ^ 0x80808080, x);
+}

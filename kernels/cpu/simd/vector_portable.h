@@ -1,0 +1,126 @@
+/* Plain loops, for any little-endian processor. Included by vector.h, which states the contract. */
+#include "kernels/minifloat.h"
+
+#define FLOAT_TOKENS ((size_t)2)
+#define INT8_TOKENS ((size_t)2)
+
+static inline vfloat fma_by_lane(vfloat a, vfloat b, vfloat c)
+{
+    for (size_t i = 0; i < LANES; i++)
+        c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+}
+
+#ifdef __FP_FAST_FMAF
+#define v_fma fma_by_lane
+#else
+/* Without the instruction fmaf is very slow. In double the product is exact, and rounding the sum
+ * twice goes wrong only if it lands halfway between two floats, or among the subnormal ones. */
+static inline vfloat v_fma(vfloat a, vfloat b, vfloat c)
+{
+    typedef double vdouble __attribute__((vector_size(2 * VECTOR_BYTES)));
+    const vdouble sum = __builtin_convertvector(a, vdouble) * __builtin_convertvector(b, vdouble) +
+                        __builtin_convertvector(c, vdouble);
+    uint64_t bits[LANES];
+    memcpy(bits, &sum, sizeof bits);
+    bool doubtful = false;
+    for (size_t i = 0; i < LANES; i++)
+        doubtful |= ((bits[i] & 0x1fffffff) == 0x10000000) |
+                    ((bits[i] << 1) - 1 < (uint64_t)(1023 - 126) << 53);
+    return doubtful ? fma_by_lane(a, b, c) : __builtin_convertvector(sum, vfloat);
+}
+#endif
+
+static inline vfloat v_min(vfloat a, vfloat b)
+{
+    const vint first = a < b;
+    return (vfloat)((first & (vint)a) | (~first & (vint)b));
+}
+
+static inline vfloat v_max(vfloat a, vfloat b)
+{
+    const vint first = a > b;
+    return (vfloat)((first & (vint)a) | (~first & (vint)b));
+}
+
+static inline vfloat v_load_f16(const uint8_t *from)
+{
+    float lanes[LANES];
+    for (size_t i = 0; i < LANES; i++)
+        lanes[i] = dsv4_from_f16(dsv4_load_u16(from + 2 * i));
+    return v_load(lanes);
+}
+
+static inline void v_load_e4m3(const uint8_t *from, vfloat out[2])
+{
+    float lanes[2 * LANES];
+    for (size_t i = 0; i < 2 * LANES; i++)
+        lanes[i] = dsv4_from_e4m3(from[i]) / 256;
+    memcpy(out, lanes, sizeof lanes);
+}
+
+static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[4])
+{
+    uint32_t words[4][LANES];
+    for (size_t j = 0; j < 4; j++)
+        for (size_t i = 0; i < LANES; i++)
+            words[j][i] = dsv4_load_u32(from + i * stride + 4 * j);
+    memcpy(out, words, sizeof words);
+}
+
+static inline vword v_lookup(const uint8_t table[16], vword indices)
+{
+    uint8_t bytes[VECTOR_BYTES];
+    v_store_words(bytes, indices);
+    for (size_t i = 0; i < VECTOR_BYTES; i++)
+        bytes[i] = table[bytes[i]];
+    return v_load_words(bytes);
+}
+
+static inline vword split_words(vword v, size_t part_bytes)
+{
+    uint8_t words[VECTOR_BYTES], parts[VECTOR_BYTES];
+    v_store_words(words, v);
+    for (size_t at = 0; at < 4; at += part_bytes)
+        for (size_t i = 0; i < LANES; i++)
+            memcpy(parts + at * LANES + i * part_bytes, words + 4 * i + at, part_bytes);
+    return v_load_words(parts);
+}
+
+static inline vword v_split_halves(vword v)
+{
+    return split_words(v, 2);
+}
+
+static inline vword v_split_bytes(vword v)
+{
+    return split_words(v, 1);
+}
+
+static inline uint32_t dot_signed_start(int32_t first_pairs, int32_t second_pairs)
+{
+    (void)first_pairs, (void)second_pairs;
+    return 0;
+}
+
+static inline vword v_dot_signed(vword sums, vword w, vword x)
+{
+    for (int shift = 0; shift < 32; shift += 8)
+        sums += (vword)(((vint)(w << shift) >> 24) * ((vint)(x << shift) >> 24));
+    return sums;
+}
+
+static inline uint32_t dot_small_start(int32_t offset, int32_t first_pairs, int32_t second_pairs)
+{
+    return (uint32_t)(-offset * (first_pairs + second_pairs));
+}
+
+static inline vword v_dot_small(vword sums, vword w, vword x)
+{
+    return v_dot_signed(sums, w, x);
+}
+
+static inline vword v_dot_small_finish(vword sums)
+{
+    return sums;
+}

@@ -1,0 +1,79 @@
+/* Choosing experts and entries. */
+#include <math.h>
+
+#include "base/maths.h"
+#include "kernels/host.h"
+
+/* An integer that orders as the score does, with -0 equal to +0 and every NaN on top. */
+static uint32_t rank_of(float score)
+{
+    if (isnan(score))
+        return UINT32_MAX;
+    const uint32_t bits = dsv4_float_bits(score + 0.0f);
+    return bits & 0x80000000u ? ~bits : bits | 0x80000000u;
+}
+
+void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indices)
+{
+    if (count <= wanted) {
+        for (size_t i = 0; i < count; i++)
+            indices[i] = (int32_t)i;
+        return;
+    }
+    /* Radix selection finds the lowest winning rank, a byte at a time, in linear time. */
+    uint32_t threshold = 0, known = 0;
+    size_t ties = wanted;
+    for (int shift = 24; shift >= 0; shift -= 8) {
+        uint32_t histogram[256] = {0};
+        for (size_t i = 0; i < count; i++) {
+            const uint32_t rank = rank_of(scores[i]);
+            if ((rank & known) == threshold)
+                histogram[rank >> shift & 255]++;
+        }
+        uint32_t byte = 255;
+        for (; histogram[byte] < ties; byte--)
+            ties -= histogram[byte];
+        threshold |= byte << shift;
+        known |= 255u << shift;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t rank = rank_of(scores[i]);
+        if (rank > threshold || (rank == threshold && ties > 0)) {
+            ties -= rank == threshold;
+            *indices++ = (int32_t)i;
+        }
+    }
+}
+
+/* sqrt(softplus(z)) */
+static float affinity(float z)
+{
+    const double softplus = z > 20 ? z : z < -20 ? dsv4_exp(z) : dsv4_ln(1 + dsv4_exp(z));
+    return (float)sqrt(softplus);
+}
+
+void dsv4_route_row(const dsv4_shape *shape, const dsv4_row *rows, size_t r, const void *operation)
+{
+    const dsv4_routing *op = operation;
+    const size_t active = shape->active_experts;
+    const float *logits = op->logits + r * shape->experts;
+    int32_t *chosen = op->chosen + r * active;
+    float *weights = op->weights + r * active;
+
+    if (op->table) {
+        memcpy(chosen, op->table + (size_t)rows[r].token * active, active * sizeof *chosen);
+    } else {
+        float scores[DSV4_MAX_EXPERTS];
+        for (size_t e = 0; e < shape->experts; e++)
+            scores[e] = affinity(logits[e]) + op->bias[e];
+        dsv4_top_k(scores, shape->experts, active, chosen);
+    }
+
+    float total = 1e-20f; /* for when every affinity underflows */
+    for (size_t i = 0; i < active; i++) {
+        weights[i] = affinity(logits[chosen[i]]);
+        total += weights[i];
+    }
+    for (size_t i = 0; i < active; i++)
+        weights[i] = weights[i] / total * shape->route_scale;
+}

@@ -1,0 +1,117 @@
+/* Norms, rotations, and the making of cached vectors. */
+#include <math.h>
+
+#include "base/maths.h"
+#include "kernels/host.h"
+
+float dsv4_inverse_rms(const float *x, size_t size, float eps)
+{
+    double sum = 0;
+    for (size_t i = 0; i < size; i++)
+        sum += (double)x[i] * x[i];
+    return (float)(1 / sqrt(sum / (double)size + eps));
+}
+
+void dsv4_normalise(const float *x, const float *weight, size_t size, float eps, float *out)
+{
+    const float scale = dsv4_inverse_rms(x, size, eps);
+    for (size_t i = 0; i < size; i++)
+        out[i] = x[i] * scale * weight[i];
+}
+
+void dsv4_rotation_at(const float *frequencies, size_t rope_size, size_t position,
+                      dsv4_rotation *out)
+{
+    out->pairs = rope_size / 2;
+    for (size_t i = 0; i < out->pairs; i++) {
+        /* The model was trained with the angle rounded to float32. */
+        const float angle = (float)position * frequencies[i];
+        double sine, cosine;
+        dsv4_sincos(angle, &sine, &cosine);
+        out->sin[i] = (float)sine;
+        out->cos[i] = (float)cosine;
+    }
+}
+
+void dsv4_rotate(const dsv4_rotation *rotation, float direction, float *vector, size_t size)
+{
+    float *tail = vector + size - 2 * rotation->pairs;
+    for (size_t i = 0; i < rotation->pairs; i++) {
+        const float a = tail[2 * i], b = tail[2 * i + 1];
+        const float cosine = rotation->cos[i], sine = direction * rotation->sin[i];
+        tail[2 * i] = a * cosine - b * sine;
+        tail[2 * i + 1] = a * sine + b * cosine;
+    }
+}
+
+static void cache_vector(const dsv4_shape *shape, const dsv4_cache_recipe *recipe,
+                         const float *vector, size_t position, uint8_t *stored)
+{
+    float work[DSV4_MAX_HEAD_SIZE];
+    dsv4_rotation rotation;
+    dsv4_normalise(vector, recipe->norm, recipe->format.size, shape->norm_eps, work);
+    dsv4_rotation_at(recipe->frequencies, shape->rope_size, position, &rotation);
+    dsv4_rotate(&rotation, 1, work, recipe->format.size);
+    dsv4_cache_store(&recipe->format, work, stored);
+}
+
+void dsv4_update_window_row(const dsv4_shape *shape, const dsv4_row *rows, size_t r,
+                            const void *operation)
+{
+    const dsv4_window_update *op = operation;
+    cache_vector(shape, &op->recipe, op->vectors + r * shape->head_size, (size_t)rows[r].position,
+                 op->window.fresh + r * op->window.item_bytes);
+}
+
+typedef struct {
+    const float *values, *scores, *bias;
+} pooled_item;
+
+/* The part of the pending item `back` positions before row r that r's entry pools. */
+static pooled_item pooled(const dsv4_compression *op, const dsv4_row *rows, size_t r, size_t back)
+{
+    const size_t size = op->recipe.format.size, ratio = op->entries.ratio;
+    const size_t width = op->overlap ? 2 * size : size;
+    const size_t half = op->overlap && back < ratio ? size : 0;
+    const float *item = (const float *)dsv4_ring_item(&op->pending, rows, r, back);
+    return (pooled_item){item + half, item + width + half,
+                         op->position_bias + (ratio - 1 - back % ratio) * width + half};
+}
+
+void dsv4_compress_row(const dsv4_shape *shape, const dsv4_row *rows, size_t r,
+                       const void *operation)
+{
+    const dsv4_compression *op = operation;
+    const size_t size = op->recipe.format.size, ratio = op->entries.ratio;
+    const size_t end = (size_t)rows[r].position + 1;
+    if (end % ratio != 0)
+        return;
+    const size_t span = dsv4_min(op->overlap ? 2 * ratio : ratio, end);
+
+    /* A softmax over the items, for each channel apart. */
+    float top[DSV4_MAX_HEAD_SIZE], total[DSV4_MAX_HEAD_SIZE], entry[DSV4_MAX_HEAD_SIZE];
+    for (size_t c = 0; c < size; c++) {
+        top[c] = -INFINITY;
+        total[c] = entry[c] = 0;
+    }
+    for (size_t back = span; back-- > 0;) {
+        const pooled_item item = pooled(op, rows, r, back);
+        for (size_t c = 0; c < size; c++) {
+            const float score = item.scores[c] + item.bias[c];
+            top[c] = score > top[c] ? score : top[c];
+        }
+    }
+    for (size_t back = span; back-- > 0;) {
+        const pooled_item item = pooled(op, rows, r, back);
+        for (size_t c = 0; c < size; c++) {
+            const float share = (float)dsv4_exp(item.scores[c] + item.bias[c] - top[c]);
+            total[c] += share;
+            entry[c] += share * item.values[c];
+        }
+    }
+    for (size_t c = 0; c < size; c++)
+        entry[c] /= total[c];
+
+    cache_vector(shape, &op->recipe, entry, end - ratio,
+                 dsv4_paged_item(&op->entries, &rows[r], end / ratio - 1));
+}

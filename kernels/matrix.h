@@ -1,0 +1,33 @@
+/* A weight matrix as the file stores it: row-major, at any alignment. */
+#ifndef DSV4_KERNELS_MATRIX_H
+#define DSV4_KERNELS_MATRIX_H
+
+#include <stdint.h>
+
+#include "base/dtype.h"
+
+/* For FP8 and FP4: value[n][c] = code[n][c] * scale[n / block_rows][c / block_cols].
+ * FP4 blocks are 1 x 32. The sides of FP8 blocks are multiples of 32. */
+typedef struct {
+    const uint8_t *data; /* NULL for the other types */
+    dsv4_dtype type;     /* E8M0 or F32 */
+    size_t block_rows, block_cols, per_row;
+} dsv4_scales;
+
+typedef struct {
+    dsv4_dtype type;
+    size_t rows, cols; /* outputs, inputs */
+    const uint8_t *data;
+    dsv4_scales scales;
+    const void *adopted; /* the back end's own form of it, if it has made one */
+} dsv4_matrix;
+
+float dsv4_matrix_scale(const dsv4_matrix *matrix, size_t row, size_t col);
+
+/* Decodes one row exactly. This is the definition of every weight format. */
+void dsv4_matrix_row(const dsv4_matrix *matrix, size_t row, float *out);
+
+size_t dsv4_matrix_code_bytes(const dsv4_matrix *matrix);
+size_t dsv4_matrix_scale_bytes(const dsv4_matrix *matrix);
+
+#endif

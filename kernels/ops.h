@@ -1,0 +1,136 @@
+/* The table of operations that the model is written against.
+ *
+ * Every pointer to activations, rows, caches or small weights is back-end memory, which only the
+ * back end may touch. Operations take effect in the order of the calls, and cannot fail; only
+ * `download` waits. A row's result depends on that row and its sequence's history alone. */
+#ifndef DSV4_KERNELS_OPS_H
+#define DSV4_KERNELS_OPS_H
+
+#include "kernels/cache.h"
+#include "kernels/matrix.h"
+#include "kernels/shape.h"
+
+typedef struct {
+    const dsv4_row *at;
+    size_t count;
+} dsv4_rows;
+
+/* y[r][0:outputs] = matrix[first_output : first_output + outputs] * x[r]. Strides count floats. */
+typedef struct {
+    const dsv4_matrix *matrix;
+    size_t first_output, outputs;
+    const float *x;
+    size_t x_stride;
+    float *y;
+    size_t y_stride;
+} dsv4_product;
+
+/* A hyper-connection. `fn` has DSV4_MIX_SIZE rows, or at the model's end just the 4 of `pre`. */
+typedef struct {
+    dsv4_matrix fn;
+    const float *base;  /* [fn.rows] */
+    const float *scale; /* one each for pre, post and carry */
+    const float *norm;  /* [hidden] */
+} dsv4_mixer;
+
+/* The last treatment of a vector that is to be cached: norm, rotation, rounding. */
+typedef struct {
+    const float *norm;        /* [format.size] */
+    const float *frequencies; /* [rope_size / 2] */
+    dsv4_cache_format format;
+} dsv4_cache_recipe;
+
+typedef struct {
+    dsv4_cache_recipe recipe;
+    const float *vectors; /* [rows][head_size] */
+    dsv4_ring window;     /* its fresh items are written */
+} dsv4_window_update;
+
+/* A pending item is values[n], then scores[n]. n is the entry's size, or with `overlap` twice
+ * that: the first half serves the next group's entry and the second its own group's. */
+typedef struct {
+    dsv4_cache_recipe recipe;
+    bool overlap;
+    const float *position_bias; /* [ratio][n], added to the scores */
+    dsv4_ring pending;
+    dsv4_paged entries; /* written by each row that finishes a group */
+} dsv4_compression;
+
+typedef struct {
+    const float *queries; /* [rows][index_heads][index_size], before rotation and rounding */
+    const float *weights; /* [rows][index_heads] */
+    const float *frequencies;
+    dsv4_cache_format format;
+    dsv4_paged keys;
+    int32_t *picks; /* [rows][index_picks], ascending; a row fills as many as it can see */
+} dsv4_selection;
+
+typedef struct {
+    float *heads;      /* [rows][heads][head_size]: raw queries in, outputs out */
+    const float *sink; /* [heads] */
+    const float *frequencies;
+    dsv4_cache_format format;
+    dsv4_ring window;
+    dsv4_paged entries;   /* ratio 0: none */
+    const int32_t *picks; /* NULL: every entry */
+} dsv4_attention;
+
+typedef struct {
+    const float *logits;  /* [rows][experts] */
+    const float *bias;    /* [experts], for choosing by score */
+    const int32_t *table; /* or [vocabulary][active_experts], for choosing by token */
+    int32_t *chosen;      /* [rows][active_experts] */
+    float *weights;       /* likewise */
+} dsv4_routing;
+
+typedef struct {
+    dsv4_matrix gate, up, down;
+} dsv4_expert;
+
+typedef struct {
+    const dsv4_expert *experts; /* host memory: the routed ones, then the shared one */
+    const int32_t *chosen;
+    const float *weights;
+    const float *x; /* [rows][hidden] */
+    float *y;       /* likewise */
+} dsv4_mixture;
+
+typedef struct dsv4_backend dsv4_backend;
+
+typedef struct {
+    void (*destroy)(dsv4_backend *);
+
+    /* Zeroed memory that lasts as long as the back end. NULL when there is none left. */
+    void *(*allocate)(dsv4_backend *, size_t count, size_t item_bytes);
+    void (*upload)(dsv4_backend *, void *to, const void *host, size_t bytes);
+    void (*download)(dsv4_backend *, void *host, const void *from, size_t bytes);
+    void (*copy)(dsv4_backend *, void *to, const void *from, size_t bytes);
+
+    /* Offers a matrix for the back end to copy into a faster form, which changes no bits.
+     * If it returns true, products no longer read matrix->data. */
+    bool (*adopt)(dsv4_backend *, dsv4_matrix *matrix);
+
+    /* streams[r][each of 4] = table[token of r] */
+    void (*embed)(dsv4_backend *, dsv4_rows, const dsv4_matrix *table, float *streams);
+    /* Finds the coefficients mix[r], and x[r] = norm(sum of pre[i] * streams[r][i]). */
+    void (*mix_in)(dsv4_backend *, size_t rows, const dsv4_mixer *, const float *streams,
+                   float *mix, float *x);
+    /* streams[r][j] = post[j] * y[r] + sum of carry[i][j] * streams[r][i] */
+    void (*mix_out)(dsv4_backend *, size_t rows, const float *mix, const float *y, float *streams);
+
+    /* No product reads what another one writes. */
+    void (*multiply)(dsv4_backend *, size_t rows, const dsv4_product *, size_t count);
+    void (*normalise)(dsv4_backend *, size_t rows, const float *weight, size_t size, float *x);
+
+    void (*update_window)(dsv4_backend *, dsv4_rows, const dsv4_window_update *);
+    void (*compress)(dsv4_backend *, dsv4_rows, const dsv4_compression *);
+    void (*select)(dsv4_backend *, dsv4_rows, const dsv4_selection *);
+    void (*attend)(dsv4_backend *, dsv4_rows, const dsv4_attention *);
+    /* Moves the step's fresh items into the ring, once nothing needs the old ones. */
+    void (*keep)(dsv4_backend *, dsv4_rows, const dsv4_ring *);
+
+    void (*route)(dsv4_backend *, dsv4_rows, const dsv4_routing *);
+    void (*run_experts)(dsv4_backend *, size_t rows, const dsv4_mixture *);
+} dsv4_ops;
+
+#endif

@@ -1,0 +1,266 @@
+#include "kernels/ref/ref.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/maths.h"
+#include "kernels/host.h"
+
+typedef struct {
+    dsv4_host host;
+    float *weight_row;    /* one decoded row of any matrix */
+    float *gate, *up;     /* [expert_size] */
+    float *expert_output; /* [hidden] */
+    float *index_queries; /* [index_heads][index_size] */
+    float *index_scores;  /* [max_entries] */
+} ref_backend;
+
+/* Sums are kept in double, so that their order hardly matters. */
+static float dot(const float *a, const float *b, size_t size)
+{
+    double sum = 0;
+    for (size_t i = 0; i < size; i++)
+        sum += (double)a[i] * b[i];
+    return (float)sum;
+}
+
+static void multiply(dsv4_backend *backend, size_t rows, const dsv4_product *products, size_t count)
+{
+    float *weights = ((ref_backend *)backend)->weight_row;
+    for (const dsv4_product *p = products; p < products + count; p++)
+        for (size_t n = 0; n < p->outputs; n++) {
+            dsv4_matrix_row(p->matrix, p->first_output + n, weights);
+            for (size_t r = 0; r < rows; r++)
+                p->y[r * p->y_stride + n] = dot(weights, p->x + r * p->x_stride, p->matrix->cols);
+        }
+}
+
+static void apply(dsv4_backend *backend, size_t rows, const dsv4_matrix *matrix, const float *x,
+                  float *y, size_t y_stride)
+{
+    const dsv4_product product = {matrix, 0, matrix->rows, x, matrix->cols, y, y_stride};
+    multiply(backend, rows, &product, 1);
+}
+
+static void normalise(dsv4_backend *backend, size_t rows, const float *weight, size_t size,
+                      float *x)
+{
+    for (size_t r = 0; r < rows; r++)
+        dsv4_normalise(x + r * size, weight, size, backend->shape.norm_eps, x + r * size);
+}
+
+static void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer,
+                   const float *streams, float *mix, float *x)
+{
+    const dsv4_shape *shape = &backend->shape;
+    const size_t hidden = shape->hidden, width = DSV4_STREAMS * hidden;
+    apply(backend, rows, &mixer->fn, streams, mix, DSV4_MIX_SIZE);
+    for (size_t r = 0; r < rows; r++, streams += width, mix += DSV4_MIX_SIZE) {
+        dsv4_mix_coefficients(shape, mixer, dsv4_inverse_rms(streams, width, shape->norm_eps), mix);
+        for (size_t c = 0; c < hidden; c++) {
+            double sum = 0;
+            for (size_t i = 0; i < DSV4_STREAMS; i++)
+                sum += (double)mix[i] * streams[i * hidden + c];
+            x[r * hidden + c] = (float)sum;
+        }
+    }
+    normalise(backend, rows, mixer->norm, hidden, x);
+}
+
+static void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const float *y,
+                    float *streams)
+{
+    const size_t hidden = backend->shape.hidden;
+    for (size_t r = 0; r < rows; r++, streams += DSV4_STREAMS * hidden, mix += DSV4_MIX_SIZE)
+        for (size_t c = 0; c < hidden; c++) {
+            double sums[DSV4_STREAMS];
+            for (size_t j = 0; j < DSV4_STREAMS; j++) {
+                sums[j] = (double)mix[DSV4_MIX_POST + j] * y[r * hidden + c];
+                for (size_t i = 0; i < DSV4_STREAMS; i++)
+                    sums[j] += (double)mix[DSV4_MIX_CARRY + i * DSV4_STREAMS + j] *
+                               streams[i * hidden + c];
+            }
+            for (size_t j = 0; j < DSV4_STREAMS; j++)
+                streams[j * hidden + c] = (float)sums[j];
+        }
+}
+
+static void each_row(dsv4_backend *backend, dsv4_rows rows, dsv4_row_task *task, const void *op)
+{
+    for (size_t r = 0; r < rows.count; r++)
+        task(&backend->shape, rows.at, r, op);
+}
+
+static void update_window(dsv4_backend *backend, dsv4_rows rows, const dsv4_window_update *op)
+{
+    each_row(backend, rows, dsv4_update_window_row, op);
+}
+
+static void compress(dsv4_backend *backend, dsv4_rows rows, const dsv4_compression *op)
+{
+    each_row(backend, rows, dsv4_compress_row, op);
+}
+
+static void route(dsv4_backend *backend, dsv4_rows rows, const dsv4_routing *op)
+{
+    each_row(backend, rows, dsv4_route_row, op);
+}
+
+static void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection *op)
+{
+    ref_backend *ref = (ref_backend *)backend;
+    const dsv4_shape *shape = &backend->shape;
+    const size_t heads = shape->index_heads, size = shape->index_size;
+    dsv4_rotation rotation;
+    float key[DSV4_MAX_HEAD_SIZE];
+
+    for (size_t r = 0; r < rows.count; r++) {
+        dsv4_rotation_at(op->frequencies, shape->rope_size, (size_t)rows.at[r].position, &rotation);
+        memcpy(ref->index_queries, op->queries + r * heads * size, heads * size * sizeof(float));
+        for (size_t h = 0; h < heads; h++) {
+            dsv4_rotate(&rotation, 1, ref->index_queries + h * size, size);
+            dsv4_cache_round(&op->format, ref->index_queries + h * size);
+        }
+        /* The model also divides every score by one constant, which changes no choice. */
+        const size_t count = dsv4_paged_count(&op->keys, &rows.at[r]);
+        for (size_t j = 0; j < count; j++) {
+            dsv4_cache_load(&op->format, dsv4_paged_item(&op->keys, &rows.at[r], j), key);
+            double score = 0;
+            for (size_t h = 0; h < heads; h++)
+                score += (double)op->weights[r * heads + h] *
+                         fmaxf(0, dot(ref->index_queries + h * size, key, size));
+            ref->index_scores[j] = (float)score;
+        }
+        dsv4_top_k(ref->index_scores, count, shape->index_picks,
+                   op->picks + r * shape->index_picks);
+    }
+}
+
+/* Replaces a rotated query by the softmax-weighted mean of the vectors that it attends to. */
+static void attend_head(const dsv4_shape *shape, const dsv4_attention *op, const dsv4_row *rows,
+                        size_t r, float sink, float *head)
+{
+    const size_t size = shape->head_size;
+    const dsv4_attended attended = dsv4_attended_by(shape, op, &rows[r]);
+    float vector[DSV4_MAX_HEAD_SIZE];
+    double sums[DSV4_MAX_HEAD_SIZE];
+    memset(sums, 0, size * sizeof *sums);
+
+    double top = sink, total = 1; /* the sink takes a share but brings no value */
+    for (size_t i = 0; i < attended.total; i++) {
+        dsv4_cache_load(&op->format, dsv4_attended_item(shape, op, rows, r, attended, i), vector);
+        const double logit = dot(head, vector, size) / sqrt((double)size);
+        const double new_top = fmax(top, logit);
+        const double fade = dsv4_exp(top - new_top), share = dsv4_exp(logit - new_top);
+        for (size_t c = 0; c < size; c++)
+            sums[c] = sums[c] * fade + share * vector[c];
+        total = total * fade + share;
+        top = new_top;
+    }
+    for (size_t c = 0; c < size; c++)
+        head[c] = (float)(sums[c] / total);
+}
+
+static void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *op)
+{
+    const dsv4_shape *shape = &backend->shape;
+    const size_t size = shape->head_size;
+    dsv4_rotation rotation;
+    for (size_t r = 0; r < rows.count; r++) {
+        dsv4_rotation_at(op->frequencies, shape->rope_size, (size_t)rows.at[r].position, &rotation);
+        for (size_t h = 0; h < shape->heads; h++) {
+            float *head = op->heads + (r * shape->heads + h) * size;
+            const float scale = dsv4_inverse_rms(head, size, shape->norm_eps);
+            for (size_t c = 0; c < size; c++)
+                head[c] *= scale;
+            dsv4_rotate(&rotation, 1, head, size);
+            attend_head(shape, op, rows.at, r, op->sink[h], head);
+            dsv4_rotate(&rotation, -1, head, size);
+        }
+    }
+}
+
+static void add_expert(ref_backend *ref, const dsv4_expert *expert, float weight, const float *x,
+                       float *y)
+{
+    dsv4_backend *backend = &ref->host.base;
+    const float limit = backend->shape.swiglu_limit;
+    apply(backend, 1, &expert->gate, x, ref->gate, 0);
+    apply(backend, 1, &expert->up, x, ref->up, 0);
+    for (size_t i = 0; i < backend->shape.expert_size; i++) {
+        /* Not fminf and fmaxf, which would hide a NaN. */
+        const float gate = ref->gate[i] > limit ? limit : ref->gate[i];
+        const float up = ref->up[i] > limit ? limit : ref->up[i] < -limit ? -limit : ref->up[i];
+        ref->gate[i] = (float)(gate / (1 + dsv4_exp(-gate)) * up);
+    }
+    apply(backend, 1, &expert->down, ref->gate, ref->expert_output, 0);
+    for (size_t c = 0; c < backend->shape.hidden; c++)
+        y[c] += weight * ref->expert_output[c];
+}
+
+static void run_experts(dsv4_backend *backend, size_t rows, const dsv4_mixture *op)
+{
+    const dsv4_shape *shape = &backend->shape;
+    for (size_t r = 0; r < rows; r++) {
+        const float *x = op->x + r * shape->hidden;
+        float *y = op->y + r * shape->hidden;
+        memset(y, 0, shape->hidden * sizeof *y);
+        for (size_t i = r * shape->active_experts; i < (r + 1) * shape->active_experts; i++)
+            add_expert((ref_backend *)backend, &op->experts[op->chosen[i]], op->weights[i], x, y);
+        add_expert((ref_backend *)backend, &op->experts[shape->experts], 1, x, y);
+    }
+}
+
+static bool adopt_nothing(dsv4_backend *backend, dsv4_matrix *matrix)
+{
+    (void)backend, (void)matrix;
+    return false;
+}
+
+static void destroy(dsv4_backend *backend)
+{
+    dsv4_arena_free(&((dsv4_host *)backend)->arena);
+    free(backend);
+}
+
+dsv4_status dsv4_ref_create(const dsv4_shape *shape, const dsv4_backend_options *options,
+                            dsv4_backend **out, dsv4_error *err)
+{
+    ref_backend *ref = malloc(sizeof *ref);
+    if (!ref)
+        return DSV4_NO_MEMORY(err);
+    dsv4_host_init(&ref->host, shape);
+    dsv4_backend *backend = &ref->host.base;
+    backend->precision = DSV4_PRECISION_F32;
+    backend->name = "ref";
+    backend->arithmetic = "ref.1";
+
+    dsv4_ops *ops = &backend->ops;
+    ops->destroy = destroy;
+    ops->adopt = adopt_nothing;
+    ops->mix_in = mix_in;
+    ops->mix_out = mix_out;
+    ops->multiply = multiply;
+    ops->normalise = normalise;
+    ops->update_window = update_window;
+    ops->compress = compress;
+    ops->select = select_entries;
+    ops->attend = attend;
+    ops->route = route;
+    ops->run_experts = run_experts;
+
+    dsv4_arena *arena = &ref->host.arena;
+    ref->weight_row = dsv4_arena_take(arena, dsv4_widest_input(shape), sizeof(float));
+    ref->gate = dsv4_arena_take(arena, shape->expert_size, sizeof(float));
+    ref->up = dsv4_arena_take(arena, shape->expert_size, sizeof(float));
+    ref->expert_output = dsv4_arena_take(arena, shape->hidden, sizeof(float));
+    ref->index_queries =
+        dsv4_arena_take(arena, shape->index_heads * shape->index_size, sizeof(float));
+    ref->index_scores = dsv4_arena_take(arena, options->max_entries, sizeof(float));
+    if (arena->failed) {
+        destroy(backend);
+        return DSV4_NO_MEMORY(err);
+    }
+    *out = backend;
+    return DSV4_OK;
+}
