@@ -1,0 +1,13 @@
+/* The safetensors format, and Hugging Face's way of sharding it. */
+#ifndef DSV4_IO_SAFETENSORS_H
+#define DSV4_IO_SAFETENSORS_H
+
+#include "io/tensors.h"
+
+/* Adds one file's tensors. */
+dsv4_status dsv4_safetensors_add(dsv4_tensors *set, const char *path, dsv4_error *err);
+
+/* Adds the shards that a folder's model.safetensors.index.json names, or its model.safetensors. */
+dsv4_status dsv4_safetensors_add_folder(dsv4_tensors *set, const char *folder, dsv4_error *err);
+
+#endif
