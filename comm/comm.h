@@ -1,0 +1,46 @@
+/* Messages between ranks.
+ *
+ * The main thread owns MPI and does nothing else, since MPI makes progress only when called. The
+ * job runs on a second thread, which alone may call the functions below.
+ *
+ * No wait lasts for ever. Ranks exchange heartbeats, so a slow peer is waited for and a silent one
+ * ends the job. Once any rank has failed, every wait fails too, with a message nobody will see. */
+#ifndef DSV4_COMM_COMM_H
+#define DSV4_COMM_COMM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+typedef struct dsv4_comm dsv4_comm;
+
+typedef dsv4_status dsv4_job(dsv4_comm *comm, void *context, dsv4_error *err);
+
+/* Starts MPI, runs the job on every rank and shuts MPI down. Returns the same exit status on
+ * all ranks. The first failure is printed once; a rank that is still computing then exits. */
+int dsv4_comm_run(dsv4_job *job, void *context);
+
+size_t dsv4_comm_rank(const dsv4_comm *comm);
+size_t dsv4_comm_size(const dsv4_comm *comm);
+const char *dsv4_comm_host(const dsv4_comm *comm, size_t rank);
+
+/* How long a peer may be silent. */
+enum { DSV4_DEFAULT_TIMEOUT_SECONDS = 60 };
+void dsv4_comm_set_timeout(dsv4_comm *comm, double seconds);
+
+/* From now on, the first INT, TERM or USR1 asks for a stop instead of killing the rank. */
+void dsv4_comm_catch_signals(void);
+
+/* True once this rank has had such a signal or the job has failed; on rank 0, also once any other
+ * rank has had one. */
+bool dsv4_comm_interrupted(dsv4_comm *comm);
+
+/* Collective. Copies rank 0's bytes to the others. */
+dsv4_status dsv4_comm_broadcast(dsv4_comm *comm, void *data, size_t bytes, dsv4_error *err);
+
+/* Collective. Rank 0 receives all[rank]; the others' `all` is unused. */
+dsv4_status dsv4_comm_gather(dsv4_comm *comm, const void *mine, size_t bytes, void *all,
+                             dsv4_error *err);
+
+#endif

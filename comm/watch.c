@@ -1,0 +1,197 @@
+/* Each rank listens for the heartbeat of the one before it, in a ring. Every outcome goes to rank
+ * 0, which prints the first failure and tells all ranks how the job has ended. */
+#include <math.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "comm/internal.h"
+
+enum {
+    NOTICE_STOP,     /* to rank 0: a signal came */
+    NOTICE_RETURNED, /* to rank 0: this rank's job has returned */
+    NOTICE_LOST,     /* to rank 0: the rank before this one is silent */
+    NOTICE_END,      /* from rank 0 */
+};
+
+static const double HEARTBEAT_SECONDS = 0.25;
+/* After this long without an answer from rank 0, a rank tells the user itself. */
+static const double PATIENCE_SECONDS = 5;
+
+static int neighbour(const dsv4_comm *comm, int direction)
+{
+    return (comm->rank + comm->size + direction) % comm->size;
+}
+
+/* `data` must stay as it is until MPI is shut down. */
+static void send_and_forget(const void *data, size_t bytes, int peer, int tag)
+{
+    MPI_Request request;
+    MPI_Isend(data, (int)bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD, &request);
+    MPI_Request_free(&request);
+}
+
+static void send_heartbeat(const dsv4_comm *comm, bool last)
+{
+    static const int IS_LAST[] = {false, true};
+    send_and_forget(&IS_LAST[last], sizeof(int), neighbour(comm, 1), TAG_HEARTBEAT);
+}
+
+static void expect_heartbeat(dsv4_watch *watch)
+{
+    MPI_Irecv(&watch->heartbeat, sizeof(int), MPI_BYTE, neighbour(watch->comm, -1), TAG_HEARTBEAT,
+              MPI_COMM_WORLD, &watch->heartbeat_request);
+}
+
+static void expect_notice(dsv4_watch *watch)
+{
+    MPI_Irecv(&watch->incoming, sizeof watch->incoming, MPI_BYTE, MPI_ANY_SOURCE, TAG_NOTICE,
+              MPI_COMM_WORLD, &watch->notice_request);
+}
+
+static void print_failure(const dsv4_comm *comm, int rank, const dsv4_error *err)
+{
+    if (comm->size == 1)
+        dsv4_log("error: %s", err->message);
+    else
+        dsv4_log("error: %s (rank %d on %s)", err->message, rank, comm->hosts[rank]);
+}
+
+/* MPI cannot shut down in good order without all its ranks. */
+static void abort_job(const dsv4_comm *comm, int rank, const dsv4_notice *notice)
+{
+    print_failure(comm, rank, &notice->error);
+    MPI_Abort(MPI_COMM_WORLD, (int)notice->status);
+}
+
+static void end_job(dsv4_watch *watch, dsv4_status status)
+{
+    watch->over = true;
+    watch->status = status;
+    watch->report = (dsv4_notice){.kind = NOTICE_END, .status = status};
+    for (int peer = 1; peer < watch->comm->size; peer++)
+        send_and_forget(&watch->report, sizeof watch->report, peer, TAG_NOTICE);
+}
+
+static void heed(dsv4_watch *watch, int sender, const dsv4_notice *notice)
+{
+    dsv4_comm *comm = watch->comm;
+    if (notice->kind == NOTICE_END) {
+        watch->over = true;
+        watch->status = notice->status;
+    } else if (notice->kind == NOTICE_STOP) {
+        atomic_store(&comm->stop_requested, true);
+    } else if (notice->kind == NOTICE_LOST) {
+        abort_job(comm, sender, notice);
+    } else if (notice->status != DSV4_OK) {
+        if (notice->status == DSV4_STOPPED)
+            dsv4_log("%s", notice->error.message);
+        else
+            print_failure(comm, sender, &notice->error);
+        end_job(watch, notice->status);
+    } else if (++watch->ranks_done == comm->size) {
+        end_job(watch, DSV4_OK);
+    }
+}
+
+void dsv4_watch_report(dsv4_watch *watch, dsv4_status status, const dsv4_error *err)
+{
+    if (watch->reported || watch->over)
+        return;
+    watch->reported = true;
+    watch->report = (dsv4_notice){NOTICE_RETURNED, status, *err};
+    if (watch->comm->rank == 0)
+        heed(watch, 0, &watch->report);
+    else
+        send_and_forget(&watch->report, sizeof watch->report, 0, TAG_NOTICE);
+}
+
+static void report_silence(dsv4_watch *watch, double timeout)
+{
+    static dsv4_notice loss = {.kind = NOTICE_LOST, .status = DSV4_FAILED};
+    const dsv4_comm *comm = watch->comm;
+    const int silent = neighbour(comm, -1);
+    dsv4_error_set(&loss.error,
+                   "rank %d on %s has not answered for %g s; check that node and its network, or "
+                   "raise --timeout",
+                   silent, comm->hosts[silent], timeout);
+    if (comm->rank == 0 || silent == 0 || watch->silence > timeout + PATIENCE_SECONDS)
+        abort_job(comm, comm->rank, &loss);
+    if (!watch->loss_reported)
+        send_and_forget(&loss, sizeof loss, 0, TAG_NOTICE);
+    watch->loss_reported = true;
+}
+
+static void take_messages(dsv4_watch *watch)
+{
+    int arrived;
+    MPI_Status envelope;
+    while (!watch->over && (MPI_Test(&watch->notice_request, &arrived, &envelope), arrived)) {
+        heed(watch, envelope.MPI_SOURCE, &watch->incoming);
+        expect_notice(watch);
+    }
+    while (!watch->heartbeats_over &&
+           (MPI_Test(&watch->heartbeat_request, &arrived, MPI_STATUS_IGNORE), arrived)) {
+        watch->silence = 0;
+        watch->heartbeats_over = watch->heartbeat;
+        if (!watch->heartbeats_over)
+            expect_heartbeat(watch);
+    }
+}
+
+void dsv4_watch_poll(dsv4_watch *watch, double timeout)
+{
+    static const dsv4_notice STOP = {.kind = NOTICE_STOP};
+    dsv4_comm *comm = watch->comm;
+
+    /* Time in which this rank was itself suspended is not held against its peers. */
+    const double now = dsv4_now(), passed = fmin(now - watch->clock, HEARTBEAT_SECONDS);
+    watch->clock = now;
+    watch->silence += passed;
+    take_messages(watch);
+    if (watch->over)
+        return;
+
+    if (now - watch->last_beat >= HEARTBEAT_SECONDS) {
+        send_heartbeat(comm, false);
+        watch->last_beat = now;
+    }
+    if (watch->silence > timeout)
+        report_silence(watch, timeout);
+    if (watch->reported && watch->report.status != DSV4_OK &&
+        (watch->since_report += passed) > PATIENCE_SECONDS)
+        abort_job(comm, comm->rank, &watch->report);
+    if (comm->rank != 0 && !watch->reported && !watch->stop_passed_on &&
+        atomic_load(&comm->stop_requested)) {
+        send_and_forget(&STOP, sizeof STOP, 0, TAG_NOTICE);
+        watch->stop_passed_on = true;
+    }
+}
+
+void dsv4_watch_start(dsv4_watch *watch, dsv4_comm *comm)
+{
+    *watch = (dsv4_watch){.comm = comm, .clock = dsv4_now()};
+    expect_notice(watch);
+    expect_heartbeat(watch);
+}
+
+void dsv4_watch_stop(dsv4_watch *watch)
+{
+    const struct timespec pause = {.tv_nsec = 200000};
+    const double deadline = dsv4_now() + PATIENCE_SECONDS;
+    send_heartbeat(watch->comm, true);
+    for (take_messages(watch); !watch->heartbeats_over && dsv4_now() < deadline;
+         take_messages(watch))
+        nanosleep(&pause, NULL);
+    if (!watch->heartbeats_over)
+        MPI_Abort(MPI_COMM_WORLD, (int)watch->status);
+
+    /* Ranks that failed together have reported together. */
+    for (int cancelled = false; !cancelled;) {
+        MPI_Status envelope;
+        MPI_Cancel(&watch->notice_request);
+        MPI_Wait(&watch->notice_request, &envelope);
+        MPI_Test_cancelled(&envelope, &cancelled);
+        if (!cancelled)
+            expect_notice(watch);
+    }
+}
