@@ -30,13 +30,25 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+set(HDF5_PREFER_PARALLEL OFF)
+find_package(HDF5 REQUIRED COMPONENTS C)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 
 add_subdirectory(base)
 add_subdirectory(io)
+add_subdirectory(kernels)
+add_subdirectory(comm)
+add_subdirectory(rank)
 add_subdirectory(launcher)
+
+# The programs look for the built-in model beside themselves.
+file(GLOB toy_model CONFIGURE_DEPENDS demo/model/*)
+foreach(file ${toy_model})
+  get_filename_component(name ${file} NAME)
+  configure_file(${file} toy-model/${name} COPYONLY NO_SOURCE_PERMISSIONS)
+endforeach()
 
 if(DSV4_TESTS)
   enable_testing()

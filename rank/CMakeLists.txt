@@ -1,0 +1,17 @@
+# Three libraries, so that tests of the model and of decoding link no MPI.
+add_library(dsv4_model STATIC
+  model/checkpoint.c model/config.c model/config_json.c model/layer.c model/loader.c model/pages.c
+  model/placement.c model/stage.c model/state.c model/weights.c)
+target_link_libraries(dsv4_model PUBLIC dsv4_files dsv4_kernels)
+
+add_library(dsv4_decode STATIC decode/loop.c decode/reply.c sample/sampler.c sample/seed.c)
+target_link_libraries(dsv4_decode PUBLIC dsv4_base PkgConfig::JANSSON)
+
+add_library(dsv4_job STATIC
+  job/engine.c job/feed.c job/flags.c job/identity.c job/layout.c job/machine.c job/pipeline.c)
+target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_model)
+
+add_executable(dsv4-rank
+  main.c modes/admission.c modes/generate.c modes/input.c modes/mode.c modes/score.c
+  modes/transcript.c)
+target_link_libraries(dsv4-rank PRIVATE dsv4_job dsv4_hdf5 dsv4_text)

@@ -1,0 +1,47 @@
+/* The tokens generated for one request. Every rank that draws keeps one, and this is the only
+ * code that chooses and commits a token. */
+#ifndef DSV4_RANK_DECODE_REPLY_H
+#define DSV4_RANK_DECODE_REPLY_H
+
+#include "rank/model/config.h"
+#include "rank/sample/sampler.h"
+
+/* Plain data, so that it can be sent to other ranks. */
+typedef struct {
+    size_t prompt_length, limit; /* limit: the most tokens to generate */
+    uint64_t seed;
+    dsv4_sampling sampling;
+    size_t end_token_count;
+    int32_t end_tokens[DSV4_MAX_END_TOKENS];
+} dsv4_request;
+
+typedef enum {
+    DSV4_UNFINISHED,
+    DSV4_FINISH_END_TOKEN,
+    DSV4_FINISH_LENGTH,
+    DSV4_FINISH_CANCELLED,
+    DSV4_FINISH_ERROR,
+} dsv4_finish;
+
+typedef struct {
+    dsv4_request request;
+    dsv4_sampler sampler;
+    int32_t *tokens; /* the end token, if there is one, included */
+    size_t count;
+    uint64_t digest; /* of the tokens, for ranks to compare */
+    dsv4_finish finish;
+} dsv4_reply;
+
+/* The caller frees the reply whether or not this succeeds. */
+dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
+                            dsv4_error *err);
+void dsv4_reply_free(dsv4_reply *reply);
+
+/* Draws the next token without committing it. */
+dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *token,
+                              dsv4_error *err);
+
+/* Only for an unfinished reply, which this may finish. */
+void dsv4_reply_commit(dsv4_reply *reply, int32_t token);
+
+#endif

@@ -1,0 +1,45 @@
+/* A model spread over the job's ranks. It opens in two steps, so that a request can be checked
+ * against the model, and memory planned for it, before any weights are read. */
+#ifndef DSV4_RANK_JOB_ENGINE_H
+#define DSV4_RANK_JOB_ENGINE_H
+
+#include "rank/job/flags.h"
+#include "rank/job/layout.h"
+#include "rank/job/pipeline.h"
+
+typedef struct {
+    dsv4_comm *comm;
+    const dsv4_engine_flags *flags;
+    dsv4_checkpoint checkpoint;
+    size_t context; /* the most tokens that a sequence may have */
+
+    dsv4_layout layout;
+    dsv4_stage *stage;
+    dsv4_pipeline pipeline;
+    dsv4_arena arena;
+
+    /* On rank 0. */
+    bool pinned; /* some rank is held to one core */
+    double load_seconds;
+    dsv4_buffer arithmetic; /* "0-5:cpu.1-fast+rounding": the id of each run of layers */
+} dsv4_engine;
+
+/* Collective. Reads the model's headers, checks that all ranks see the same model, and lays it out.
+ * The caller closes the engine whether or not this succeeds. */
+dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, dsv4_engine *out,
+                             dsv4_error *err);
+
+/* Collective. Loads each rank's stage and connects the pipeline; see dsv4_pipeline_open.
+ * Rank 0's `limits` and `delivery` hold. From here on a signal stops the job in good order. */
+dsv4_status dsv4_engine_start(dsv4_engine *engine, dsv4_limits limits, dsv4_delivery delivery,
+                              dsv4_reply *reply, dsv4_error *err);
+
+/* Not collective. */
+void dsv4_engine_close(dsv4_engine *engine);
+
+static inline bool dsv4_engine_leads(const dsv4_engine *engine)
+{
+    return dsv4_comm_rank(engine->comm) == 0;
+}
+
+#endif

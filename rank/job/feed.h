@@ -1,0 +1,24 @@
+/* Feeds a run of one sequence's tokens through the pipeline, in chunks that keep all ranks busy.
+ * For rank 0. */
+#ifndef DSV4_RANK_JOB_FEED_H
+#define DSV4_RANK_JOB_FEED_H
+
+#include "rank/job/pipeline.h"
+
+/* Receives each chunk's logits in order. `first_row` counts from the start of the run. */
+typedef dsv4_status dsv4_logits_sink(void *context, size_t first_row, size_t rows,
+                                     const float *logits, dsv4_error *err);
+
+typedef struct {
+    const int32_t *tokens;
+    size_t count, position;
+    dsv4_logits_sink *sink; /* NULL: only the last row needs logits */
+    void *context;
+} dsv4_feed;
+
+/* `last` receives the last chunk's result. Returns DSV4_STOPPED, with the pipeline empty, if the
+ * job is interrupted first. */
+dsv4_status dsv4_feed_run(dsv4_pipeline *pipeline, const dsv4_feed *feed, dsv4_prediction *last,
+                          dsv4_error *err);
+
+#endif

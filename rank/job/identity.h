@@ -1,0 +1,17 @@
+/* Makes sure that the ranks are one job. Both functions are collective; the rank that differs from
+ * rank 0 is the one that fails. */
+#ifndef DSV4_RANK_JOB_IDENTITY_H
+#define DSV4_RANK_JOB_IDENTITY_H
+
+#include "comm/comm.h"
+#include "rank/model/checkpoint.h"
+
+/* The same version of the program, doing the same thing. */
+dsv4_status dsv4_agree_on_command(dsv4_comm *comm, const char *command, dsv4_error *err);
+
+/* The same config and the same file headers. Where the ranks have separate copies of a file, its
+ * contents are compared too: whole if it is small, and otherwise by samples. */
+dsv4_status dsv4_agree_on_model(dsv4_comm *comm, const dsv4_checkpoint *checkpoint,
+                                dsv4_error *err);
+
+#endif

@@ -1,0 +1,95 @@
+#include "rank/job/machine.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* What follows `label` on the first line of a file that has it. NULL if there is none. */
+static char *find_in_file(const char *path, const char *label, char line[PATH_MAX])
+{
+    FILE *file = fopen(path, "re");
+    char *found = NULL;
+    while (file && !found && fgets(line, PATH_MAX, file))
+        found = strstr(line, label);
+    if (file)
+        fclose(file);
+    if (!found)
+        return NULL;
+    found[strcspn(found, "\n")] = '\0';
+    return found + strlen(label);
+}
+
+/* A number, or the quotient of two, as in cpu.max. INFINITY for "max" or a missing file. */
+static double read_amount(const char *path, const char *label)
+{
+    char line[PATH_MAX], *end;
+    const char *text = find_in_file(path, label, line);
+    const double amount = text ? strtod(text, &end) : 0;
+    if (!text || end == text)
+        return INFINITY;
+    const double period = strtod(end, NULL);
+    return period > 0 ? amount / period : amount;
+}
+
+/* The tightest limit from this process's control group up to the root. */
+static double group_limit(const char *label, const char *mount, const char *file)
+{
+    char line[PATH_MAX], path[2 * PATH_MAX];
+    double limit = INFINITY;
+    for (char *group = find_in_file("/proc/self/cgroup", label, line); group;) {
+        snprintf(path, sizeof path, "%s%s/%s", mount, group, file);
+        limit = fmin(limit, read_amount(path, ""));
+        char *last = strrchr(group, '/');
+        if (!last)
+            break;
+        *last = '\0';
+    }
+    return limit;
+}
+
+static uint64_t available_memory(void)
+{
+    double bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    bytes = fmin(bytes, 1024 * read_amount("/proc/meminfo", "MemAvailable:"));
+    bytes = fmin(bytes, group_limit("0::", "/sys/fs/cgroup", "memory.max"));
+    bytes = fmin(bytes, group_limit(":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"));
+    return (uint64_t)bytes;
+}
+
+/* A core is named by the first of its hardware threads. */
+static double core_of(size_t cpu)
+{
+    char path[128];
+    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list",
+             cpu);
+    const double first = read_amount(path, "");
+    return isinf(first) ? (double)cpu : first;
+}
+
+static bool is_pinned(const cpu_set_t *cpus)
+{
+    double core = -1;
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, cpus))
+            continue;
+        if (core >= 0 && core_of(cpu) != core)
+            return false;
+        core = core_of(cpu);
+    }
+    return CPU_COUNT(cpus) < sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+dsv4_machine dsv4_describe_machine(void)
+{
+    dsv4_machine machine;
+    memset(&machine, 0, sizeof machine);
+    if (sched_getaffinity(0, sizeof machine.cpus, &machine.cpus) != 0) /* more than it can hold */
+        memset(&machine.cpus, 0xff, sizeof machine.cpus);
+    machine.pinned = is_pinned(&machine.cpus);
+    machine.cpu_quota = group_limit("0::", "/sys/fs/cgroup", "cpu.max");
+    machine.memory = available_memory();
+    return machine;
+}

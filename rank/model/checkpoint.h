@@ -1,0 +1,26 @@
+/* A model's files: its configuration and where its tensors are. Opening reads no weights. */
+#ifndef DSV4_RANK_MODEL_CHECKPOINT_H
+#define DSV4_RANK_MODEL_CHECKPOINT_H
+
+#include "base/sha256.h"
+#include "io/file.h"
+#include "io/tensors.h"
+#include "rank/model/config.h"
+
+typedef struct {
+    dsv4_path folder;
+    dsv4_config config;
+    dsv4_digest config_digest; /* of what config.json says, however it is laid out */
+    dsv4_tensors tensors;
+} dsv4_checkpoint;
+
+/* Not collective. `path` is what -m gave, or NULL for the built-in model.
+ * The caller closes `out` whether or not this succeeds. */
+dsv4_status dsv4_checkpoint_open(const char *path, dsv4_checkpoint *out, dsv4_error *err);
+void dsv4_checkpoint_close(dsv4_checkpoint *checkpoint);
+
+/* Finds a tensor by its name in DeepSeek's releases, under whatever name this checkpoint has for
+ * it. NULL if it has none. */
+const dsv4_tensor *dsv4_checkpoint_find(const dsv4_checkpoint *checkpoint, const char *name);
+
+#endif

@@ -1,0 +1,45 @@
+/* A model's description, checked and free of its file format. */
+#ifndef DSV4_RANK_MODEL_CONFIG_H
+#define DSV4_RANK_MODEL_CONFIG_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "kernels/shape.h"
+
+enum { DSV4_MAX_LAYERS = 256, DSV4_MAX_END_TOKENS = 8 };
+
+typedef struct {
+    size_t ratio;     /* positions per compressed entry; 0 for a window alone */
+    bool indexed;     /* its groups overlap, and an indexer chooses among its entries */
+    bool hash_routed; /* the token decides the experts */
+} dsv4_layer_config;
+
+typedef struct {
+    double theta;
+    double yarn_factor; /* 1 for none */
+    double original_positions, beta_fast, beta_slow;
+} dsv4_rope_config;
+
+typedef struct {
+    dsv4_shape shape;
+    size_t layer_count, context;
+    dsv4_layer_config layers[DSV4_MAX_LAYERS];
+    dsv4_rope_config window_rope, compressed_rope; /* for layers of ratio 0, and the others */
+    size_t fp8_block_rows, fp8_block_cols;
+    size_t end_token_count;
+    int32_t end_tokens[DSV4_MAX_END_TOKENS];
+} dsv4_config;
+
+/* Reads config.json as DeepSeek ships it, or as transformers saves it. */
+dsv4_status dsv4_config_from_json(const json_t *json, dsv4_config *out, dsv4_error *err);
+
+/* Refuses sizes that contradict one another. */
+dsv4_status dsv4_config_check(const dsv4_config *config, dsv4_error *err);
+
+/* out[rope_size / 2] */
+void dsv4_rope_frequencies(const dsv4_rope_config *rope, size_t rope_size, float *out);
+
+#endif

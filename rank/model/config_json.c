@@ -1,0 +1,226 @@
+/* config.json. DeepSeek and transformers spell the layer pattern and the rotary settings
+ * differently; both are read. */
+#include <math.h>
+#include <string.h>
+
+#include "rank/model/config.h"
+
+enum { LARGEST_SIZE = 1 << 24, LARGEST_RATIO = 1024 };
+
+/* The first fault is kept and later reads do no harm, so a run of reads needs one check. */
+typedef struct {
+    dsv4_status status;
+    dsv4_error *err;
+} reader;
+
+#define REFUSE(r, ...) \
+    ((r)->status = (r)->status == DSV4_OK ? DSV4_REFUSE((r)->err, __VA_ARGS__) : (r)->status)
+
+/* null counts as absent. */
+static const json_t *member(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static size_t whole(reader *r, const json_t *value, const char *key, size_t least, size_t most)
+{
+    const double number = json_number_value(value);
+    if (json_is_number(value) && number == floor(number) && number >= (double)least &&
+        number <= (double)most)
+        return (size_t)number;
+    if (value)
+        REFUSE(r, "%s must be a whole number from %zu to %zu", key, least, most);
+    else
+        REFUSE(r, "%s is missing", key);
+    return least;
+}
+
+static size_t size(reader *r, const json_t *object, const char *key, size_t most)
+{
+    return whole(r, member(object, key), key, 1, most);
+}
+
+/* A `fallback` of NAN makes the key required. */
+static double real(reader *r, const json_t *object, const char *key, double least, double fallback)
+{
+    const json_t *value = member(object, key);
+    if (!value && isnan(fallback))
+        REFUSE(r, "%s is missing", key);
+    if (!value)
+        return fallback;
+    const double number = json_number_value(value);
+    if (json_is_number(value) && number >= least && number <= 1e30)
+        return number;
+    REFUSE(r, "%s must be a number from %g to 1e30", key, least);
+    return least;
+}
+
+static bool is_text(const json_t *value, const char *text)
+{
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
+
+static void check_architecture(reader *r, const json_t *json)
+{
+    const json_t *type = member(json, "model_type");
+    if (!json_is_string(type))
+        REFUSE(r, "unknown architecture: model_type is missing; dsv4 runs deepseek_v4");
+    else if (!is_text(type, "deepseek_v4"))
+        REFUSE(r, "unknown architecture: model_type is '%s'; dsv4 runs deepseek_v4",
+               json_string_value(type));
+
+    static const struct {
+        const char *key, *only_value;
+    } FIXED[] = {
+        {"scoring_func", "\"sqrtsoftplus\""},
+        {"hidden_act", "\"silu\""},
+        {"n_shared_experts", "1"},
+        {"num_key_value_heads", "1"},
+        {"hc_mult", "4"},
+        {"norm_topk_prob", "true"},
+        {"tie_word_embeddings", "false"},
+        {"attention_bias", "false"},
+        {"mlp_bias", "false"},
+    };
+    for (size_t i = 0; i < DSV4_COUNT(FIXED); i++) {
+        const json_t *value = member(json, FIXED[i].key);
+        json_t *wanted = json_loads(FIXED[i].only_value, JSON_DECODE_ANY, NULL);
+        if (value && !json_equal(value, wanted))
+            REFUSE(r, "%s must be %s, as in every V4 release", FIXED[i].key, FIXED[i].only_value);
+        json_decref(wanted);
+    }
+}
+
+static void read_shape(reader *r, const json_t *json, dsv4_shape *shape)
+{
+    shape->vocabulary = size(r, json, "vocab_size", LARGEST_SIZE);
+    shape->hidden = size(r, json, "hidden_size", LARGEST_SIZE);
+    shape->heads = size(r, json, "num_attention_heads", LARGEST_SIZE);
+    shape->head_size = size(r, json, "head_dim", DSV4_MAX_HEAD_SIZE);
+    shape->rope_size = !member(json, "qk_rope_head_dim") && member(json, "partial_rotary_factor")
+                           ? (size_t)((double)shape->head_size *
+                                      fmin(real(r, json, "partial_rotary_factor", 0, 0), 2))
+                           : size(r, json, "qk_rope_head_dim", DSV4_MAX_HEAD_SIZE);
+    shape->query_rank = size(r, json, "q_lora_rank", LARGEST_SIZE);
+    shape->out_groups = size(r, json, "o_groups", 1024);
+    shape->out_rank = size(r, json, "o_lora_rank", LARGEST_SIZE);
+    shape->window = size(r, json, "sliding_window", LARGEST_SIZE);
+    shape->index_heads = size(r, json, "index_n_heads", LARGEST_SIZE);
+    shape->index_size = size(r, json, "index_head_dim", DSV4_MAX_HEAD_SIZE);
+    shape->index_picks = size(r, json, "index_topk", LARGEST_SIZE);
+    shape->experts = size(r, json, "n_routed_experts", DSV4_MAX_EXPERTS);
+    shape->active_experts = size(r, json, "num_experts_per_tok", DSV4_MAX_EXPERTS);
+    shape->expert_size = size(r, json, "moe_intermediate_size", LARGEST_SIZE);
+    shape->sinkhorn_iterations = size(r, json, "hc_sinkhorn_iters", 1000);
+    shape->norm_eps = (float)real(r, json, "rms_norm_eps", 0, NAN);
+    shape->mix_eps = (float)real(r, json, "hc_eps", 0, NAN);
+    shape->route_scale = (float)real(r, json, "routed_scaling_factor", 0, NAN);
+    const float limit = (float)real(r, json, "swiglu_limit", 0, 0);
+    shape->swiglu_limit = limit > 0 ? limit : INFINITY;
+}
+
+static void read_compression(reader *r, const json_t *json, size_t l, dsv4_layer_config *layer)
+{
+    static const char *const SPARSE = "compressed_sparse_attention";
+    static const char *const HEAVY = "heavily_compressed_attention";
+    const json_t *type = json_array_get(member(json, "layer_types"), l);
+    const json_t *ratio = json_array_get(member(json, "compress_ratios"), l);
+    if (is_text(type, SPARSE) || is_text(type, HEAVY)) {
+        const json_t *rate = member(member(json, "compress_rates"), json_string_value(type));
+        layer->indexed = is_text(type, SPARSE);
+        layer->ratio = layer->indexed ? 4 : 128;
+        if (rate)
+            layer->ratio = whole(r, rate, "each of compress_rates", 1, LARGEST_RATIO);
+    } else if (type) {
+        if (!is_text(type, "sliding_attention"))
+            REFUSE(r, "layer_types has an unknown type for layer %zu", l);
+    } else if (ratio) {
+        layer->ratio = whole(r, ratio, "each of compress_ratios", 0, LARGEST_RATIO);
+        layer->indexed = layer->ratio == 4;
+        if (layer->ratio != 0 && layer->ratio != 4 && layer->ratio != 128)
+            REFUSE(r, "compress_ratios has %zu for layer %zu; V4 knows 0, 4 and 128", layer->ratio,
+                   l);
+    } else {
+        REFUSE(r, "compress_ratios has no entry for layer %zu", l);
+    }
+}
+
+static void read_layers(reader *r, const json_t *json, dsv4_config *config)
+{
+    config->layer_count = size(r, json, "num_hidden_layers", DSV4_MAX_LAYERS);
+    for (size_t l = 0; l < config->layer_count; l++) {
+        read_compression(r, json, l, &config->layers[l]);
+        const json_t *routing = json_array_get(member(json, "mlp_layer_types"), l);
+        config->layers[l].hash_routed = routing ? is_text(routing, "hash_moe")
+                                                : l < whole(r, member(json, "num_hash_layers"),
+                                                            "num_hash_layers", 0, DSV4_MAX_LAYERS);
+    }
+}
+
+static dsv4_rope_config read_rope(reader *r, const json_t *settings, double theta)
+{
+    dsv4_rope_config rope = {.theta = theta, .yarn_factor = 1};
+    const json_t *type = member(settings, member(settings, "rope_type") ? "rope_type" : "type");
+    if (type ? is_text(type, "default") : !member(settings, "factor"))
+        return rope;
+    if (type && !is_text(type, "yarn"))
+        REFUSE(r, "the only rotary scaling that V4 has is yarn");
+    if (real(r, settings, "attention_factor", 0, 1) != 1)
+        REFUSE(r, "attention_factor must be 1: V4's rotary scaling leaves magnitudes alone");
+    rope.yarn_factor = real(r, settings, "factor", 1, NAN);
+    rope.original_positions = real(r, settings, "original_max_position_embeddings", 1, NAN);
+    rope.beta_fast = real(r, settings, "beta_fast", 1e-6, 32);
+    rope.beta_slow = real(r, settings, "beta_slow", 1e-6, 1);
+    return rope;
+}
+
+static void read_ropes(reader *r, const json_t *json, dsv4_config *config)
+{
+    const json_t *parameters = member(json, "rope_parameters");
+    const json_t *window = member(parameters, "main"), *compressed = member(parameters, "compress");
+    if (window && compressed) {
+        config->window_rope = read_rope(r, window, real(r, window, "rope_theta", 1, NAN));
+        config->compressed_rope =
+            read_rope(r, compressed, real(r, compressed, "rope_theta", 1, NAN));
+    } else {
+        config->window_rope = read_rope(r, NULL, real(r, json, "rope_theta", 1, NAN));
+        config->compressed_rope =
+            read_rope(r, parameters ? parameters : member(json, "rope_scaling"),
+                      real(r, json, "compress_rope_theta", 1, NAN));
+    }
+}
+
+static void read_end_tokens(reader *r, const json_t *json, dsv4_config *config)
+{
+    const json_t *ends = member(json, "eos_token_id");
+    const size_t count = json_is_array(ends) ? json_array_size(ends) : ends != NULL;
+    if (count > DSV4_MAX_END_TOKENS)
+        REFUSE(r, "eos_token_id lists more than %d tokens", DSV4_MAX_END_TOKENS);
+    config->end_token_count = dsv4_min(count, DSV4_MAX_END_TOKENS);
+    for (size_t i = 0; i < config->end_token_count; i++)
+        config->end_tokens[i] =
+            (int32_t)whole(r, json_is_array(ends) ? json_array_get(ends, i) : ends, "eos_token_id",
+                           0, config->shape.vocabulary - 1);
+}
+
+static size_t read_block_side(reader *r, const json_t *json, size_t side)
+{
+    const json_t *sides = member(member(json, "quantization_config"), "weight_block_size");
+    return sides ? whole(r, json_array_get(sides, side), "weight_block_size", 32, 4096) : 128;
+}
+
+dsv4_status dsv4_config_from_json(const json_t *json, dsv4_config *out, dsv4_error *err)
+{
+    memset(out, 0, sizeof *out);
+    reader r = {DSV4_OK, err};
+    check_architecture(&r, json);
+    read_shape(&r, json, &out->shape);
+    read_layers(&r, json, out);
+    read_ropes(&r, json, out);
+    read_end_tokens(&r, json, out);
+    out->context = size(&r, json, "max_position_embeddings", 1 << 30);
+    out->fp8_block_rows = read_block_side(&r, json, 0);
+    out->fp8_block_cols = read_block_side(&r, json, 1);
+    return r.status == DSV4_OK ? dsv4_config_check(out, err) : r.status;
+}

@@ -1,0 +1,198 @@
+#include "rank/model/loader.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NAME_BYTES = 192, SHAPE_BYTES = 96, FP4_BLOCK = 32 };
+
+typedef struct {
+    size_t dimensions;
+    uint64_t sides[DSV4_MAX_DIMENSIONS];
+} extent;
+
+static const char *shape_text(size_t dimensions, const uint64_t *sides, char text[SHAPE_BYTES])
+{
+    size_t used = 0;
+    text[0] = '\0';
+    for (size_t i = 0; i < dimensions; i++)
+        used += (size_t)snprintf(text + used, SHAPE_BYTES - used, "%s%" PRIu64, i ? ", " : "",
+                                 sides[i]);
+    return text;
+}
+
+/* NULL after a fault. */
+static const dsv4_tensor *find(dsv4_loader *loader, const char *name, extent wanted, dsv4_use use)
+{
+    if (loader->status != DSV4_OK)
+        return NULL;
+    char full_name[NAME_BYTES], found[SHAPE_BYTES], expected[SHAPE_BYTES];
+    snprintf(full_name, sizeof full_name, "%s%s", loader->prefix, name);
+    const dsv4_tensor *tensor = dsv4_checkpoint_find(loader->checkpoint, full_name);
+    if (!tensor) {
+        loader->status = DSV4_REFUSE(loader->err, "tensor %s is missing from the model in %s",
+                                     full_name, loader->checkpoint->folder.text);
+        return NULL;
+    }
+    if (tensor->dimensions != wanted.dimensions ||
+        memcmp(tensor->shape, wanted.sides, wanted.dimensions * sizeof *wanted.sides) != 0) {
+        loader->status = DSV4_REFUSE(
+            loader->err, "tensor %s in %s has shape [%s], but the model's config implies [%s]",
+            tensor->name, tensor->file->path, shape_text(tensor->dimensions, tensor->shape, found),
+            shape_text(wanted.dimensions, wanted.sides, expected));
+        return NULL;
+    }
+    loader->sizes.bytes[use] += tensor->bytes;
+    return tensor;
+}
+
+/* Maps the tensor if its type is acceptable. NULL after a fault, and when only measuring. */
+static const uint8_t *map(dsv4_loader *loader, const dsv4_tensor *tensor, bool type_is_fit)
+{
+    const uint8_t *data = NULL;
+    if (!type_is_fit)
+        loader->status = DSV4_REFUSE(loader->err,
+                                     "tensor %s in %s has type %s, which dsv4 "
+                                     "cannot use for it",
+                                     tensor->name, tensor->file->path, tensor->type_name);
+    else if (loader->backend)
+        loader->status = dsv4_tensor_map(tensor, &data, loader->err);
+    return data;
+}
+
+static bool is_plain_float(dsv4_dtype type)
+{
+    return type == DSV4_F32 || type == DSV4_F16 || type == DSV4_BF16;
+}
+
+static dsv4_scales load_scales(dsv4_loader *loader, const char *name, const dsv4_matrix *matrix,
+                               dsv4_use use)
+{
+    const dsv4_config *config = &loader->checkpoint->config;
+    const bool fp4 = matrix->type == DSV4_E2M1;
+    dsv4_scales scales = {.block_rows = fp4 ? 1 : config->fp8_block_rows,
+                          .block_cols = fp4 ? FP4_BLOCK : config->fp8_block_cols};
+    scales.per_row = dsv4_ceil_div(matrix->cols, scales.block_cols);
+
+    char scale_name[NAME_BYTES / 2];
+    const char *last_dot = strrchr(name, '.');
+    snprintf(scale_name, sizeof scale_name, "%.*sscale", last_dot ? (int)(last_dot + 1 - name) : 0,
+             name);
+    const extent wanted = {2, {dsv4_ceil_div(matrix->rows, scales.block_rows), scales.per_row}};
+    const dsv4_tensor *tensor = find(loader, scale_name, wanted, use);
+    if (tensor) {
+        scales.type = tensor->type;
+        scales.data = map(loader, tensor, tensor->type == DSV4_E8M0 || tensor->type == DSV4_F32);
+    }
+    return scales;
+}
+
+static dsv4_matrix describe(dsv4_loader *loader, const char *name, extent wanted, dsv4_use use)
+{
+    dsv4_matrix matrix = {.rows = wanted.dimensions > 1 ? wanted.sides[0] : 1,
+                          .cols = wanted.sides[wanted.dimensions - 1]};
+    const dsv4_tensor *tensor = find(loader, name, wanted, use);
+    if (!tensor)
+        return matrix;
+    matrix.type = tensor->type;
+    const bool scaled =
+        matrix.type == DSV4_E4M3 || (matrix.type == DSV4_E2M1 && matrix.cols % FP4_BLOCK == 0);
+    matrix.data = map(loader, tensor, scaled || is_plain_float(matrix.type));
+    if (scaled)
+        matrix.scales = load_scales(loader, name, &matrix, use);
+    return matrix;
+}
+
+static bool loading(const dsv4_loader *loader)
+{
+    return loader->backend && loader->status == DSV4_OK;
+}
+
+dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
+                             dsv4_use use)
+{
+    dsv4_matrix matrix = describe(loader, name, (extent){2, {rows, cols}}, use);
+    const dsv4_adoption needed = use == DSV4_USE_WHOLE ? DSV4_ADOPT_DENSE : DSV4_ADOPT_ALL;
+    if (!loading(loader) || use == DSV4_USE_ONE_ROW || loader->adoption < needed)
+        return matrix;
+
+    const size_t code_bytes = dsv4_matrix_code_bytes(&matrix);
+    const size_t scale_bytes = dsv4_matrix_scale_bytes(&matrix);
+    dsv4_mapped_prefetch(matrix.data, code_bytes);
+    if (loader->backend->ops.adopt(loader->backend, &matrix)) {
+        dsv4_mapped_release(matrix.data, code_bytes);
+        dsv4_mapped_release(matrix.scales.data, scale_bytes);
+    }
+    loader->adopted += code_bytes + scale_bytes;
+    if (loader->on_progress)
+        loader->status = loader->on_progress(loader->context, loader->adopted, loader->err);
+    return matrix;
+}
+
+/* Moves `count` four-byte items to the back end, and frees them. `host` may be NULL. */
+static const void *hand_over(dsv4_loader *loader, void *host, size_t count)
+{
+    dsv4_backend *backend = loader->backend;
+    void *memory = host ? backend->ops.allocate(backend, count, 4) : NULL;
+    if (memory)
+        backend->ops.upload(backend, memory, host, count * 4);
+    else
+        loader->status = DSV4_NO_MEMORY(loader->err);
+    free(host);
+    return memory;
+}
+
+static const float *load_floats(dsv4_loader *loader, const char *name, extent wanted)
+{
+    const dsv4_matrix matrix = describe(loader, name, wanted, DSV4_USE_WHOLE);
+    if (!loading(loader))
+        return NULL;
+    float *values = malloc(matrix.rows * matrix.cols * sizeof *values);
+    for (size_t row = 0; values && row < matrix.rows; row++)
+        dsv4_matrix_row(&matrix, row, values + row * matrix.cols);
+    return hand_over(loader, values, matrix.rows * matrix.cols);
+}
+
+const float *dsv4_load_vector(dsv4_loader *loader, const char *name, size_t size)
+{
+    return load_floats(loader, name, (extent){1, {size}});
+}
+
+const float *dsv4_load_table(dsv4_loader *loader, const char *name, size_t rows, size_t cols)
+{
+    return load_floats(loader, name, (extent){2, {rows, cols}});
+}
+
+static int64_t integer_at(dsv4_dtype type, const uint8_t *data, size_t index)
+{
+    int32_t narrow;
+    int64_t wide;
+    if (type == DSV4_I32)
+        return *(int32_t *)memcpy(&narrow, data + index * sizeof narrow, sizeof narrow);
+    return *(int64_t *)memcpy(&wide, data + index * sizeof wide, sizeof wide);
+}
+
+const int32_t *dsv4_load_indices(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
+                                 size_t limit)
+{
+    const dsv4_tensor *tensor = find(loader, name, (extent){2, {rows, cols}}, DSV4_USE_ONE_ROW);
+    const uint8_t *data =
+        tensor ? map(loader, tensor, tensor->type == DSV4_I64 || tensor->type == DSV4_I32) : NULL;
+    if (!data)
+        return NULL;
+    int32_t *values = malloc(rows * cols * sizeof *values);
+    for (size_t i = 0; values && i < rows * cols; i++) {
+        const int64_t value = integer_at(tensor->type, data, i);
+        if (value < 0 || (uint64_t)value >= limit) {
+            loader->status = DSV4_REFUSE(
+                loader->err,
+                "tensor %s in %s is damaged: row %zu holds %" PRId64 ", outside 0 to %zu",
+                tensor->name, tensor->file->path, i / cols, value, limit - 1);
+            free(values);
+            return NULL;
+        }
+        values[i] = (int32_t)value;
+    }
+    dsv4_mapped_release(data, tensor->bytes);
+    return hand_over(loader, values, rows * cols);
+}

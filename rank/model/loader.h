@@ -1,0 +1,46 @@
+/* Takes tensors from a checkpoint to a back end, checking each against the shape expected.
+ * The first fault is kept and later calls do nothing, so a run of calls needs one check. */
+#ifndef DSV4_RANK_MODEL_LOADER_H
+#define DSV4_RANK_MODEL_LOADER_H
+
+#include "kernels/backend.h"
+#include "rank/model/checkpoint.h"
+
+/* How much of a matrix a token reads. */
+typedef enum { DSV4_USE_WHOLE, DSV4_USE_IF_ROUTED, DSV4_USE_ONE_ROW, DSV4_USE_COUNT } dsv4_use;
+
+/* Which matrices are offered to the back end. The rest are read from the mapped file. */
+typedef enum { DSV4_ADOPT_NONE, DSV4_ADOPT_DENSE, DSV4_ADOPT_ALL } dsv4_adoption;
+
+typedef struct {
+    uint64_t bytes[DSV4_USE_COUNT];
+} dsv4_weight_sizes;
+
+typedef struct {
+    const dsv4_checkpoint *checkpoint;
+    dsv4_backend *backend; /* NULL only checks and measures: nothing is read, nothing returned */
+    dsv4_adoption adoption;
+    /* Optional. Told of the bytes adopted so far; a failure that it returns ends the load. */
+    dsv4_status (*on_progress)(void *context, uint64_t adopted, dsv4_error *err);
+    void *context;
+    dsv4_error *err;
+
+    dsv4_status status;
+    dsv4_weight_sizes sizes;
+    uint64_t adopted;
+    char prefix[64]; /* goes before every name */
+} dsv4_loader;
+
+/* A quantised matrix NAME.weight has its scales in NAME.scale. */
+dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
+                             dsv4_use use);
+
+/* Small tensors become float32 in back-end memory. */
+const float *dsv4_load_vector(dsv4_loader *loader, const char *name, size_t size);
+const float *dsv4_load_table(dsv4_loader *loader, const char *name, size_t rows, size_t cols);
+
+/* Likewise as int32, each of which must be below `limit`. */
+const int32_t *dsv4_load_indices(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
+                                 size_t limit);
+
+#endif

@@ -1,0 +1,35 @@
+/* Which rank runs which layers. Pure functions of a described model and cluster. */
+#ifndef DSV4_RANK_MODEL_PLACEMENT_H
+#define DSV4_RANK_MODEL_PLACEMENT_H
+
+#include "rank/model/weights.h"
+
+/* Rank r runs the layers from cuts[r] up to cuts[r + 1], and always at least one. */
+typedef struct {
+    size_t ranks;
+    size_t cuts[DSV4_MAX_LAYERS + 1];
+} dsv4_split;
+
+/* Refuses more ranks than layers, which the functions below must not be given. */
+dsv4_status dsv4_check_rank_count(size_t ranks, size_t layers, dsv4_error *err);
+
+/* From the text of --split: layers per rank, separated by commas. */
+dsv4_status dsv4_split_parse(const char *text, size_t ranks, size_t layers, dsv4_split *out,
+                             dsv4_error *err);
+
+/* Evens out the bytes that the ranks read for a token, the head's included, as far as each
+ * rank's `memory` allows. If the model does not fit, it overfills them all in proportion. */
+dsv4_split dsv4_split_balance(const dsv4_model_sizes *model, size_t ranks, const uint64_t *memory);
+
+void dsv4_add_sizes(dsv4_weight_sizes *sum, const dsv4_weight_sizes *part);
+
+/* The weights of layers [first, end), with the embedding or head if they touch an end. */
+dsv4_weight_sizes dsv4_stage_sizes(const dsv4_model_sizes *model, size_t first, size_t end);
+
+/* The bytes of `sizes` that an adoption copies into memory. */
+uint64_t dsv4_adopted_bytes(const dsv4_weight_sizes *sizes, dsv4_adoption adoption);
+
+/* As much as fits in `memory` and still leaves room for caches and the rest of the machine. */
+dsv4_adoption dsv4_choose_adoption(const dsv4_weight_sizes *sizes, uint64_t memory);
+
+#endif

@@ -1,0 +1,215 @@
+#include "rank/model/stage.h"
+
+#include <stdlib.h>
+
+#include "rank/model/layer.h"
+
+struct dsv4_stage {
+    dsv4_backend *backend;
+    dsv4_arena arena;
+    dsv4_limits limits;
+    size_t cut_floats;
+    bool is_first, is_last;
+
+    dsv4_matrix embedding;
+    dsv4_layer *layers;
+    size_t layer_count;
+    dsv4_head_weights head;
+
+    dsv4_state state;
+    dsv4_workspace work;
+    dsv4_row *host_rows, *rows;
+    float *head_streams, *logits; /* [logit_rows] each */
+};
+
+size_t dsv4_cut_floats(const dsv4_config *config)
+{
+    return DSV4_STREAMS * config->shape.hidden;
+}
+
+static const float *upload_frequencies(dsv4_backend *backend, const dsv4_rope_config *rope)
+{
+    float frequencies[DSV4_MAX_HEAD_SIZE / 2];
+    const size_t pairs = backend->shape.rope_size / 2;
+    float *memory = backend->ops.allocate(backend, pairs, sizeof(float));
+    dsv4_rope_frequencies(rope, backend->shape.rope_size, frequencies);
+    if (memory)
+        backend->ops.upload(backend, memory, frequencies, pairs * sizeof(float));
+    return memory;
+}
+
+static size_t most_index_keys(const dsv4_config *config, size_t positions)
+{
+    size_t most = 0;
+    for (size_t l = 0; l < config->layer_count; l++)
+        if (config->layers[l].indexed)
+            most = dsv4_max(most, positions / config->layers[l].ratio);
+    return most;
+}
+
+static dsv4_status plan_memory(dsv4_stage *stage, const dsv4_config *config,
+                               const dsv4_stage_options *options, dsv4_error *err)
+{
+    const dsv4_limits *limits = &options->limits;
+    dsv4_backend_options backend_options = options->backend;
+    backend_options.max_rows = limits->rows;
+    backend_options.max_entries = most_index_keys(config, limits->positions);
+    DSV4_TRY(dsv4_backend_create(&config->shape, &backend_options, &stage->backend, err));
+
+    dsv4_backend *backend = stage->backend;
+    DSV4_TRY(dsv4_state_plan(config, options->first_layer, options->end_layer, limits,
+                             options->cache_rounding, backend, &stage->arena, &stage->state, err));
+    DSV4_TRY(dsv4_workspace_plan(backend, limits->rows, &stage->arena, &stage->work, err));
+
+    const size_t logit_rows = stage->is_last ? limits->logit_rows : 0;
+    stage->layers = dsv4_arena_take(&stage->arena, stage->layer_count, sizeof *stage->layers);
+    stage->host_rows = dsv4_arena_take(&stage->arena, limits->rows, sizeof(dsv4_row));
+    stage->rows = backend->ops.allocate(backend, limits->rows, sizeof(dsv4_row));
+    stage->head_streams =
+        backend->ops.allocate(backend, logit_rows, stage->cut_floats * sizeof(float));
+    stage->logits =
+        backend->ops.allocate(backend, logit_rows, config->shape.vocabulary * sizeof(float));
+    if (stage->arena.failed || !stage->rows || !stage->head_streams || !stage->logits)
+        return DSV4_NO_MEMORY(err);
+    return DSV4_OK;
+}
+
+static dsv4_status load_weights(dsv4_stage *stage, dsv4_loader *loader, size_t first_layer)
+{
+    const dsv4_config *config = &loader->checkpoint->config;
+    const float *plain = upload_frequencies(stage->backend, &config->window_rope);
+    const float *scaled = upload_frequencies(stage->backend, &config->compressed_rope);
+    const size_t per_layer = config->shape.experts + 1;
+    dsv4_expert *experts =
+        dsv4_arena_take(&stage->arena, stage->layer_count * per_layer, sizeof *experts);
+    if (!plain || !scaled || !experts)
+        return DSV4_NO_MEMORY(loader->err);
+
+    loader->backend = stage->backend;
+    if (stage->is_first)
+        stage->embedding = dsv4_load_embedding(loader);
+    for (size_t i = 0; i < stage->layer_count; i++) {
+        const dsv4_layer_config *layer = &config->layers[first_layer + i];
+        stage->layers[i] = (dsv4_layer){
+            .config = *layer,
+            .weights = dsv4_load_layer(loader, first_layer + i, experts + i * per_layer),
+            .state = &stage->state.layers[i],
+            .entry_format = stage->state.entry_format,
+            .key_format = stage->state.key_format,
+            .frequencies = layer->ratio > 0 ? scaled : plain,
+        };
+    }
+    if (stage->is_last)
+        stage->head = dsv4_load_head(loader);
+    return loader->status;
+}
+
+dsv4_status dsv4_stage_load(dsv4_loader loader, const dsv4_stage_options *options, dsv4_stage **out)
+{
+    *out = NULL;
+    const dsv4_config *config = &loader.checkpoint->config;
+    dsv4_stage *stage = malloc(sizeof *stage);
+    if (!stage)
+        return DSV4_NO_MEMORY(loader.err);
+    *stage = (dsv4_stage){
+        .limits = options->limits,
+        .cut_floats = dsv4_cut_floats(config),
+        .is_first = options->first_layer == 0,
+        .is_last = options->end_layer == config->layer_count,
+        .layer_count = options->end_layer - options->first_layer,
+    };
+    dsv4_status status = plan_memory(stage, config, options, loader.err);
+    if (status == DSV4_OK)
+        status = load_weights(stage, &loader, options->first_layer);
+    if (status == DSV4_OK)
+        *out = stage;
+    else
+        dsv4_stage_free(stage);
+    return status;
+}
+
+void dsv4_stage_free(dsv4_stage *stage)
+{
+    if (!stage)
+        return;
+    dsv4_backend_free(stage->backend);
+    dsv4_arena_free(&stage->arena);
+    free(stage);
+}
+
+const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage)
+{
+    return stage->backend;
+}
+
+static dsv4_status admit_rows(dsv4_stage *stage, const dsv4_step *step, dsv4_error *err)
+{
+    const size_t rows = dsv4_step_rows(step);
+    if (rows == 0 || rows > stage->limits.rows ||
+        dsv4_step_logit_rows(step) > stage->limits.logit_rows)
+        return DSV4_FAIL(err, "a step of %zu tokens is outside what was planned", rows);
+
+    size_t r = 0;
+    for (size_t s = 0; s < step->segment_count; s++) {
+        const dsv4_segment *segment = &step->segments[s];
+        if (segment->logit_rows > segment->count)
+            return DSV4_FAIL(err, "a segment wants more logits than it has tokens");
+        DSV4_TRY(dsv4_state_admit(&stage->state, segment, err));
+        for (uint32_t i = 0; i < segment->count; i++, r++) {
+            if ((size_t)step->tokens[r] >= stage->backend->shape.vocabulary)
+                return DSV4_FAIL(err, "token %d is outside the vocabulary", step->tokens[r]);
+            stage->host_rows[r] =
+                (dsv4_row){step->tokens[r], (int32_t)(segment->position + i),
+                           (int32_t)segment->slot, (int32_t)i, (int32_t)(segment->count - 1 - i)};
+        }
+    }
+    stage->backend->ops.upload(stage->backend, stage->rows, stage->host_rows,
+                               rows * sizeof(dsv4_row));
+    return DSV4_OK;
+}
+
+static void run_head(dsv4_stage *stage, const dsv4_step *step, float *output)
+{
+    dsv4_backend *backend = stage->backend;
+    const size_t width = stage->cut_floats;
+    size_t end = 0, gathered = 0;
+    for (size_t s = 0; s < step->segment_count; s++) {
+        const size_t wanted = step->segments[s].logit_rows;
+        end += step->segments[s].count;
+        backend->ops.copy(backend, stage->head_streams + gathered * width,
+                          stage->work.streams + (end - wanted) * width,
+                          wanted * width * sizeof(float));
+        gathered += wanted;
+    }
+    if (gathered == 0)
+        return;
+    dsv4_head_forward(&stage->head, &stage->work, gathered, stage->head_streams, stage->logits);
+    backend->ops.download(backend, output, stage->logits,
+                          gathered * backend->shape.vocabulary * sizeof(float));
+}
+
+dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float *input,
+                           float *output, dsv4_error *err)
+{
+    DSV4_TRY(admit_rows(stage, step, err));
+    dsv4_backend *backend = stage->backend;
+    const dsv4_rows rows = {stage->rows, dsv4_step_rows(step)};
+    const size_t cut_bytes = rows.count * stage->cut_floats * sizeof(float);
+
+    if (stage->is_first)
+        backend->ops.embed(backend, rows, &stage->embedding, stage->work.streams);
+    else
+        backend->ops.upload(backend, stage->work.streams, input, cut_bytes);
+    for (size_t i = 0; i < stage->layer_count; i++)
+        dsv4_layer_forward(&stage->layers[i], &stage->work, rows);
+    if (stage->is_last)
+        run_head(stage, step, output);
+    else
+        backend->ops.download(backend, output, stage->work.streams, cut_bytes);
+    return DSV4_OK;
+}
+
+void dsv4_stage_fork(dsv4_stage *stage, size_t from, size_t to)
+{
+    dsv4_state_fork(&stage->state, from, to);
+}

@@ -1,0 +1,38 @@
+/* A range of layers with its weights and state. It knows nothing of ranks; nothing here is
+ * collective. The first stage also has the embedding, and the last the head. */
+#ifndef DSV4_RANK_MODEL_STAGE_H
+#define DSV4_RANK_MODEL_STAGE_H
+
+#include "rank/model/loader.h"
+#include "rank/model/step.h"
+
+typedef struct dsv4_stage dsv4_stage;
+
+typedef struct {
+    size_t first_layer, end_layer;
+    dsv4_limits limits;
+    bool cache_rounding;
+    dsv4_backend_options backend; /* its max_rows and max_entries are worked out here */
+} dsv4_stage_options;
+
+/* `loader` brings the checkpoint, which must outlive the stage, and takes the error.
+ * The caller frees *out, which is NULL on failure. */
+dsv4_status dsv4_stage_load(dsv4_loader loader, const dsv4_stage_options *options,
+                            dsv4_stage **out);
+void dsv4_stage_free(dsv4_stage *stage); /* NULL is allowed */
+
+const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage);
+
+/* How many floats cross a cut with each row. */
+size_t dsv4_cut_floats(const dsv4_config *config);
+
+/* `input` is what the stage before gave, and is ignored by the first. `output` receives what
+ * crosses the next cut, or from the last stage the logits that the step asks for. Both are host
+ * memory. Allocates nothing. After a failure the step's slots must be started afresh. */
+dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float *input,
+                           float *output, dsv4_error *err);
+
+/* Makes slot `to` a copy of another slot, `from`. */
+void dsv4_stage_fork(dsv4_stage *stage, size_t from, size_t to);
+
+#endif

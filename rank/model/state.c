@@ -1,0 +1,181 @@
+#include "rank/model/state.h"
+
+enum { LEAST_PAGE_POSITIONS = 256, ALIGNMENT = 64 };
+
+struct dsv4_extent {
+    size_t length;
+    size_t furthest; /* the greatest length since position 0: the rings were written up to here */
+};
+
+/* Every layer's groups must end where a page does. */
+static size_t choose_page_positions(const dsv4_config *config)
+{
+    size_t unit = 1;
+    for (size_t l = 0; l < config->layer_count; l++)
+        for (const size_t step = unit; config->layers[l].ratio && unit % config->layers[l].ratio;)
+            unit += step;
+    return dsv4_round_up(LEAST_PAGE_POSITIONS, unit);
+}
+
+/* Lays the layers out. A first pass without memory finds the strides, for a second to use. */
+typedef struct {
+    dsv4_state *state;
+    size_t slot_used, page_used;
+} layout;
+
+static uint8_t *carve(uint8_t *block, size_t *used, size_t bytes)
+{
+    const size_t offset = *used;
+    *used += dsv4_round_up(bytes, ALIGNMENT);
+    return block ? block + offset : NULL;
+}
+
+static dsv4_ring lay_ring(layout *l, size_t needed, size_t item_bytes, uint8_t *fresh)
+{
+    const dsv4_state *state = l->state;
+    const size_t capacity = dsv4_min(needed + DSV4_MAX_REWIND, state->limits.positions);
+    return (dsv4_ring){carve(state->rings, &l->slot_used, capacity * item_bytes), fresh, capacity,
+                       item_bytes, state->slot_bytes};
+}
+
+/* A value and a score for each channel, twice over where groups overlap. */
+static size_t pending_bytes(size_t size, bool overlap)
+{
+    return (overlap ? 4 : 2) * size * sizeof(float);
+}
+
+static dsv4_compressor_state lay_compressor(layout *l, const dsv4_layer_config *layer,
+                                            const dsv4_cache_format *format, uint8_t *fresh)
+{
+    const dsv4_state *state = l->state;
+    const size_t per_page = state->page_positions / layer->ratio, bytes = dsv4_cache_bytes(format);
+    return (dsv4_compressor_state){
+        .pending = lay_ring(l, layer->indexed ? 2 * layer->ratio : layer->ratio,
+                            pending_bytes(format->size, layer->indexed), fresh),
+        .entries = {carve(state->pool, &l->page_used, per_page * bytes), state->page_table,
+                    state->pages.per_slot, state->page_bytes, per_page, bytes, layer->ratio},
+    };
+}
+
+/* A step's fresh items are dead once the layer is done, so all layers share these. */
+typedef struct {
+    uint8_t *window, *pending, *key_pending;
+} fresh_buffers;
+
+static void lay_out(dsv4_state *state, const dsv4_config *config, size_t first_layer,
+                    size_t end_layer, fresh_buffers fresh)
+{
+    layout l = {state, 0, 0};
+    for (size_t i = first_layer; i < end_layer; i++) {
+        const dsv4_layer_config *layer = &config->layers[i];
+        dsv4_layer_state *out = &state->layers[i - first_layer];
+        out->window = lay_ring(&l, config->shape.window, dsv4_cache_bytes(&state->entry_format),
+                               fresh.window);
+        if (layer->ratio > 0)
+            out->compressor = lay_compressor(&l, layer, &state->entry_format, fresh.pending);
+        if (layer->indexed)
+            out->key_compressor = lay_compressor(&l, layer, &state->key_format, fresh.key_pending);
+    }
+    state->slot_bytes = l.slot_used;
+    state->page_bytes = l.page_used;
+}
+
+static dsv4_status choose_formats(const dsv4_config *config, bool rounding, dsv4_state *state,
+                                  dsv4_error *err)
+{
+    const dsv4_shape *shape = &config->shape;
+    const bool packed = rounding && state->backend->precision == DSV4_PRECISION_FAST;
+    state->entry_format = (dsv4_cache_format){rounding ? DSV4_ROUND_FP8 : DSV4_ROUND_NONE, packed,
+                                              shape->head_size, shape->rope_size};
+    state->key_format = (dsv4_cache_format){rounding ? DSV4_ROUND_FP4 : DSV4_ROUND_NONE, packed,
+                                            shape->index_size, shape->rope_size};
+    for (size_t l = 0; rounding && l < config->layer_count; l++)
+        if (config->layers[l].indexed && __builtin_popcountl(shape->index_size) != 1)
+            return DSV4_REFUSE(err,
+                               "cache rounding needs an index_head_dim that is a power of "
+                               "two, not %zu; use --cache-rounding off",
+                               shape->index_size);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_state_plan(const dsv4_config *config, size_t first_layer, size_t end_layer,
+                            const dsv4_limits *limits, bool rounding, dsv4_backend *backend,
+                            dsv4_arena *arena, dsv4_state *out, dsv4_error *err)
+{
+    *out = (dsv4_state){
+        .backend = backend, .limits = *limits, .page_positions = choose_page_positions(config)};
+    DSV4_TRY(choose_formats(config, rounding, out, err));
+
+    /* Each further sequence can leave one more page partly filled. */
+    const size_t per_slot = dsv4_ceil_div(limits->positions, out->page_positions);
+    const size_t pages =
+        dsv4_ceil_div(limits->total_positions, out->page_positions) + limits->slots - 1;
+    out->pages = dsv4_pages_plan(pages, limits->slots, per_slot, arena);
+    out->extents = dsv4_arena_take(arena, limits->slots, sizeof *out->extents);
+    out->layers = dsv4_arena_take(arena, end_layer - first_layer, sizeof *out->layers);
+    if (arena->failed)
+        return DSV4_NO_MEMORY(err);
+
+    void *(*allocate)(dsv4_backend *, size_t, size_t) = backend->ops.allocate;
+    const fresh_buffers fresh = {
+        allocate(backend, limits->rows, dsv4_cache_bytes(&out->entry_format)),
+        allocate(backend, limits->rows, pending_bytes(config->shape.head_size, true)),
+        allocate(backend, limits->rows, pending_bytes(config->shape.index_size, true)),
+    };
+    lay_out(out, config, first_layer, end_layer, fresh);
+    out->rings = allocate(backend, limits->slots, out->slot_bytes);
+    out->pool = allocate(backend, pages, out->page_bytes);
+    out->page_table = allocate(backend, limits->slots, per_slot * sizeof *out->page_table);
+    if (!fresh.window || !fresh.pending || !fresh.key_pending || !out->rings || !out->pool ||
+        !out->page_table)
+        return DSV4_FAIL(err, "no memory for the caches of %zu tokens; lower -n or -c",
+                         limits->total_positions);
+    lay_out(out, config, first_layer, end_layer, fresh);
+    return DSV4_OK;
+}
+
+static void publish_pages(dsv4_state *state, size_t slot, size_t first, size_t end)
+{
+    const size_t at = slot * state->pages.per_slot + first;
+    state->backend->ops.upload(state->backend, state->page_table + at, state->pages.table + at,
+                               (end - first) * sizeof *state->page_table);
+}
+
+dsv4_status dsv4_state_admit(dsv4_state *state, const dsv4_segment *segment, dsv4_error *err)
+{
+    const size_t slot = segment->slot, first = segment->position, end = first + segment->count;
+    if (slot >= state->limits.slots || end > state->limits.positions)
+        return DSV4_FAIL(err, "no room was planned for %zu tokens in slot %zu", end, slot);
+    struct dsv4_extent *extent = &state->extents[slot];
+    if (first == 0)
+        *extent = (struct dsv4_extent){0};
+    if (first > extent->length || first + DSV4_MAX_REWIND < extent->furthest)
+        return DSV4_FAIL(err, "a sequence of %zu tokens cannot go on from position %zu",
+                         extent->length, first);
+    *extent = (struct dsv4_extent){end, dsv4_max(extent->furthest, end)};
+
+    const size_t first_page = first / state->page_positions;
+    const size_t end_page = dsv4_ceil_div(end, state->page_positions);
+    dsv4_pages_trim(&state->pages, slot, dsv4_ceil_div(first, state->page_positions));
+    for (size_t index = first_page; index < end_page; index++) {
+        int32_t shared;
+        if (!dsv4_pages_own(&state->pages, slot, index, &shared))
+            return DSV4_FAIL(err, "the cache of %zu tokens is full", state->limits.total_positions);
+        const size_t own = (size_t)state->pages.table[slot * state->pages.per_slot + index];
+        if (shared >= 0)
+            state->backend->ops.copy(state->backend, state->pool + own * state->page_bytes,
+                                     state->pool + (size_t)shared * state->page_bytes,
+                                     state->page_bytes);
+    }
+    publish_pages(state, slot, first_page, end_page);
+    return DSV4_OK;
+}
+
+void dsv4_state_fork(dsv4_state *state, size_t from, size_t to)
+{
+    state->extents[to] = state->extents[from];
+    dsv4_pages_share(&state->pages, from, to);
+    publish_pages(state, to, 0, state->pages.held[to]);
+    state->backend->ops.copy(state->backend, state->rings + to * state->slot_bytes,
+                             state->rings + from * state->slot_bytes, state->slot_bytes);
+}

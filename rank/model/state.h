@@ -1,0 +1,48 @@
+/* What a range of layers remembers of its sequences.
+ *
+ * A slot's rings (windows, and the compressors' unfinished groups) lie together in one block, and
+ * a page holds all layers' entries and keys for a run of positions. */
+#ifndef DSV4_RANK_MODEL_STATE_H
+#define DSV4_RANK_MODEL_STATE_H
+
+#include "kernels/backend.h"
+#include "rank/model/config.h"
+#include "rank/model/pages.h"
+#include "rank/model/step.h"
+
+typedef struct {
+    dsv4_ring pending;
+    dsv4_paged entries;
+} dsv4_compressor_state;
+
+typedef struct {
+    dsv4_ring window;
+    dsv4_compressor_state compressor, key_compressor;
+} dsv4_layer_state;
+
+typedef struct {
+    dsv4_cache_format entry_format, key_format;
+    dsv4_layer_state *layers; /* [layers of the range] */
+
+    dsv4_backend *backend;
+    dsv4_limits limits;
+    size_t page_positions, page_bytes, slot_bytes;
+    uint8_t *pool, *rings;
+    int32_t *page_table; /* the back end's copy */
+    dsv4_pages pages;
+    struct dsv4_extent *extents; /* [slots] */
+} dsv4_state;
+
+/* Takes host memory from `arena` and the rest from `backend`; both must outlive the state. */
+dsv4_status dsv4_state_plan(const dsv4_config *config, size_t first_layer, size_t end_layer,
+                            const dsv4_limits *limits, bool rounding, dsv4_backend *backend,
+                            dsv4_arena *arena, dsv4_state *out, dsv4_error *err);
+
+/* Checks that the segment can follow what its slot holds, and makes room for it. After a failure
+ * the slot must be started afresh. */
+dsv4_status dsv4_state_admit(dsv4_state *state, const dsv4_segment *segment, dsv4_error *err);
+
+/* Makes slot `to` a copy of slot `from`. They share their pages until one of them writes. */
+void dsv4_state_fork(dsv4_state *state, size_t from, size_t to);
+
+#endif

@@ -1,0 +1,48 @@
+/* The unit of work. Prompt chunks, decode rows and speculative windows are all segments. */
+#ifndef DSV4_RANK_MODEL_STEP_H
+#define DSV4_RANK_MODEL_STEP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* How far behind the furthest position that it has reached a sequence can go on. */
+enum { DSV4_MAX_REWIND = 16 };
+
+/* Consecutive tokens of one sequence. Position 0 starts the slot afresh, and a position before
+ * the sequence's end first undoes the tokens from there on. */
+typedef struct {
+    uint32_t slot, position, count;
+    uint32_t logit_rows; /* how many of its last rows need logits */
+} dsv4_segment;
+
+typedef struct {
+    const dsv4_segment *segments; /* at most one for each slot */
+    size_t segment_count;
+    const int32_t *tokens; /* of all the segments, in order */
+} dsv4_step;
+
+static inline size_t dsv4_step_rows(const dsv4_step *step)
+{
+    size_t rows = 0;
+    for (size_t i = 0; i < step->segment_count; i++)
+        rows += step->segments[i].count;
+    return rows;
+}
+
+static inline size_t dsv4_step_logit_rows(const dsv4_step *step)
+{
+    size_t rows = 0;
+    for (size_t i = 0; i < step->segment_count; i++)
+        rows += step->segments[i].logit_rows;
+    return rows;
+}
+
+/* What memory is planned for. */
+typedef struct {
+    size_t rows, logit_rows; /* in one step */
+    size_t slots;            /* sequences at once */
+    size_t positions;        /* of one sequence */
+    size_t total_positions;  /* of all sequences together */
+} dsv4_limits;
+
+#endif

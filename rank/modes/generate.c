@@ -1,0 +1,187 @@
+/* dsv4-rank generate: one prompt, one streamed reply. */
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "rank/job/feed.h"
+#include "rank/modes/admission.h"
+#include "rank/modes/input.h"
+#include "rank/modes/mode.h"
+#include "rank/modes/transcript.h"
+
+static const char DEFAULT_QUESTION[] = "What is 47 + 38?";
+
+typedef struct {
+    int sample_on_last;
+    bool json;
+} output_flags;
+
+static const dsv4_option OUTPUT_OPTIONS[] = {
+    {"--sample-on", "all|last", "which ranks draw; the tokens are the same [all]",
+     DSV4_OPTION_CHOICE, offsetof(output_flags, sample_on_last)},
+    {"--json", NULL, "print one JSON object at the end instead of streaming", DSV4_OPTION_SWITCH,
+     offsetof(output_flags, json)},
+    {0},
+};
+
+typedef struct {
+    dsv4_engine_flags engine_flags;
+    dsv4_prompt_flags prompt_flags;
+    dsv4_sampling_flags sampling_flags;
+    output_flags output;
+
+    dsv4_engine engine;
+    dsv4_reply reply;
+
+    /* On rank 0. */
+    bool asked_default;
+    dsv4_input input;
+    dsv4_transcript transcript;
+    double first_token_time;
+} generation;
+
+static dsv4_status forward(void *context, const int32_t *tokens, size_t count, size_t position,
+                           dsv4_prediction *out, dsv4_error *err)
+{
+    generation *g = context;
+    const dsv4_feed feed = {.tokens = tokens, .count = count, .position = position};
+    return dsv4_feed_run(&g->engine.pipeline, &feed, out, err);
+}
+
+static bool cancelled(void *context)
+{
+    return dsv4_comm_interrupted(((generation *)context)->engine.comm);
+}
+
+static dsv4_status emit(void *context, int32_t token, dsv4_error *err)
+{
+    generation *g = context;
+    if (g->reply.count == 1)
+        g->first_token_time = dsv4_now();
+    return dsv4_transcript_add(&g->transcript, token, g->reply.finish == DSV4_FINISH_END_TOKEN,
+                               err);
+}
+
+static json_t *describe(const generation *g)
+{
+    static const char *const REASONS[] = {[DSV4_FINISH_END_TOKEN] = "stop",
+                                          [DSV4_FINISH_LENGTH] = "length",
+                                          [DSV4_FINISH_CANCELLED] = "cancelled"};
+    const dsv4_reply *reply = &g->reply;
+    const dsv4_buffer *answer = &g->transcript.answer, *reasoning = &g->transcript.reasoning;
+    json_t *tokens = json_array();
+    for (size_t i = 0; i < reply->count; i++)
+        if (json_array_append_new(tokens, json_integer(reply->tokens[i])) != 0) {
+            json_decref(tokens);
+            return NULL;
+        }
+    return json_pack("{s:I, s:o, s:s%, s:s%, s:I, s:s, s:s}", "prompt_tokens",
+                     (json_int_t)reply->request.prompt_length, "tokens", tokens, "text",
+                     answer->data ? answer->data : "", answer->size, "reasoning",
+                     reasoning->data ? reasoning->data : "", reasoning->size, "seed",
+                     (json_int_t)reply->request.seed, "finish_reason", REASONS[reply->finish],
+                     "arithmetic", g->engine.arithmetic.data);
+}
+
+/* The first token comes with the prompt's step, so the reply's rate counts the others. */
+static void log_timings(const generation *g, double started, double ended)
+{
+    const dsv4_reply *reply = &g->reply;
+    const bool any = reply->count > 0;
+    const double reading = any ? g->first_token_time - started : 0;
+    const double writing = any ? ended - g->first_token_time : 0;
+    dsv4_log("load %.2f s | prompt %zu tokens, %.2f s, %.1f tokens/s | reply %zu tokens, %.2f s, "
+             "%.1f tokens/s | seed %" PRIu64,
+             g->engine.load_seconds, reply->request.prompt_length, reading,
+             any ? (double)reply->request.prompt_length / reading : 0, reply->count, writing,
+             reply->count > 1 ? (double)(reply->count - 1) / writing : 0, reply->request.seed);
+}
+
+static dsv4_status lead(generation *g, dsv4_error *err)
+{
+    if (g->asked_default)
+        dsv4_log("no prompt was given, so the question is: %s", DEFAULT_QUESTION);
+    g->transcript =
+        dsv4_transcript_start(g->input.tokenizer, g->input.prompt.in_reasoning, !g->output.json);
+    const dsv4_decode_hooks hooks = {g, forward, cancelled, emit};
+    const double started = dsv4_now();
+    DSV4_TRY(dsv4_decode(&g->reply, g->input.prompt.tokens.ids, &hooks, err));
+    const double ended = dsv4_now();
+
+    DSV4_TRY(dsv4_pipeline_close(&g->engine.pipeline, err));
+    DSV4_TRY(dsv4_transcript_finish(&g->transcript, err));
+    if (g->output.json)
+        DSV4_TRY(dsv4_print_json(describe(g), err));
+    log_timings(g, started, ended);
+    if (g->reply.finish != DSV4_FINISH_CANCELLED)
+        return DSV4_OK;
+    dsv4_error_set(err, "stopped by a signal after %zu tokens", g->reply.count);
+    return DSV4_STOPPED;
+}
+
+static dsv4_status generate(generation *g, dsv4_error *err)
+{
+    dsv4_engine *engine = &g->engine;
+    const dsv4_config *config = &engine->checkpoint.config;
+    dsv4_request request = {0};
+    if (dsv4_engine_leads(engine)) {
+        DSV4_TRY(dsv4_input_read(engine, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
+        DSV4_TRY(dsv4_admit(g->sampling_flags, &g->input.prompt, config, engine->context, &request,
+                            err));
+    }
+    DSV4_TRY(dsv4_comm_broadcast(engine->comm, &request, sizeof request, err));
+    DSV4_TRY(dsv4_reply_init(&g->reply, &request, config->shape.vocabulary, err));
+
+    const size_t positions = request.prompt_length + request.limit;
+    const dsv4_limits limits = {
+        .rows = dsv4_min((size_t)g->engine_flags.chunk, request.prompt_length),
+        .logit_rows = 1,
+        .slots = 1,
+        .positions = positions,
+        .total_positions = positions,
+    };
+    /* A greedy choice involves no draw, so there is nothing for the other ranks to repeat. */
+    const bool all_draw = !g->output.sample_on_last && !dsv4_sampling_is_greedy(&request.sampling);
+    DSV4_TRY(dsv4_engine_start(engine, limits, all_draw ? DSV4_LOGITS_TO_ALL : DSV4_TOKEN_TO_FIRST,
+                               &g->reply, err));
+    return dsv4_engine_leads(engine) ? lead(g, err) : dsv4_pipeline_follow(&engine->pipeline, err);
+}
+
+static dsv4_status run(dsv4_comm *comm, int count, char *const *args, dsv4_error *err)
+{
+    generation g = {.engine_flags = dsv4_default_engine_flags,
+                    .sampling_flags = dsv4_unset_sampling_flags};
+    dsv4_prompt_flags *prompt = &g.prompt_flags;
+    const dsv4_option_group groups[] = {
+        {"Prompt", dsv4_text_options, prompt},
+        {NULL, dsv4_chat_options, prompt},
+        {"Sampling and output", dsv4_sampling_options, &g.sampling_flags},
+        {NULL, OUTPUT_OPTIONS, &g.output},
+        {"Model and ranks", dsv4_engine_options, &g.engine_flags},
+    };
+    bool answered;
+    DSV4_TRY(dsv4_mode_parse(comm, &dsv4_generate_mode, groups, DSV4_COUNT(groups), count, args,
+                             &answered, err));
+    if (answered)
+        return DSV4_OK;
+
+    g.asked_default = !g.engine_flags.model && !prompt->text && !prompt->file &&
+                      !prompt->messages_file && !prompt->tokens_file;
+    if (g.asked_default)
+        prompt->text = DEFAULT_QUESTION;
+
+    dsv4_status status = dsv4_engine_open(comm, &g.engine_flags, &g.engine, err);
+    if (status == DSV4_OK)
+        status = generate(&g, err);
+    dsv4_transcript_free(&g.transcript);
+    dsv4_input_free(&g.input);
+    dsv4_reply_free(&g.reply);
+    dsv4_engine_close(&g.engine);
+    return status;
+}
+
+const dsv4_mode dsv4_generate_mode = {
+    "generate",
+    "[generate] [-m MODEL] [-p TEXT | -f FILE | --messages FILE | --tokens FILE] [FLAGS]",
+    "answer a prompt (the default)",
+    run,
+};

@@ -1,0 +1,49 @@
+#include "rank/modes/input.h"
+
+#include <unistd.h>
+
+static dsv4_status load_tokenizer(const dsv4_checkpoint *checkpoint, const dsv4_prompt_flags *flags,
+                                  dsv4_prompt_use use, dsv4_tokenizer **out, dsv4_error *err)
+{
+    if (flags->tokens_file && use == DSV4_PROMPT_TO_SCORE)
+        return DSV4_OK;
+    dsv4_path path;
+    DSV4_TRY(dsv4_path_join(checkpoint->folder.text, "tokenizer.json", &path, err));
+    if (access(path.text, F_OK) == 0)
+        return dsv4_tokenizer_load(path.text, out, err);
+    if (flags->tokens_file)
+        return DSV4_OK;
+    return DSV4_REFUSE(err, "%s is missing; add it, or give token ids with --tokens", path.text);
+}
+
+dsv4_status dsv4_input_read(const dsv4_engine *engine, const dsv4_prompt_flags *flags,
+                            dsv4_prompt_use use, dsv4_input *out, dsv4_error *err)
+{
+    const dsv4_checkpoint *checkpoint = &engine->checkpoint;
+    DSV4_TRY(load_tokenizer(checkpoint, flags, use, &out->tokenizer, err));
+    DSV4_TRY(
+        dsv4_prompt_build(flags, use, out->tokenizer, checkpoint->folder.text, &out->prompt, err));
+
+    const dsv4_tokens *tokens = &out->prompt.tokens;
+    const size_t vocabulary = checkpoint->config.shape.vocabulary;
+    if (tokens->count == 0)
+        return DSV4_REFUSE(err, "the prompt is empty");
+    for (size_t i = 0; i < tokens->count; i++)
+        if ((size_t)tokens->ids[i] >= vocabulary)
+            return DSV4_REFUSE(err,
+                               "token id %d at position %zu is out of range: the model's "
+                               "vocabulary has the ids 0 to %zu",
+                               tokens->ids[i], i, vocabulary - 1);
+    if (tokens->count > engine->context)
+        return DSV4_REFUSE(err, "the prompt's %zu tokens exceed the context of %zu; shorten it%s",
+                           tokens->count, engine->context,
+                           engine->context < checkpoint->config.context ? " or raise -c" : "");
+    return DSV4_OK;
+}
+
+void dsv4_input_free(dsv4_input *input)
+{
+    dsv4_prompt_free(&input->prompt);
+    dsv4_tokenizer_free(input->tokenizer);
+    input->tokenizer = NULL;
+}

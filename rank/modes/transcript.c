@@ -1,0 +1,75 @@
+#include "rank/modes/transcript.h"
+
+#include "rank/modes/mode.h"
+
+dsv4_transcript dsv4_transcript_start(const dsv4_tokenizer *tokenizer, bool in_reasoning,
+                                      bool printing)
+{
+    return (dsv4_transcript){
+        .stream.tokenizer = tokenizer,
+        .printing = printing,
+        .in_reasoning = in_reasoning,
+        .think_end = tokenizer ? dsv4_tokenizer_find(tokenizer, "</think>") : -1,
+    };
+}
+
+static void print(const dsv4_transcript *transcript, const char *text)
+{
+    if (transcript->printing)
+        fputs(text, stdout);
+}
+
+/* Adds a token's text to the current part, or with -1 what the detokenizer still holds. */
+static void extend(dsv4_transcript *transcript, int32_t token)
+{
+    dsv4_buffer *part = transcript->in_reasoning ? &transcript->reasoning : &transcript->answer;
+    const size_t before = part->size;
+    if (token >= 0)
+        dsv4_detokenizer_push(&transcript->stream, token, part);
+    else
+        dsv4_detokenizer_finish(&transcript->stream, part);
+    if (transcript->printing && part->size > before)
+        fwrite(part->data + before, 1, part->size - before, stdout);
+}
+
+static dsv4_status settle(const dsv4_transcript *transcript, dsv4_error *err)
+{
+    if (transcript->reasoning.failed || transcript->answer.failed)
+        return DSV4_NO_MEMORY(err);
+    return dsv4_flush_results(err);
+}
+
+dsv4_status dsv4_transcript_add(dsv4_transcript *transcript, int32_t token, bool is_end_token,
+                                dsv4_error *err)
+{
+    const bool first = transcript->tokens++ == 0;
+    if (first && transcript->in_reasoning)
+        print(transcript, "<think>");
+
+    if (!transcript->stream.tokenizer) {
+        char id[16];
+        snprintf(id, sizeof id, "%s%d", first ? "" : " ", token);
+        print(transcript, id);
+    } else if (transcript->in_reasoning && token == transcript->think_end) {
+        extend(transcript, -1);
+        transcript->in_reasoning = false;
+        print(transcript, "</think>\n");
+    } else if (!is_end_token) {
+        extend(transcript, token);
+    }
+    return settle(transcript, err);
+}
+
+dsv4_status dsv4_transcript_finish(dsv4_transcript *transcript, dsv4_error *err)
+{
+    if (transcript->stream.tokenizer)
+        extend(transcript, -1);
+    print(transcript, "\n");
+    return settle(transcript, err);
+}
+
+void dsv4_transcript_free(dsv4_transcript *transcript)
+{
+    dsv4_buffer_free(&transcript->reasoning);
+    dsv4_buffer_free(&transcript->answer);
+}

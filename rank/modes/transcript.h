@@ -1,0 +1,27 @@
+/* Turns a reply's tokens into reasoning and answer as they come, and can print them meanwhile. */
+#ifndef DSV4_RANK_MODES_TRANSCRIPT_H
+#define DSV4_RANK_MODES_TRANSCRIPT_H
+
+#include "io/text/detokenizer.h"
+
+typedef struct {
+    dsv4_buffer reasoning, answer;
+
+    dsv4_detokenizer stream;
+    bool printing, in_reasoning;
+    int32_t think_end;
+    size_t tokens;
+} dsv4_transcript;
+
+/* Without a tokenizer there is no text, and what is printed is the ids. */
+dsv4_transcript dsv4_transcript_start(const dsv4_tokenizer *tokenizer, bool in_reasoning,
+                                      bool printing);
+
+/* An end token has no text. */
+dsv4_status dsv4_transcript_add(dsv4_transcript *transcript, int32_t token, bool is_end_token,
+                                dsv4_error *err);
+
+dsv4_status dsv4_transcript_finish(dsv4_transcript *transcript, dsv4_error *err);
+void dsv4_transcript_free(dsv4_transcript *transcript);
+
+#endif
