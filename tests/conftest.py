@@ -1,11 +1,12 @@
 """Where the programs and the data are."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parent.parent
+from harness import ROOT, TINY, Ranks
+from safetensors.numpy import load_file
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +21,29 @@ def external_data():
     if not path.is_dir():
         pytest.skip(f"no external test data at {path}; set DSV4_TEST_DATA")
     return path.resolve()
+
+
+@pytest.fixture
+def dsv4(build_dir, tmp_path):
+    return Ranks(build_dir, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def expected():
+    """What DeepSeek's reference gives for the tiny model."""
+    return load_file(TINY / "expected.safetensors")
+
+
+@pytest.fixture(scope="session")
+def tiny(expected, tmp_path_factory):
+    """The flags for the tiny model and its prompt."""
+    prompt = tmp_path_factory.mktemp("tiny") / "prompt.txt"
+    prompt.write_text(" ".join(str(token) for token in expected["input_ids"]))
+    return ["-m", TINY, "--tokens", prompt]
+
+
+@pytest.fixture
+def tiny_copy(tmp_path):
+    """A copy of the tiny model to change."""
+    ignored = shutil.ignore_patterns("dspark", "expected.*")
+    return shutil.copytree(TINY, tmp_path / "model", ignore=ignored)

@@ -1,0 +1,111 @@
+"""Runs dsv4-rank as a user would."""
+
+import json
+import os
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+
+ROOT = Path(__file__).parent.parent
+TINY = ROOT / "tests" / "data" / "v4-tiny"
+
+# Any number of ranks on this host, through shared memory and loopback, as any user.
+MPI_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_ess_singleton_isolated": "1",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+}
+# Open MPI leaks, and telling its leaks from ours is slow, so one test does that alone.
+SANITIZER_SETTINGS = {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    def succeeded(self):
+        assert self.status == 0, self.stderr
+        return self
+
+    def json(self):
+        return json.loads(self.succeeded().stdout)
+
+    def error(self, status=2):
+        """The job's one error message."""
+        errors = [line for line in self.stderr.splitlines() if line.startswith("dsv4: error: ")]
+        assert self.status == status and len(errors) == 1, self.stderr
+        return errors[0]
+
+
+def finish(process, timeout=120):
+    try:
+        stdout, stderr = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        try:
+            process.communicate(timeout=10)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+        raise
+    outcome = Outcome(process.returncode, stdout.decode(), stderr.decode(errors="replace"))
+    assert "Sanitizer" not in outcome.stderr and "runtime error" not in outcome.stderr, stderr
+    return outcome
+
+
+class Ranks:
+    def __init__(self, build_dir, scratch):
+        self.program = build_dir / "dsv4-rank"
+        self.scratch = scratch
+
+    def launch(self, command, env=None, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options}
+        return subprocess.Popen(
+            [str(word) for word in command],
+            env={**os.environ, **MPI_SETTINGS, **SANITIZER_SETTINGS, **(env or {})},
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            **options,
+        )
+
+    def start(self, *args, ranks=1, **options):
+        mpirun = ["mpirun", "-np", ranks] if ranks > 1 else []
+        return self.launch([*mpirun, self.program, *args], **options)
+
+    def run(self, *args, timeout=120, **options):
+        return finish(self.start(*args, **options), timeout)
+
+    def run_each(self, *args_by_rank, **options):
+        """One rank for each list of arguments."""
+        words = [word for args in args_by_rank for word in (":", "-np", 1, self.program, *args)]
+        return finish(self.launch(["mpirun", *words[1:]], **options))
+
+    def generate(self, *args, **options):
+        return self.run("generate", "--json", *args, **options).json()
+
+    def score(self, *args, **options):
+        return self.run("score", "--json", *args, **options).json()
+
+    def logits(self, *args, **options):
+        path = self.scratch / "logits.h5"
+        self.score("--logits", path, *args, **options)
+        with h5py.File(path) as file:
+            return file["logits"][:]
+
+    def token_file(self, tokens):
+        path = self.scratch / f"tokens-{len(list(self.scratch.glob('tokens-*')))}.txt"
+        path.write_text(" ".join(str(token) for token in tokens))
+        return path
