@@ -1,0 +1,141 @@
+"""V4-Flash-0731 as sparse files. This proves offsets, shapes and memory use, not quality."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from checkpoints import Tensor, read_header
+from harness import Ranks
+from logit_checks import FLOAT32_PATHS, assert_close
+from machine import require_holes, require_memory
+from processes import finish_and_measure
+from sparse_flash import LAST_EXPERT, LAST_LAYER, SparseFlash
+
+GB = 10**9
+TIMEOUT = 3600
+QUESTION = "Hello there"
+WORDS = ["river", "stone", "cloud", "apple", "water", "glass", "music", "paper"]
+LAST_TOKEN = 129279
+
+REGIONS = [
+    "embed.weight",
+    LAST_LAYER + "ffn_norm.weight",
+    LAST_LAYER + "ffn.gate.weight",
+    LAST_LAYER + "ffn.gate.bias",
+    *(f"{LAST_EXPERT}w{i}.{part}" for i in (1, 2, 3) for part in ("weight", "scale")),
+    "norm.weight",
+    "head.weight",
+]
+
+
+@pytest.fixture(scope="module")
+def tokenizer(external_data):
+    return external_data / "tokenizers" / "v4" / "tokenizer.json"
+
+
+@pytest.fixture(scope="module")
+def question(build_dir, tokenizer):
+    command = [build_dir / "dsv4", "tokenize", "-m", tokenizer, "-p", QUESTION]
+    return [int(token) for token in subprocess.check_output(command).split()]
+
+
+@pytest.fixture(scope="module")
+def words(tokenizer):
+    vocabulary = json.loads(tokenizer.read_text(encoding="utf-8"))["model"]["vocab"]
+    return {vocabulary[word]: word for word in WORDS}
+
+
+@pytest.fixture(scope="module")
+def flash(external_data, question, words, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("flash")
+    require_holes(folder)
+    require_memory(14 * GB)  # a token reads 11.2 GB of weights
+    try:
+        flash = SparseFlash(folder, external_data)
+        flash.plant_path({*question, *words, LAST_TOKEN}, {*words, LAST_TOKEN}, seed=1)
+        yield flash
+    finally:
+        shutil.rmtree(folder)
+
+
+def test_every_tensor_is_there(flash):
+    shards = list(flash.folder.glob("*.safetensors"))
+    headers = [read_header(shard) for shard in shards]
+    assert sum(len(header) for header, _ in headers) == 72_317
+    sizes = [shard.stat().st_size for shard in shards]
+    assert sum(sizes) - sum(start for _, start in headers) == 166_878_536_440
+    assert sum(512 * shard.stat().st_blocks for shard in shards) < GB / 10
+    assert sorted(flash.planted) == sorted(REGIONS)
+    assert all(flash.offsets[name] > 2**32 for name in REGIONS if name.startswith(LAST_EXPERT))
+
+
+@pytest.mark.parametrize(
+    ("flags", "most_private"),
+    [
+        pytest.param(["--no-repack"], 1 * GB, id="mapped"),
+        # Where they fit, the 7.8 GB that every token reads are repacked; the experts never fit.
+        pytest.param([], 10 * GB, id="default", marks=pytest.mark.slow),
+    ],
+)
+def test_generates_on_two_ranks(dsv4, flash, question, words, flags, most_private):
+    wanted = question[-1:]
+    for _ in range(3):
+        wanted.append(int(flash.logits(wanted[-1:]).argmax()))
+
+    request = ["-m", flash.folder, "-p", QUESTION, "-n", 3, "--temp", 0, "--json"]
+    job = dsv4.start("generate", *request, "--backend", "cpu", *flags, ranks=2)
+    outcome, peaks = finish_and_measure(job, TIMEOUT)
+    print(outcome.stderr, peaks)
+    reply = outcome.json()
+    assert reply["prompt_tokens"] == len(question)
+    assert reply["tokens"] == wanted[1:]
+    assert reply["reasoning"] + reply["text"] == "".join(words[token] for token in wanted[1:])
+    assert 0 < peaks.private < most_private
+    assert peaks.resident < 14 * GB
+
+
+def logits_of(dsv4, flash, tokens, *flags):
+    model = ["-m", flash.folder, "--backend", "cpu", "--no-repack"]
+    return dsv4.logits(
+        *model, "--tokens", dsv4.token_file(tokens), *flags, ranks=2, timeout=TIMEOUT
+    )
+
+
+@pytest.mark.slow
+def test_logits_are_those_of_the_planted_path(dsv4, flash, question):
+    tokens = [*question[:3], LAST_TOKEN]
+    assert_close(logits_of(dsv4, flash, tokens, *FLOAT32_PATHS["cpu"]), flash.logits(tokens))
+
+
+@pytest.fixture(scope="module")
+def unchanged_logits(build_dir, flash, tmp_path_factory):
+    dsv4 = Ranks(build_dir, tmp_path_factory.mktemp("unchanged"))
+    first, again = (logits_of(dsv4, flash, [LAST_TOKEN]) for _ in range(2))
+    assert np.array_equal(first, again), "a change would prove nothing"
+    return first
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", REGIONS)
+def test_changing_a_region_changes_the_logits(dsv4, flash, unchanged_logits, name):
+    """Only the tensor's end changes, which a wrong offset or size would miss.
+
+    It is 32 rows, since the fast path rounds a unit that is small among its 32 to zero.
+    """
+    first_row = max(flash.planted[name])
+    rows = flash.planted[name][first_row]
+    assert first_row + rows.shape[0] == flash.model.tensors[name].shape[0]
+    changed = Tensor(rows.dtype, rows.raw.copy())
+    if rows.dtype == "F32":
+        changed.raw[-32:] *= -1
+    else:  # the signs, or for a scale a factor of 4
+        changed.raw[-32:] ^= {"BF16": 0x8000, "I8": 0x88, "F8_E8M0": 2}[rows.dtype]
+
+    flash.write(name, first_row, changed)
+    try:
+        logits = logits_of(dsv4, flash, [LAST_TOKEN])
+    finally:
+        flash.write(name, first_row, rows)
+    assert np.isfinite(logits).all() and not np.array_equal(logits, unchanged_logits)
