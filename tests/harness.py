@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,9 +74,11 @@ class Ranks:
 
     def launch(self, command, env=None, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options}
+        # Jobs that start at the same moment race over a shared session folder.
+        env = {"TMPDIR": tempfile.mkdtemp(dir=self.scratch), **(env or {})}
         return subprocess.Popen(
             [str(word) for word in command],
-            env={**os.environ, **MPI_SETTINGS, **SANITIZER_SETTINGS, **(env or {})},
+            env={**os.environ, **MPI_SETTINGS, **SANITIZER_SETTINGS, **env},
             stderr=subprocess.PIPE,
             start_new_session=True,
             **options,

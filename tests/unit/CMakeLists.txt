@@ -10,4 +10,16 @@ function(dsv4_unit_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+add_library(dsv4_count_allocations OBJECT allocations.c)
+target_link_options(dsv4_count_allocations INTERFACE
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap)
+
+add_subdirectory(base)
+add_subdirectory(decode)
+add_subdirectory(kernels)
+add_subdirectory(model)
 add_subdirectory(text)
+
+# Preloaded into a rank by the tests in job/.
+add_library(corrupt_logits MODULE ../job/corrupt_logits.c)
+target_link_libraries(corrupt_logits PRIVATE MPI::MPI_C)

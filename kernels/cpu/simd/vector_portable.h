@@ -21,12 +21,14 @@ static inline vfloat v_fma(vfloat a, vfloat b, vfloat c)
     typedef double vdouble __attribute__((vector_size(2 * VECTOR_BYTES)));
     const vdouble sum = __builtin_convertvector(a, vdouble) * __builtin_convertvector(b, vdouble) +
                         __builtin_convertvector(c, vdouble);
-    uint64_t bits[LANES];
-    memcpy(bits, &sum, sizeof bits);
-    bool doubtful = false;
-    for (size_t i = 0; i < LANES; i++)
-        doubtful |= ((bits[i] & 0x1fffffff) == 0x10000000) |
-                    ((bits[i] << 1) - 1 < (uint64_t)(1023 - 126) << 53);
+    vword words[2]; /* low and high word of each double */
+    memcpy(words, &sum, sizeof words);
+    const vword mask = {0x1fffffff, 0x7fffffff, 0x1fffffff, 0x7fffffff};
+    const vword least = {0x10000000, 1, 0x10000000, 1}, range = {1, 897 << 20, 1, 897 << 20};
+    const vint hits = ((words[0] & mask) - least < range) | ((words[1] & mask) - least < range);
+    uint64_t halves[2];
+    memcpy(halves, &hits, sizeof halves);
+    const bool doubtful = halves[0] | halves[1];
     return doubtful ? fma_by_lane(a, b, c) : __builtin_convertvector(sum, vfloat);
 }
 #endif

@@ -1,0 +1,2 @@
+dsv4_unit_test(maths dsv4_base)
+dsv4_unit_test(options dsv4_base)
