@@ -1,0 +1,43 @@
+# Shortcuts. The build itself is CMake's.
+JOBS ?= $(shell nproc)
+PYTEST = .venv/bin/pytest -n 2
+
+build = cmake -S . -B $(1) $(2) && cmake --build $(1) -j $(JOBS)
+
+.PHONY: all demo test test-full test-sanitize lint test-build clean
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages build
+	$(call build,build)
+
+# The settings let Open MPI start in a container: as root, or with a single core.
+demo: all
+	OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+	    mpirun --oversubscribe -np 2 build/dsv4-rank </dev/null
+
+test-build:
+	@scripts/install-packages build test
+	@scripts/install-python tests/requirements.txt
+	$(call build,build,-DDSV4_TESTS=ON $(CMAKE_FLAGS))
+
+test: test-build
+	ctest --test-dir build --output-on-failure -j $(JOBS)
+	$(PYTEST) -m "not slow"
+
+test-sanitize: test-build
+	$(call build,build-sanitize,-DDSV4_TESTS=ON -DDSV4_SANITIZE=ON)
+	ctest --test-dir build-sanitize --output-on-failure -j $(JOBS)
+	DSV4_BUILD_DIR=build-sanitize $(PYTEST) -m "not slow"
+
+test-full: test test-sanitize
+	@scripts/install-python tests/requirements-full.txt
+	$(PYTEST) -m slow
+
+lint: test-build
+	@scripts/install-packages lint
+	@scripts/install-python scripts/requirements-lint.txt
+	scripts/lint
+
+clean:
+	rm -rf build build-sanitize
