@@ -6,6 +6,7 @@ build = cmake -S . -B $(1) $(2) && cmake --build $(1) -j $(JOBS)
 
 .PHONY: all demo test test-full test-sanitize lint test-build clean
 .NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
 
 all:
 	@scripts/install-packages build

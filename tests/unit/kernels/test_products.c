@@ -105,7 +105,8 @@ static void compare_with_ref(dsv4_backend *cpu, dsv4_backend *ref, problem *p)
         for (size_t t = 0; t < s.tokens; t++) {
             const float *x = p->x + t * s.cols;
             if (exact)
-                assert_near(got[t * s.rows + n], exact[t * s.rows + n], allowed_error(w, x, s.cols));
+                assert_near(got[t * s.rows + n], exact[t * s.rows + n],
+                            allowed_error(w, x, s.cols));
             else
                 assert_near(got[t * s.rows + n], chain_of_fmas(w, x, s.cols), 0);
         }
