@@ -2,6 +2,7 @@
 #ifndef DSV4_BASE_DTYPE_H
 #define DSV4_BASE_DTYPE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef enum {
@@ -13,6 +14,18 @@ typedef enum {
     DSV4_E8M0, /* a power of two */
     DSV4_I32,
     DSV4_I64,
+    /* GGUF's block formats, which carry their own scales. */
+    DSV4_Q8_0,
+    DSV4_MXFP4,
+    DSV4_Q2_K,
+    DSV4_Q4_K,
+    DSV4_Q5_K,
+    DSV4_Q6_K,
+    DSV4_IQ2_XXS,
+    DSV4_IQ2_XS,
+    DSV4_IQ2_S,
+    DSV4_IQ3_XXS,
+    DSV4_IQ3_S,
     DSV4_OTHER_DTYPE, /* legal in a file, but no model of ours reads it */
     DSV4_DTYPE_COUNT,
 } dsv4_dtype;
@@ -27,6 +40,11 @@ extern const dsv4_dtype_info dsv4_dtypes[DSV4_DTYPE_COUNT];
 static inline size_t dsv4_dtype_bytes(dsv4_dtype type, size_t values)
 {
     return values / dsv4_dtypes[type].block_values * dsv4_dtypes[type].block_bytes;
+}
+
+static inline bool dsv4_is_block_format(dsv4_dtype type)
+{
+    return dsv4_dtypes[type].block_values >= 32;
 }
 
 #endif

@@ -1,6 +1,7 @@
 #include "kernels/matrix.h"
 
 #include "base/util.h"
+#include "kernels/blocks.h"
 #include "kernels/minifloat.h"
 
 static float element(dsv4_dtype type, const uint8_t *data, size_t index)
@@ -33,6 +34,10 @@ float dsv4_matrix_scale(const dsv4_matrix *matrix, size_t row, size_t col)
 void dsv4_matrix_row(const dsv4_matrix *matrix, size_t row, float *out)
 {
     const uint8_t *data = matrix->data + row * dsv4_dtype_bytes(matrix->type, matrix->cols);
+    if (dsv4_is_block_format(matrix->type)) {
+        dsv4_decode_blocks(matrix->type, data, matrix->cols, out);
+        return;
+    }
     for (size_t col = 0; col < matrix->cols; col++)
         out[col] = element(matrix->type, data, col);
     if (!matrix->scales.data)
