@@ -85,7 +85,7 @@ static float from_grid(const uint8_t *block, size_t i, const dsv4_grid *grid, ui
 {
     const uint32_t level = bits(grid->rows[row], 8 * (j % 4) + 4 * (j / 4), 3);
     return half(block) * (float)(2 * scale + 1) *
-           (float)grid->levels[level + 8 * bits(signs, i % 8, 1)];
+           (float)(grid->codes[level + 8 * bits(signs, i % 8, 1)] - DSV4_GRID_OFFSET);
 }
 
 /* d, then for each 32 values: rows 4, and a word of four 7-bit signs and a scale */

@@ -4,10 +4,12 @@
 
 #include <stdint.h>
 
+enum { DSV4_GRID_OFFSET = 64 };
+
 typedef struct {
     /* Byte j of a row has value j's level in its low nibble and, in IQ2, value j + 4's above. */
     const uint32_t *rows;
-    int8_t levels[16]; /* the magnitudes, and from 8 on their negatives */
+    uint8_t codes[16]; /* DSV4_GRID_OFFSET plus each level's magnitude, and from 8 on minus it */
 } dsv4_grid;
 
 extern const dsv4_grid dsv4_iq2_xxs_grid, dsv4_iq2_xs_grid, dsv4_iq2_s_grid;

@@ -1,27 +1,14 @@
-/* From packed tiles of the block-quantised types to 8-bit codes and float scales, exactly. */
+/* From packed tiles of the block-quantised types to 8-bit codes and float scales, exactly.
+ * The lanes hold different rows, so a word's four bytes are four adjacent columns.
+ * kernels/blocks.c lists each format's fields. */
 #include "kernels/cpu/simd/tile.h"
+#include "kernels/grids.h"
 
 #define BLOCK_CODE_BYTES (BLOCK * PANEL)
 
 /* Twice an E2M1 value is an integer from -12 to 12. */
 enum { E2M1_OFFSET = 12 };
-
-/* 16 bytes a block: byte j holds column j of the block's order low, and column j + 16 high. */
-static void expand_e2m1_codes(const uint8_t *packed, size_t blocks, dsv4_int8_tile *out)
-{
-    static const uint8_t DOUBLED[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
-    const size_t half = BLOCK_CODE_BYTES / 2;
-    for (size_t b = 0; b < blocks; b++) {
-        UNROLLED
-        for (size_t at = 0; at < half; at += VECTOR_BYTES) {
-            const vword pairs = v_load_words(packed + b * half + at);
-            uint8_t *codes = out->own_codes + b * BLOCK_CODE_BYTES + at;
-            v_store_words(codes, v_lookup(DOUBLED, pairs & 0x0f0f0f0f));
-            v_store_words(codes + half, v_lookup(DOUBLED, pairs >> 4 & 0x0f0f0f0f));
-        }
-    }
-    out->codes = out->own_codes;
-}
+static const uint8_t E2M1_CODES[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
 
 static vfloat from_e8m0(vword code)
 {
@@ -31,21 +18,286 @@ static vfloat from_e8m0(vword code)
 
 static void expand_fp4(const dsv4_tile *tile, dsv4_int8_tile *out)
 {
-    expand_e2m1_codes(tile->packed, tile->blocks, out);
     const uint8_t *scales = tile->packed + TILE_BLOCKS * BLOCK_CODE_BYTES / 2;
-    const bool floats = tile->matrix->scales.type == DSV4_F32;
-    for (size_t b = 0; b < tile->blocks; b++)
-        for (size_t lane = 0; lane < PANEL; lane += LANES) {
-            const vword word = v_load_words(scales + (floats ? b : b / 4) * WORD_ROW + 4 * lane);
-            const vfloat scale = floats ? (vfloat)word : from_e8m0(word >> 8 * (b % 4) & 255);
-            v_store(out->scales[b] + lane, scale * 0.5f);
-        }
+    const bool floats = tile->matrix->scales.data && tile->matrix->scales.type == DSV4_F32;
+    out->codes = tile->packed;
+    out->nibble_codes = E2M1_CODES;
+    UNROLLED
+    for (size_t i = 0; i < 2 * TILE_BLOCKS; i++) {
+        const size_t b = i / 2, lane = i % 2 * LANES;
+        const vfloat scale =
+            floats ? (vfloat)v_load_words(scales + b * WORD_ROW + 4 * lane)
+                   : from_e8m0(v_load_words(scales + b / 4 * WORD_ROW + 4 * lane) >> 8 * (b % 4) &
+                               255);
+        v_store(out->scales[b] + lane, scale * 0.5f);
+    }
 }
+
+/* The packed codes are already what the kernel reads. */
+static void expand_q8_0(const dsv4_tile *tile, dsv4_int8_tile *out)
+{
+    const uint8_t *scales = tile->packed + TILE_BLOCKS * BLOCK_CODE_BYTES;
+    out->codes = tile->packed;
+    out->nibble_codes = NULL;
+    for (size_t b = 0; b < TILE_BLOCKS; b++)
+        for (size_t lane = 0; lane < PANEL; lane += LANES)
+            v_store(out->scales[b] + lane, v_load_f16(scales + 2 * (b * PANEL + lane)));
+}
+
+/* ---- Formats whose block is a whole tile. Each function expands LANES rows. ---- */
+
+typedef struct {
+    const uint8_t *body; /* the block without d and dmin */
+    vfloat d, dmin;
+    dsv4_int8_tile *out;
+    size_t lane;
+} superblock;
+
+TEMPLATE vword word(const superblock *s, size_t index)
+{
+    return v_load_words(s->body + index * WORD_ROW);
+}
+
+/* `count` bits from bit `first` of the body's byte `index`. */
+TEMPLATE vword field(const superblock *s, size_t index, size_t first, size_t count)
+{
+    return word(s, index / 4) >> (8 * (index % 4) + first) & ((1u << count) - 1);
+}
+
+/* `count` bits from bit `first` of each byte of a word. */
+TEMPLATE vword fields(const superblock *s, size_t index, size_t first, size_t count)
+{
+    return word(s, index) >> first & ((1u << count) - 1) * 0x01010101;
+}
+
+TEMPLATE void set_codes(const superblock *s, size_t index, vword codes)
+{
+    v_store_words(s->out->own_codes + index * WORD_ROW + 4 * s->lane, codes);
+}
+
+TEMPLATE void set_scale(const superblock *s, size_t run, vfloat unit, vword multiple)
+{
+    v_store(s->out->scales[run] + s->lane, unit * v_to_float((vint)multiple));
+}
+
+TEMPLATE void set_minimum(const superblock *s, size_t run, vword multiple)
+{
+    v_store(s->out->minimums[run] + s->lane, -s->dmin * v_to_float((vint)multiple));
+}
+
+TEMPLATE void q2_k(const superblock *s)
+{
+    UNROLLED
+    for (size_t run = 0; run < MAX_RUNS; run++) {
+        set_scale(s, run, s->d, field(s, run, 0, 4));
+        set_minimum(s, run, field(s, run, 4, 4));
+        UNROLLED
+        for (size_t c = 4 * run; c < 4 * run + 4; c++)
+            set_codes(s, c, fields(s, 4 + c / 32 * 8 + c % 8, 2 * (c / 8 % 4), 2));
+    }
+}
+
+/* Q4_K, or with `fifth_bits` Q5_K. */
+TEMPLATE void nibbles_k(const superblock *s, const bool fifth_bits)
+{
+    UNROLLED
+    for (size_t g = 0; g < TILE_BLOCKS; g++) {
+        set_scale(s, g, s->d,
+                  g < 4 ? field(s, g, 0, 6) : field(s, g + 4, 0, 4) | field(s, g - 4, 6, 2) << 4);
+        set_minimum(s, g,
+                    g < 4 ? field(s, g + 4, 0, 6) : field(s, g + 4, 4, 4) | field(s, g, 6, 2) << 4);
+        UNROLLED
+        for (size_t j = 0; j < 8; j++) {
+            const vword low = fields(s, (fifth_bits ? 11 : 3) + g / 2 * 8 + j, 4 * (g % 2), 4);
+            set_codes(s, 8 * g + j, fifth_bits ? low | fields(s, 3 + j, g, 1) << 4 : low);
+        }
+    }
+}
+
+TEMPLATE void q4_k(const superblock *s)
+{
+    nibbles_k(s, false);
+}
+
+TEMPLATE void q5_k(const superblock *s)
+{
+    nibbles_k(s, true);
+}
+
+TEMPLATE void q6_k(const superblock *s)
+{
+    UNROLLED
+    for (size_t run = 0; run < MAX_RUNS; run++) {
+        set_scale(s, run, s->d, (field(s, 192 + run, 0, 8) ^ 128) - 128);
+        UNROLLED
+        for (size_t c = 4 * run; c < 4 * run + 4; c++) {
+            const vword low = fields(s, c / 32 * 16 + c % 16, 4 * (c / 16 % 2), 4);
+            const vword high = fields(s, 32 + c / 32 * 8 + c % 8, 2 * (c / 8 % 4), 2);
+            set_codes(s, c, low | high << 4);
+        }
+    }
+}
+
+/* Gives each byte of 7 signs the eighth, which makes the number of negatives even. */
+TEMPLATE vword with_parity(vword signs)
+{
+    vword parity = signs ^ signs << 4;
+    parity ^= parity << 2;
+    return signs | ((parity ^ parity << 1) & 0x80808080);
+}
+
+/* From four adjacent 7-bit fields to four sign bytes. */
+TEMPLATE vword spread_signs(vword packed)
+{
+    const vword halves = (packed & 0x3fff) | (packed << 2 & 0x3fff0000);
+    return with_parity((halves & 0x007f007f) | (halves << 1 & 0x7f007f00));
+}
+
+TEMPLATE vword swap_bits(vword v, uint32_t mask, int distance)
+{
+    const vword differing = (v >> distance ^ v) & mask;
+    return v ^ differing ^ differing << distance;
+}
+
+/* Writes 32 codes. Byte k of `signs` and levels[k], in the form of an IQ2 grid row, cover 8. */
+TEMPLATE void set_grid_codes(const superblock *s, size_t g, const dsv4_grid *grid,
+                             const vword levels[4], vword signs)
+{
+    /* Transposed, bit k of a nibble is the sign of the level in that nibble of levels[k]. */
+    signs = swap_bits(swap_bits(signs, 0x00aa00aa, 7), 0x0000cccc, 14);
+    const uint8_t *table = grid->codes;
+    UNROLLED
+    for (size_t k = 0; k < 4; k++) {
+        const vword nibbles = levels[k] | (signs << (3 - k) & 0x88888888);
+        set_codes(s, 8 * g + 2 * k, v_lookup(table, nibbles & 0x0f0f0f0f));
+        set_codes(s, 8 * g + 2 * k + 1, v_lookup(table, nibbles >> 4 & 0x0f0f0f0f));
+    }
+}
+
+TEMPLATE void iq2_xxs(const superblock *s)
+{
+    const dsv4_grid *grid = &dsv4_iq2_xxs_grid;
+    for (size_t g = 0; g < TILE_BLOCKS; g++) {
+        vword levels[4];
+        UNROLLED
+        for (size_t k = 0; k < 4; k++)
+            levels[k] = v_gather(grid->rows, word(s, 2 * g) >> 8 * k & 255);
+        set_grid_codes(s, g, grid, levels, spread_signs(word(s, 2 * g + 1)));
+        set_scale(s, g, s->d * 0.125f, word(s, 2 * g + 1) >> 27 | 1);
+    }
+}
+
+/* The two runs of group g, from the nibbles of the body's byte `index`. */
+TEMPLATE void set_iq2_scales(const superblock *s, size_t g, size_t index)
+{
+    set_scale(s, 2 * g, s->d * 0.125f, 2 * field(s, index, 0, 4) + 1);
+    set_scale(s, 2 * g + 1, s->d * 0.125f, 2 * field(s, index, 4, 4) + 1);
+}
+
+TEMPLATE void iq2_xs(const superblock *s)
+{
+    const dsv4_grid *grid = &dsv4_iq2_xs_grid;
+    for (size_t g = 0; g < TILE_BLOCKS; g++) {
+        vword levels[4], signs = {0};
+        UNROLLED
+        for (size_t k = 0; k < 4; k++) {
+            levels[k] = v_gather(grid->rows, field(s, 8 * g + 2 * k, 0, 9));
+            signs |= field(s, 8 * g + 2 * k, 9, 7) << 8 * k;
+        }
+        set_grid_codes(s, g, grid, levels, with_parity(signs));
+        set_iq2_scales(s, g, 64 + g);
+    }
+}
+
+TEMPLATE void iq2_s(const superblock *s)
+{
+    const dsv4_grid *grid = &dsv4_iq2_s_grid;
+    for (size_t g = 0; g < TILE_BLOCKS; g++) {
+        vword levels[4];
+        UNROLLED
+        for (size_t k = 0; k < 4; k++)
+            levels[k] =
+                v_gather(grid->rows, field(s, 4 * g + k, 0, 8) | field(s, 64 + g, 2 * k, 2) << 8);
+        set_grid_codes(s, g, grid, levels, word(s, 8 + g));
+        set_iq2_scales(s, g, 72 + g);
+    }
+}
+
+/* Two IQ3 grid rows make one of IQ2's form. `ninth_bits` has one for each of the group's rows. */
+TEMPLATE void set_iq3_codes(const superblock *s, size_t g, const dsv4_grid *grid, vword ninth_bits,
+                            vword signs)
+{
+    vword levels[4] = {0};
+    UNROLLED
+    for (size_t m = 0; m < 8; m++) {
+        const vword row = field(s, 8 * g + m, 0, 8) | (ninth_bits << (8 - m) & 256);
+        levels[m / 2] |= v_gather(grid->rows, row) << 4 * (m % 2);
+    }
+    set_grid_codes(s, g, grid, levels, signs);
+}
+
+TEMPLATE void iq3_xxs(const superblock *s)
+{
+    for (size_t g = 0; g < TILE_BLOCKS; g++) {
+        set_iq3_codes(s, g, &dsv4_iq3_xxs_grid, (vword){0}, spread_signs(word(s, 16 + g)));
+        set_scale(s, g, s->d * 0.25f, word(s, 16 + g) >> 27 | 1);
+    }
+}
+
+TEMPLATE void iq3_s(const superblock *s)
+{
+    for (size_t g = 0; g < TILE_BLOCKS; g++) {
+        set_iq3_codes(s, g, &dsv4_iq3_s_grid, field(s, 64 + g, 0, 8), word(s, 18 + g));
+        set_scale(s, g, s->d, 2 * field(s, 104, 4 * g, 4) + 1);
+    }
+}
+
+TEMPLATE void expand_superblock(const dsv4_tile *tile, const size_t halves,
+                                void (*const expand_lanes)(const superblock *), dsv4_int8_tile *out)
+{
+    const size_t body_bytes = dsv4_dtypes[tile->matrix->type].block_bytes - 2 * halves;
+    for (size_t lane = 0; lane < PANEL; lane += LANES) {
+        const uint8_t *head = tile->packed + body_bytes * PANEL + 2 * lane;
+        const superblock s = {tile->packed + 4 * lane, v_load_f16(head),
+                              v_load_f16(head + 2 * PANEL * (halves - 1)), out, lane};
+        expand_lanes(&s);
+    }
+    out->codes = out->own_codes;
+    out->nibble_codes = NULL;
+}
+
+/* `halves` is 2 for a format with dmin. */
+#define SUPERBLOCK_FORMAT(name, halves)                                   \
+    static void expand_##name(const dsv4_tile *tile, dsv4_int8_tile *out) \
+    {                                                                     \
+        expand_superblock(tile, halves, name, out);                       \
+    }
+
+SUPERBLOCK_FORMAT(q2_k, 2)
+SUPERBLOCK_FORMAT(q4_k, 2)
+SUPERBLOCK_FORMAT(q5_k, 2)
+SUPERBLOCK_FORMAT(q6_k, 1)
+SUPERBLOCK_FORMAT(iq2_xxs, 1)
+SUPERBLOCK_FORMAT(iq2_xs, 1)
+SUPERBLOCK_FORMAT(iq2_s, 1)
+SUPERBLOCK_FORMAT(iq3_xxs, 1)
+SUPERBLOCK_FORMAT(iq3_s, 1)
 
 const dsv4_int8_format *dsv4_int8_format_of(dsv4_dtype type)
 {
     static const dsv4_int8_format FORMATS[DSV4_DTYPE_COUNT] = {
         [DSV4_E2M1] = {expand_fp4, {.small = true, .evens_first = true, .offset = E2M1_OFFSET}},
+        [DSV4_MXFP4] = {expand_fp4, {.small = true, .offset = E2M1_OFFSET}},
+        [DSV4_Q8_0] = {expand_q8_0, {.full_range = true, .offset = 128}},
+        [DSV4_Q2_K] = {expand_q2_k, {.small = true, .half_runs = true, .minimums = true}},
+        [DSV4_Q4_K] = {expand_q4_k, {.small = true, .minimums = true}},
+        [DSV4_Q5_K] = {expand_q5_k, {.minimums = true}},
+        [DSV4_Q6_K] = {expand_q6_k, {.half_runs = true, .offset = 32}},
+        [DSV4_IQ2_XXS] = {expand_iq2_xxs, {.offset = DSV4_GRID_OFFSET}},
+        [DSV4_IQ2_XS] = {expand_iq2_xs, {.half_runs = true, .offset = DSV4_GRID_OFFSET}},
+        [DSV4_IQ2_S] = {expand_iq2_s, {.half_runs = true, .offset = DSV4_GRID_OFFSET}},
+        [DSV4_IQ3_XXS] = {expand_iq3_xxs, {.offset = DSV4_GRID_OFFSET}},
+        [DSV4_IQ3_S] = {expand_iq3_s, {.offset = DSV4_GRID_OFFSET}},
     };
     return FORMATS[type].expand ? &FORMATS[type] : NULL;
 }

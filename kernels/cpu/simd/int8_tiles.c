@@ -2,113 +2,201 @@
 #include "kernels/cpu/simd/tile.h"
 #include "kernels/minifloat.h"
 
-static void quantise_block(dsv4_int8_layout layout, const float *x, dsv4_int8_block *out)
+/* Comparing bits lets a NaN win, so that it reaches the result through the scale. */
+static inline uint32_t larger_magnitude(uint32_t largest, float value)
 {
-    /* Comparing bits lets a NaN win, so that it reaches the result through the scale. */
+    const uint32_t bits = dsv4_float_bits(value) & 0x7fffffff;
+    return bits > largest ? bits : largest;
+}
+
+/* Returns the scale. */
+static float quantise_block(const float *restrict x, dsv4_int8_layout layout, int8_t *restrict out)
+{
     uint32_t largest = 0;
-    for (size_t i = 0; i < BLOCK; i++) {
-        const uint32_t bits = dsv4_float_bits(x[i]) & 0x7fffffff;
-        largest = bits > largest ? bits : largest;
-    }
+    for (size_t i = 0; i < BLOCK; i++)
+        largest = larger_magnitude(largest, x[i]);
+    if (layout.full_range)
+        for (size_t i = 0; i < BLOCK / 2; i++)
+            largest = larger_magnitude(largest, x[2 * i] + x[2 * i + 1]);
     const float top = dsv4_bits_float(largest);
     const float inverse = top > 0x1p-120f && top < INFINITY ? 127 / top : 0;
-    out->scale = top / 127;
 
     int8_t codes[BLOCK];
     for (size_t i = 0; i < BLOCK; i++) /* the sum rounds, and leaves the integer in the low bits */
         codes[i] = (int8_t)dsv4_float_bits(x[i] * inverse + 0x1.8p23f);
     if (layout.evens_first)
         for (size_t i = 0; i < BLOCK / 2; i++) {
-            out->codes[i] = codes[2 * i];
-            out->codes[BLOCK / 2 + i] = codes[2 * i + 1];
+            out[i] = codes[2 * i];
+            out[BLOCK / 2 + i] = codes[2 * i + 1];
         }
     else
-        memcpy(out->codes, codes, BLOCK);
-
-    int32_t first_pairs = 0, second_pairs = 0;
-    for (size_t i = 0; i < BLOCK; i += 4) {
-        first_pairs += out->codes[i] + out->codes[i + 1];
-        second_pairs += out->codes[i + 2] + out->codes[i + 3];
-    }
-    out->start = layout.small ? dot_small_start(layout.offset, first_pairs, second_pairs)
-                              : dot_signed_start(first_pairs, second_pairs);
+        memcpy(out, codes, BLOCK);
+    return top / 127;
 }
 
-void dsv4_quantise(dsv4_int8_layout layout, const float *x, size_t blocks, dsv4_int8_block *out)
+void dsv4_quantise(dsv4_int8_layout layout, const float *x, size_t blocks, dsv4_int8_input *out)
 {
     for (size_t b = 0; b < blocks; b++)
-        quantise_block(layout, x + b * BLOCK, &out[b]);
+        out->scales[b] = quantise_block(x + b * BLOCK, layout, out->codes + b * BLOCK);
+
+    /* For each word, the sum of its first two codes and of its last two. */
+    int32_t firsts[TILE_COLS / 4], seconds[TILE_COLS / 4];
+    for (size_t at = 0; at < blocks * BLOCK; at += VECTOR_BYTES) {
+        const vword w = v_load_words((const uint8_t *)out->codes + at);
+        const vint first = ((vint)(w << 24) >> 24) + ((vint)(w << 16) >> 24);
+        const vint second = ((vint)(w << 8) >> 24) + ((vint)w >> 24);
+        memcpy(firsts + at / 4, &first, sizeof first);
+        memcpy(seconds + at / 4, &second, sizeof second);
+    }
+    const size_t words = layout.half_runs ? 4 : 8;
+    for (size_t run = 0, at = 0; at < blocks * BLOCK / 4; run++) {
+        int32_t first = 0, second = 0;
+        const float scale = out->scales[at / 8];
+        for (const size_t end = at + words; at < end; at += 4) {
+            first += firsts[at] + firsts[at + 1] + firsts[at + 2] + firsts[at + 3];
+            second += seconds[at] + seconds[at + 1] + seconds[at + 2] + seconds[at + 3];
+        }
+        out->starts[run] = layout.small ? dot_small_start(layout.offset, first, second)
+                                        : dot_start(layout.offset, first, second);
+        out->sums[run] = scale * (float)(first + second);
+    }
 }
 
-TEMPLATE void add_block(const bool small, const uint8_t *codes, const float *scales,
-                        const size_t tokens, const dsv4_int8_block *x, float *sums)
+/* The kernel's variants. */
+typedef struct {
+    bool small, nibbles;
+    size_t words; /* in a run */
+    size_t tokens;
+} variant;
+
+TEMPLATE vword from_nibbles(const uint8_t table[16], vword pairs, const bool high)
+{
+    return v_lookup(table, (high ? pairs >> 4 : pairs) & 0x0f0f0f0f);
+}
+
+/* Worth it when the codes are read more than once. */
+static void widen_nibbles(dsv4_int8_tile *tile, size_t blocks)
+{
+    const size_t half = BLOCK * PANEL / 2;
+    const uint8_t *pairs = tile->codes;
+    uint8_t table[16];
+    memcpy(table, tile->nibble_codes, sizeof table);
+    for (size_t b = 0; b < blocks; b++) {
+        UNROLLED
+        for (size_t at = 0; at < half; at += VECTOR_BYTES) {
+            const vword both = v_load_words(pairs + b * half + at);
+            v_store_words(tile->own_codes + 2 * b * half + at, from_nibbles(table, both, false));
+            v_store_words(tile->own_codes + (2 * b + 1) * half + at,
+                          from_nibbles(table, both, true));
+        }
+    }
+    tile->codes = tile->own_codes;
+    tile->nibble_codes = NULL;
+}
+
+TEMPLATE void add_run(const variant v, const uint8_t *codes, const uint8_t *table,
+                      const float *scales, size_t run, const dsv4_int8_input *x, float *sums)
 {
     vword dots[8][2];
     UNROLLED
-    for (size_t t = 0; t < tokens; t++)
-        dots[t][0] = dots[t][1] = v_splat_word(x[t * TILE_BLOCKS].start);
+    for (size_t t = 0; t < v.tokens; t++)
+        dots[t][0] = dots[t][1] = v_splat_word(x[t].starts[run]);
     UNROLLED
-    for (size_t word = 0; word < BLOCK / 4; word++) {
-        const vword low = v_load_words(codes + word * WORD_ROW);
-        const vword high = v_load_words(codes + word * WORD_ROW + VECTOR_BYTES);
-        UNROLLED
-        for (size_t t = 0; t < tokens; t++) {
-            const vword four =
-                v_splat_word(dsv4_load_u32((const uint8_t *)x[t * TILE_BLOCKS].codes + 4 * word));
-            dots[t][0] = (small ? v_dot_small : v_dot_signed)(dots[t][0], low, four);
-            dots[t][1] = (small ? v_dot_small : v_dot_signed)(dots[t][1], high, four);
-        }
-    }
-    UNROLLED
-    for (size_t t = 0; t < tokens; t++) {
+    for (size_t i = 0; i < v.words; i++) {
+        const size_t stored = v.nibbles ? i / 2 : i, word = v.nibbles ? i / 2 + i % 2 * 4 : i;
+        vword w[2];
         UNROLLED
         for (size_t half = 0; half < 2; half++) {
-            const vword dot = small ? v_dot_small_finish(dots[t][half]) : dots[t][half];
-            const vfloat scale = v_load(scales + half * LANES) * x[t * TILE_BLOCKS].scale;
+            w[half] = v_load_words(codes + stored * WORD_ROW + half * VECTOR_BYTES);
+            w[half] = v.nibbles ? from_nibbles(table, w[half], i % 2) : w[half];
+        }
+        UNROLLED
+        for (size_t t = 0; t < v.tokens; t++) {
+            const vword four = v_splat_word(
+                dsv4_load_u32((const uint8_t *)x[t].codes + 4 * (run * v.words + word)));
+            UNROLLED
+            for (size_t half = 0; half < 2; half++)
+                dots[t][half] = v.small ? v_dot_small(dots[t][half], w[half], four)
+                                        : v_dot(dots[t][half], w[half], four);
+        }
+    }
+    UNROLLED
+    for (size_t t = 0; t < v.tokens; t++) {
+        const vfloat x_scale = v_splat(x[t].scales[run * v.words / 8]);
+        UNROLLED
+        for (size_t half = 0; half < 2; half++) {
+            const vword dot = v.small ? v_dot_small_finish(dots[t][half]) : dots[t][half];
             float *sum = sums + t * PANEL + half * LANES;
-            v_store(sum, v_fma(v_to_float((vint)dot), scale, v_load(sum)));
+            v_store(sum, v_fma(v_to_float((vint)dot), v_load(scales + half * LANES) * x_scale,
+                               v_load(sum)));
         }
     }
 }
 
-TEMPLATE void add_blocks(const bool small, const dsv4_int8_tile *tile, size_t blocks,
-                         const size_t tokens, const dsv4_int8_block *x, float *sums)
+TEMPLATE void add_runs(const variant v, const dsv4_int8_tile *tile, size_t blocks,
+                       const dsv4_int8_input *x, float *sums)
 {
-    for (size_t b = 0; b < blocks; b++)
-        add_block(small, tile->codes + b * BLOCK * PANEL, tile->scales[b], tokens, x + b, sums);
+    const uint8_t *codes = tile->codes;
+    uint8_t table[16] = {0};
+    if (v.nibbles)
+        memcpy(table, tile->nibble_codes, sizeof table);
+    for (size_t run = 0; run < blocks * 8 / v.words; run++) {
+        add_run(v, codes, table, tile->scales[run], run, x, sums);
+        codes += v.words * WORD_ROW / (v.nibbles ? 2 : 1);
+        __asm__(""
+                : "+r"(x), "+r"(sums)); /* or the compiler spills sums that are in memory anyway */
+    }
 }
 
-TEMPLATE void multiply(const bool small, const dsv4_int8_tile *tile, size_t blocks, size_t tokens,
-                       const dsv4_int8_block *x, float *sums)
+TEMPLATE void multiply(const bool small, const bool nibbles, const size_t words,
+                       const dsv4_int8_tile *tile, size_t blocks, size_t tokens,
+                       const dsv4_int8_input *x, float *sums)
 {
-    for (; tokens > INT8_TOKENS; tokens -= INT8_TOKENS) {
-        add_blocks(small, tile, blocks, INT8_TOKENS, x, sums);
-        x += INT8_TOKENS * TILE_BLOCKS;
+    for (; !nibbles && tokens > INT8_TOKENS; tokens -= INT8_TOKENS) {
+        add_runs((variant){small, nibbles, words, INT8_TOKENS}, tile, blocks, x, sums);
+        x += INT8_TOKENS;
         sums += INT8_TOKENS * PANEL;
     }
-#define LAST_TOKENS(n) add_blocks(small, tile, blocks, n, x, sums)
+#define LAST_TOKENS(n) add_runs((variant){small, nibbles, words, n}, tile, blocks, x, sums)
     WITH_CONSTANT(tokens, INT8_TOKENS, LAST_TOKENS)
 }
 
-void dsv4_int8_multiply(dsv4_int8_layout layout, const dsv4_int8_tile *tile, size_t blocks,
-                        size_t tokens, const dsv4_int8_block *x, float *sums)
+void dsv4_int8_multiply(dsv4_int8_layout layout, dsv4_int8_tile *tile, size_t blocks, size_t tokens,
+                        const dsv4_int8_input *x, float *sums)
 {
-    if (layout.small)
-        multiply(true, tile, blocks, tokens, x, sums);
+    if (tile->nibble_codes && tokens > INT8_TOKENS)
+        widen_nibbles(tile, blocks);
+
+    if (tile->nibble_codes)
+        multiply(true, true, 8, tile, blocks, tokens, x, sums);
+    else if (layout.small && layout.half_runs)
+        multiply(true, false, 4, tile, blocks, tokens, x, sums);
+    else if (layout.small)
+        multiply(true, false, 8, tile, blocks, tokens, x, sums);
+    else if (layout.half_runs)
+        multiply(false, false, 4, tile, blocks, tokens, x, sums);
     else
-        multiply(false, tile, blocks, tokens, x, sums);
+        multiply(false, false, 8, tile, blocks, tokens, x, sums);
+
+    if (layout.minimums)
+        dsv4_gemm(tokens, layout.half_runs ? 2 * blocks : blocks,
+                  (dsv4_gemm_operands){x->sums, sizeof *x / sizeof(float), 1, tile->minimums[0],
+                                       PANEL, sums, PANEL});
 }
 
-void dsv4_int8_to_floats(dsv4_int8_layout layout, const dsv4_int8_tile *tile, size_t blocks,
-                         float *out)
+void dsv4_int8_to_floats(dsv4_int8_layout layout, dsv4_int8_tile *tile, size_t blocks, float *out)
 {
+    if (tile->nibble_codes)
+        widen_nibbles(tile, blocks);
     for (size_t at = 0; at < blocks * BLOCK; at++) {
-        const size_t b = at / BLOCK, i = at % BLOCK;
-        const size_t col = b * BLOCK + (layout.evens_first ? i % 16 * 2 + i / 16 : i);
+        const size_t i = at % BLOCK, run = layout.half_runs ? at / 16 : at / BLOCK;
+        const size_t col = at - i + (layout.evens_first ? i % 16 * 2 + i / 16 : i);
         for (size_t lane = 0; lane < PANEL; lane += LANES) {
             const vword word = v_load_words(tile->codes + at / 4 * WORD_ROW + 4 * lane);
-            const vint code = ((vint)(word << (24 - 8 * (at % 4))) >> 24) - layout.offset;
-            v_store(out + col * PANEL + lane, v_to_float(code) * v_load(tile->scales[b] + lane));
+            const vint code = (vint)(word >> 8 * (at % 4) & 255) - layout.offset;
+            const vfloat scaled = v_to_float(code) * v_load(tile->scales[run] + lane);
+            v_store(out + col * PANEL + lane,
+                    layout.minimums ? scaled + v_load(tile->minimums[run] + lane) : scaled);
         }
     }
 }

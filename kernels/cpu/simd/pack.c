@@ -46,6 +46,29 @@ TEMPLATE uint8_t *interleave(strip rows, size_t bytes, const size_t unit, uint8_
     return out + bytes * PANEL;
 }
 
+/* `head_bytes` of scales stand at `head_at`, which is one end of each block. */
+TEMPLATE void pack_blocks(strip rows, dsv4_dtype type, const size_t head_bytes, size_t head_at,
+                          uint8_t *out)
+{
+    const size_t block_bytes = dsv4_dtypes[type].block_bytes;
+    const size_t blocks = TILE_COLS / dsv4_dtypes[type].block_values;
+    const uint8_t *body = rows.first + (head_at == 0 ? head_bytes : 0);
+    for (size_t b = 0; b < blocks; b++)
+        out = interleave((strip){body + b * block_bytes, rows.stride}, block_bytes - head_bytes, 4,
+                         out);
+
+    for (size_t b = 0; b < blocks; b++) {
+        const uint8_t *head = rows.first + b * block_bytes + head_at;
+        UNROLLED
+        for (size_t i = 0; i < PANEL; i++, head += rows.stride) {
+            if (head_bytes == 1)
+                out[b / 4 * WORD_ROW + 4 * i + b % 4] = *head;
+            for (size_t at = 0; at + 2 <= head_bytes; at += 2)
+                memcpy(out + (b * head_bytes + at) * PANEL + 2 * i, head + at, 2);
+        }
+    }
+}
+
 /* FP4 has a scale for each row, which is packed after the codes. FP8's are read in place. */
 static size_t packed_scale_bytes(const dsv4_matrix *matrix)
 {
@@ -64,12 +87,21 @@ void dsv4_pack(const dsv4_matrix *matrix, size_t row, size_t col, uint8_t *packe
     const size_t bytes = dsv4_dtype_bytes(type, TILE_COLS);
     const strip codes = take_strip(matrix->data, matrix->rows, dsv4_dtype_bytes(type, matrix->cols),
                                    row, col / TILE_COLS * bytes, bytes, spare);
-    if (type == DSV4_E4M3)
+    if (type == DSV4_MXFP4)
+        pack_blocks(codes, type, 1, 0, packed);
+    else if (type == DSV4_Q2_K || type == DSV4_Q4_K || type == DSV4_Q5_K)
+        pack_blocks(codes, type, 4, type == DSV4_Q2_K ? bytes - 4 : 0, packed);
+    else if (dsv4_is_block_format(type))
+        pack_blocks(codes, type, 2, type == DSV4_Q6_K ? bytes - 2 : 0, packed);
+    else if (type == DSV4_E4M3)
         packed = interleave(codes, bytes, 1, packed);
     else if (type == DSV4_F16)
         packed = interleave(codes, bytes, 2, packed);
     else
         packed = interleave(codes, bytes, 4, packed);
+
+    for (size_t at = 0; type == DSV4_Q8_0 && at < TILE_COLS * PANEL; at += VECTOR_BYTES)
+        v_store_words(packed + at, v_load_words(packed + at) ^ 0x80808080);
 
     const size_t scale_bytes = packed_scale_bytes(matrix);
     if (scale_bytes > 0) {

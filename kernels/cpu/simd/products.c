@@ -55,7 +55,7 @@ static size_t owner_of(const size_t *totals, size_t count, size_t task)
 
 static size_t token_tile_bytes(const input *in)
 {
-    return in->layout ? TILE_BLOCKS * sizeof(dsv4_int8_block) : TILE_COLS * sizeof(float);
+    return in->layout ? sizeof(dsv4_int8_input) : TILE_COLS * sizeof(float);
 }
 
 static void *prepared_at(const input *in, size_t col, size_t token)

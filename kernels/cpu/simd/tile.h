@@ -36,6 +36,9 @@ typedef struct {
     const uint8_t *packed;
 } dsv4_tile;
 
+/* A block format packs its blocks without their leading scales (d, dmin or an exponent) first.
+ * Those follow: halves as [field][PANEL], exponents four to a word. Q8_0's codes are made unsigned.
+ */
 size_t dsv4_packed_bytes(const dsv4_matrix *matrix); /* of one tile */
 void dsv4_pack(const dsv4_matrix *matrix, size_t row, size_t col, uint8_t *packed);
 
@@ -60,19 +63,29 @@ void dsv4_expand_floats(const dsv4_tile *tile, float *out);
  * x[token][TILE_COLS], sums[token][PANEL] */
 void dsv4_stream_floats(const dsv4_tile *tile, size_t tokens, const float *x, float *sums);
 
-/* ---- int8_formats.c and int8_tiles.c: an output adds its blocks' exact integer sums in order ----
+/* ---- int8_formats.c and int8_tiles.c ----
+ * For each tile in turn, an output adds its runs' exact integer sums in order, then the minimums.
  */
 
-/* weight = scale * (code - offset) */
+#define MAX_RUNS (2 * TILE_BLOCKS)
+
+/* weight = scale * (code - offset) + minimum, with a scale and a minimum for each *run*. */
 typedef struct {
-    const uint8_t *codes; /* [block][word of 4 columns][PANEL][4] */
-    alignas(64) float scales[TILE_BLOCKS][PANEL];
+    const uint8_t *codes; /* [word of 4 columns][PANEL][4], unsigned */
+    /* If set, a byte of `codes` holds two indices into this table: for its own column of the
+     * block's first half, and above that for the same column of the second. */
+    const uint8_t *nibble_codes;
+    alignas(64) float scales[MAX_RUNS][PANEL];
+    alignas(64) float minimums[MAX_RUNS][PANEL];
     alignas(64) uint8_t own_codes[TILE_COLS * PANEL];
 } dsv4_int8_tile;
 
-/* How activations must be quantised to meet a format's codes. */
+/* What a format's codes are like, and so how activations must be quantised to meet them. */
 typedef struct {
-    bool small;       /* unsigned codes, fit for v_dot_small; otherwise signed ones */
+    bool small;       /* fit for v_dot_small */
+    bool full_range;  /* codes above 128 occur; see dsv4_quantise */
+    bool half_runs;   /* a run is 16 columns, not a block */
+    bool minimums;    /* they are not all zero */
     bool evens_first; /* the order of a block's columns: 0, 2, ... 30, 1, 3, ... 31 */
     uint8_t offset;
 } dsv4_int8_layout;
@@ -86,20 +99,23 @@ typedef struct {
 const dsv4_int8_format *dsv4_int8_format_of(dsv4_dtype type);
 
 /* The exact weights, for float32 precision. out[col][PANEL] */
-void dsv4_int8_to_floats(dsv4_int8_layout layout, const dsv4_int8_tile *tile, size_t blocks,
-                         float *out);
+void dsv4_int8_to_floats(dsv4_int8_layout layout, dsv4_int8_tile *tile, size_t blocks, float *out);
 
-/* 32 activations of one token. */
+/* One token's activations for the columns of a tile. */
 typedef struct {
-    int8_t codes[BLOCK];
-    float scale;
-    uint32_t start; /* of their dot products */
-} dsv4_int8_block;
+    int8_t codes[TILE_COLS];
+    float scales[TILE_BLOCKS];
+    uint32_t starts[MAX_RUNS]; /* of each run's dot product */
+    float sums[MAX_RUNS];      /* of each run's values, which the minimums multiply */
+} dsv4_int8_input;
 
-void dsv4_quantise(dsv4_int8_layout layout, const float *x, size_t blocks, dsv4_int8_block *out);
+/* A block's scale maps its largest magnitude to 127. For full-range codes the sum of each even
+ * column and the next counts as a magnitude too, so that their two products fit in 16 bits. That
+ * costs a third of a bit, and saves AVX2 a quarter of its instructions. */
+void dsv4_quantise(dsv4_int8_layout layout, const float *x, size_t blocks, dsv4_int8_input *out);
 
-/* sums[token][PANEL] += tile * x[token][TILE_BLOCKS] */
-void dsv4_int8_multiply(dsv4_int8_layout layout, const dsv4_int8_tile *tile, size_t blocks,
-                        size_t tokens, const dsv4_int8_block *x, float *sums);
+/* sums[token][PANEL] += tile * x[token] */
+void dsv4_int8_multiply(dsv4_int8_layout layout, dsv4_int8_tile *tile, size_t blocks, size_t tokens,
+                        const dsv4_int8_input *x, float *sums);
 
 #endif

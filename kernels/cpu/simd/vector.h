@@ -101,15 +101,16 @@ static inline vfloat v_to_float(vint v)
  *   v_load_e4m3(from, out[2])   2 * LANES bytes, divided by 256
  *   v_load_columns(from, stride, out[4])   16 bytes from each of LANES rows; out[j] is word j of
  * all v_split_halves(v), v_split_bytes(v)    all the words' first parts, then their second, ...
+ *   v_gather(table, v)          table[word] for each word
  *   v_lookup(table[16], v)      table[byte] for each byte, which is below 16
  *
- * and dot products of the 4 bytes in each lane with 4 activations in -127..127, at most 8 in a row:
+ * and dot products of the 4 unsigned bytes in each lane with 4 activations in -127..127. They begin
+ * at a start value that takes the weights' offset away. It is made from the sums of the activations
+ * in bytes 0 and 1, and in bytes 2 and 3.
  *
- *   v_dot_signed(sums, w, x)    any signed weights. Start from dot_signed_start
- *   v_dot_small(sums, w, x)     unsigned w, with |w - offset| <= 16. Start from dot_small_start,
- *                               which takes the offset away, and end with v_dot_small_finish
+ *   dot_start, v_dot            each of those two pairs of products must fit in 16 bits
+ *   dot_small_start, v_dot_small, v_dot_small_finish     up to 8 in a row, with |w - offset| <= 16
  *
- * The start functions take the activations' sums over bytes 0 and 1, and over bytes 2 and 3.
  * FLOAT_TOKENS and INT8_TOKENS say how many tokens' sums fit in registers. */
 #if defined(DSV4_FOR_AVX512)
 #include "kernels/cpu/simd/vector_avx512.h"

@@ -58,6 +58,20 @@ static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[
     out[3] = (vword)_mm256_unpackhi_epi64(high01, high23);
 }
 
+/* Loads and blends, which beat the gather instruction on processors that lack AVX-512. */
+static inline vword v_gather(const uint32_t *table, vword indices)
+{
+    uint32_t at[LANES];
+    memcpy(at, &indices, sizeof at);
+    __asm__("" : "+m"(at)); /* reading them back from memory is cheaper than extracting them */
+#define ONE(i) _mm256_set1_epi32((int)table[at[i]])
+#define TWO(i) _mm256_blend_epi32(ONE(i), ONE((i) + 1), 0xaa)
+    return (vword)_mm256_blend_epi32(_mm256_blend_epi32(TWO(0), TWO(2), 0xcc),
+                                     _mm256_blend_epi32(TWO(4), TWO(6), 0xcc), 0xf0);
+#undef TWO
+#undef ONE
+}
+
 static inline vword v_lookup(const uint8_t table[16], vword indices)
 {
     return (vword)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_16_bytes(table)),
@@ -85,17 +99,14 @@ static inline vword pinned(__m256i sums)
     return (vword)sums;
 }
 
-static inline uint32_t dot_signed_start(int32_t first_pairs, int32_t second_pairs)
+static inline uint32_t dot_start(int32_t offset, int32_t first_pairs, int32_t second_pairs)
 {
-    (void)first_pairs, (void)second_pairs;
-    return 0;
+    return (uint32_t)(-offset * (first_pairs + second_pairs));
 }
 
-/* The sign moves to the activations, so that no pair of products saturates. */
-static inline vword v_dot_signed(vword sums, vword w, vword x)
+static inline vword v_dot(vword sums, vword w, vword x)
 {
-    const __m256i pairs =
-        _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)w), _mm256_sign_epi8((__m256i)x, (__m256i)w));
+    const __m256i pairs = _mm256_maddubs_epi16((__m256i)w, (__m256i)x);
     return pinned(_mm256_add_epi32((__m256i)sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
 }
 

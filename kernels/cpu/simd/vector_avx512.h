@@ -64,6 +64,11 @@ static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[
     out[3] = (vword)_mm512_unpackhi_epi64(high01, high23);
 }
 
+static inline vword v_gather(const uint32_t *table, vword indices)
+{
+    return (vword)_mm512_i32gather_epi32((__m512i)indices, table, 4);
+}
+
 static inline vword v_lookup(const uint8_t table[16], vword indices)
 {
     return (vword)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_16_bytes(table)),
@@ -85,28 +90,17 @@ static inline vword v_split_bytes(vword v)
         _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), local);
 }
 
-static inline uint32_t dot_small_start(int32_t offset, int32_t first_pairs, int32_t second_pairs)
+static inline uint32_t dot_start(int32_t offset, int32_t first_pairs, int32_t second_pairs)
 {
     return (uint32_t)(-offset * (first_pairs + second_pairs));
 }
 
-static inline vword v_dot_small(vword sums, vword w, vword x)
+static inline vword v_dot(vword sums, vword w, vword x)
 {
     return (vword)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)w, (__m512i)x);
 }
 
-static inline vword v_dot_small_finish(vword sums)
-{
-    return sums;
-}
-
-/* VNNI wants one side unsigned, so signed weights get an offset of 128. */
-static inline uint32_t dot_signed_start(int32_t first_pairs, int32_t second_pairs)
-{
-    return dot_small_start(128, first_pairs, second_pairs);
-}
-
-static inline vword v_dot_signed(vword sums, vword w, vword x)
-{
-    return v_dot_small(sums, w ^ 0x80808080, x);
-}
+/* Small weights have no faster way. */
+#define dot_small_start dot_start
+#define v_dot_small v_dot
+#define v_dot_small_finish(sums) (sums)

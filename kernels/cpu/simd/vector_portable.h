@@ -70,6 +70,13 @@ static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[
     memcpy(out, words, sizeof words);
 }
 
+static inline vword v_gather(const uint32_t *table, vword indices)
+{
+    for (size_t i = 0; i < LANES; i++)
+        indices[i] = table[indices[i]];
+    return indices;
+}
+
 static inline vword v_lookup(const uint8_t table[16], vword indices)
 {
     uint8_t bytes[VECTOR_BYTES];
@@ -99,30 +106,19 @@ static inline vword v_split_bytes(vword v)
     return split_words(v, 1);
 }
 
-static inline uint32_t dot_signed_start(int32_t first_pairs, int32_t second_pairs)
-{
-    (void)first_pairs, (void)second_pairs;
-    return 0;
-}
-
-static inline vword v_dot_signed(vword sums, vword w, vword x)
-{
-    for (int shift = 0; shift < 32; shift += 8)
-        sums += (vword)(((vint)(w << shift) >> 24) * ((vint)(x << shift) >> 24));
-    return sums;
-}
-
-static inline uint32_t dot_small_start(int32_t offset, int32_t first_pairs, int32_t second_pairs)
+static inline uint32_t dot_start(int32_t offset, int32_t first_pairs, int32_t second_pairs)
 {
     return (uint32_t)(-offset * (first_pairs + second_pairs));
 }
 
-static inline vword v_dot_small(vword sums, vword w, vword x)
+static inline vword v_dot(vword sums, vword w, vword x)
 {
-    return v_dot_signed(sums, w, x);
-}
-
-static inline vword v_dot_small_finish(vword sums)
-{
+    for (int shift = 0; shift < 32; shift += 8)
+        sums += (w << shift >> 24) * (vword)((vint)(x << shift) >> 24);
     return sums;
 }
+
+/* Small weights have no faster way. */
+#define dot_small_start dot_start
+#define v_dot_small v_dot
+#define v_dot_small_finish(sums) (sums)

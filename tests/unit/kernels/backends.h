@@ -41,6 +41,22 @@ static inline float *random_vector(dsv4_arena *arena, uint64_t *seed, size_t siz
     return values;
 }
 
+/* Random bytes, but for tame scales. */
+static inline void random_block(uint64_t *seed, dsv4_dtype type, uint8_t *block)
+{
+    const size_t bytes = dsv4_dtypes[type].block_bytes;
+    for (size_t i = 0; i < bytes; i++)
+        block[i] = (uint8_t)random_word(seed);
+    if (type == DSV4_MXFP4) {
+        block[0] = 117 + block[0] % 4;
+        return;
+    }
+    const size_t halves = type == DSV4_Q2_K || type == DSV4_Q4_K || type == DSV4_Q5_K ? 2 : 1;
+    uint8_t *scales = type == DSV4_Q2_K || type == DSV4_Q6_K ? block + bytes - 2 * halves : block;
+    for (size_t i = 0; i < halves; i++)
+        scales[2 * i + 1] &= 0x8f;
+}
+
 /* Any finite code with a magnitude of at most about 1. It starts at an odd address. */
 static inline const uint8_t *random_codes(dsv4_arena *arena, uint64_t *seed, dsv4_dtype type,
                                           size_t count)
@@ -48,6 +64,10 @@ static inline const uint8_t *random_codes(dsv4_arena *arena, uint64_t *seed, dsv
     const size_t bytes = dsv4_dtype_bytes(type, count), step = dsv4_dtypes[type].block_bytes;
     uint8_t *data = (uint8_t *)dsv4_arena_take(arena, bytes + 1, 1) + 1;
     for (size_t at = 0; at < bytes; at += step) {
+        if (dsv4_is_block_format(type)) {
+            random_block(seed, type, data + at);
+            continue;
+        }
         const float value = random_float(seed);
         uint32_t code = random_word(seed);
         if (type == DSV4_F32)

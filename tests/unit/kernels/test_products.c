@@ -9,6 +9,17 @@ static const weight_format FORMATS[] = {
     {DSV4_E4M3, DSV4_F32, 32},
     {DSV4_E2M1, DSV4_E8M0},
     {DSV4_E2M1, DSV4_F32},
+    {DSV4_Q8_0},
+    {DSV4_MXFP4},
+    {DSV4_Q2_K},
+    {DSV4_Q4_K},
+    {DSV4_Q5_K},
+    {DSV4_Q6_K},
+    {DSV4_IQ2_XXS},
+    {DSV4_IQ2_XS},
+    {DSV4_IQ2_S},
+    {DSV4_IQ3_XXS},
+    {DSV4_IQ3_S},
 };
 
 typedef struct {
@@ -78,14 +89,15 @@ static float chain_of_fmas(const float *w, const float *x, size_t cols)
 }
 
 /* An 8-bit activation may be off by half a step of its own block of 32, and of no wider group.
- * The last term is for the float32 sum over the blocks. */
-static double allowed_error(const float *w, const float *x, size_t cols)
+ * For Q8_0 the steps also span the sums of pairs. The last term is for the float32 sum over the
+ * blocks. */
+static double allowed_error(const float *w, const float *x, size_t cols, bool with_pairs)
 {
     double error = 0;
     for (size_t first = 0; first < cols; first += 32) {
         float top = 0;
         for (size_t c = first; c < first + 32; c++)
-            top = fmaxf(top, fabsf(x[c]));
+            top = fmaxf(top, fmaxf(fabsf(x[c]), with_pairs ? fabsf(x[c] + x[c ^ 1]) : 0));
         for (size_t c = first; c < first + 32; c++)
             error += fabsf(w[c]) * (top / 254 + 2e-6 * fabsf(x[c]));
     }
@@ -106,7 +118,7 @@ static void compare_with_ref(dsv4_backend *cpu, dsv4_backend *ref, problem *p)
             const float *x = p->x + t * s.cols;
             if (exact)
                 assert_near(got[t * s.rows + n], exact[t * s.rows + n],
-                            allowed_error(w, x, s.cols));
+                            allowed_error(w, x, s.cols, p->matrix.type == DSV4_Q8_0));
             else
                 assert_near(got[t * s.rows + n], chain_of_fmas(w, x, s.cols), 0);
         }
@@ -171,6 +183,24 @@ static void integer_sums_are_exact_at_the_extremes(void **state)
     dsv4_backend_free(cpu);
 }
 
+/* Activations whose pairs round up to the most that is allowed, against Q8_0's extreme codes. */
+static void pairs_of_full_range_products_do_not_saturate(void **state)
+{
+    dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
+    problem p = make_problem((weight_format){DSV4_Q8_0}, (problem_size){2, 32, 2, 0});
+    for (size_t row = 0; row < 2; row++) {
+        uint8_t *block = (uint8_t *)p.matrix.data + 34 * row;
+        memcpy(block, &(uint16_t){0x3c00}, 2); /* a scale of 1 */
+        memset(block + 2, row == 0 ? 0x7f : 0x80, 32);
+    }
+    for (size_t i = 0; i < 64; i++)
+        p.x[i] = i < 32 ? 63.5f : -63.5f;
+    const float wanted[] = {2048 * 127, 2048 * -128, -2048 * 127, -2048 * -128};
+    assert_memory_equal(multiply(cpu, &p, &p.matrix, 2), wanted, sizeof wanted);
+    dsv4_arena_free(&p.arena);
+    dsv4_backend_free(cpu);
+}
+
 static void nan_reaches_the_result(void **state)
 {
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
@@ -197,6 +227,7 @@ int main(void)
         ON_EACH_ISA(products_match_ref),
         ON_EACH_ISA(bits_depend_on_nothing_but_the_row),
         ON_EACH_ISA(integer_sums_are_exact_at_the_extremes),
+        ON_EACH_ISA(pairs_of_full_range_products_do_not_saturate),
         ON_EACH_ISA(nan_reaches_the_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
