@@ -59,10 +59,8 @@ void dsv4_comm_catch_signals(void)
 {
     const struct sigaction once = {.sa_handler = request_stop,
                                    .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
-    const struct sigaction always = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &once, NULL);
     sigaction(SIGTERM, &once, NULL);
-    sigaction(SIGUSR1, &always, NULL);
 }
 
 bool dsv4_comm_interrupted(dsv4_comm *comm)
@@ -92,10 +90,7 @@ static void *run_job(void *argument)
 /* Call with the lock held. Returns early if the job thread has news. */
 static void sleep_on(dsv4_comm *comm, double seconds)
 {
-    double whole;
-    const double fraction = modf(dsv4_now() + seconds, &whole);
-    const struct timespec until = {(time_t)whole, (long)(fraction * 1e9)};
-    pthread_cond_clockwait(&comm->wake_mpi, &comm->lock, CLOCK_MONOTONIC, &until);
+    dsv4_sleep_on(&comm->wake_mpi, &comm->lock, seconds);
 }
 
 /* Spinning would take a core from the workers, this rank's or a neighbour's. So a wait soon
@@ -188,6 +183,8 @@ static void start_mpi(dsv4_comm *comm)
 int dsv4_comm_run(dsv4_job *job, void *context)
 {
     dsv4_comm *comm = &world;
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART},
+              NULL);
     start_mpi(comm);
     signal(SIGPIPE, SIG_IGN); /* a closed pipe shows as a failed write */
 

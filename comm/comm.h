@@ -29,7 +29,7 @@ const char *dsv4_comm_host(const dsv4_comm *comm, size_t rank);
 enum { DSV4_DEFAULT_TIMEOUT_SECONDS = 60 };
 void dsv4_comm_set_timeout(dsv4_comm *comm, double seconds);
 
-/* From now on, the first INT, TERM or USR1 asks for a stop instead of killing the rank. */
+/* USR1 always asks for a stop. From now on so does the first INT or TERM, instead of killing. */
 void dsv4_comm_catch_signals(void);
 
 /* True once this rank has had such a signal or the job has failed; on rank 0, also once any other

@@ -52,6 +52,9 @@ struct dsv4_comm {
 
 /* ---- transfer.c ---- */
 
+/* pthread_cond_wait for at most `seconds`. False if the time ran out. */
+bool dsv4_sleep_on(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds);
+
 /* For the job thread. */
 void dsv4_transfer_post(dsv4_comm *comm, dsv4_transfer *transfer);
 dsv4_status dsv4_transfer_wait(dsv4_comm *comm, const dsv4_transfer *transfer, dsv4_error *err);

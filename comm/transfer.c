@@ -1,5 +1,16 @@
 /* Hands messages from the job thread to the MPI thread, and back. */
+#include <math.h>
+
+#include "base/log.h"
 #include "comm/internal.h"
+
+bool dsv4_sleep_on(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds)
+{
+    double whole;
+    const double fraction = modf(dsv4_now() + seconds, &whole);
+    const struct timespec until = {(time_t)whole, (long)(fraction * 1e9)};
+    return pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until) == 0;
+}
 
 /* Call with the lock held. */
 static void tell_mpi_thread(dsv4_comm *comm)
@@ -28,8 +39,14 @@ dsv4_status dsv4_transfer_wait(dsv4_comm *comm, const dsv4_transfer *transfer, d
         comm->awaited = transfer;
         tell_mpi_thread(comm);
     }
-    while (!transfer->done && !comm->ended)
-        pthread_cond_wait(&comm->wake_job, &comm->lock);
+    /* A peer stuck in its file system still sends heartbeats, so long waits are made visible.
+     * Rank 0 speaks for the job, and rank 1 for when rank 0 is the one. */
+    for (double waited = 0, pause = 1.5 * comm->timeout; !transfer->done && !comm->ended;)
+        if (!dsv4_sleep_on(&comm->wake_job, &comm->lock, pause) && comm->rank < 2) {
+            pause = waited += pause;
+            dsv4_log("rank %d has waited %.0f s for rank %d on %s", comm->rank, waited,
+                     transfer->first_peer, comm->hosts[transfer->first_peer]);
+        }
     comm->awaited = NULL;
     const bool ended = comm->ended;
     pthread_mutex_unlock(&comm->lock);

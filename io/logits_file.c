@@ -15,6 +15,7 @@ static const int32_t FORMAT_VERSION = 1;
 
 struct dsv4_logits_file {
     dsv4_path path, draft;
+    ino_t draft_inode;
     hid_t file, logits;
     size_t rows_written, vocabulary;
 };
@@ -60,6 +61,12 @@ static hid_t create_dataset(hid_t file, const char *name, hid_t type, int dimens
     return dataset;
 }
 
+static ino_t inode_of(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 ? info.st_ino : 0;
+}
+
 static bool write_start(dsv4_logits_file *file, const int32_t *tokens, size_t count)
 {
     const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
@@ -70,6 +77,7 @@ static bool write_start(dsv4_logits_file *file, const int32_t *tokens, size_t co
     H5Pclose(access);
     if (file->file < 0)
         return false;
+    file->draft_inode = inode_of(file->draft.text);
 
     const hsize_t shape[] = {count, file->vocabulary}, row[] = {1, file->vocabulary};
     const hid_t ids = create_dataset(file->file, "tokens", H5T_STD_I32LE, 1, shape, shape);
@@ -94,8 +102,12 @@ dsv4_status dsv4_logits_file_create(const char *path, const int32_t *tokens, siz
         return DSV4_NO_MEMORY(err);
     *file = (dsv4_logits_file){
         .file = H5I_INVALID_HID, .logits = H5I_INVALID_HID, .vocabulary = vocabulary};
-    snprintf(file->path.text, sizeof file->path.text, "%s", path);
-    snprintf(file->draft.text, sizeof file->draft.text, "%s.%ld.partial", path, (long)getpid());
+    /* A link is written through. The draft has one name, so a rerun replaces what a kill left. */
+    if (!realpath(path, file->path.text))
+        snprintf(file->path.text, sizeof file->path.text, "%s", path);
+    snprintf(file->draft.text, sizeof file->draft.text, "%.*s.partial", PATH_MAX - 9,
+             file->path.text);
+    unlink(file->draft.text);
 
     /* After a failed close, HDF5's own exit handler can crash. */
     H5dont_atexit();
@@ -146,6 +158,8 @@ static bool sync_path(const char *path)
 
 dsv4_status dsv4_logits_file_commit(dsv4_logits_file *file, const char *arithmetic, dsv4_error *err)
 {
+    if (inode_of(file->draft.text) != file->draft_inode)
+        return DSV4_FAIL(err, "another job is writing %s too", file->path.text);
     dsv4_path folder = file->path;
     errno = 0;
     const bool committed = write_text_attribute(file->file, "arithmetic", arithmetic) &&
@@ -160,7 +174,8 @@ void dsv4_logits_file_close(dsv4_logits_file *file)
 {
     if (!file)
         return;
+    if (inode_of(file->draft.text) == file->draft_inode)
+        unlink(file->draft.text);
     close_handles(file);
-    unlink(file->draft.text);
     free(file);
 }

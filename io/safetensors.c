@@ -84,27 +84,41 @@ static dsv4_status read_header(dsv4_weight_file *file, json_t **header, dsv4_err
 }
 
 /* With a `weight_map`, takes only the tensors that it assigns to `shard`. */
+static dsv4_status add_entries(dsv4_tensors *set, dsv4_weight_file *file, json_t *header,
+                               const json_t *weight_map, const char *shard, dsv4_error *err)
+{
+    uint64_t end = file->header_bytes, total = file->header_bytes;
+    const char *name;
+    json_t *entry;
+    json_object_foreach (header, name, entry) {
+        if (strcmp(name, "__metadata__") == 0)
+            continue;
+        dsv4_tensor tensor = {.name = name, .file = file};
+        if (!describe(entry, &tensor))
+            return DSV4_REFUSE(err, "%s has a damaged header at tensor %s", file->path, name);
+        end = dsv4_max(end, tensor.offset + tensor.bytes);
+        total += tensor.bytes;
+        const char *home = json_string_value(json_object_get(weight_map, name));
+        if (!home || strcmp(home, shard) == 0)
+            DSV4_TRY(dsv4_tensors_add(set, tensor, err));
+    }
+    if (end < file->size || total > file->size)
+        return DSV4_REFUSE(err,
+                           "%s is damaged: its tensors do not add up to its %" PRIu64
+                           " bytes; download it again",
+                           file->path, file->size);
+    return DSV4_OK;
+}
+
 static dsv4_status add_shard(dsv4_tensors *set, const char *path, const json_t *weight_map,
                              const char *shard, dsv4_error *err)
 {
     dsv4_weight_file *file;
-    json_t *header, *entry;
+    json_t *header;
     DSV4_TRY(dsv4_tensors_add_file(set, path, &file, err));
     DSV4_TRY(read_header(file, &header, err));
 
-    dsv4_status status = DSV4_OK;
-    const char *name;
-    json_object_foreach (header, name, entry) {
-        const char *home = json_string_value(json_object_get(weight_map, name));
-        if (strcmp(name, "__metadata__") == 0 || (home && strcmp(home, shard) != 0))
-            continue;
-        dsv4_tensor tensor = {.name = name, .file = file};
-        status = describe(entry, &tensor)
-                     ? dsv4_tensors_add(set, tensor, err)
-                     : DSV4_REFUSE(err, "%s has a damaged header at tensor %s", path, name);
-        if (status != DSV4_OK)
-            break;
-    }
+    const dsv4_status status = add_entries(set, file, header, weight_map, shard, err);
     json_decref(header);
     return status;
 }

@@ -37,6 +37,7 @@ void dsv4_rotate(const dsv4_rotation *rotation, float direction, float *vector, 
 {
     float *tail = vector + size - 2 * rotation->pairs;
     for (size_t i = 0; i < rotation->pairs; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): the tail lies in the vector
         const float a = tail[2 * i], b = tail[2 * i + 1];
         const float cosine = rotation->cos[i], sine = direction * rotation->sin[i];
         tail[2 * i] = a * cosine - b * sine;

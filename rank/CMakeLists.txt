@@ -8,7 +8,8 @@ add_library(dsv4_decode STATIC decode/loop.c decode/reply.c sample/sampler.c sam
 target_link_libraries(dsv4_decode PUBLIC dsv4_base PkgConfig::JANSSON)
 
 add_library(dsv4_job STATIC
-  job/engine.c job/feed.c job/flags.c job/identity.c job/layout.c job/machine.c job/pipeline.c)
+  job/bus_error.c job/engine.c job/feed.c job/flags.c job/identity.c job/layout.c job/machine.c
+  job/pipeline.c)
 target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_model)
 
 add_executable(dsv4-rank

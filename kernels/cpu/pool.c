@@ -16,7 +16,8 @@
 static const double SPIN_SECONDS = 1e-3;
 enum { SPINS_PER_YIELD = 128 };
 
-struct dsv4_pool {
+/* The counters that threads spin on have cache lines of their own. */
+struct dsv4_pool { // NOLINT(clang-analyzer-optin.performance.Padding)
     /* Read only by a thread that holds a task, so they cannot change under it. */
     dsv4_task *task;
     const void *context;

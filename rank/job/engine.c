@@ -1,11 +1,10 @@
 #include "rank/job/engine.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
+#include "rank/job/bus_error.h"
 #include "rank/job/identity.h"
 
 static size_t first_rank_on_host_of(const dsv4_comm *comm, size_t rank)
@@ -84,16 +83,6 @@ static dsv4_status watch_load(void *context, uint64_t adopted, dsv4_error *err)
     return DSV4_STOPPED;
 }
 
-static void explain_bus_error(int signal)
-{
-    static const char MESSAGE[] =
-        "dsv4: error: a model file shrank or became unreadable while it was in use\n";
-    (void)signal;
-    const ssize_t written = write(STDERR_FILENO, MESSAGE, sizeof MESSAGE - 1);
-    (void)written;
-    _exit(DSV4_FAILED);
-}
-
 static dsv4_status load_stage(dsv4_engine *engine, const job_settings *settings,
                               rank_report *report, dsv4_error *err)
 {
@@ -121,7 +110,7 @@ static dsv4_status load_stage(dsv4_engine *engine, const job_settings *settings,
                                 .on_progress = watch_load,
                                 .context = &watch,
                                 .err = err};
-    signal(SIGBUS, explain_bus_error);
+    dsv4_explain_bus_errors(engine->comm, &engine->checkpoint.tensors);
     DSV4_TRY(dsv4_stage_load(loader, &options, &engine->stage));
 
     const dsv4_backend *backend = dsv4_stage_backend(engine->stage);

@@ -17,15 +17,28 @@ static dsv4_status submit_chunk(dsv4_pipeline *pipeline, const dsv4_feed *feed, 
     return dsv4_pipeline_submit(pipeline, &(dsv4_step){&segment, 1, feed->tokens + first}, err);
 }
 
-dsv4_status dsv4_feed_run(dsv4_pipeline *pipeline, const dsv4_feed *feed, dsv4_prediction *last,
-                          dsv4_error *err)
+/* Progress is what rank 0 can see: its own share of the work, and results coming back. Filling the
+ * pipeline is the later ranks' share, so each of them counts as one more chunk. */
+typedef struct {
+    dsv4_progress progress;
+    size_t sent, sending, draining;
+} feed_progress;
+
+static void watch_stage(void *context, double share)
 {
-    dsv4_progress progress = dsv4_progress_start("reading the prompt", feed->count);
-    for (size_t sent = 0, done = 0; done < feed->count;) {
-        while (sent < feed->count && dsv4_pipeline_has_room(pipeline) &&
+    feed_progress *p = context;
+    dsv4_progress_update(&p->progress, p->sent + (uint64_t)(share * (double)p->sending));
+}
+
+static dsv4_status feed_chunks(dsv4_pipeline *pipeline, const dsv4_feed *feed, feed_progress *p,
+                               dsv4_prediction *last, dsv4_error *err)
+{
+    for (size_t done = 0; done < feed->count;) {
+        while (p->sent < feed->count && dsv4_pipeline_has_room(pipeline) &&
                !dsv4_comm_interrupted(pipeline->comm)) {
-            DSV4_TRY(submit_chunk(pipeline, feed, sent, err));
-            sent += chunk_at(pipeline, feed, sent);
+            p->sending = chunk_at(pipeline, feed, p->sent);
+            DSV4_TRY(submit_chunk(pipeline, feed, p->sent, err));
+            p->sent += p->sending;
         }
         if (dsv4_pipeline_is_empty(pipeline))
             return DSV4_STOPPED;
@@ -35,7 +48,19 @@ dsv4_status dsv4_feed_run(dsv4_pipeline *pipeline, const dsv4_feed *feed, dsv4_p
         if (feed->sink)
             DSV4_TRY(feed->sink(feed->context, done, rows, last->logits, err));
         done += rows;
-        dsv4_progress_update(&progress, done);
+        dsv4_progress_update(&p->progress, done + p->draining);
     }
     return DSV4_OK;
+}
+
+dsv4_status dsv4_feed_run(dsv4_pipeline *pipeline, const dsv4_feed *feed, dsv4_prediction *last,
+                          dsv4_error *err)
+{
+    const size_t draining = (dsv4_comm_size(pipeline->comm) - 1) * chunk_at(pipeline, feed, 0);
+    feed_progress p = {dsv4_progress_start("reading the prompt", feed->count + draining), 0, 0,
+                       draining};
+    dsv4_stage_watch(pipeline->stage, feed->count > 1 ? watch_stage : NULL, &p);
+    const dsv4_status status = feed_chunks(pipeline, feed, &p, last, err);
+    dsv4_stage_watch(pipeline->stage, NULL, NULL);
+    return status;
 }

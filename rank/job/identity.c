@@ -3,7 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SAMPLE_BYTES = 32 << 10, MOST_SAMPLES = 128 };
+#include "base/log.h"
+
+/* Reading a whole model on every rank would take longer than most jobs. */
+enum { SAMPLE_BYTES = 64 << 10, MOST_SAMPLED_BYTES = 1 << 30 };
 
 dsv4_status dsv4_agree_on_command(dsv4_comm *comm, const char *command, dsv4_error *err)
 {
@@ -48,13 +51,12 @@ static dsv4_status require_same(dsv4_comm *comm, const dsv4_digest *mine, const 
                        what, where, dsv4_comm_host(comm, 0));
 }
 
-/* Hashes evenly spread samples of a range, which cover it if it is small enough. */
+/* Hashes the first SAMPLE_BYTES of every `spacing` times as many. */
 static dsv4_status hash_range(const dsv4_weight_file *file, uint64_t first, uint64_t end,
-                              size_t most_samples, dsv4_sha256 *hash, dsv4_error *err)
+                              uint64_t spacing, dsv4_sha256 *hash, dsv4_error *err)
 {
     uint8_t sample[SAMPLE_BYTES];
-    const uint64_t stride = dsv4_max(SAMPLE_BYTES, (end - first) / most_samples);
-    for (uint64_t at = first; at < end; at += stride) {
+    for (uint64_t at = first; at < end; at += spacing * SAMPLE_BYTES) {
         const size_t bytes = dsv4_min(SAMPLE_BYTES, end - at);
         DSV4_TRY(dsv4_file_read(file, at, bytes, sample, err));
         dsv4_sha256_add(hash, sample, bytes);
@@ -62,20 +64,28 @@ static dsv4_status hash_range(const dsv4_weight_file *file, uint64_t first, uint
     return DSV4_OK;
 }
 
-static dsv4_status compare_file(dsv4_comm *comm, const dsv4_weight_file *file, bool with_contents,
+/* A `spacing` of 0 compares the size and the header alone. */
+static dsv4_status compare_file(dsv4_comm *comm, const dsv4_weight_file *file, uint64_t spacing,
                                 dsv4_error *err)
 {
     dsv4_sha256 hash = dsv4_sha256_start();
     dsv4_digest digest;
     dsv4_sha256_add(&hash, &file->size, sizeof file->size);
-    dsv4_status status = hash_range(file, 0, file->header_bytes, SIZE_MAX, &hash, err);
-    if (status == DSV4_OK && with_contents)
-        status = hash_range(file, dsv4_min(file->header_bytes, file->size), file->size,
-                            MOST_SAMPLES, &hash, err);
+    dsv4_status status = hash_range(file, 0, file->header_bytes, 1, &hash, err);
+    if (status == DSV4_OK && spacing > 0)
+        status = hash_range(file, file->header_bytes, file->size, spacing, &hash, err);
     if (status == DSV4_OK)
         status = dsv4_sha256_finish(&hash, &digest, err);
     dsv4_sha256_abandon(&hash);
     return status == DSV4_OK ? require_same(comm, &digest, "", file->path, err) : status;
+}
+
+static uint64_t sample_spacing(const dsv4_tensors *tensors)
+{
+    uint64_t bytes = 0;
+    for (const dsv4_weight_file *file = tensors->files; file; file = file->next)
+        bytes += file->size;
+    return dsv4_ceil_div(bytes, MOST_SAMPLED_BYTES);
 }
 
 /* A digest of how many files there are and, with stamps, of which files on disk they are. */
@@ -109,7 +119,11 @@ dsv4_status dsv4_agree_on_model(dsv4_comm *comm, const dsv4_checkpoint *checkpoi
     DSV4_TRY(digest_listing(&checkpoint->tensors, true, &listing, err));
     DSV4_TRY(same_as_first(comm, &listing, &shared, err));
     DSV4_TRY(true_everywhere(comm, &shared, err));
+    const uint64_t spacing = shared ? 0 : sample_spacing(&checkpoint->tensors);
+    if (spacing > 1 && dsv4_comm_rank(comm) == 0)
+        dsv4_log("note: the ranks have separate copies of the model; comparing samples of them, "
+                 "which finds another revision but not local damage");
     for (const dsv4_weight_file *file = checkpoint->tensors.files; file; file = file->next)
-        DSV4_TRY(compare_file(comm, file, !shared, err));
+        DSV4_TRY(compare_file(comm, file, spacing, err));
     return DSV4_OK;
 }

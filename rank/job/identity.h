@@ -9,8 +9,8 @@
 /* The same version of the program, doing the same thing. */
 dsv4_status dsv4_agree_on_command(dsv4_comm *comm, const char *command, dsv4_error *err);
 
-/* The same config and the same file headers. Where the ranks have separate copies of a file, its
- * contents are compared too: whole if it is small, and otherwise by samples. */
+/* The same config and the same file headers. Where the ranks have separate copies, the data is
+ * compared too: whole up to 1 GiB, and otherwise that much in evenly spread samples. */
 dsv4_status dsv4_agree_on_model(dsv4_comm *comm, const dsv4_checkpoint *checkpoint,
                                 dsv4_error *err);
 

@@ -22,13 +22,13 @@ static char *find_in_file(const char *path, const char *label, char line[PATH_MA
     return found + strlen(label);
 }
 
-/* A number, or the quotient of two, as in cpu.max. INFINITY for "max" or a missing file. */
+/* A number, or the quotient of two, as in cpu.max. INFINITY for "max", -1 or a missing file. */
 static double read_amount(const char *path, const char *label)
 {
     char line[PATH_MAX], *end;
     const char *text = find_in_file(path, label, line);
     const double amount = text ? strtod(text, &end) : 0;
-    if (!text || end == text)
+    if (!text || end == text || amount < 0)
         return INFINITY;
     const double period = strtod(end, NULL);
     return period > 0 ? amount / period : amount;
@@ -55,8 +55,20 @@ static uint64_t available_memory(void)
     double bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     bytes = fmin(bytes, 1024 * read_amount("/proc/meminfo", "MemAvailable:"));
     bytes = fmin(bytes, group_limit("0::", "/sys/fs/cgroup", "memory.max"));
+    bytes = fmin(bytes, group_limit("0::", "/sys/fs/cgroup", "memory.high"));
     bytes = fmin(bytes, group_limit(":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"));
     return (uint64_t)bytes;
+}
+
+static double cpu_quota(void)
+{
+    static const char *const VERSION_1_LABELS[] = {":cpu,cpuacct:", ":cpu:"};
+    double quota = group_limit("0::", "/sys/fs/cgroup", "cpu.max");
+    for (size_t i = 0; i < 2; i++) /* fmin ignores the NaN of a missing group */
+        quota = fmin(
+            quota, group_limit(VERSION_1_LABELS[i], "/sys/fs/cgroup/cpu", "cpu.cfs_quota_us") /
+                       group_limit(VERSION_1_LABELS[i], "/sys/fs/cgroup/cpu", "cpu.cfs_period_us"));
+    return quota;
 }
 
 /* A core is named by the first of its hardware threads. */
@@ -89,7 +101,7 @@ dsv4_machine dsv4_describe_machine(void)
     if (sched_getaffinity(0, sizeof machine.cpus, &machine.cpus) != 0) /* more than it can hold */
         memset(&machine.cpus, 0xff, sizeof machine.cpus);
     machine.pinned = is_pinned(&machine.cpus);
-    machine.cpu_quota = group_limit("0::", "/sys/fs/cgroup", "cpu.max");
+    machine.cpu_quota = cpu_quota();
     machine.memory = available_memory();
     return machine;
 }

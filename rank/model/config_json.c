@@ -116,7 +116,7 @@ static void read_shape(reader *r, const json_t *json, dsv4_shape *shape)
     shape->norm_eps = (float)real(r, json, "rms_norm_eps", 0, NAN);
     shape->mix_eps = (float)real(r, json, "hc_eps", 0, NAN);
     shape->route_scale = (float)real(r, json, "routed_scaling_factor", 0, NAN);
-    const float limit = (float)real(r, json, "swiglu_limit", 0, 0);
+    const float limit = (float)real(r, json, "swiglu_limit", 0, 10);
     shape->swiglu_limit = limit > 0 ? limit : INFINITY;
 }
 
@@ -161,6 +161,8 @@ static void read_layers(reader *r, const json_t *json, dsv4_config *config)
 static dsv4_rope_config read_rope(reader *r, const json_t *settings, double theta)
 {
     dsv4_rope_config rope = {.theta = theta, .yarn_factor = 1};
+    if (settings && !json_is_object(settings))
+        REFUSE(r, "rope_scaling and rope_parameters must be objects");
     const json_t *type = member(settings, member(settings, "rope_type") ? "rope_type" : "type");
     if (type ? is_text(type, "default") : !member(settings, "factor"))
         return rope;
@@ -194,7 +196,11 @@ static void read_ropes(reader *r, const json_t *json, dsv4_config *config)
 static void read_end_tokens(reader *r, const json_t *json, dsv4_config *config)
 {
     const json_t *ends = member(json, "eos_token_id");
-    const size_t count = json_is_array(ends) ? json_array_size(ends) : ends != NULL;
+    if (!ends) {
+        config->end_tokens[config->end_token_count++] = 1; /* as in every release */
+        return;
+    }
+    const size_t count = json_is_array(ends) ? json_array_size(ends) : 1;
     if (count > DSV4_MAX_END_TOKENS)
         REFUSE(r, "eos_token_id lists more than %d tokens", DSV4_MAX_END_TOKENS);
     config->end_token_count = dsv4_min(count, DSV4_MAX_END_TOKENS);

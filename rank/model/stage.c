@@ -20,6 +20,9 @@ struct dsv4_stage {
     dsv4_workspace work;
     dsv4_row *host_rows, *rows;
     float *head_streams, *logits; /* [logit_rows] each */
+
+    dsv4_stage_watcher *watcher;
+    void *watcher_context;
 };
 
 size_t dsv4_cut_floats(const dsv4_config *config)
@@ -200,13 +203,22 @@ dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float
         backend->ops.embed(backend, rows, &stage->embedding, stage->work.streams);
     else
         backend->ops.upload(backend, stage->work.streams, input, cut_bytes);
-    for (size_t i = 0; i < stage->layer_count; i++)
+    for (size_t i = 0; i < stage->layer_count; i++) {
         dsv4_layer_forward(&stage->layers[i], &stage->work, rows);
+        if (stage->watcher)
+            stage->watcher(stage->watcher_context, (double)(i + 1) / (double)stage->layer_count);
+    }
     if (stage->is_last)
         run_head(stage, step, output);
     else
         backend->ops.download(backend, output, stage->work.streams, cut_bytes);
     return DSV4_OK;
+}
+
+void dsv4_stage_watch(dsv4_stage *stage, dsv4_stage_watcher *watcher, void *context)
+{
+    stage->watcher = watcher;
+    stage->watcher_context = context;
 }
 
 void dsv4_stage_fork(dsv4_stage *stage, size_t from, size_t to)

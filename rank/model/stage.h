@@ -32,6 +32,10 @@ size_t dsv4_cut_floats(const dsv4_config *config);
 dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float *input,
                            float *output, dsv4_error *err);
 
+/* After each layer, `watcher` is told what share of the step is done. NULL stops that. */
+typedef void dsv4_stage_watcher(void *context, double share);
+void dsv4_stage_watch(dsv4_stage *stage, dsv4_stage_watcher *watcher, void *context);
+
 /* Makes slot `to` a copy of another slot, `from`. */
 void dsv4_stage_fork(dsv4_stage *stage, size_t from, size_t to);
 

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/log.h"
+
 #define ENTER(loader, ...) snprintf((loader)->prefix, sizeof(loader)->prefix, __VA_ARGS__)
 
 static dsv4_matrix dense(dsv4_loader *loader, const char *name, size_t rows, size_t cols)
@@ -135,6 +137,28 @@ dsv4_head_weights dsv4_load_head(dsv4_loader *loader)
     return w;
 }
 
+/* Cutting a model down through its config is legal, but more often a mistake. */
+static void warn_of_unused_tensors(const dsv4_checkpoint *checkpoint)
+{
+    const dsv4_config *config = &checkpoint->config;
+    for (size_t l = 0; l <= config->layer_count; l++) {
+        const char *unused = l == config->layer_count       ? "attn.wkv.weight"
+                             : config->layers[l].ratio == 0 ? "attn.compressor.wkv.weight"
+                                                            : NULL;
+        if (!unused)
+            continue;
+        char name[64];
+        snprintf(name, sizeof name, "layers.%zu.%s", l, unused);
+        const dsv4_tensor *tensor = dsv4_checkpoint_find(checkpoint, name);
+        if (tensor) {
+            dsv4_log("warning: the config has no use for tensor %s; does it belong to these "
+                     "weights?",
+                     tensor->name);
+            return;
+        }
+    }
+}
+
 static dsv4_weight_sizes take_sizes(dsv4_loader *loader)
 {
     const dsv4_weight_sizes sizes = loader->sizes;
@@ -157,5 +181,7 @@ dsv4_status dsv4_measure_model(const dsv4_checkpoint *checkpoint, dsv4_model_siz
     }
     dsv4_load_head(&loader);
     out->head = take_sizes(&loader);
+    if (loader.status == DSV4_OK)
+        warn_of_unused_tensors(checkpoint);
     return loader.status;
 }

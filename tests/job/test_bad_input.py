@@ -69,6 +69,23 @@ def test_a_git_lfs_pointer(refusal, tiny_copy, name):
     assert f"{name} is a Git LFS pointer" in refusal(tiny_copy)
 
 
+def test_a_shard_that_was_resumed_wrongly(refusal, tiny_copy):
+    data = (TINY / SHARD).read_bytes()
+    (tiny_copy / SHARD).write_bytes(data[:600000] + data[550000:])
+    assert f"{SHARD} is damaged" in refusal(tiny_copy)
+
+
+@pytest.mark.parametrize("change", [{"num_hidden_layers": 4}, {"compress_ratios": [0] * 6}])
+def test_a_config_that_leaves_tensors_out(dsv4, tiny, tiny_copy, change):
+    edit_config(tiny_copy, **change)
+    assert "warning: the config has no use for" in dsv4.run("score", *tiny, "-m", tiny_copy).stderr
+
+
+def test_defaults_are_those_of_the_releases(dsv4, tiny, tiny_copy):
+    edit_config(tiny_copy, swiglu_limit=None, eos_token_id=None)
+    assert dsv4.score(*tiny, "-m", tiny_copy) == dsv4.score(*tiny)
+
+
 def test_an_error_page_in_place_of_a_shard(refusal, tiny_copy):
     (tiny_copy / SHARD).write_text("<!DOCTYPE html><title>401</title>")
     assert f"{SHARD} is not a safetensors file" in refusal(tiny_copy)
@@ -98,6 +115,7 @@ def test_a_wrong_tensor(refusal, tiny_copy, name, change, message):
         ({"model_type": "deepseek_v41"}, "unknown architecture"),
         ({"scoring_func": "sigmoid"}, "scoring_func must be"),
         ({"hidden_size": None}, "hidden_size is missing"),
+        ({"rope_scaling": "yarn"}, "must be objects"),
         ({"o_groups": 0}, "o_groups must be a whole number"),
         ({"compress_ratios": [0, 0, 4]}, "no entry for layer 3"),
         ({"num_experts_per_tok": 9}, "9 of 8 experts"),

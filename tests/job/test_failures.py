@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import h5py
@@ -80,9 +79,28 @@ def test_a_slow_rank_is_waited_for(dsv4, tmp_path):
     os.mkfifo(tmp_path / "prompt")
     job = dsv4.start("-f", tmp_path / "prompt", "--timeout", 2, "--json", ranks=2)
     with (tmp_path / "prompt").open("w") as prompt:
-        time.sleep(4)
+        while b"for rank 0 on" not in (line := job.stderr.readline()):
+            assert line, "the job gave up"
         prompt.write("What is 11 + 22?")
     assert finish(job).json()["text"] == "11 + 22 = 33."
+
+
+def test_a_warning_of_the_time_limit_during_start_up(dsv4, tmp_path):
+    os.mkfifo(tmp_path / "prompt")
+    job = dsv4.start("-f", tmp_path / "prompt")
+    with (tmp_path / "prompt").open("w") as prompt:
+        job.send_signal(signal.SIGUSR1)
+        prompt.write("Hello")
+    assert finish(job).status == 75
+
+
+def test_a_shard_that_shrinks_in_use(dsv4, tiny, tiny_copy):
+    job = dsv4.start(*tiny, "-m", tiny_copy, *ENDLESS, "--no-repack", ranks=2)
+    wait_until_loaded(job)
+    shard = tiny_copy / "model-00007-of-00009.safetensors"
+    os.truncate(shard, 0)
+    error = finish(job).error(status=1)
+    assert f"{shard} shrank" in error and "rank 1 on" in error
 
 
 def test_a_failed_write_to_stdout(dsv4):
@@ -100,6 +118,15 @@ def test_the_logits_file_is_versioned_and_repeatable(dsv4, tiny, expected, tmp_p
         assert (file.attrs["format"], file.attrs["format_version"]) == ("dsv4-logits", 1)
         assert file.attrs["arithmetic"] == result["arithmetic"]
         assert list(file["tokens"]) == list(expected["input_ids"])
+
+
+def test_the_logits_file_follows_a_link_and_replaces_a_stale_draft(dsv4, tiny, tmp_path):
+    (tmp_path / "real.h5").touch()
+    (tmp_path / "real.h5.partial").write_text("left by a killed job")
+    (tmp_path / "link.h5").symlink_to("real.h5")
+    dsv4.score(*tiny, "--logits", tmp_path / "link.h5")
+    assert (tmp_path / "link.h5").is_symlink() and h5py.is_hdf5(tmp_path / "real.h5")
+    assert not list(tmp_path.glob("*.partial"))
 
 
 def test_a_failed_run_leaves_an_earlier_logits_file_alone(dsv4, tiny, tmp_path):

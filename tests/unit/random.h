@@ -13,7 +13,7 @@ static inline uint32_t random_word(uint64_t *state)
 
 static inline size_t random_below(uint64_t *state, size_t limit)
 {
-    return random_word(state) % limit;
+    return random_word(state) * limit >> 32;
 }
 
 /* In [-1, 1). */

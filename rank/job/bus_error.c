@@ -1,0 +1,44 @@
+#include "rank/job/bus_error.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static const dsv4_tensors *watched;
+static char ending[512];
+
+static struct iovec piece(const char *text)
+{
+    return (struct iovec){(void *)text, strlen(text)};
+}
+
+/* Returning repeats the fault, which then has its default effect. */
+static void explain(int number, siginfo_t *info, void *context)
+{
+    static atomic_flag explaining = ATOMIC_FLAG_INIT;
+    (void)context;
+    for (const dsv4_weight_file *file = watched->files; file; file = file->next) {
+        if (!file->map || (uintptr_t)info->si_addr - (uintptr_t)file->map >= file->size)
+            continue;
+        while (atomic_flag_test_and_set(&explaining)) /* another thread is ending the rank */
+            pause();
+        const struct iovec line[] = {piece("dsv4: error: "), piece(file->path), piece(ending)};
+        const ssize_t written = writev(STDERR_FILENO, line, 3);
+        (void)written;
+        _exit(DSV4_FAILED);
+    }
+    signal(number, SIG_DFL);
+}
+
+void dsv4_explain_bus_errors(const dsv4_comm *comm, const dsv4_tensors *tensors)
+{
+    const size_t rank = dsv4_comm_rank(comm);
+    snprintf(ending, sizeof ending,
+             " shrank or became unreadable while in use; check its file system (rank %zu on %s)\n",
+             rank, dsv4_comm_host(comm, rank));
+    watched = tensors;
+    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = explain, .sa_flags = SA_SIGINFO}, NULL);
+}

@@ -1,0 +1,11 @@
+/* A mapped file that shrinks, or that its file system cannot read, shows as SIGBUS. */
+#ifndef DSV4_RANK_JOB_BUS_ERROR_H
+#define DSV4_RANK_JOB_BUS_ERROR_H
+
+#include "comm/comm.h"
+#include "io/tensors.h"
+
+/* From now on such a fault names the file, the rank and its host, and exits with DSV4_FAILED. */
+void dsv4_explain_bus_errors(const dsv4_comm *comm, const dsv4_tensors *tensors);
+
+#endif
