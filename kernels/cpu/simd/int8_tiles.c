@@ -45,8 +45,8 @@ void dsv4_quantise(dsv4_int8_layout layout, const float *x, size_t blocks, dsv4_
         const vword w = v_load_words((const uint8_t *)out->codes + at);
         const vint first = ((vint)(w << 24) >> 24) + ((vint)(w << 16) >> 24);
         const vint second = ((vint)(w << 8) >> 24) + ((vint)w >> 24);
-        memcpy(firsts + at / 4, &first, sizeof first);
-        memcpy(seconds + at / 4, &second, sizeof second);
+        v_store_words((uint8_t *)firsts + at, (vword)first);
+        v_store_words((uint8_t *)seconds + at, (vword)second);
     }
     const size_t words = layout.half_runs ? 4 : 8;
     for (size_t run = 0, at = 0; at < blocks * BLOCK / 4; run++) {

@@ -33,28 +33,27 @@ typedef float vfloat __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vint __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vword __attribute__((vector_size(VECTOR_BYTES)));
 
-static inline vfloat v_load(const float *from)
-{
-    vfloat v;
-    memcpy(&v, from, sizeof v);
-    return v;
-}
-
-static inline void v_store(float *to, vfloat v)
-{
-    memcpy(to, &v, sizeof v);
-}
+/* Not memcpy, which some tunings split into halves. */
+typedef uint32_t stored_vector __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
 static inline vword v_load_words(const uint8_t *from)
 {
-    vword v;
-    memcpy(&v, from, sizeof v);
-    return v;
+    return *(const stored_vector *)from;
 }
 
 static inline void v_store_words(uint8_t *to, vword v)
 {
-    memcpy(to, &v, sizeof v);
+    *(stored_vector *)to = v;
+}
+
+static inline vfloat v_load(const float *from)
+{
+    return (vfloat)v_load_words((const uint8_t *)from);
+}
+
+static inline void v_store(float *to, vfloat v)
+{
+    v_store_words((uint8_t *)to, (vword)v);
 }
 
 /* At most `count` floats; the other lanes are zero. */
@@ -102,6 +101,7 @@ static inline vfloat v_to_float(vint v)
  *   v_load_columns(from, stride, out[4])   16 bytes from each of LANES rows; out[j] is word j of
  * all v_split_halves(v), v_split_bytes(v)    all the words' first parts, then their second, ...
  *   v_gather(table, v)          table[word] for each word
+ *   v_gather_bytes(table, words, byte)     likewise for one byte of each word in memory
  *   v_lookup(table[16], v)      table[byte] for each byte, which is below 16
  *
  * and dot products of the 4 unsigned bytes in each lane with 4 activations in -127..127. They begin
@@ -145,7 +145,8 @@ static inline vfloat v_exp(vfloat x)
 static inline float v_total(const vfloat partial[WIDE_SUM / LANES])
 {
     float sums[WIDE_SUM];
-    memcpy(sums, partial, sizeof sums);
+    for (size_t i = 0; i < WIDE_SUM / LANES; i++)
+        v_store(sums + i * LANES, partial[i]);
     UNROLLED
     for (size_t half = WIDE_SUM / 2; half > 0; half /= 2)
         for (size_t i = 0; i < half; i++)

@@ -37,8 +37,11 @@ static inline void v_load_e4m3(const uint8_t *from, vfloat out[2])
     const __m256i carried = _mm256_add_epi16(shifted, _mm256_set1_epi16(0x80));
     const __m256i halves =
         _mm256_xor_si256(shifted, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
-    out[0] = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
-    out[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+    uint8_t stored[VECTOR_BYTES];
+    v_store_words(stored, (vword)halves);
+    __asm__("" : "+m"(stored)); /* converting from memory needs no shuffles */
+    out[0] = v_load_f16(stored);
+    out[1] = v_load_f16(stored + 16);
 }
 
 static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[4])
@@ -58,14 +61,16 @@ static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[
     out[3] = (vword)_mm256_unpackhi_epi64(high01, high23);
 }
 
-/* Loads and blends, which beat the gather instruction on processors that lack AVX-512. */
 static inline vword v_gather(const uint32_t *table, vword indices)
 {
-    uint32_t at[LANES];
-    memcpy(at, &indices, sizeof at);
-    __asm__("" : "+m"(at)); /* reading them back from memory is cheaper than extracting them */
-#define ONE(i) _mm256_set1_epi32((int)table[at[i]])
-#define TWO(i) _mm256_blend_epi32(ONE(i), ONE((i) + 1), 0xaa)
+    return (vword)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, 4);
+}
+
+/* Loads and blends are faster than the gather instruction on AMD's processors. */
+static inline vword v_gather_bytes(const uint32_t *table, const uint8_t *words, size_t byte)
+{
+#define ONE(lane) _mm256_set1_epi32((int)table[words[(size_t)4 * (lane) + byte]])
+#define TWO(lane) _mm256_blend_epi32(ONE(lane), ONE((lane) + 1), 0xaa)
     return (vword)_mm256_blend_epi32(_mm256_blend_epi32(TWO(0), TWO(2), 0xcc),
                                      _mm256_blend_epi32(TWO(4), TWO(6), 0xcc), 0xf0);
 #undef TWO

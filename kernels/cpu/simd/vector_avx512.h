@@ -69,6 +69,11 @@ static inline vword v_gather(const uint32_t *table, vword indices)
     return (vword)_mm512_i32gather_epi32((__m512i)indices, table, 4);
 }
 
+static inline vword v_gather_bytes(const uint32_t *table, const uint8_t *words, size_t byte)
+{
+    return v_gather(table, v_load_words(words) >> 8 * byte & 255);
+}
+
 static inline vword v_lookup(const uint8_t table[16], vword indices)
 {
     return (vword)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_16_bytes(table)),

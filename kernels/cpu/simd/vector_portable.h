@@ -77,6 +77,11 @@ static inline vword v_gather(const uint32_t *table, vword indices)
     return indices;
 }
 
+static inline vword v_gather_bytes(const uint32_t *table, const uint8_t *words, size_t byte)
+{
+    return v_gather(table, v_load_words(words) >> 8 * byte & 255);
+}
+
 static inline vword v_lookup(const uint8_t table[16], vword indices)
 {
     uint8_t bytes[VECTOR_BYTES];
