@@ -1,10 +1,15 @@
 #include "io/model_path.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "io/gguf_split.h"
 
 static dsv4_status find_toy_model(dsv4_path *folder, dsv4_error *err)
 {
@@ -18,17 +23,106 @@ static dsv4_status find_toy_model(dsv4_path *folder, dsv4_error *err)
     return DSV4_OK;
 }
 
-dsv4_status dsv4_find_model(const char *given, dsv4_path *folder, dsv4_error *err)
+static bool is_slice(const char *path)
 {
+    return fnmatch("*.part+([0-9])?(of+([0-9]))", path, FNM_EXTMATCH) == 0;
+}
+
+/* A name is enough, so that a file that only ought to be GGUF gets GGUF's errors. */
+static bool has_gguf_name(const char *path)
+{
+    return fnmatch("*.gguf", path, FNM_CASEFOLD) == 0 || is_slice(path);
+}
+
+static dsv4_status find_first_part(dsv4_path *path, dsv4_error *err)
+{
+    if (is_slice(path->text))
+        return DSV4_REFUSE(err,
+                           "%s is a raw slice of a file; join the slices in order with cat, into "
+                           "one .gguf file",
+                           path->text);
+    dsv4_gguf_name_first_part(path->text);
+    return DSV4_OK;
+}
+
+static bool holds(const char *folder, const char *name)
+{
+    dsv4_path path;
+    dsv4_error ignored;
+    return dsv4_path_join(folder, name, &path, &ignored) == DSV4_OK && access(path.text, F_OK) == 0;
+}
+
+static int is_listed(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' && has_gguf_name(entry->d_name);
+}
+
+/* Appends the first file of each model to `names`, with commas between, and counts them. Slices
+ * count only if there is nothing else, since they are often left beside the joined file. */
+static size_t list_gguf_models(const char *folder, dsv4_buffer *names)
+{
+    struct dirent **entries = NULL;
+    const int count = scandir(folder, &entries, is_listed, alphasort);
+    const char *last = "";
+    size_t models = 0;
+    for (int i = 0; i < count; i++) {
+        char *name = entries[i]->d_name;
+        dsv4_gguf_name_first_part(name);
+        if (is_slice(name) || strcmp(name, last) == 0)
+            continue;
+        dsv4_buffer_append_text(names, models++ ? ", " : "");
+        dsv4_buffer_append_text(names, name);
+        last = name;
+    }
+    if (count > 0 && models == 0) {
+        dsv4_buffer_append_text(names, entries[0]->d_name);
+        models = 1;
+    }
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
+    free((void *)entries);
+    return models;
+}
+
+/* Leaves `path` and `format` alone if the folder has no GGUF file. */
+static dsv4_status find_gguf_in(const char *folder, dsv4_path *path, dsv4_model_format *format,
+                                dsv4_error *err)
+{
+    dsv4_buffer names = {0};
+    const size_t models = list_gguf_models(folder, &names);
+    dsv4_status status = DSV4_OK;
+    if (names.failed) {
+        status = DSV4_NO_MEMORY(err);
+    } else if (models > 1) {
+        status = DSV4_REFUSE(err, "%s holds %zu GGUF models; give -m one of them: %s", folder,
+                             models, names.data);
+    } else if (models == 1) {
+        *format = DSV4_FORMAT_GGUF;
+        status = dsv4_path_join(folder, names.data, path, err);
+    }
+    dsv4_buffer_free(&names);
+    return status;
+}
+
+dsv4_status dsv4_find_model(const char *given, dsv4_path *path, dsv4_model_format *format,
+                            dsv4_error *err)
+{
+    *format = DSV4_FORMAT_SAFETENSORS;
     if (!given)
-        return find_toy_model(folder, err);
+        return find_toy_model(path, err);
     struct stat info;
     if (stat(given, &info) != 0)
         return DSV4_REFUSE(err, "cannot open the model %s: %s", given, strerror(errno));
 
-    dsv4_path path;
-    snprintf(path.text, sizeof path.text, "%s", given);
-    snprintf(folder->text, sizeof folder->text, "%s",
-             S_ISDIR(info.st_mode) ? given : dirname(path.text));
-    return DSV4_OK;
+    snprintf(path->text, sizeof path->text, "%s", given);
+    if (S_ISDIR(info.st_mode)) {
+        if (!holds(given, "model.safetensors.index.json") && !holds(given, "model.safetensors"))
+            DSV4_TRY(find_gguf_in(given, path, format, err));
+    } else if (has_gguf_name(given) || (S_ISREG(info.st_mode) && dsv4_gguf_has_magic(given))) {
+        *format = DSV4_FORMAT_GGUF;
+    } else {
+        dsv4_path file = *path;
+        snprintf(path->text, sizeof path->text, "%s", dirname(file.text));
+    }
+    return *format == DSV4_FORMAT_GGUF ? find_first_part(path, err) : DSV4_OK;
 }

@@ -4,8 +4,12 @@
 
 #include "io/file.h"
 
-/* Finds a checkpoint's folder from the folder itself or from any file in it.
+typedef enum { DSV4_FORMAT_SAFETENSORS, DSV4_FORMAT_GGUF } dsv4_model_format;
+
+/* Finds a checkpoint's folder, from the folder itself or from any file in it; or a GGUF model's
+ * first file, from any of its parts or from a folder that holds no other model.
  * NULL asks for the built-in toy model, which lies beside the running program. */
-dsv4_status dsv4_find_model(const char *given, dsv4_path *folder, dsv4_error *err);
+dsv4_status dsv4_find_model(const char *given, dsv4_path *path, dsv4_model_format *format,
+                            dsv4_error *err);
 
 #endif

@@ -121,6 +121,16 @@ const dsv4_tensor *dsv4_tensors_find(const dsv4_tensors *set, const char *name)
     return bsearch(&key, set->list.data, tensor_count(set), sizeof key, by_name);
 }
 
+static int by_prefix(const void *prefix, const void *tensor)
+{
+    return strncmp(prefix, ((const dsv4_tensor *)tensor)->name, strlen(prefix));
+}
+
+bool dsv4_tensors_have_prefix(const dsv4_tensors *set, const char *prefix)
+{
+    return bsearch(prefix, set->list.data, tensor_count(set), sizeof(dsv4_tensor), by_prefix);
+}
+
 void dsv4_tensors_free(dsv4_tensors *set)
 {
     for (const dsv4_weight_file *file = set->files; file; file = file->next) {

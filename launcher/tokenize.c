@@ -13,8 +13,9 @@ typedef struct {
 } tokenize_flags;
 
 static const dsv4_option OPTIONS[] = {
-    {"-m, --model", "PATH", "a model or a tokenizer.json; default: the built-in toy model",
-     DSV4_OPTION_TEXT, offsetof(tokenize_flags, model)},
+    {"-m, --model", "PATH",
+     "a checkpoint's folder, a GGUF file or a tokenizer.json [the toy model]", DSV4_OPTION_TEXT,
+     offsetof(tokenize_flags, model)},
     {"-h, --help", NULL, "print this help", DSV4_OPTION_SWITCH, offsetof(tokenize_flags, help)},
     {NULL},
 };
@@ -32,30 +33,33 @@ static bool names_tokenizer(const char *path)
            !ends_with(path, ".index.json");
 }
 
-static dsv4_status load_tokenizer(const char *model, dsv4_path *folder, dsv4_tokenizer **out,
-                                  dsv4_error *err)
+static dsv4_status load_tokenizer(const char *given, const dsv4_path *model,
+                                  dsv4_model_format format, dsv4_tokenizer **out, dsv4_error *err)
 {
-    DSV4_TRY(dsv4_find_model(model, folder, err));
-    if (names_tokenizer(model))
-        return dsv4_tokenizer_load(model, out, err);
+    if (format == DSV4_FORMAT_GGUF)
+        return dsv4_tokenizer_load_gguf(model->text, out, err);
+    if (names_tokenizer(given))
+        return dsv4_tokenizer_load(given, out, err);
     dsv4_path path;
-    DSV4_TRY(dsv4_path_join(folder->text, "tokenizer.json", &path, err));
+    DSV4_TRY(dsv4_path_join(model->text, "tokenizer.json", &path, err));
     return dsv4_tokenizer_load(path.text, out, err);
 }
 
-static dsv4_status print_ids(const char *model, const dsv4_prompt_flags *flags, dsv4_error *err)
+static dsv4_status print_ids(const char *given, const dsv4_prompt_flags *flags, dsv4_error *err)
 {
-    dsv4_path folder = {0};
+    dsv4_path model = {0};
+    dsv4_model_format format = DSV4_FORMAT_SAFETENSORS;
     dsv4_tokenizer *tokenizer = NULL;
     DSV4_TRY(dsv4_prompt_check(flags, DSV4_PROMPT_TO_ANSWER, err));
+    if (given || !flags->tokens_file)
+        DSV4_TRY(dsv4_find_model(given, &model, &format, err));
     if (!flags->tokens_file)
-        DSV4_TRY(load_tokenizer(model, &folder, &tokenizer, err));
-    else if (model)
-        DSV4_TRY(dsv4_find_model(model, &folder, err));
+        DSV4_TRY(load_tokenizer(given, &model, format, &tokenizer, err));
 
+    const char *folder = format == DSV4_FORMAT_GGUF ? NULL : model.text;
     dsv4_prompt prompt;
     const dsv4_status status =
-        dsv4_prompt_build(flags, DSV4_PROMPT_TO_ANSWER, tokenizer, folder.text, &prompt, err);
+        dsv4_prompt_build(flags, DSV4_PROMPT_TO_ANSWER, tokenizer, folder, &prompt, err);
     dsv4_tokenizer_free(tokenizer);
     if (status != DSV4_OK)
         return status;

@@ -1,7 +1,8 @@
 # Three libraries, so that tests of the model and of decoding link no MPI.
 add_library(dsv4_model STATIC
-  model/checkpoint.c model/config.c model/config_json.c model/layer.c model/loader.c model/pages.c
-  model/placement.c model/stage.c model/state.c model/weights.c)
+  model/checkpoint.c model/config.c model/config_gguf.c model/config_json.c model/gguf_names.c
+  model/layer.c model/loader.c model/pages.c model/placement.c model/stage.c model/state.c
+  model/weights.c)
 target_link_libraries(dsv4_model PUBLIC dsv4_files dsv4_kernels)
 
 add_library(dsv4_decode STATIC decode/loop.c decode/reply.c sample/sampler.c sample/seed.c)

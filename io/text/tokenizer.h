@@ -12,8 +12,10 @@
 
 typedef struct dsv4_tokenizer dsv4_tokenizer;
 
-/* Loads a tokenizer.json. The caller frees *out, which is NULL on failure. */
+/* From a tokenizer.json, or from the keys of a GGUF model's first file. The caller frees *out,
+ * which is NULL on failure. */
 dsv4_status dsv4_tokenizer_load(const char *path, dsv4_tokenizer **out, dsv4_error *err);
+dsv4_status dsv4_tokenizer_load_gguf(const char *path, dsv4_tokenizer **out, dsv4_error *err);
 void dsv4_tokenizer_free(dsv4_tokenizer *tokenizer); /* NULL is allowed */
 
 /* The id of an added token such as "</think>", or -1. */

@@ -10,8 +10,8 @@ const dsv4_engine_flags dsv4_default_engine_flags = {
 #define FIELD(name) offsetof(dsv4_engine_flags, name)
 
 const dsv4_option dsv4_engine_options[] = {
-    {"-m, --model", "PATH", "a checkpoint's folder [the built-in toy model]", DSV4_OPTION_TEXT,
-     FIELD(model)},
+    {"-m, --model", "PATH", "a checkpoint's folder or a GGUF file [the built-in toy model]",
+     DSV4_OPTION_TEXT, FIELD(model)},
     {"-c, --ctx-size", "N", "most tokens of prompt and reply together [0: the model's]",
      DSV4_OPTION_INTEGER, FIELD(context), 0, INT32_MAX},
     {"--split", "N,N,...", "layers for each rank [balanced]", DSV4_OPTION_TEXT, FIELD(split)},

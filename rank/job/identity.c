@@ -98,11 +98,11 @@ dsv4_status dsv4_agree_on_model(dsv4_comm *comm, const dsv4_checkpoint *checkpoi
 {
     if (dsv4_comm_size(comm) == 1)
         return DSV4_OK;
-    const char *folder = checkpoint->folder.text;
+    const char *path = checkpoint->path.text;
     dsv4_digest listing;
-    DSV4_TRY(require_same(comm, &checkpoint->config_digest, "the config in ", folder, err));
+    DSV4_TRY(require_same(comm, &checkpoint->config_digest, "the config in ", path, err));
     DSV4_TRY(digest_listing(&checkpoint->tensors, false, &listing, err));
-    DSV4_TRY(require_same(comm, &listing, "the number of files in ", folder, err));
+    DSV4_TRY(require_same(comm, &listing, "the number of files in ", path, err));
 
     /* On a shared file system they are the very same files, and no rank reads another's tensors. */
     bool shared;

@@ -3,8 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "io/model_path.h"
+#include "io/gguf_split.h"
 #include "io/safetensors.h"
+#include "rank/model/gguf_names.h"
 
 static int add_to_hash(const char *text, size_t size, void *hash)
 {
@@ -16,9 +17,10 @@ static dsv4_status read_config(dsv4_checkpoint *checkpoint, dsv4_error *err)
 {
     dsv4_path path;
     json_t *json;
-    DSV4_TRY(dsv4_path_join(checkpoint->folder.text, "config.json", &path, err));
+    DSV4_TRY(dsv4_path_join(checkpoint->path.text, "config.json", &path, err));
     if (access(path.text, F_OK) != 0)
-        return DSV4_REFUSE(err, "%s is missing; -m takes the folder of a checkpoint", path.text);
+        return DSV4_REFUSE(err, "%s is missing; -m takes the folder of a checkpoint or a GGUF file",
+                           path.text);
     DSV4_TRY(dsv4_read_json(path.text, &json, err));
 
     dsv4_status status = dsv4_config_from_json(json, &checkpoint->config, err);
@@ -33,13 +35,53 @@ static dsv4_status read_config(dsv4_checkpoint *checkpoint, dsv4_error *err)
     return status;
 }
 
+static dsv4_status open_safetensors(dsv4_checkpoint *checkpoint, dsv4_error *err)
+{
+    DSV4_TRY(read_config(checkpoint, err));
+    DSV4_TRY(dsv4_safetensors_add_folder(&checkpoint->tensors, checkpoint->path.text, err));
+    return dsv4_tensors_seal(&checkpoint->tensors, err);
+}
+
+static dsv4_status digest_model_keys(const dsv4_gguf *gguf, dsv4_digest *out, dsv4_error *err)
+{
+    static const char PREFIX[] = DSV4_GGUF_ARCHITECTURE ".";
+    dsv4_sha256 hash = dsv4_sha256_start();
+    for (const dsv4_gguf_key *key = gguf->keys; key < gguf->keys + gguf->key_count; key++) {
+        if (key->name.size < strlen(PREFIX) || memcmp(key->name.data, PREFIX, strlen(PREFIX)) != 0)
+            continue;
+        dsv4_sha256_add(&hash, key->name.data, key->name.size);
+        dsv4_sha256_add(&hash, key->value.at, (size_t)(key->value.end - key->value.at));
+    }
+    return dsv4_sha256_finish(&hash, out, err);
+}
+
+static dsv4_status read_gguf(dsv4_checkpoint *checkpoint, const dsv4_gguf *first, dsv4_error *err)
+{
+    DSV4_TRY(dsv4_gguf_add_model(first, &checkpoint->tensors, err));
+    dsv4_status status = dsv4_tensors_seal(&checkpoint->tensors, err);
+    if (status == DSV4_OK)
+        status = dsv4_config_from_gguf(first, &checkpoint->tensors, &checkpoint->config, err);
+    if (status == DSV4_OK)
+        return digest_model_keys(first, &checkpoint->config_digest, err);
+    dsv4_error_prefix(err, "%s", checkpoint->path.text);
+    return status;
+}
+
+static dsv4_status open_gguf(dsv4_checkpoint *checkpoint, dsv4_error *err)
+{
+    dsv4_gguf first;
+    dsv4_status status = dsv4_gguf_open(&checkpoint->tensors, checkpoint->path.text, &first, err);
+    if (status == DSV4_OK)
+        status = read_gguf(checkpoint, &first, err);
+    dsv4_gguf_close(&first);
+    return status;
+}
+
 dsv4_status dsv4_checkpoint_open(const char *path, dsv4_checkpoint *out, dsv4_error *err)
 {
     memset(out, 0, sizeof *out);
-    DSV4_TRY(dsv4_find_model(path, &out->folder, err));
-    DSV4_TRY(read_config(out, err));
-    DSV4_TRY(dsv4_safetensors_add_folder(&out->tensors, out->folder.text, err));
-    return dsv4_tensors_seal(&out->tensors, err);
+    DSV4_TRY(dsv4_find_model(path, &out->path, &out->format, err));
+    return out->format == DSV4_FORMAT_GGUF ? open_gguf(out, err) : open_safetensors(out, err);
 }
 
 void dsv4_checkpoint_close(dsv4_checkpoint *checkpoint)
@@ -61,7 +103,7 @@ static const struct {
     {".scale", ".weight_scale_inv"},
 };
 
-const dsv4_tensor *dsv4_checkpoint_find(const dsv4_checkpoint *checkpoint, const char *name)
+static const dsv4_tensor *find_in_safetensors(const dsv4_checkpoint *checkpoint, const char *name)
 {
     static const char PREFIX[] = "model.";
     const size_t length = strlen(name);
@@ -77,4 +119,23 @@ const dsv4_tensor *dsv4_checkpoint_find(const dsv4_checkpoint *checkpoint, const
             return tensor;
     }
     return NULL;
+}
+
+dsv4_tensor_place dsv4_checkpoint_find(const dsv4_checkpoint *checkpoint, const char *name)
+{
+    dsv4_tensor_place place = {0};
+    dsv4_gguf_name gguf;
+    if (checkpoint->format == DSV4_FORMAT_SAFETENSORS) {
+        place.tensor = find_in_safetensors(checkpoint, name);
+    } else if (dsv4_gguf_name_for(name, &gguf)) {
+        name = gguf.usual;
+        place.tensor = dsv4_tensors_find(&checkpoint->tensors, gguf.usual);
+        if (!place.tensor)
+            place.tensor = dsv4_tensors_find(&checkpoint->tensors, gguf.early);
+        place.slices = gguf.stacked ? checkpoint->config.shape.experts : 0;
+        place.slice = gguf.expert;
+    }
+    if (!place.tensor)
+        snprintf(place.name, sizeof place.name, "%s", name);
+    return place;
 }

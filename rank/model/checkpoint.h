@@ -3,14 +3,15 @@
 #define DSV4_RANK_MODEL_CHECKPOINT_H
 
 #include "base/sha256.h"
-#include "io/file.h"
+#include "io/model_path.h"
 #include "io/tensors.h"
 #include "rank/model/config.h"
 
 typedef struct {
-    dsv4_path folder;
+    dsv4_model_format format;
+    dsv4_path path; /* the folder, or the first GGUF file */
     dsv4_config config;
-    dsv4_digest config_digest; /* of what config.json says, however it is laid out */
+    dsv4_digest config_digest; /* of what config.json or the keys say, in whatever order */
     dsv4_tensors tensors;
 } dsv4_checkpoint;
 
@@ -19,8 +20,14 @@ typedef struct {
 dsv4_status dsv4_checkpoint_open(const char *path, dsv4_checkpoint *out, dsv4_error *err);
 void dsv4_checkpoint_close(dsv4_checkpoint *checkpoint);
 
+typedef struct {
+    const dsv4_tensor *tensor; /* NULL if the checkpoint lacks it */
+    char name[192];            /* then, what its format calls it */
+    size_t slices, slice;      /* with slices > 0, only this index of the first dimension */
+} dsv4_tensor_place;
+
 /* Finds a tensor by its name in DeepSeek's releases, under whatever name this checkpoint has for
- * it. NULL if it has none. */
-const dsv4_tensor *dsv4_checkpoint_find(const dsv4_checkpoint *checkpoint, const char *name);
+ * it. */
+dsv4_tensor_place dsv4_checkpoint_find(const dsv4_checkpoint *checkpoint, const char *name);
 
 #endif

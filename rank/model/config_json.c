@@ -5,7 +5,7 @@
 
 #include "rank/model/config.h"
 
-enum { LARGEST_SIZE = 1 << 24, LARGEST_RATIO = 1024 };
+enum { LARGEST_RATIO = 1024 };
 
 /* The first fault is kept and later reads do no harm, so a run of reads needs one check. */
 typedef struct {
@@ -94,24 +94,24 @@ static void check_architecture(reader *r, const json_t *json)
 
 static void read_shape(reader *r, const json_t *json, dsv4_shape *shape)
 {
-    shape->vocabulary = size(r, json, "vocab_size", LARGEST_SIZE);
-    shape->hidden = size(r, json, "hidden_size", LARGEST_SIZE);
-    shape->heads = size(r, json, "num_attention_heads", LARGEST_SIZE);
+    shape->vocabulary = size(r, json, "vocab_size", DSV4_LARGEST_SIZE);
+    shape->hidden = size(r, json, "hidden_size", DSV4_LARGEST_SIZE);
+    shape->heads = size(r, json, "num_attention_heads", DSV4_LARGEST_SIZE);
     shape->head_size = size(r, json, "head_dim", DSV4_MAX_HEAD_SIZE);
     shape->rope_size = !member(json, "qk_rope_head_dim") && member(json, "partial_rotary_factor")
                            ? (size_t)((double)shape->head_size *
                                       fmin(real(r, json, "partial_rotary_factor", 0, 0), 2))
                            : size(r, json, "qk_rope_head_dim", DSV4_MAX_HEAD_SIZE);
-    shape->query_rank = size(r, json, "q_lora_rank", LARGEST_SIZE);
+    shape->query_rank = size(r, json, "q_lora_rank", DSV4_LARGEST_SIZE);
     shape->out_groups = size(r, json, "o_groups", 1024);
-    shape->out_rank = size(r, json, "o_lora_rank", LARGEST_SIZE);
-    shape->window = size(r, json, "sliding_window", LARGEST_SIZE);
-    shape->index_heads = size(r, json, "index_n_heads", LARGEST_SIZE);
+    shape->out_rank = size(r, json, "o_lora_rank", DSV4_LARGEST_SIZE);
+    shape->window = size(r, json, "sliding_window", DSV4_LARGEST_SIZE);
+    shape->index_heads = size(r, json, "index_n_heads", DSV4_LARGEST_SIZE);
     shape->index_size = size(r, json, "index_head_dim", DSV4_MAX_HEAD_SIZE);
-    shape->index_picks = size(r, json, "index_topk", LARGEST_SIZE);
+    shape->index_picks = size(r, json, "index_topk", DSV4_LARGEST_SIZE);
     shape->experts = size(r, json, "n_routed_experts", DSV4_MAX_EXPERTS);
     shape->active_experts = size(r, json, "num_experts_per_tok", DSV4_MAX_EXPERTS);
-    shape->expert_size = size(r, json, "moe_intermediate_size", LARGEST_SIZE);
+    shape->expert_size = size(r, json, "moe_intermediate_size", DSV4_LARGEST_SIZE);
     shape->sinkhorn_iterations = size(r, json, "hc_sinkhorn_iters", 1000);
     shape->norm_eps = (float)real(r, json, "rms_norm_eps", 0, NAN);
     shape->mix_eps = (float)real(r, json, "hc_eps", 0, NAN);

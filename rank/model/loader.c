@@ -21,29 +21,41 @@ static const char *shape_text(size_t dimensions, const uint64_t *sides, char tex
     return text;
 }
 
-/* NULL after a fault. */
-static const dsv4_tensor *find(dsv4_loader *loader, const char *name, extent wanted, dsv4_use use)
+static bool check_shape(dsv4_loader *loader, const dsv4_tensor *tensor, extent wanted)
+{
+    if (tensor->dimensions == wanted.dimensions &&
+        memcmp(tensor->shape, wanted.sides, wanted.dimensions * sizeof *wanted.sides) == 0)
+        return true;
+    char found[SHAPE_BYTES], expected[SHAPE_BYTES];
+    loader->status = DSV4_REFUSE(
+        loader->err, "tensor %s in %s has shape [%s], but the model's config implies [%s]",
+        tensor->name, tensor->file->path, shape_text(tensor->dimensions, tensor->shape, found),
+        shape_text(wanted.dimensions, wanted.sides, expected));
+    return false;
+}
+
+/* False after a fault. Of stacked matrices, `out` spans the bytes of the one that is named. */
+static bool find(dsv4_loader *loader, const char *name, extent wanted, dsv4_use use,
+                 dsv4_tensor *out)
 {
     if (loader->status != DSV4_OK)
-        return NULL;
-    char full_name[NAME_BYTES], found[SHAPE_BYTES], expected[SHAPE_BYTES];
+        return false;
+    char full_name[NAME_BYTES];
     snprintf(full_name, sizeof full_name, "%s%s", loader->prefix, name);
-    const dsv4_tensor *tensor = dsv4_checkpoint_find(loader->checkpoint, full_name);
-    if (!tensor) {
+    const dsv4_tensor_place place = dsv4_checkpoint_find(loader->checkpoint, full_name);
+    if (!place.tensor) {
         loader->status = DSV4_REFUSE(loader->err, "tensor %s is missing from the model in %s",
-                                     full_name, loader->checkpoint->folder.text);
-        return NULL;
+                                     place.name, loader->checkpoint->path.text);
+        return false;
     }
-    if (tensor->dimensions != wanted.dimensions ||
-        memcmp(tensor->shape, wanted.sides, wanted.dimensions * sizeof *wanted.sides) != 0) {
-        loader->status = DSV4_REFUSE(
-            loader->err, "tensor %s in %s has shape [%s], but the model's config implies [%s]",
-            tensor->name, tensor->file->path, shape_text(tensor->dimensions, tensor->shape, found),
-            shape_text(wanted.dimensions, wanted.sides, expected));
-        return NULL;
+    *out = *place.tensor;
+    if (place.slices > 0) {
+        wanted = (extent){3, {place.slices, wanted.sides[0], wanted.sides[1]}};
+        out->bytes /= place.slices;
+        out->offset += place.slice * out->bytes;
     }
-    loader->sizes.bytes[use] += tensor->bytes;
-    return tensor;
+    loader->sizes.bytes[use] += out->bytes;
+    return check_shape(loader, place.tensor, wanted);
 }
 
 /* Maps the tensor if its type is acceptable. NULL after a fault, and when only measuring. */
@@ -79,10 +91,10 @@ static dsv4_scales load_scales(dsv4_loader *loader, const char *name, const dsv4
     snprintf(scale_name, sizeof scale_name, "%.*sscale", last_dot ? (int)(last_dot + 1 - name) : 0,
              name);
     const extent wanted = {2, {dsv4_ceil_div(matrix->rows, scales.block_rows), scales.per_row}};
-    const dsv4_tensor *tensor = find(loader, scale_name, wanted, use);
-    if (tensor) {
-        scales.type = tensor->type;
-        scales.data = map(loader, tensor, tensor->type == DSV4_E8M0 || tensor->type == DSV4_F32);
+    dsv4_tensor tensor;
+    if (find(loader, scale_name, wanted, use, &tensor)) {
+        scales.type = tensor.type;
+        scales.data = map(loader, &tensor, tensor.type == DSV4_E8M0 || tensor.type == DSV4_F32);
     }
     return scales;
 }
@@ -91,13 +103,14 @@ static dsv4_matrix describe(dsv4_loader *loader, const char *name, extent wanted
 {
     dsv4_matrix matrix = {.rows = wanted.dimensions > 1 ? wanted.sides[0] : 1,
                           .cols = wanted.sides[wanted.dimensions - 1]};
-    const dsv4_tensor *tensor = find(loader, name, wanted, use);
-    if (!tensor)
+    dsv4_tensor tensor;
+    if (!find(loader, name, wanted, use, &tensor))
         return matrix;
-    matrix.type = tensor->type;
+    matrix.type = tensor.type;
     const bool scaled =
         matrix.type == DSV4_E4M3 || (matrix.type == DSV4_E2M1 && matrix.cols % FP4_BLOCK == 0);
-    matrix.data = map(loader, tensor, scaled || is_plain_float(matrix.type));
+    matrix.data = map(loader, &tensor,
+                      scaled || is_plain_float(matrix.type) || dsv4_is_block_format(matrix.type));
     if (scaled)
         matrix.scales = load_scales(loader, name, &matrix, use);
     return matrix;
@@ -175,24 +188,25 @@ static int64_t integer_at(dsv4_dtype type, const uint8_t *data, size_t index)
 const int32_t *dsv4_load_indices(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
                                  size_t limit)
 {
-    const dsv4_tensor *tensor = find(loader, name, (extent){2, {rows, cols}}, DSV4_USE_ONE_ROW);
-    const uint8_t *data =
-        tensor ? map(loader, tensor, tensor->type == DSV4_I64 || tensor->type == DSV4_I32) : NULL;
+    dsv4_tensor tensor;
+    if (!find(loader, name, (extent){2, {rows, cols}}, DSV4_USE_ONE_ROW, &tensor))
+        return NULL;
+    const uint8_t *data = map(loader, &tensor, tensor.type == DSV4_I64 || tensor.type == DSV4_I32);
     if (!data)
         return NULL;
     int32_t *values = malloc(rows * cols * sizeof *values);
     for (size_t i = 0; values && i < rows * cols; i++) {
-        const int64_t value = integer_at(tensor->type, data, i);
+        const int64_t value = integer_at(tensor.type, data, i);
         if (value < 0 || (uint64_t)value >= limit) {
             loader->status = DSV4_REFUSE(
                 loader->err,
                 "tensor %s in %s is damaged: row %zu holds %" PRId64 ", outside 0 to %zu",
-                tensor->name, tensor->file->path, i / cols, value, limit - 1);
+                tensor.name, tensor.file->path, i / cols, value, limit - 1);
             free(values);
             return NULL;
         }
         values[i] = (int32_t)value;
     }
-    dsv4_mapped_release(data, tensor->bytes);
+    dsv4_mapped_release(data, tensor.bytes);
     return hand_over(loader, values, rows * cols);
 }

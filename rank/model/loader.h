@@ -31,7 +31,7 @@ typedef struct {
     char prefix[64]; /* goes before every name */
 } dsv4_loader;
 
-/* A quantised matrix NAME.weight has its scales in NAME.scale. */
+/* An FP8 or FP4 matrix NAME.weight has its scales in NAME.scale. */
 dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
                              dsv4_use use);
 

@@ -2,13 +2,31 @@
 
 #include <unistd.h>
 
+#include "base/log.h"
+
+/* With --tokens it would only turn the reply into text, and the file cannot be mended by hand. */
+static dsv4_status load_embedded_tokenizer(const char *path, bool needed, dsv4_tokenizer **out,
+                                           dsv4_error *err)
+{
+    const dsv4_status status = dsv4_tokenizer_load_gguf(path, out, err);
+    if (status != DSV4_BAD_INPUT)
+        return status;
+    const dsv4_error cause = *err;
+    if (needed)
+        return DSV4_REFUSE(err, "%s; give token ids with --tokens", cause.message);
+    dsv4_log("note: going on without a tokenizer: %s", cause.message);
+    return DSV4_OK;
+}
+
 static dsv4_status load_tokenizer(const dsv4_checkpoint *checkpoint, const dsv4_prompt_flags *flags,
                                   dsv4_prompt_use use, dsv4_tokenizer **out, dsv4_error *err)
 {
     if (flags->tokens_file && use == DSV4_PROMPT_TO_SCORE)
         return DSV4_OK;
+    if (checkpoint->format == DSV4_FORMAT_GGUF)
+        return load_embedded_tokenizer(checkpoint->path.text, !flags->tokens_file, out, err);
     dsv4_path path;
-    DSV4_TRY(dsv4_path_join(checkpoint->folder.text, "tokenizer.json", &path, err));
+    DSV4_TRY(dsv4_path_join(checkpoint->path.text, "tokenizer.json", &path, err));
     if (access(path.text, F_OK) == 0)
         return dsv4_tokenizer_load(path.text, out, err);
     if (flags->tokens_file)
@@ -21,8 +39,8 @@ dsv4_status dsv4_input_read(const dsv4_engine *engine, const dsv4_prompt_flags *
 {
     const dsv4_checkpoint *checkpoint = &engine->checkpoint;
     DSV4_TRY(load_tokenizer(checkpoint, flags, use, &out->tokenizer, err));
-    DSV4_TRY(
-        dsv4_prompt_build(flags, use, out->tokenizer, checkpoint->folder.text, &out->prompt, err));
+    const char *folder = checkpoint->format == DSV4_FORMAT_GGUF ? NULL : checkpoint->path.text;
+    DSV4_TRY(dsv4_prompt_build(flags, use, out->tokenizer, folder, &out->prompt, err));
 
     const dsv4_tokens *tokens = &out->prompt.tokens;
     const size_t vocabulary = checkpoint->config.shape.vocabulary;

@@ -1,0 +1,243 @@
+/* The keys of a GGUF file. Where they are silent or known to mislead, the tensors are believed. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "rank/model/config.h"
+
+#define KEY(name) DSV4_GGUF_ARCHITECTURE "." name
+
+enum { SQRT_SOFTPLUS_GATING = 4 };
+
+/* The first fault is kept and later reads do no harm, so a run of reads needs one check. */
+typedef struct {
+    const dsv4_gguf *gguf;
+    const dsv4_tensors *tensors;
+    dsv4_status status;
+    dsv4_error *err;
+} reader;
+
+#define REFUSE(r, ...) \
+    ((r)->status = (r)->status == DSV4_OK ? DSV4_REFUSE((r)->err, __VA_ARGS__) : (r)->status)
+
+static bool has(const reader *r, const char *key)
+{
+    return dsv4_gguf_find(r->gguf, key).count > 0;
+}
+
+/* NAN, which is in no range, unless the key holds one number. */
+static double number(reader *r, const char *key)
+{
+    dsv4_gguf_value value = dsv4_gguf_find(r->gguf, key);
+    double found;
+    if (value.count == 0)
+        REFUSE(r, "%s is missing", key);
+    return value.count == 1 && dsv4_gguf_next_number(&value, &found) ? found : NAN;
+}
+
+static size_t whole(reader *r, const char *key, size_t least, size_t most)
+{
+    const double found = number(r, key);
+    if (found == floor(found) && found >= (double)least && found <= (double)most)
+        return (size_t)found;
+    REFUSE(r, "%s must be a whole number from %zu to %zu", key, least, most);
+    return least;
+}
+
+static size_t size(reader *r, const char *key, size_t most)
+{
+    return whole(r, key, 1, most);
+}
+
+/* A `fallback` of NAN makes the key required. */
+static double real(reader *r, const char *key, double least, double fallback)
+{
+    if (!has(r, key) && !isnan(fallback))
+        return fallback;
+    const double found = number(r, key);
+    if (found >= least && found <= 1e30)
+        return found;
+    REFUSE(r, "%s must be a number from %g to 1e30", key, least);
+    return least;
+}
+
+static void require_if_present(reader *r, const char *key, size_t only_value)
+{
+    if (has(r, key) && number(r, key) != (double)only_value)
+        REFUSE(r, "%s must be %zu, as V4 has it", key, only_value);
+}
+
+static bool layer_has(const reader *r, size_t layer, const char *name_start)
+{
+    char prefix[48];
+    snprintf(prefix, sizeof prefix, "blk.%zu.%s", layer, name_start);
+    return dsv4_tensors_have_prefix(r->tensors, prefix);
+}
+
+static bool is_drafter_alone(const reader *r)
+{
+    bool drafts = dsv4_tensors_have_prefix(r->tensors, "mtp.");
+    for (size_t l = 1; l < DSV4_MAX_LAYERS; l++)
+        drafts |= layer_has(r, l, "nextn.");
+    return drafts && !layer_has(r, 0, "");
+}
+
+static void check_architecture(reader *r)
+{
+    const dsv4_gguf_text name = dsv4_gguf_find_text(r->gguf, "general.architecture");
+    if (dsv4_gguf_text_is(name, "dflash"))
+        REFUSE(r, "it is a DSpark drafter (architecture dflash); -m takes the main model");
+    else if (is_drafter_alone(r))
+        REFUSE(r, "it is an MTP drafter; -m takes the main model");
+    else if (dsv4_gguf_text_is(name, "deepseek41"))
+        REFUSE(r, "it is DeepSeek V4.1 (architecture deepseek41); dsv4 runs V4 (%s)",
+               DSV4_GGUF_ARCHITECTURE);
+    else if (!dsv4_gguf_text_is(name, DSV4_GGUF_ARCHITECTURE))
+        REFUSE(r, "unknown architecture: general.architecture is '%.*s'; dsv4 runs %s",
+               DSV4_GGUF_SHOWN(name), DSV4_GGUF_ARCHITECTURE);
+
+    require_if_present(r, KEY("expert_gating_func"), SQRT_SOFTPLUS_GATING);
+    require_if_present(r, KEY("expert_shared_count"), 1);
+    require_if_present(r, KEY("expert_weights_norm"), true);
+    require_if_present(r, KEY("attention.head_count_kv"), 1);
+    require_if_present(r, KEY("hyper_connection.count"), DSV4_STREAMS);
+}
+
+/* vocab_size is often absent. */
+static size_t read_vocabulary_size(reader *r)
+{
+    const dsv4_tensor *embedding = dsv4_tensors_find(r->tensors, "token_embd.weight");
+    if (!embedding)
+        REFUSE(r, "tensor token_embd.weight is missing");
+    else if (embedding->shape[0] < 1 || embedding->shape[0] > DSV4_LARGEST_SIZE)
+        REFUSE(r, "tensor token_embd.weight must have from 1 to %d rows", DSV4_LARGEST_SIZE);
+    else
+        return embedding->shape[0];
+    return 1;
+}
+
+static void read_shape(reader *r, dsv4_shape *shape)
+{
+    shape->vocabulary = read_vocabulary_size(r);
+    shape->hidden = size(r, KEY("embedding_length"), DSV4_LARGEST_SIZE);
+    shape->heads = size(r, KEY("attention.head_count"), DSV4_LARGEST_SIZE);
+    shape->head_size = size(r, KEY("attention.key_length"), DSV4_MAX_HEAD_SIZE);
+    require_if_present(r, KEY("attention.value_length"), shape->head_size);
+    shape->rope_size = size(r, KEY("rope.dimension_count"), DSV4_MAX_HEAD_SIZE);
+    shape->query_rank = size(r, KEY("attention.q_lora_rank"), DSV4_LARGEST_SIZE);
+    shape->out_groups = size(r, KEY("attention.output_group_count"), 1024);
+    shape->out_rank = size(r, KEY("attention.output_lora_rank"), DSV4_LARGEST_SIZE);
+    shape->window = size(r, KEY("attention.sliding_window"), DSV4_LARGEST_SIZE);
+    shape->index_heads = size(r, KEY("attention.indexer.head_count"), DSV4_LARGEST_SIZE);
+    shape->index_size = size(r, KEY("attention.indexer.key_length"), DSV4_MAX_HEAD_SIZE);
+    shape->index_picks = size(r, KEY("attention.indexer.top_k"), DSV4_LARGEST_SIZE);
+    shape->experts = size(r, KEY("expert_count"), DSV4_MAX_EXPERTS);
+    shape->active_experts = size(r, KEY("expert_used_count"), DSV4_MAX_EXPERTS);
+    shape->expert_size = size(r, KEY("expert_feed_forward_length"), DSV4_LARGEST_SIZE);
+    shape->sinkhorn_iterations = size(r, KEY("hyper_connection.sinkhorn_iterations"), 1000);
+    shape->norm_eps = (float)real(r, KEY("attention.layer_norm_rms_epsilon"), 0, NAN);
+    shape->mix_eps = (float)real(r, KEY("hyper_connection.epsilon"), 0, NAN);
+    shape->route_scale = (float)real(r, KEY("expert_weights_scale"), 0, NAN);
+}
+
+/* block_count may or may not include the draft layers that nextn_predict_layers announces, and
+ * their tensors may or may not be there. */
+static size_t count_layers(reader *r)
+{
+    size_t count = size(r, KEY("block_count"), DSV4_MAX_LAYERS);
+    const char *key = KEY("nextn_predict_layers");
+    size_t drafts = has(r, key) ? whole(r, key, 0, DSV4_MAX_LAYERS) : 0;
+    for (; drafts > 0 && count > 1; drafts--, count--)
+        if (layer_has(r, count - 1, "") && !layer_has(r, count - 1, "nextn."))
+            break;
+    return count;
+}
+
+/* Lists by layer may go on into the draft layers. */
+static void read_layers(reader *r, dsv4_config *config)
+{
+    const char *key = KEY("attention.compress_ratios");
+    dsv4_gguf_value ratios = dsv4_gguf_find(r->gguf, key);
+    const size_t hash_layers = whole(r, KEY("hash_layer_count"), 0, DSV4_MAX_LAYERS);
+    config->layer_count = count_layers(r);
+    for (size_t l = 0; l < config->layer_count; l++) {
+        double ratio;
+        if (!dsv4_gguf_next_number(&ratios, &ratio))
+            REFUSE(r, "%s has no entry for layer %zu", key, l);
+        else if (ratio != 0 && ratio != 4 && ratio != 128)
+            REFUSE(r, "%s has %g for layer %zu; V4 knows 0, 4 and 128", key, ratio, l);
+        else
+            config->layers[l] = (dsv4_layer_config){(size_t)ratio, ratio == 4, l < hash_layers};
+    }
+}
+
+/* One number, or one for each layer. The kernels take one clamp for the whole model. */
+static double read_clamp(reader *r, const char *key, size_t layers)
+{
+    dsv4_gguf_value clamps = dsv4_gguf_find(r->gguf, key);
+    if (clamps.count <= 1)
+        return real(r, key, 0, NAN);
+    double first = 0;
+    for (size_t l = 0; l < layers; l++) {
+        double clamp;
+        if (!dsv4_gguf_next_number(&clamps, &clamp) || !(clamp >= 0 && clamp <= 1e30))
+            REFUSE(r, "%s needs a number from 0 to 1e30 for layer %zu", key, l);
+        else if (l == 0)
+            first = clamp;
+        else if (clamp != first)
+            REFUSE(r, "%s is %g for layer 0 but %g for layer %zu; dsv4 needs one clamp for all",
+                   key, first, clamp, l);
+    }
+    return first;
+}
+
+static float read_swiglu_limit(reader *r, size_t layers)
+{
+    const char *routed = KEY("swiglu_clamp_exp"), *shared = KEY("swiglu_clamp_shexp");
+    const double limit = read_clamp(r, routed, layers);
+    if (has(r, shared) && read_clamp(r, shared, layers) != limit)
+        REFUSE(r, "%s differs from %s; dsv4 needs one clamp for all experts", shared, routed);
+    return limit > 0 ? (float)limit : INFINITY;
+}
+
+/* The scaling applies to the compressed layers alone. */
+static void read_ropes(reader *r, dsv4_config *config)
+{
+    dsv4_rope_config *rope = &config->compressed_rope;
+    config->window_rope = (dsv4_rope_config){real(r, KEY("rope.freq_base"), 1, NAN), 1};
+    *rope = (dsv4_rope_config){real(r, KEY("attention.compress_rope_freq_base"), 1, NAN), 1};
+
+    const dsv4_gguf_text type = dsv4_gguf_find_text(r->gguf, KEY("rope.scaling.type"));
+    if (type.size ? dsv4_gguf_text_is(type, "none") : !has(r, KEY("rope.scaling.factor")))
+        return;
+    if (type.size && !dsv4_gguf_text_is(type, "yarn"))
+        REFUSE(r, KEY("rope.scaling.type") " is '%.*s', but V4 has only yarn",
+               DSV4_GGUF_SHOWN(type));
+    rope->yarn_factor = real(r, KEY("rope.scaling.factor"), 1, NAN);
+    rope->original_positions = real(r, KEY("rope.scaling.original_context_length"), 1, NAN);
+    rope->beta_fast = real(r, KEY("rope.scaling.yarn_beta_fast"), 1e-6, 32);
+    rope->beta_slow = real(r, KEY("rope.scaling.yarn_beta_slow"), 1e-6, 1);
+}
+
+static void read_end_token(reader *r, dsv4_config *config)
+{
+    const char *key = "tokenizer.ggml.eos_token_id";
+    if (has(r, key))
+        config->end_tokens[config->end_token_count++] =
+            (int32_t)whole(r, key, 0, config->shape.vocabulary - 1);
+}
+
+dsv4_status dsv4_config_from_gguf(const dsv4_gguf *gguf, const dsv4_tensors *tensors,
+                                  dsv4_config *out, dsv4_error *err)
+{
+    memset(out, 0, sizeof *out);
+    reader r = {gguf, tensors, DSV4_OK, err};
+    check_architecture(&r);
+    read_shape(&r, &out->shape);
+    read_layers(&r, out);
+    read_ropes(&r, out);
+    read_end_token(&r, out);
+    out->shape.swiglu_limit = read_swiglu_limit(&r, out->layer_count);
+    out->context = size(&r, KEY("context_length"), 1 << 30);
+    return r.status == DSV4_OK ? dsv4_config_check(out, err) : r.status;
+}
