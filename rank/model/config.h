@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     dsv4_shape shape;
     size_t layer_count, context;
+    size_t draft_layers; /* not run, though a GGUF file numbers them on from the others */
     dsv4_layer_config layers[DSV4_MAX_LAYERS];
     dsv4_rope_config window_rope, compressed_rope; /* for layers of ratio 0, and the others */
     size_t fp8_block_rows, fp8_block_cols;         /* 0 for GGUF, which has no FP8 */

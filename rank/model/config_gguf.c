@@ -7,7 +7,7 @@
 
 #define KEY(name) DSV4_GGUF_ARCHITECTURE "." name
 
-enum { SQRT_SOFTPLUS_GATING = 4 };
+enum { SQRT_SOFTPLUS_GATING = 4, USUAL_END_TOKEN = 1 };
 
 /* The first fault is kept and later reads do no harm, so a run of reads needs one check. */
 typedef struct {
@@ -142,15 +142,18 @@ static void read_shape(reader *r, dsv4_shape *shape)
 
 /* block_count may or may not include the draft layers that nextn_predict_layers announces, and
  * their tensors may or may not be there. */
-static size_t count_layers(reader *r)
+static void count_layers(reader *r, dsv4_config *config)
 {
-    size_t count = size(r, KEY("block_count"), DSV4_MAX_LAYERS);
     const char *key = KEY("nextn_predict_layers");
-    size_t drafts = has(r, key) ? whole(r, key, 0, DSV4_MAX_LAYERS) : 0;
-    for (; drafts > 0 && count > 1; drafts--, count--)
-        if (layer_has(r, count - 1, "") && !layer_has(r, count - 1, "nextn."))
+    const size_t announced = has(r, key) ? whole(r, key, 0, DSV4_MAX_LAYERS) : 0;
+    config->layer_count = size(r, KEY("block_count"), DSV4_MAX_LAYERS);
+    while (config->draft_layers < announced && config->layer_count > 1) {
+        const size_t last = config->layer_count - 1;
+        if (layer_has(r, last, "") && !layer_has(r, last, "nextn."))
             break;
-    return count;
+        config->layer_count--;
+        config->draft_layers++;
+    }
 }
 
 /* Lists by layer may go on into the draft layers. */
@@ -159,7 +162,7 @@ static void read_layers(reader *r, dsv4_config *config)
     const char *key = KEY("attention.compress_ratios");
     dsv4_gguf_value ratios = dsv4_gguf_find(r->gguf, key);
     const size_t hash_layers = whole(r, KEY("hash_layer_count"), 0, DSV4_MAX_LAYERS);
-    config->layer_count = count_layers(r);
+    count_layers(r, config);
     for (size_t l = 0; l < config->layer_count; l++) {
         double ratio;
         if (!dsv4_gguf_next_number(&ratios, &ratio))
@@ -222,9 +225,8 @@ static void read_ropes(reader *r, dsv4_config *config)
 static void read_end_token(reader *r, dsv4_config *config)
 {
     const char *key = "tokenizer.ggml.eos_token_id";
-    if (has(r, key))
-        config->end_tokens[config->end_token_count++] =
-            (int32_t)whole(r, key, 0, config->shape.vocabulary - 1);
+    config->end_tokens[config->end_token_count++] =
+        has(r, key) ? (int32_t)whole(r, key, 0, config->shape.vocabulary - 1) : USUAL_END_TOKEN;
 }
 
 dsv4_status dsv4_config_from_gguf(const dsv4_gguf *gguf, const dsv4_tensors *tensors,

@@ -79,15 +79,16 @@ def test_names_of_early_forks(model, digest, original):
 
 
 @pytest.mark.parametrize("counted, present", [(False, False), (True, False), (True, True)])
-def test_a_draft_layer_is_left_out(model, digest, original, counted, present):
+def test_a_draft_layer_is_left_out(dsv4, model, prompt, original, tmp_path, counted, present):
     model.keys[MODEL + "nextn_predict_layers"] = U32, 1
     model.keys[MODEL + "block_count"] = U32, LAYERS + counted
     model.keys[MODEL + "attention.compress_ratios"][1].append(0)
     model.keys[MODEL + "swiglu_clamp_exp"] = F32, [10.0] * LAYERS + [0.0]
     if present:
-        for name in ["nextn.enorm.weight", "attn_norm.weight"]:
+        for name in ["nextn.enorm.weight", "attn_kv.weight"]:
             model.tensors[f"blk.{LAYERS}.{name}"] = model.tensors["output_norm.weight"]
-    assert digest(model) == original
+    outcome = dsv4.run("score", "--json", "-m", model.write(tmp_path / "model.gguf"), *prompt)
+    assert outcome.json()["logits_sha256"] == original and "warning" not in outcome.stderr
 
 
 def test_split_files_from_any_part_or_their_folder(model, digest, original, tmp_path):
