@@ -142,14 +142,15 @@ static void warn_of_unused_tensors(const dsv4_checkpoint *checkpoint)
 {
     const dsv4_config *config = &checkpoint->config;
     for (size_t l = 0; l <= config->layer_count; l++) {
-        const char *unused = l == config->layer_count       ? "attn.wkv.weight"
+        const bool beyond = l == config->layer_count;
+        const char *unused = beyond                         ? "attn.wkv.weight"
                              : config->layers[l].ratio == 0 ? "attn.compressor.wkv.weight"
                                                             : NULL;
         if (!unused)
             continue;
         char name[64];
-        snprintf(name, sizeof name, "layers.%zu.%s", l, unused);
-        const dsv4_tensor *tensor = dsv4_checkpoint_find(checkpoint, name);
+        snprintf(name, sizeof name, "layers.%zu.%s", beyond ? l + config->draft_layers : l, unused);
+        const dsv4_tensor *tensor = dsv4_checkpoint_find(checkpoint, name).tensor;
         if (tensor) {
             dsv4_log("warning: the config has no use for tensor %s; does it belong to these "
                      "weights?",
