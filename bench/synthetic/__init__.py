@@ -1,0 +1,1 @@
+"""Random-weight models with the widths and number formats of DeepSeek V4."""
