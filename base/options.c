@@ -98,6 +98,11 @@ static dsv4_status store_value(const dsv4_option *option, void *field, const cha
         if (index < 0)
             return DSV4_REFUSE(err, "%s takes %s, not '%s'", flag, option->value, text);
         *(int *)field = index;
+    } else if (option->kind == DSV4_OPTION_TEXTS) {
+        dsv4_texts *texts = field;
+        if (texts->count == DSV4_COUNT(texts->at))
+            return DSV4_REFUSE(err, "%s can be given at most %zu times", flag, texts->count);
+        texts->at[texts->count++] = text;
     } else {
         *(const char **)field = text;
     }
@@ -146,12 +151,21 @@ dsv4_status dsv4_options_parse(const dsv4_option_group *groups, size_t group_cou
     return DSV4_OK;
 }
 
+static bool is_in_groups(const dsv4_option_group *groups, size_t group_count, const char *names)
+{
+    char flag[WORD_BYTES];
+    void *field;
+    return next_word(&names, flag) && find_option(groups, group_count, flag, &field);
+}
+
 void dsv4_options_print(const dsv4_option_group *groups, size_t group_count, FILE *out)
 {
     for (size_t g = 0; g < group_count; g++) {
         if (groups[g].title)
             fprintf(out, "\n%s:\n", groups[g].title);
         for (const dsv4_option *option = groups[g].options; option->names; option++) {
+            if (is_in_groups(groups, g, option->names))
+                continue;
             int column = fprintf(out, "  %s %s", option->names, option->value ? option->value : "");
             if (column >= HELP_COLUMN) {
                 fputc('\n', out);

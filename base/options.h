@@ -17,7 +17,13 @@ typedef enum {
     DSV4_OPTION_INTEGER, /* int64_t in [least, most] */
     DSV4_OPTION_REAL,    /* finite double in [least, most] */
     DSV4_OPTION_CHOICE,  /* int: which of the words in `value`, such as "on|off" */
+    DSV4_OPTION_TEXTS,   /* dsv4_texts: the value of each time that the flag is given */
 } dsv4_option_kind;
+
+typedef struct {
+    size_t count;
+    const char *at[64]; /* borrowed from argv */
+} dsv4_texts;
 
 typedef struct {
     const char *names; /* "-m, --model"; NULL ends a table */
@@ -35,7 +41,8 @@ typedef struct {
 } dsv4_option_group;
 
 /* `args` holds flags only, without the program's name. A value follows its flag or an '='.
- * A flag given twice keeps its last value. On failure the targets may be partly filled. */
+ * A flag given twice keeps its last value, and one in two groups belongs to the first. On failure
+ * the targets may be partly filled. */
 dsv4_status dsv4_options_parse(const dsv4_option_group *groups, size_t group_count, int count,
                                char *const *args, dsv4_error *err);
 

@@ -1,5 +1,5 @@
 add_library(dsv4_kernels STATIC
-  backend.c blocks.c cache.c grids.c matrix.c
+  backend.c blocks.c cache.c grids.c matrix.c profile.c
   host_choice.c host_memory.c host_mixing.c host_vectors.c
   ref/ref.c
   cpu/cpu.c cpu/pool.c)

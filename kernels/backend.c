@@ -1,6 +1,7 @@
 #include "kernels/backend.h"
 
 #include "kernels/cpu/cpu.h"
+#include "kernels/profile.h"
 #include "kernels/ref/ref.h"
 
 dsv4_status dsv4_backend_create(const dsv4_shape *shape, const dsv4_backend_options *options,
@@ -8,8 +9,10 @@ dsv4_status dsv4_backend_create(const dsv4_shape *shape, const dsv4_backend_opti
 {
     *out = NULL;
     if (options->kind == DSV4_BACKEND_REF)
-        return dsv4_ref_create(shape, options, out, err);
-    return dsv4_cpu_create(shape, options, out, err);
+        DSV4_TRY(dsv4_ref_create(shape, options, out, err));
+    else
+        DSV4_TRY(dsv4_cpu_create(shape, options, out, err));
+    return options->profile ? dsv4_profile_wrap(options->profile, out, err) : DSV4_OK;
 }
 
 void dsv4_backend_free(dsv4_backend *backend)

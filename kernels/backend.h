@@ -16,8 +16,9 @@ typedef struct {
     dsv4_precision precision;
     dsv4_isa isa;
     size_t threads;
-    size_t max_rows;    /* in one step */
-    size_t max_entries; /* that one selection chooses among */
+    size_t max_rows;              /* in one step */
+    size_t max_entries;           /* that one selection chooses among */
+    struct dsv4_profile *profile; /* NULL, or where to record the operations' times */
 } dsv4_backend_options;
 
 /* The first member of each back end's own state. One thread at a time may use it. */

@@ -11,7 +11,9 @@ add_library(dsv4_job STATIC
   job/engine.c job/feed.c job/flags.c job/identity.c job/layout.c job/machine.c job/pipeline.c)
 target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_model)
 
+add_subdirectory(bench)
+
 add_executable(dsv4-rank
   main.c modes/admission.c modes/generate.c modes/input.c modes/mode.c modes/score.c
-  modes/transcript.c)
-target_link_libraries(dsv4-rank PRIVATE dsv4_job dsv4_hdf5 dsv4_text)
+  modes/transcript.c modes/bench.c)
+target_link_libraries(dsv4-rank PRIVATE dsv4_bench dsv4_job dsv4_hdf5 dsv4_text)

@@ -102,13 +102,14 @@ static dsv4_status load_stage(dsv4_engine *engine, const job_settings *settings,
     const dsv4_assignment *mine = &engine->layout.ranks[rank];
     const bool ref = flags->backend == DSV4_CHOICE_REF;
     report->threads = ref ? 1 : flags->threads > 0 ? (size_t)flags->threads : mine->threads;
+    engine->threads = report->threads;
     const dsv4_stage_options options = {
         .first_layer = engine->layout.split.cuts[rank],
         .end_layer = engine->layout.split.cuts[rank + 1],
         .limits = settings->limits,
         .cache_rounding = settings->cache_rounding,
         .backend = {ref ? DSV4_BACKEND_REF : DSV4_BACKEND_CPU, settings->precision,
-                    (dsv4_isa)flags->isa, report->threads},
+                    (dsv4_isa)flags->isa, report->threads, .profile = engine->profile},
     };
 
     const dsv4_adoption adoption = flags->no_repack || ref ? DSV4_ADOPT_NONE : mine->adoption;

@@ -14,6 +14,8 @@ typedef struct {
     size_t context; /* the most tokens that a sequence may have */
 
     dsv4_layout layout;
+    struct dsv4_profile *profile; /* a mode may set it before dsv4_engine_start */
+    size_t threads;
     dsv4_stage *stage;
     dsv4_pipeline pipeline;
     dsv4_arena arena;

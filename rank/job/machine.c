@@ -93,3 +93,17 @@ dsv4_machine dsv4_describe_machine(void)
     machine.memory = available_memory();
     return machine;
 }
+
+/* Not getrusage, whose figure starts at that of the process that forked this one. */
+uint64_t dsv4_peak_memory(void)
+{
+    const double kibibytes = read_amount("/proc/self/status", "VmHWM:");
+    return isinf(kibibytes) ? 0 : 1024 * (uint64_t)kibibytes;
+}
+
+void dsv4_processor_name(char *name, size_t capacity)
+{
+    char line[PATH_MAX];
+    const char *text = find_in_file("/proc/cpuinfo", "model name", line);
+    snprintf(name, capacity, "%s", text ? text + strspn(text, "\t :") : "");
+}

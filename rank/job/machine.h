@@ -16,4 +16,10 @@ typedef struct {
 
 dsv4_machine dsv4_describe_machine(void);
 
+/* The most bytes that this process has had resident, mapped files included. 0 if unknown. */
+uint64_t dsv4_peak_memory(void);
+
+/* Empty if unknown. */
+void dsv4_processor_name(char *name, size_t capacity);
+
 #endif

@@ -142,10 +142,15 @@ const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage)
     return stage->backend;
 }
 
+const dsv4_state *dsv4_stage_state(const dsv4_stage *stage)
+{
+    return &stage->state;
+}
+
 static dsv4_status admit_rows(dsv4_stage *stage, const dsv4_step *step, dsv4_error *err)
 {
     const size_t rows = dsv4_step_rows(step);
-    if (rows == 0 || rows > stage->limits.rows ||
+    if (step->segment_count == 0 || rows > stage->limits.rows ||
         dsv4_step_logit_rows(step) > stage->limits.logit_rows)
         return DSV4_FAIL(err, "a step of %zu tokens is outside what was planned", rows);
 
@@ -154,6 +159,8 @@ static dsv4_status admit_rows(dsv4_stage *stage, const dsv4_step *step, dsv4_err
         const dsv4_segment *segment = &step->segments[s];
         if (segment->logit_rows > segment->count)
             return DSV4_FAIL(err, "a segment wants more logits than it has tokens");
+        if (segment->count == 0 && !segment->forks)
+            return DSV4_FAIL(err, "a segment has no tokens");
         DSV4_TRY(dsv4_state_admit(&stage->state, segment, err));
         for (uint32_t i = 0; i < segment->count; i++, r++) {
             if ((size_t)step->tokens[r] >= stage->backend->shape.vocabulary)
@@ -195,6 +202,8 @@ dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float
     dsv4_backend *backend = stage->backend;
     const dsv4_rows rows = {stage->rows, dsv4_step_rows(step)};
     const size_t cut_bytes = rows.count * stage->cut_floats * sizeof(float);
+    if (rows.count == 0)
+        return DSV4_OK;
 
     if (stage->is_first)
         backend->ops.embed(backend, rows, &stage->embedding, stage->work.streams);

@@ -4,7 +4,7 @@
 #define DSV4_RANK_MODEL_STAGE_H
 
 #include "rank/model/loader.h"
-#include "rank/model/step.h"
+#include "rank/model/state.h"
 
 typedef struct dsv4_stage dsv4_stage;
 
@@ -22,6 +22,7 @@ dsv4_status dsv4_stage_load(dsv4_loader loader, const dsv4_stage_options *option
 void dsv4_stage_free(dsv4_stage *stage); /* NULL is allowed */
 
 const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage);
+const dsv4_state *dsv4_stage_state(const dsv4_stage *stage);
 
 /* How many floats cross a cut with each row. */
 size_t dsv4_cut_floats(const dsv4_config *config);

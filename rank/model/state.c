@@ -8,7 +8,7 @@ struct dsv4_extent {
 };
 
 /* Every layer's groups must end where a page does. */
-static size_t choose_page_positions(const dsv4_config *config)
+size_t dsv4_page_positions(const dsv4_config *config)
 {
     size_t unit = 1;
     for (size_t l = 0; l < config->layer_count; l++)
@@ -103,7 +103,7 @@ dsv4_status dsv4_state_plan(const dsv4_config *config, size_t first_layer, size_
                             dsv4_arena *arena, dsv4_state *out, dsv4_error *err)
 {
     *out = (dsv4_state){
-        .backend = backend, .limits = *limits, .page_positions = choose_page_positions(config)};
+        .backend = backend, .limits = *limits, .page_positions = dsv4_page_positions(config)};
     DSV4_TRY(choose_formats(config, rounding, out, err));
 
     /* Each further sequence can leave one more page partly filled. */
@@ -146,6 +146,11 @@ dsv4_status dsv4_state_admit(dsv4_state *state, const dsv4_segment *segment, dsv
     const size_t slot = segment->slot, first = segment->position, end = first + segment->count;
     if (slot >= state->limits.slots || end > state->limits.positions)
         return DSV4_FAIL(err, "no room was planned for %zu tokens in slot %zu", end, slot);
+    if (segment->forks) {
+        if (segment->parent >= state->limits.slots || segment->parent == slot)
+            return DSV4_FAIL(err, "slot %zu cannot be forked from slot %u", slot, segment->parent);
+        dsv4_state_fork(state, segment->parent, slot);
+    }
     struct dsv4_extent *extent = &state->extents[slot];
     if (first == 0)
         *extent = (struct dsv4_extent){0};

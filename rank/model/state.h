@@ -33,13 +33,16 @@ typedef struct {
     struct dsv4_extent *extents; /* [slots] */
 } dsv4_state;
 
+/* How many positions a page holds. */
+size_t dsv4_page_positions(const dsv4_config *config);
+
 /* Takes host memory from `arena` and the rest from `backend`; both must outlive the state. */
 dsv4_status dsv4_state_plan(const dsv4_config *config, size_t first_layer, size_t end_layer,
                             const dsv4_limits *limits, bool rounding, dsv4_backend *backend,
                             dsv4_arena *arena, dsv4_state *out, dsv4_error *err);
 
-/* Checks that the segment can follow what its slot holds, and makes room for it. After a failure
- * the slot must be started afresh. */
+/* Forks if the segment asks for it, checks that it can follow what its slot holds, and makes room
+ * for it. After a failure the slot must be started afresh. */
 dsv4_status dsv4_state_admit(dsv4_state *state, const dsv4_segment *segment, dsv4_error *err);
 
 /* Makes slot `to` a copy of slot `from`. They share their pages until one of them writes. */

@@ -13,6 +13,9 @@ enum { DSV4_MAX_REWIND = 16 };
 typedef struct {
     uint32_t slot, position, count;
     uint32_t logit_rows; /* how many of its last rows need logits */
+    /* If `forks`, the slot first becomes a copy of slot `parent`, which has no segment in this
+     * step. Such a segment needs no tokens. */
+    uint32_t forks, parent;
 } dsv4_segment;
 
 typedef struct {

@@ -6,7 +6,8 @@
 #include "base/util.h"
 #include "rank/job/identity.h"
 
-const dsv4_mode *const dsv4_modes[] = {&dsv4_generate_mode, &dsv4_score_mode, NULL};
+const dsv4_mode *const dsv4_modes[] = {&dsv4_generate_mode, &dsv4_score_mode, &dsv4_bench_mode,
+                                       NULL};
 
 typedef struct {
     bool help, version;

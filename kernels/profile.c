@@ -1,0 +1,192 @@
+#include "kernels/profile.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+
+typedef struct {
+    dsv4_backend base;
+    dsv4_backend *inner;
+    dsv4_profile *profile;
+} wrapper;
+
+static dsv4_backend *inner_of(dsv4_backend *backend)
+{
+    return ((wrapper *)backend)->inner;
+}
+
+static void record(dsv4_backend *backend, const dsv4_profile_key *key, double seconds)
+{
+    dsv4_profile *profile = ((wrapper *)backend)->profile;
+    if (!profile->recording)
+        return;
+    const size_t last = DSV4_PROFILE_ENTRIES - 1;
+    size_t i = 0;
+    while (i < dsv4_min(profile->count, last) &&
+           memcmp(&profile->entries[i].key, key, sizeof *key) != 0)
+        i++;
+    if (i == profile->count)
+        profile->entries[profile->count++].key = i < last ? *key : (dsv4_profile_key){"others"};
+    profile->entries[i].calls++;
+    profile->entries[i].seconds += seconds;
+}
+
+/* Passes a call on, and records it under the operation's name and `details`. */
+#define TIME(backend, name, details, ...)                            \
+    do {                                                             \
+        dsv4_profile_key key_ = details;                             \
+        memcpy(key_.operation, #name, sizeof #name);                 \
+        const double started_ = dsv4_now();                          \
+        inner_of(backend)->ops.name(inner_of(backend), __VA_ARGS__); \
+        record(backend, &key_, dsv4_now() - started_);               \
+    } while (0)
+
+static const dsv4_profile_key PLAIN;
+
+static dsv4_profile_key by_matrix(const dsv4_matrix *matrix, size_t outputs)
+{
+    return (dsv4_profile_key){
+        .type = matrix->type, .outputs = (uint32_t)outputs, .inputs = (uint32_t)matrix->cols};
+}
+
+static dsv4_profile_key by_ratio(const dsv4_paged *entries)
+{
+    return (dsv4_profile_key){.ratio = (uint32_t)entries->ratio};
+}
+
+static void destroy(dsv4_backend *backend)
+{
+    dsv4_backend_free(inner_of(backend));
+    free(backend);
+}
+
+static void *allocate(dsv4_backend *backend, size_t count, size_t item_bytes)
+{
+    return inner_of(backend)->ops.allocate(inner_of(backend), count, item_bytes);
+}
+
+static bool adopt(dsv4_backend *backend, dsv4_matrix *matrix)
+{
+    return inner_of(backend)->ops.adopt(inner_of(backend), matrix);
+}
+
+static void upload(dsv4_backend *backend, void *to, const void *host, size_t bytes)
+{
+    TIME(backend, upload, PLAIN, to, host, bytes);
+}
+
+static void download(dsv4_backend *backend, void *host, const void *from, size_t bytes)
+{
+    TIME(backend, download, PLAIN, host, from, bytes);
+}
+
+static void copy(dsv4_backend *backend, void *to, const void *from, size_t bytes)
+{
+    TIME(backend, copy, PLAIN, to, from, bytes);
+}
+
+static void embed(dsv4_backend *backend, dsv4_rows rows, const dsv4_matrix *table, float *streams)
+{
+    TIME(backend, embed, PLAIN, rows, table, streams);
+}
+
+static void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer,
+                   const float *streams, float *mix, float *x)
+{
+    TIME(backend, mix_in, PLAIN, rows, mixer, streams, mix, x);
+}
+
+static void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const float *y,
+                    float *streams)
+{
+    TIME(backend, mix_out, PLAIN, rows, mix, y, streams);
+}
+
+static void multiply(dsv4_backend *backend, size_t rows, const dsv4_product *products, size_t count)
+{
+    size_t outputs = 0;
+    for (size_t i = 0; i < count; i++)
+        outputs += products[i].outputs;
+    TIME(backend, multiply, count > 0 ? by_matrix(products->matrix, outputs) : PLAIN, rows,
+         products, count);
+}
+
+static void normalise(dsv4_backend *backend, size_t rows, const float *weight, size_t size,
+                      float *x)
+{
+    TIME(backend, normalise, PLAIN, rows, weight, size, x);
+}
+
+static void update_window(dsv4_backend *backend, dsv4_rows rows, const dsv4_window_update *op)
+{
+    TIME(backend, update_window, PLAIN, rows, op);
+}
+
+static void compress(dsv4_backend *backend, dsv4_rows rows, const dsv4_compression *op)
+{
+    TIME(backend, compress, by_ratio(&op->entries), rows, op);
+}
+
+static void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection *op)
+{
+    TIME(backend, select, PLAIN, rows, op);
+}
+
+static void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *op)
+{
+    TIME(backend, attend, by_ratio(&op->entries), rows, op);
+}
+
+static void keep(dsv4_backend *backend, dsv4_rows rows, const dsv4_ring *ring)
+{
+    TIME(backend, keep, PLAIN, rows, ring);
+}
+
+static void route(dsv4_backend *backend, dsv4_rows rows, const dsv4_routing *op)
+{
+    TIME(backend, route, PLAIN, rows, op);
+}
+
+static void run_experts(dsv4_backend *backend, size_t rows, const dsv4_mixture *op)
+{
+    const dsv4_matrix *gate = &op->experts->gate;
+    TIME(backend, run_experts, by_matrix(gate, gate->rows), rows, op);
+}
+
+static const dsv4_ops OPS = {
+    .destroy = destroy,
+    .allocate = allocate,
+    .upload = upload,
+    .download = download,
+    .copy = copy,
+    .adopt = adopt,
+    .embed = embed,
+    .mix_in = mix_in,
+    .mix_out = mix_out,
+    .multiply = multiply,
+    .normalise = normalise,
+    .update_window = update_window,
+    .compress = compress,
+    .select = select_entries,
+    .attend = attend,
+    .keep = keep,
+    .route = route,
+    .run_experts = run_experts,
+};
+_Static_assert(sizeof OPS == 18 * sizeof OPS.destroy, "a new operation needs a wrapper here");
+
+dsv4_status dsv4_profile_wrap(dsv4_profile *profile, dsv4_backend **backend, dsv4_error *err)
+{
+    dsv4_backend *inner = *backend;
+    wrapper *outer = malloc(sizeof *outer);
+    if (!outer) {
+        dsv4_backend_free(inner);
+        *backend = NULL;
+        return DSV4_NO_MEMORY(err);
+    }
+    *outer = (wrapper){*inner, inner, profile};
+    outer->base.ops = OPS;
+    *backend = &outer->base;
+    return DSV4_OK;
+}

@@ -1,0 +1,156 @@
+#include "rank/bench/workload.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+
+enum { PREFIX_SLOT, FIRST_TEST_SLOT };
+
+dsv4_status dsv4_workload_limits(const dsv4_engine *engine, const dsv4_suite *suite,
+                                 dsv4_limits *out, dsv4_error *err)
+{
+    size_t rows = 0, positions = 0, depth = 0, length = 0, parallel = 0;
+    for (const dsv4_test *test = suite->tests; test < suite->tests + suite->count; test++) {
+        const size_t added = test->prompt + test->generated;
+        char name[DSV4_TEST_NAME_BYTES];
+        if (test->depth + added > engine->context)
+            return DSV4_REFUSE(err, "the test %s needs %zu tokens, but the context is %zu",
+                               dsv4_test_name(test, name), test->depth + added, engine->context);
+        const size_t ready = dsv4_max(test->depth, test->parallel * dsv4_max(test->prompt, 1));
+        rows = dsv4_max(rows, dsv4_min(ready, dsv4_test_step_rows(test)));
+        positions = dsv4_max(positions, test->depth + added);
+        depth = dsv4_max(depth, test->depth);
+        length = dsv4_max(length, added);
+        parallel = dsv4_max(parallel, test->parallel);
+    }
+    /* The forks share the prefix's full pages, and each copies the last one. */
+    const size_t page = dsv4_page_positions(&engine->checkpoint.config);
+    *out = (dsv4_limits){
+        .rows = rows,
+        .logit_rows = dsv4_min(parallel, rows),
+        .slots = FIRST_TEST_SLOT + parallel,
+        .positions = positions,
+        .total_positions = dsv4_round_up(depth, page) + parallel * (page + length),
+    };
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_workload_open(dsv4_engine *engine, dsv4_workload *out, dsv4_error *err)
+{
+    const dsv4_limits *limits = &engine->pipeline.limits;
+    *out = (dsv4_workload){.pipeline = &engine->pipeline};
+    out->segments = dsv4_arena_take(&engine->arena, limits->slots, sizeof *out->segments);
+    out->tokens = dsv4_arena_take(&engine->arena, limits->rows, sizeof *out->tokens);
+    return engine->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+static void reseed(dsv4_workload *work, unsigned short purpose, size_t seed)
+{
+    work->random[0] = purpose;
+    work->random[1] = (unsigned short)seed;
+    work->random[2] = (unsigned short)(seed >> 16);
+}
+
+/* Collects results until at most `in_flight` steps are left. */
+static dsv4_status drain(dsv4_pipeline *pipeline, size_t in_flight, dsv4_error *err)
+{
+    dsv4_prediction unused;
+    while (pipeline->submitted - pipeline->collected > in_flight)
+        DSV4_TRY(dsv4_pipeline_collect(pipeline, &unused, err));
+    return DSV4_OK;
+}
+
+/* Gives the segments their tokens, and submits them once there is room. */
+static dsv4_status submit(dsv4_workload *work, size_t segment_count, dsv4_error *err)
+{
+    dsv4_pipeline *pipeline = work->pipeline;
+    if (dsv4_comm_interrupted(pipeline->comm)) {
+        DSV4_TRY(drain(pipeline, 0, err));
+        return DSV4_STOPPED;
+    }
+    const dsv4_step step = {work->segments, segment_count, work->tokens};
+    for (size_t r = 0, rows = dsv4_step_rows(&step); r < rows; r++)
+        work->tokens[r] = (int32_t)((size_t)nrand48(work->random) % pipeline->vocabulary);
+    DSV4_TRY(drain(pipeline, dsv4_comm_size(pipeline->comm) - 1, err));
+    return dsv4_pipeline_submit(pipeline, &step, err);
+}
+
+static dsv4_segment segment(size_t slot, size_t position, size_t count, bool wants_logits)
+{
+    return (dsv4_segment){(uint32_t)slot, (uint32_t)position, (uint32_t)count, wants_logits};
+}
+
+static dsv4_status extend_prefix(dsv4_workload *work, size_t depth, dsv4_error *err)
+{
+    const size_t start = work->depth;
+    dsv4_log("filling the cache from depth %zu to %zu", start, depth);
+    dsv4_progress progress = dsv4_progress_start("filling the cache", depth - start);
+    reseed(work, PREFIX_SLOT, start);
+    while (work->depth < depth) {
+        const size_t rows = dsv4_min(work->pipeline->limits.rows, depth - work->depth);
+        work->segments[0] = segment(PREFIX_SLOT, work->depth, rows, false);
+        DSV4_TRY(submit(work, 1, err));
+        work->depth += rows;
+        dsv4_progress_update(&progress, work->depth - start);
+    }
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_workload_prepare(dsv4_workload *work, const dsv4_test *test, dsv4_error *err)
+{
+    if (work->depth < test->depth)
+        DSV4_TRY(extend_prefix(work, test->depth, err));
+    for (size_t s = 0; s < test->parallel; s++)
+        work->segments[s] = (dsv4_segment){.slot = (uint32_t)(FIRST_TEST_SLOT + s),
+                                           .position = (uint32_t)test->depth,
+                                           .forks = true,
+                                           .parent = PREFIX_SLOT};
+    DSV4_TRY(submit(work, test->parallel, err));
+    return drain(work->pipeline, 0, err);
+}
+
+/* The prompts stand end to end and are cut into steps, so short ones share a step. */
+static dsv4_status read_prompts(dsv4_workload *work, const dsv4_test *test, dsv4_error *err)
+{
+    const size_t total = test->parallel * test->prompt;
+    for (size_t sent = 0; sent < total;) {
+        const size_t end = dsv4_min(sent + dsv4_test_step_rows(test), total);
+        size_t count = 0;
+        while (sent < end) {
+            const size_t done = sent % test->prompt;
+            const size_t rows = dsv4_min(test->prompt - done, end - sent);
+            work->segments[count++] =
+                segment(FIRST_TEST_SLOT + sent / test->prompt, test->depth + done, rows,
+                        done + rows == test->prompt);
+            sent += rows;
+        }
+        DSV4_TRY(submit(work, count, err));
+    }
+    return drain(work->pipeline, 0, err);
+}
+
+/* The sequences take turns in groups, one for each stage if there are enough of them. */
+static dsv4_status decode(dsv4_workload *work, const dsv4_test *test, dsv4_error *err)
+{
+    const size_t sequences = test->parallel, stages = dsv4_comm_size(work->pipeline->comm);
+    const size_t groups =
+        dsv4_max(dsv4_min(sequences, stages), dsv4_ceil_div(sequences, dsv4_test_step_rows(test)));
+    for (size_t turn = 0; turn < test->generated * groups; turn++) {
+        const size_t group = turn % groups, position = test->depth + test->prompt + turn / groups;
+        const size_t first = group * sequences / groups, end = (group + 1) * sequences / groups;
+        for (size_t s = first; s < end; s++)
+            work->segments[s - first] = segment(FIRST_TEST_SLOT + s, position, 1, true);
+        /* Real tokens would be drawn from the group's last logits, so wait for those. */
+        DSV4_TRY(drain(work->pipeline, groups - 1, err));
+        DSV4_TRY(submit(work, end - first, err));
+    }
+    return drain(work->pipeline, 0, err);
+}
+
+dsv4_status dsv4_workload_run(dsv4_workload *work, const dsv4_test *test, unsigned seed,
+                              dsv4_error *err)
+{
+    reseed(work, FIRST_TEST_SLOT, seed);
+    DSV4_TRY(read_prompts(work, test, err));
+    return decode(work, test, err);
+}

@@ -1,0 +1,35 @@
+/* Turns tests into steps of pseudo-random tokens. For rank 0.
+ *
+ * One slot keeps the prefix that gives a test its depth, and the test's sequences are forks of it.
+ * Every function that runs steps leaves the pipeline empty, and returns DSV4_STOPPED, without a
+ * message, if the job is interrupted. */
+#ifndef DSV4_RANK_BENCH_WORKLOAD_H
+#define DSV4_RANK_BENCH_WORKLOAD_H
+
+#include "rank/bench/suite.h"
+#include "rank/job/engine.h"
+
+typedef struct {
+    dsv4_pipeline *pipeline;
+    size_t depth;             /* of the prefix so far */
+    unsigned short random[3]; /* nrand48's state */
+    dsv4_segment *segments;   /* of the step being made */
+    int32_t *tokens;
+} dsv4_workload;
+
+/* What memory must be planned for. Refuses a test that exceeds the context. */
+dsv4_status dsv4_workload_limits(const dsv4_engine *engine, const dsv4_suite *suite,
+                                 dsv4_limits *out, dsv4_error *err);
+
+/* The engine has been started with those limits, and owns the workload's memory. */
+dsv4_status dsv4_workload_open(dsv4_engine *engine, dsv4_workload *out, dsv4_error *err);
+
+/* Extends the prefix to the test's depth, which must not be less than the last test's, and makes
+ * each of the test's sequences a copy of it. */
+dsv4_status dsv4_workload_prepare(dsv4_workload *work, const dsv4_test *test, dsv4_error *err);
+
+/* Runs a test that has just been prepared, until its last logits are on this rank. */
+dsv4_status dsv4_workload_run(dsv4_workload *work, const dsv4_test *test, unsigned seed,
+                              dsv4_error *err);
+
+#endif
