@@ -71,8 +71,9 @@ static void lay_out(dsv4_state *state, const dsv4_config *config, size_t first_l
         dsv4_layer_state *out = &state->layers[i - first_layer];
         out->window = lay_ring(&l, config->shape.window, dsv4_cache_bytes(&state->entry_format),
                                fresh.window);
-        if (layer->ratio > 0)
-            out->compressor = lay_compressor(&l, layer, &state->entry_format, fresh.pending);
+        if (layer->ratio == 0)
+            continue;
+        out->compressor = lay_compressor(&l, layer, &state->entry_format, fresh.pending);
         if (layer->indexed)
             out->key_compressor = lay_compressor(&l, layer, &state->key_format, fresh.key_pending);
     }

@@ -135,6 +135,25 @@ static void a_fork_and_its_origin_go_their_own_ways(void **state)
     dsv4_stage_free(stage);
 }
 
+static void a_segment_can_fork_with_or_without_tokens(void **state)
+{
+    (void)state;
+    dsv4_stage *stage = load((size_t)SLOTS * LENGTH);
+    dsv4_error err;
+    feed(stage, 2, 0, 0, SHARED);
+    const dsv4_segment segments[] = {{0, SHARED, .forks = true, .parent = 2},
+                                     {1, SHARED, 1, 1, .forks = true, .parent = 2},
+                                     {1, SHARED, .forks = true, .parent = SLOTS}};
+    const int32_t *tokens = texts[0] + SHARED;
+    assert_ok(dsv4_stage_run(stage, &(dsv4_step){segments, 1, tokens}, NULL, logits[0], &err));
+    feed_and_check(stage, 0, 1, SHARED, LENGTH);
+    assert_ok(dsv4_stage_run(stage, &(dsv4_step){segments + 1, 1, tokens}, NULL, logits[0], &err));
+    assert_memory_equal(logits[0], alone[0][SHARED], sizeof logits[0]);
+    assert_fails(dsv4_stage_run(stage, &(dsv4_step){segments + 2, 1, tokens}, NULL, NULL, &err),
+                 DSV4_FAILED, "cannot be forked");
+    dsv4_stage_free(stage);
+}
+
 static void pages_return_to_the_pool(void **state)
 {
     (void)state;
@@ -168,6 +187,7 @@ int main(void)
         cmocka_unit_test(neighbours_in_a_step_change_nothing_and_nothing_is_allocated),
         cmocka_unit_test(going_back_undoes_tokens),
         cmocka_unit_test(a_fork_and_its_origin_go_their_own_ways),
+        cmocka_unit_test(a_segment_can_fork_with_or_without_tokens),
         cmocka_unit_test(pages_return_to_the_pool),
         cmocka_unit_test(a_segment_must_follow_its_sequence),
     };
