@@ -10,7 +10,7 @@ typedef struct dsv4_attention_space {
     float *queries;            /* [panel of heads][stride][PANEL] */
     float *outputs;            /* [heads][stride] */
     float *vectors;            /* [BATCH][stride], zero beyond head_size */
-    float *shares;             /* [panel of heads][BATCH][PANEL] */
+    float *shares;             /* [BATCH][padded stride of heads] */
     float *top, *total, *fade; /* [heads] */
 } attention_space;
 
@@ -39,19 +39,19 @@ static void prepare_queries(const dsv4_shape *shape, const float *raw, size_t he
 }
 
 /* Turns the logits of LANES heads, starting at h, into shares of the running total. */
-static void soften(const attention_space *space, size_t h, size_t count)
+static void soften(const attention_space *space, size_t h, size_t count, size_t share_stride)
 {
-    float *shares = space->shares + h / PANEL * BATCH * PANEL + h % PANEL;
+    float *shares = space->shares + h;
     const vfloat old_top = v_load(space->top + h);
     vfloat top = old_top;
     for (size_t i = 0; i < count; i++)
-        top = v_max(top, v_load(shares + i * PANEL));
+        top = v_max(top, v_load(shares + i * share_stride));
 
     const vfloat fade = v_exp(old_top - top);
     vfloat total = v_load(space->total + h) * fade;
     for (size_t i = 0; i < count; i++) {
-        const vfloat share = v_exp(v_load(shares + i * PANEL) - top);
-        v_store(shares + i * PANEL, share);
+        const vfloat share = v_exp(v_load(shares + i * share_stride) - top);
+        v_store(shares + i * share_stride, share);
         total += share;
     }
     v_store(space->top + h, top);
@@ -61,25 +61,22 @@ static void soften(const attention_space *space, size_t h, size_t count)
 
 static void add_batch(const attention_space *space, size_t size, size_t heads, size_t count)
 {
-    const size_t stride = dsv4_padded_stride(size);
-    for (size_t h = 0; h < heads; h += PANEL) {
-        float *shares = space->shares + h * BATCH, *outputs = space->outputs + h * stride;
-        const size_t live = dsv4_min(PANEL, heads - h);
-        memset(shares, 0, count * PANEL * sizeof *shares);
+    const size_t stride = dsv4_padded_stride(size), share_stride = dsv4_padded_stride(heads);
+    memset(space->shares, 0, count * share_stride * sizeof(float));
+    for (size_t h = 0; h < heads; h += PANEL)
         dsv4_gemm(count, size,
                   (dsv4_gemm_operands){space->vectors, stride, 1, space->queries + h * stride,
-                                       PANEL, shares, PANEL});
-        soften(space, h, count);
-        soften(space, h + LANES, count);
+                                       PANEL, space->shares + h, share_stride});
+    for (size_t h = 0; h < heads; h += LANES)
+        soften(space, h, count, share_stride);
 
-        for (size_t i = 0; i < live; i++)
-            if (space->fade[h + i] != 1)
-                v_scale(outputs + i * stride, size, space->fade[h + i], outputs + i * stride);
-        for (size_t c = 0; c < size; c += PANEL)
-            dsv4_gemm(live, count,
-                      (dsv4_gemm_operands){shares, 1, PANEL, space->vectors + c, stride,
-                                           outputs + c, stride});
-    }
+    for (size_t h = 0; h < heads; h++)
+        if (space->fade[h] != 1)
+            v_scale(space->outputs + h * stride, size, space->fade[h], space->outputs + h * stride);
+    for (size_t c = 0; c < size; c += PANEL)
+        dsv4_gemm(heads, count,
+                  (dsv4_gemm_operands){space->shares, 1, share_stride, space->vectors + c, stride,
+                                       space->outputs + c, stride});
 }
 
 static void attend_heads(const void *context, size_t task, size_t thread)
@@ -139,7 +136,7 @@ void dsv4_install_attention(dsv4_cpu *cpu)
         space->queries = dsv4_arena_take(arena, heads * stride, sizeof(float));
         space->outputs = dsv4_arena_take(arena, heads * stride, sizeof(float));
         space->vectors = dsv4_arena_take(arena, BATCH * stride, sizeof(float));
-        space->shares = dsv4_arena_take(arena, BATCH * heads, sizeof(float));
+        space->shares = dsv4_arena_take(arena, BATCH * dsv4_padded_stride(heads), sizeof(float));
         space->top = dsv4_arena_take(arena, heads, sizeof(float));
         space->total = dsv4_arena_take(arena, heads, sizeof(float));
         space->fade = dsv4_arena_take(arena, heads, sizeof(float));

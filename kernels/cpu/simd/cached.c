@@ -5,36 +5,24 @@
 static void load_fp8(const dsv4_cache_format *format, const uint8_t *stored, float *vector)
 {
     const size_t coded = format->size - format->rope_size;
-    for (size_t c = 0; c < coded; c += 2 * LANES) {
+    for (size_t c = 0; c < coded; c += VECTOR_BYTES) {
         const float scale = 256 * dsv4_from_e8m0(stored[coded + c / DSV4_FP8_RUN]);
-        vfloat values[2];
-        v_load_e4m3(stored + c, values);
-        v_store(vector + c, values[0] * scale);
-        v_store(vector + c + LANES, values[1] * scale);
+        vfloat values[4];
+        v_from_e4m3(v_load_words(stored + c), values);
+        UNROLLED
+        for (size_t i = 0; i < 4; i++)
+            v_store(vector + c + i * LANES, values[i] * scale);
     }
     const uint8_t *restrict tail = stored + coded + coded / DSV4_FP8_RUN;
     for (size_t i = 0; i < format->rope_size; i++)
         vector[coded + i] = dsv4_from_bf16(dsv4_load_u16(tail + 2 * i));
 }
 
-static void load_fp4(size_t size, const uint8_t *stored, float *vector)
-{
-    for (size_t i = 0; i < size / 2; i++) {
-        vector[2 * i] = dsv4_from_e2m1(stored[i]);
-        vector[2 * i + 1] = dsv4_from_e2m1((unsigned)stored[i] >> 4);
-    }
-    for (size_t c = 0; c < size; c += DSV4_FP4_RUN)
-        v_scale(vector + c, DSV4_FP4_RUN, dsv4_from_e8m0(stored[size / 2 + c / DSV4_FP4_RUN]),
-                vector + c);
-}
-
 void dsv4_load_cached(const dsv4_cache_format *format, const uint8_t *stored, float *vector)
 {
-    const bool fp8 = format->rounding == DSV4_ROUND_FP8;
-    if (format->packed && fp8 && (format->size - format->rope_size) % DSV4_FP8_RUN == 0)
+    if (format->packed && format->rounding == DSV4_ROUND_FP8 &&
+        (format->size - format->rope_size) % DSV4_FP8_RUN == 0)
         load_fp8(format, stored, vector);
-    else if (format->packed && !fp8 && format->size % DSV4_FP4_RUN == 0)
-        load_fp4(format->size, stored, vector);
     else
         dsv4_cache_load(format, stored, vector);
 }

@@ -35,6 +35,7 @@ TEMPLATE void gemm_rows(const size_t rows, size_t depth, const dsv4_gemm_operand
     vfloat sums[8][2];
     load_sums(op->c, op->c_row, rows, sums);
     const float *a = op->a, *b = op->b;
+#pragma GCC unroll 2
     for (size_t k = 0; k < depth; k++, a += op->a_col, b += op->b_row)
         add_column(a, op->a_row, v_load(b), v_load(b + LANES), rows, sums);
     store_sums(op->c, op->c_row, rows, sums);
@@ -68,8 +69,7 @@ TEMPLATE void decode_words(const dsv4_dtype type, const uint8_t *words, float sc
         out[0] = v_load_f16(words);
         out[1] = v_load_f16(words + 2 * LANES);
     } else {
-        v_load_e4m3(words, out);
-        v_load_e4m3(words + 2 * LANES, out + 2);
+        v_from_e4m3(v_split_bytes(v_load_words(words)), out);
         UNROLLED
         for (size_t j = 0; j < 4; j++)
             out[j] *= scale;
@@ -91,58 +91,149 @@ static void find_fp8_scales(const dsv4_tile *tile, float scales[TILE_BLOCKS])
     }
 }
 
-/* Decodes a tile, and either stores it in `out` (no tokens) or multiplies and adds to `out`. */
-TEMPLATE void walk_tile(const dsv4_dtype type, const dsv4_tile *tile, const size_t tokens,
-                        const float *x, float *out)
+/* Decodes `count` tiles, and either stores one in `out` (no tokens), or multiplies them and adds to
+ * out[tile][token][PANEL]. */
+TEMPLATE void walk_tiles(const dsv4_dtype type, const dsv4_tile *tiles, const size_t count,
+                         const size_t tokens, const float *x, float *out)
 {
-    float scales[TILE_BLOCKS] = {0};
-    if (type == DSV4_E4M3)
-        find_fp8_scales(tile, scales);
-    vfloat sums[8][2];
-    load_sums(out, PANEL, tokens, sums);
-
-    const size_t step = columns_per_word(type), cols = tile->blocks * BLOCK;
-    const uint8_t *words = tile->packed;
-    for (size_t col = 0; col < cols; col += step, words += WORD_ROW) {
-        vfloat low[4], high[4];
-        decode_words(type, words, scales[col / BLOCK], low);
-        decode_words(type, words + VECTOR_BYTES, scales[col / BLOCK], high);
-        UNROLLED
-        for (size_t j = 0; j < step; j++)
-            if (tokens > 0) {
-                add_column(x + col + j, TILE_COLS, low[j], high[j], tokens, sums);
-            } else {
-                v_store(out + (col + j) * PANEL, low[j]);
-                v_store(out + (col + j) * PANEL + LANES, high[j]);
-            }
+    float scales[MAX_BUNDLE][TILE_BLOCKS] = {{0}};
+    dsv4_lookahead ahead[MAX_BUNDLE];
+    const uint8_t *packed[MAX_BUNDLE];
+    UNROLLED
+    for (size_t i = 0; i < count; i++) {
+        ahead[i] = tiles[i].ahead;
+        packed[i] = tiles[i].packed;
+        if (type == DSV4_E4M3)
+            find_fp8_scales(&tiles[i], scales[i]);
     }
-    store_sums(out, PANEL, tokens, sums);
+    vfloat sums[8][2];
+    load_sums(out, PANEL, count * tokens, sums);
+
+    const size_t step = columns_per_word(type), cols = tiles->blocks * BLOCK;
+    for (size_t col = 0; col < cols; col += step) {
+        UNROLLED
+        for (size_t i = 0; i < count; i++) {
+            const uint8_t *words = packed[i] + col / step * WORD_ROW;
+            if (count < MAX_BUNDLE)
+                dsv4_look_ahead(&ahead[i], dsv4_ceil_div(WORD_ROW, 64));
+            UNROLLED
+            for (size_t half = 0; half < 2; half++) {
+                vfloat weights[4];
+                decode_words(type, words + half * VECTOR_BYTES, scales[i][col / BLOCK], weights);
+                UNROLLED
+                for (size_t j = 0; j < step; j++) {
+                    if (tokens == 0)
+                        v_store(out + (col + j) * PANEL + half * LANES, weights[j]);
+                    UNROLLED
+                    for (size_t t = 0; t < tokens; t++)
+                        sums[i * tokens + t][half] = v_fma(v_splat(x[t * TILE_COLS + col + j]),
+                                                           weights[j], sums[i * tokens + t][half]);
+                }
+            }
+        }
+    }
+    store_sums(out, PANEL, count * tokens, sums);
 }
 
-TEMPLATE void walk_any_tile(const dsv4_tile *tile, const size_t tokens, const float *x, float *out)
+TEMPLATE void walk_any_tiles(const dsv4_tile *tiles, const size_t count, const size_t tokens,
+                             const float *x, float *out)
 {
-    switch (tile->matrix->type) {
+    switch (tiles->matrix->type) {
     case DSV4_F32:
-        walk_tile(DSV4_F32, tile, tokens, x, out);
+        walk_tiles(DSV4_F32, tiles, count, tokens, x, out);
         break;
     case DSV4_F16:
-        walk_tile(DSV4_F16, tile, tokens, x, out);
+        walk_tiles(DSV4_F16, tiles, count, tokens, x, out);
         break;
     case DSV4_BF16:
-        walk_tile(DSV4_BF16, tile, tokens, x, out);
+        walk_tiles(DSV4_BF16, tiles, count, tokens, x, out);
         break;
     default:
-        walk_tile(DSV4_E4M3, tile, tokens, x, out);
+        walk_tiles(DSV4_E4M3, tiles, count, tokens, x, out);
     }
 }
 
 void dsv4_expand_floats(const dsv4_tile *tile, float *out)
 {
-    walk_any_tile(tile, 0, NULL, out);
+    walk_any_tiles(tile, 1, 0, NULL, out);
 }
 
-void dsv4_stream_floats(const dsv4_tile *tile, size_t tokens, const float *x, float *sums)
+/* An E4M3 code shifted into a float's place is its value times 2^-120, subnormals included. The
+ * scale can then go with the activations instead, and if it is a power of two and none of them
+ * overflows, every product is the same real number as before. False if that does not hold. */
+static bool move_scales_to_input(const dsv4_tile tiles[MAX_BUNDLE], const float *x, float *scaled)
 {
-#define STREAM(n) walk_any_tile(tile, n, x, sums)
-    WITH_CONSTANT(tokens, FLOAT_TOKENS, STREAM)
+    const dsv4_scales *scales = &tiles->matrix->scales;
+    if (scales->type != DSV4_E8M0 ||
+        tiles[0].row / scales->block_rows != tiles[MAX_BUNDLE - 1].row / scales->block_rows)
+        return false;
+    float factors[TILE_BLOCKS];
+    find_fp8_scales(tiles, factors);
+    vfloat overflow = v_splat(0);
+    for (size_t b = 0; b < tiles->blocks; b++) {
+        if (!(factors[b] >= 0x1p-90f))
+            return false;
+        UNROLLED
+        for (size_t c = b * BLOCK; c < (b + 1) * BLOCK; c += LANES) {
+            const vfloat value = v_load(x + c) * (factors[b] * 0x1p112f);
+            v_store(scaled + c, value);
+            overflow = (vfloat)((vword)overflow | (vword)(value - value));
+        }
+    }
+    for (size_t lane = 0; lane < LANES; lane++)
+        if (overflow[lane] != 0)
+            return false;
+    return true;
+}
+
+/* Twice as fast as converting the codes. It needs a matrix without NaN, as an adopted one is. */
+static void stream_shifted_fp8(const dsv4_tile tiles[MAX_BUNDLE], const float *scaled, float *out)
+{
+    typedef int16_t vshort __attribute__((vector_size(VECTOR_BYTES)));
+    const uint32_t sign_and_code = 0x87f00000;
+    vfloat sums[MAX_BUNDLE][2];
+    load_sums(out, PANEL, MAX_BUNDLE, sums);
+    const size_t cols = tiles->blocks * BLOCK;
+    for (size_t col = 0; col < cols; col += 4) {
+        UNROLLED
+        for (size_t i = 0; i < 2 * MAX_BUNDLE; i++) {
+            const vword word =
+                v_load_words(tiles[i / 2].packed + col * PANEL + i % 2 * VECTOR_BYTES);
+            const vword even = (vword)((vshort)(word << 8) >> 4), odd = (vword)((vshort)word >> 4);
+            const vword columns[4] = {even << 16, odd << 16, even, odd};
+            UNROLLED
+            for (size_t j = 0; j < 4; j++)
+                sums[i / 2][i % 2] =
+                    v_fma(v_splat(scaled[col + j]), (vfloat)(columns[j] & sign_and_code),
+                          sums[i / 2][i % 2]);
+        }
+    }
+    store_sums(out, PANEL, MAX_BUNDLE, sums);
+}
+
+/* Other processors take a slow path for each subnormal factor. */
+static bool subnormals_are_fast(void)
+{
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
+void dsv4_stream_floats(const dsv4_tile *tiles, size_t count, size_t tokens, const float *x,
+                        float *sums)
+{
+    alignas(64) float scaled[TILE_COLS];
+    if (count == 1) {
+#define STREAM(n) walk_any_tiles(tiles, 1, n, x, sums)
+        WITH_CONSTANT(tokens, FLOAT_TOKENS, STREAM)
+    } else if (tokens == 2) {
+        walk_any_tiles(tiles, MAX_BUNDLE / 2, 2, x, sums);
+    } else if (tiles->matrix->type == DSV4_E4M3 && tiles->matrix->adopted &&
+               subnormals_are_fast() && move_scales_to_input(tiles, x, scaled)) {
+        stream_shifted_fp8(tiles, scaled, sums);
+    } else {
+        walk_any_tiles(tiles, MAX_BUNDLE, 1, x, sums);
+    }
 }

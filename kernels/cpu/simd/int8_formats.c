@@ -3,8 +3,7 @@
  * kernels/blocks.c lists each format's fields. */
 #include "kernels/cpu/simd/tile.h"
 #include "kernels/grids.h"
-
-#define BLOCK_CODE_BYTES (BLOCK * PANEL)
+#include "kernels/minifloat.h"
 
 /* Twice an E2M1 value is an integer from -12 to 12. */
 enum { E2M1_OFFSET = 12 };
@@ -18,9 +17,9 @@ static vfloat from_e8m0(vword code)
 
 static void expand_fp4(const dsv4_tile *tile, dsv4_int8_tile *out)
 {
-    const uint8_t *scales = tile->packed + TILE_BLOCKS * BLOCK_CODE_BYTES / 2;
+    const uint8_t *scales = tile->packed;
     const bool floats = tile->matrix->scales.data && tile->matrix->scales.type == DSV4_F32;
-    out->codes = tile->packed;
+    out->codes = scales + (floats ? 4 : 1) * TILE_BLOCKS * PANEL;
     out->nibble_codes = E2M1_CODES;
     UNROLLED
     for (size_t i = 0; i < 2 * TILE_BLOCKS; i++) {
@@ -33,11 +32,29 @@ static void expand_fp4(const dsv4_tile *tile, dsv4_int8_tile *out)
     }
 }
 
+void dsv4_fp4_vectors_to_tile(const uint8_t *vectors, size_t stride, size_t blocks,
+                              uint8_t *nibbles, dsv4_int8_tile *out)
+{
+    for (size_t b = 0; b < blocks; b++) {
+        for (size_t lane = 0; lane < PANEL; lane += LANES) {
+            vword words[4];
+            v_load_columns(vectors + lane * stride + b * BLOCK / 2, stride, words);
+            for (size_t j = 0; j < 4; j++)
+                v_store_words(nibbles + (4 * b + j) * WORD_ROW + 4 * lane, words[j]);
+        }
+        for (size_t i = 0; i < PANEL; i++)
+            out->scales[b][i] = dsv4_from_e8m0(vectors[i * stride + blocks * BLOCK / 2 + b]) / 2;
+    }
+    out->codes = nibbles;
+    out->nibble_codes = E2M1_CODES;
+    out->ahead = (dsv4_lookahead){0};
+}
+
 /* The packed codes are already what the kernel reads. */
 static void expand_q8_0(const dsv4_tile *tile, dsv4_int8_tile *out)
 {
-    const uint8_t *scales = tile->packed + TILE_BLOCKS * BLOCK_CODE_BYTES;
-    out->codes = tile->packed;
+    const uint8_t *scales = tile->packed;
+    out->codes = scales + 2 * TILE_BLOCKS * PANEL;
     out->nibble_codes = NULL;
     for (size_t b = 0; b < TILE_BLOCKS; b++)
         for (size_t lane = 0; lane < PANEL; lane += LANES)
@@ -256,10 +273,12 @@ TEMPLATE void iq3_s(const superblock *s)
 TEMPLATE void expand_superblock(const dsv4_tile *tile, const size_t halves,
                                 void (*const expand_lanes)(const superblock *), dsv4_int8_tile *out)
 {
-    const size_t body_bytes = dsv4_dtypes[tile->matrix->type].block_bytes - 2 * halves;
+    /* These tiles are small and slow to expand, which leaves memory idle. */
+    for (dsv4_lookahead ahead = tile->ahead; ahead.next < ahead.end;)
+        dsv4_look_ahead(&ahead, 4);
     for (size_t lane = 0; lane < PANEL; lane += LANES) {
-        const uint8_t *head = tile->packed + body_bytes * PANEL + 2 * lane;
-        const superblock s = {tile->packed + 4 * lane, v_load_f16(head),
+        const uint8_t *head = tile->packed + 2 * lane;
+        const superblock s = {tile->packed + 2 * halves * PANEL + 4 * lane, v_load_f16(head),
                               v_load_f16(head + 2 * PANEL * (halves - 1)), out, lane};
         expand_lanes(&s);
     }

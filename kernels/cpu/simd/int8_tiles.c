@@ -38,7 +38,11 @@ void dsv4_quantise(dsv4_int8_layout layout, const float *x, size_t blocks, dsv4_
 {
     for (size_t b = 0; b < blocks; b++)
         out->scales[b] = quantise_block(x + b * BLOCK, layout, out->codes + b * BLOCK);
+    dsv4_sum_runs(layout, blocks, out);
+}
 
+void dsv4_sum_runs(dsv4_int8_layout layout, size_t blocks, dsv4_int8_input *out)
+{
     /* For each word, the sum of its first two codes and of its last two. */
     int32_t firsts[TILE_COLS / 4], seconds[TILE_COLS / 4];
     for (size_t at = 0; at < blocks * BLOCK; at += VECTOR_BYTES) {
@@ -66,7 +70,7 @@ void dsv4_quantise(dsv4_int8_layout layout, const float *x, size_t blocks, dsv4_
 typedef struct {
     bool small, nibbles;
     size_t words; /* in a run */
-    size_t tokens;
+    size_t tiles, tokens;
 } variant;
 
 TEMPLATE vword from_nibbles(const uint8_t table[16], vword pairs, const bool high)
@@ -94,94 +98,109 @@ static void widen_nibbles(dsv4_int8_tile *tile, size_t blocks)
     tile->nibble_codes = NULL;
 }
 
-TEMPLATE void add_run(const variant v, const uint8_t *codes, const uint8_t *table,
-                      const float *scales, size_t run, const dsv4_int8_input *x, float *sums)
+/* dots[tile][token][half of the panel] */
+TEMPLATE void dot_run(const variant v, const uint8_t *const *codes, const uint8_t *table,
+                      size_t run, const dsv4_int8_input *x, vword dots[][2])
 {
-    vword dots[8][2];
     UNROLLED
-    for (size_t t = 0; t < v.tokens; t++)
-        dots[t][0] = dots[t][1] = v_splat_word(x[t].starts[run]);
+    for (size_t i = 0; i < v.tiles * v.tokens; i++)
+        dots[i][0] = dots[i][1] = v_splat_word(x[i % v.tokens].starts[run]);
     UNROLLED
-    for (size_t i = 0; i < v.words; i++) {
-        const size_t stored = v.nibbles ? i / 2 : i, word = v.nibbles ? i / 2 + i % 2 * 4 : i;
-        vword w[2];
+    for (size_t n = 0; n < v.words; n++) {
+        const size_t stored = v.nibbles ? run * 4 + n / 2 : run * v.words + n;
+        const size_t word = run * v.words + (v.nibbles ? n / 2 + n % 2 * 4 : n);
         UNROLLED
-        for (size_t half = 0; half < 2; half++) {
-            w[half] = v_load_words(codes + stored * WORD_ROW + half * VECTOR_BYTES);
-            w[half] = v.nibbles ? from_nibbles(table, w[half], i % 2) : w[half];
-        }
-        UNROLLED
-        for (size_t t = 0; t < v.tokens; t++) {
-            const vword four = v_splat_word(
-                dsv4_load_u32((const uint8_t *)x[t].codes + 4 * (run * v.words + word)));
+        for (size_t tile = 0; tile < v.tiles; tile++) {
+            vword w[2];
             UNROLLED
-            for (size_t half = 0; half < 2; half++)
-                dots[t][half] = v.small ? v_dot_small(dots[t][half], w[half], four)
-                                        : v_dot(dots[t][half], w[half], four);
-        }
-    }
-    UNROLLED
-    for (size_t t = 0; t < v.tokens; t++) {
-        const vfloat x_scale = v_splat(x[t].scales[run * v.words / 8]);
-        UNROLLED
-        for (size_t half = 0; half < 2; half++) {
-            const vword dot = v.small ? v_dot_small_finish(dots[t][half]) : dots[t][half];
-            float *sum = sums + t * PANEL + half * LANES;
-            v_store(sum, v_fma(v_to_float((vint)dot), v_load(scales + half * LANES) * x_scale,
-                               v_load(sum)));
+            for (size_t half = 0; half < 2; half++) {
+                w[half] = v_load_words(codes[tile] + stored * WORD_ROW + half * VECTOR_BYTES);
+                w[half] = v.nibbles ? from_nibbles(table, w[half], n % 2) : w[half];
+            }
+            UNROLLED
+            for (size_t t = 0; t < v.tokens; t++) {
+                const vword four =
+                    v_splat_word(dsv4_load_u32((const uint8_t *)x[t].codes + 4 * word));
+                vword *dot = dots[tile * v.tokens + t];
+                dot[0] = v.small ? v_dot_small(dot[0], w[0], four) : v_dot(dot[0], w[0], four);
+                dot[1] = v.small ? v_dot_small(dot[1], w[1], four) : v_dot(dot[1], w[1], four);
+            }
         }
     }
 }
 
-TEMPLATE void add_runs(const variant v, const dsv4_int8_tile *tile, size_t blocks,
+TEMPLATE void add_runs(const variant v, dsv4_int8_tile *tiles, size_t blocks,
                        const dsv4_int8_input *x, float *sums)
 {
-    const uint8_t *codes = tile->codes;
+    const uint8_t *codes[MAX_BUNDLE];
+    UNROLLED
+    for (size_t tile = 0; tile < v.tiles; tile++)
+        codes[tile] = tiles[tile].codes;
     uint8_t table[16] = {0};
     if (v.nibbles)
-        memcpy(table, tile->nibble_codes, sizeof table);
+        memcpy(table, tiles->nibble_codes, sizeof table);
+
     for (size_t run = 0; run < blocks * 8 / v.words; run++) {
-        add_run(v, codes, table, tile->scales[run], run, x, sums);
-        codes += v.words * WORD_ROW / (v.nibbles ? 2 : 1);
-        __asm__(""
-                : "+r"(x), "+r"(sums)); /* or the compiler spills sums that are in memory anyway */
+        for (size_t tile = 0; v.tiles < MAX_BUNDLE && tile < v.tiles; tile++)
+            dsv4_look_ahead(&tiles[tile].ahead, v.words * WORD_ROW / (v.nibbles ? 128 : 64) + 1);
+        vword dots[8][2];
+        dot_run(v, codes, table, run, x, dots);
+        UNROLLED
+        for (size_t i = 0; i < 2 * v.tiles * v.tokens; i++) {
+            const vword dot = v.small ? v_dot_small_finish(dots[i / 2][i % 2]) : dots[i / 2][i % 2];
+            const vfloat scale = v_load(tiles[i / 2 / v.tokens].scales[run] + i % 2 * LANES) *
+                                 x[i / 2 % v.tokens].scales[run * v.words / 8];
+            v_store(sums + i * LANES,
+                    v_fma(v_to_float((vint)dot), scale, v_load(sums + i * LANES)));
+        }
+        /* Or the compiler spills sums that are in memory anyway. */
+        __asm__("" : "+r"(x), "+r"(sums));
     }
 }
 
 TEMPLATE void multiply(const bool small, const bool nibbles, const size_t words,
-                       const dsv4_int8_tile *tile, size_t blocks, size_t tokens,
+                       dsv4_int8_tile *tiles, size_t count, size_t blocks, size_t tokens,
                        const dsv4_int8_input *x, float *sums)
 {
+#define ADD_RUNS(count, tokens) \
+    add_runs((variant){small, nibbles, words, count, tokens}, tiles, blocks, x, sums)
+    if (count > 1) {
+        if (tokens == 1)
+            ADD_RUNS(MAX_BUNDLE, 1);
+        else
+            ADD_RUNS(MAX_BUNDLE / 2, 2);
+        return;
+    }
     for (; !nibbles && tokens > INT8_TOKENS; tokens -= INT8_TOKENS) {
-        add_runs((variant){small, nibbles, words, INT8_TOKENS}, tile, blocks, x, sums);
+        ADD_RUNS(1, INT8_TOKENS);
         x += INT8_TOKENS;
         sums += INT8_TOKENS * PANEL;
     }
-#define LAST_TOKENS(n) add_runs((variant){small, nibbles, words, n}, tile, blocks, x, sums)
+#define LAST_TOKENS(n) ADD_RUNS(1, n)
     WITH_CONSTANT(tokens, INT8_TOKENS, LAST_TOKENS)
 }
 
-void dsv4_int8_multiply(dsv4_int8_layout layout, dsv4_int8_tile *tile, size_t blocks, size_t tokens,
-                        const dsv4_int8_input *x, float *sums)
+void dsv4_int8_multiply(dsv4_int8_layout layout, dsv4_int8_tile *tiles, size_t count, size_t blocks,
+                        size_t tokens, const dsv4_int8_input *x, float *sums)
 {
-    if (tile->nibble_codes && tokens > INT8_TOKENS)
-        widen_nibbles(tile, blocks);
+    if (tiles->nibble_codes && tokens > INT8_TOKENS)
+        widen_nibbles(tiles, blocks);
 
-    if (tile->nibble_codes)
-        multiply(true, true, 8, tile, blocks, tokens, x, sums);
+    if (tiles->nibble_codes)
+        multiply(true, true, 8, tiles, count, blocks, tokens, x, sums);
     else if (layout.small && layout.half_runs)
-        multiply(true, false, 4, tile, blocks, tokens, x, sums);
+        multiply(true, false, 4, tiles, count, blocks, tokens, x, sums);
     else if (layout.small)
-        multiply(true, false, 8, tile, blocks, tokens, x, sums);
+        multiply(true, false, 8, tiles, count, blocks, tokens, x, sums);
     else if (layout.half_runs)
-        multiply(false, false, 4, tile, blocks, tokens, x, sums);
+        multiply(false, false, 4, tiles, count, blocks, tokens, x, sums);
     else
-        multiply(false, false, 8, tile, blocks, tokens, x, sums);
+        multiply(false, false, 8, tiles, count, blocks, tokens, x, sums);
 
-    if (layout.minimums)
+    for (size_t i = 0; layout.minimums && i < count; i++)
         dsv4_gemm(tokens, layout.half_runs ? 2 * blocks : blocks,
-                  (dsv4_gemm_operands){x->sums, sizeof *x / sizeof(float), 1, tile->minimums[0],
-                                       PANEL, sums, PANEL});
+                  (dsv4_gemm_operands){x->sums, sizeof *x / sizeof(float), 1, tiles[i].minimums[0],
+                                       PANEL, sums + i * tokens * PANEL, PANEL});
 }
 
 void dsv4_int8_to_floats(dsv4_int8_layout layout, dsv4_int8_tile *tile, size_t blocks, float *out)

@@ -23,8 +23,8 @@ static strip take_strip(const uint8_t *table, size_t rows, size_t row_bytes, siz
 }
 
 /* Interleaves `bytes` bytes of each row, a multiple of 4, and returns the end of the output.
- * A `unit` below 4 splits each vector further, so that LANES like elements are adjacent. */
-TEMPLATE uint8_t *interleave(strip rows, size_t bytes, const size_t unit, uint8_t *out)
+ * `halves`, for a multiple of 16, splits each vector further into its words' two halves. */
+TEMPLATE uint8_t *interleave(strip rows, size_t bytes, const bool halves, uint8_t *out)
 {
     size_t at = 0;
     for (; at + 16 <= bytes; at += 16) {
@@ -35,12 +35,10 @@ TEMPLATE uint8_t *interleave(strip rows, size_t bytes, const size_t unit, uint8_
             UNROLLED
             for (size_t j = 0; j < 4; j++)
                 v_store_words(out + at * PANEL + j * WORD_ROW + half * VECTOR_BYTES,
-                              unit == 1   ? v_split_bytes(words[j])
-                              : unit == 2 ? v_split_halves(words[j])
-                                          : words[j]);
+                              halves ? v_split_halves(words[j]) : words[j]);
         }
     }
-    for (; unit == 4 && at < bytes; at += 4)
+    for (; at < bytes; at += 4)
         for (size_t i = 0; i < PANEL; i++)
             memcpy(out + at * PANEL + 4 * i, rows.first + i * rows.stride + at, 4);
     return out + bytes * PANEL;
@@ -52,11 +50,6 @@ TEMPLATE void pack_blocks(strip rows, dsv4_dtype type, const size_t head_bytes, 
 {
     const size_t block_bytes = dsv4_dtypes[type].block_bytes;
     const size_t blocks = TILE_COLS / dsv4_dtypes[type].block_values;
-    const uint8_t *body = rows.first + (head_at == 0 ? head_bytes : 0);
-    for (size_t b = 0; b < blocks; b++)
-        out = interleave((strip){body + b * block_bytes, rows.stride}, block_bytes - head_bytes, 4,
-                         out);
-
     for (size_t b = 0; b < blocks; b++) {
         const uint8_t *head = rows.first + b * block_bytes + head_at;
         UNROLLED
@@ -67,9 +60,14 @@ TEMPLATE void pack_blocks(strip rows, dsv4_dtype type, const size_t head_bytes, 
                 memcpy(out + (b * head_bytes + at) * PANEL + 2 * i, head + at, 2);
         }
     }
+    out += blocks * head_bytes * PANEL;
+    const uint8_t *body = rows.first + (head_at == 0 ? head_bytes : 0);
+    for (size_t b = 0; b < blocks; b++)
+        out = interleave((strip){body + b * block_bytes, rows.stride}, block_bytes - head_bytes,
+                         false, out);
 }
 
-/* FP4 has a scale for each row, which is packed after the codes. FP8's are read in place. */
+/* FP4 has a scale for each row, which is packed before the codes. FP8's are read in place. */
 static size_t packed_scale_bytes(const dsv4_matrix *matrix)
 {
     return matrix->type == DSV4_E2M1 ? dsv4_dtype_bytes(matrix->scales.type, TILE_BLOCKS) : 0;
@@ -83,6 +81,15 @@ size_t dsv4_packed_bytes(const dsv4_matrix *matrix)
 void dsv4_pack(const dsv4_matrix *matrix, size_t row, size_t col, uint8_t *packed)
 {
     uint8_t spare[MAX_PACKED_BYTES];
+    const size_t scale_bytes = packed_scale_bytes(matrix);
+    if (scale_bytes > 0) {
+        const dsv4_scales *scales = &matrix->scales;
+        packed = interleave(take_strip(scales->data, matrix->rows,
+                                       dsv4_dtype_bytes(scales->type, scales->per_row), row,
+                                       col / TILE_COLS * scale_bytes, scale_bytes, spare),
+                            scale_bytes, false, packed);
+    }
+
     const dsv4_dtype type = matrix->type;
     const size_t bytes = dsv4_dtype_bytes(type, TILE_COLS);
     const strip codes = take_strip(matrix->data, matrix->rows, dsv4_dtype_bytes(type, matrix->cols),
@@ -93,22 +100,12 @@ void dsv4_pack(const dsv4_matrix *matrix, size_t row, size_t col, uint8_t *packe
         pack_blocks(codes, type, 4, type == DSV4_Q2_K ? bytes - 4 : 0, packed);
     else if (dsv4_is_block_format(type))
         pack_blocks(codes, type, 2, type == DSV4_Q6_K ? bytes - 2 : 0, packed);
-    else if (type == DSV4_E4M3)
-        packed = interleave(codes, bytes, 1, packed);
     else if (type == DSV4_F16)
-        packed = interleave(codes, bytes, 2, packed);
+        interleave(codes, bytes, true, packed);
     else
-        packed = interleave(codes, bytes, 4, packed);
+        interleave(codes, bytes, false, packed);
 
-    for (size_t at = 0; type == DSV4_Q8_0 && at < TILE_COLS * PANEL; at += VECTOR_BYTES)
-        v_store_words(packed + at, v_load_words(packed + at) ^ 0x80808080);
-
-    const size_t scale_bytes = packed_scale_bytes(matrix);
-    if (scale_bytes > 0) {
-        const dsv4_scales *scales = &matrix->scales;
-        interleave(take_strip(scales->data, matrix->rows,
-                              dsv4_dtype_bytes(scales->type, scales->per_row), row,
-                              col / TILE_COLS * scale_bytes, scale_bytes, spare),
-                   scale_bytes, 4, packed);
-    }
+    if (type == DSV4_Q8_0)
+        for (size_t at = 2 * TILE_BLOCKS * PANEL; at < bytes * PANEL; at += VECTOR_BYTES)
+            v_store_words(packed + at, v_load_words(packed + at) ^ 0x80808080);
 }

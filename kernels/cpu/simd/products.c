@@ -3,9 +3,10 @@
 
 /* A task multiplies up to TASK_OUTPUTS rows of a matrix by up to TASK_TOKENS tokens. It expands
  * each tile once for all the tokens; its sums and one tile's inputs stay in the L2 cache. */
-#define TASK_OUTPUTS ((size_t)64)
+#define TASK_OUTPUTS (MAX_BUNDLE * PANEL)
 #define TASK_TOKENS ((size_t)256)
-enum { MAX_QUEUED = 256 };
+#define FEW_TOKENS ((size_t)16)
+enum { MAX_QUEUED = 256, LOOKAHEAD_BYTES = 4096 };
 
 /* Activations in the order that the tiles read them: [tile of columns][token][TILE_COLS], as
  * floats or as 8-bit blocks. */
@@ -21,14 +22,15 @@ typedef struct {
     dsv4_product product;
     const input *input;
     size_t first_row; /* the product's first output, rounded down to a panel */
+    size_t packed_bytes;
     size_t task_outputs, task_tokens, token_tasks;
 } job;
 
 typedef struct {
-    alignas(64) uint8_t packed[MAX_PACKED_BYTES];
+    alignas(64) uint8_t packed[MAX_BUNDLE][MAX_PACKED_BYTES];
     alignas(64) float floats[TILE_COLS * PANEL];
     alignas(64) float sums[TASK_OUTPUTS * TASK_TOKENS]; /* [panel][token][PANEL] */
-    dsv4_int8_tile int8;
+    dsv4_int8_tile int8[MAX_BUNDLE];
 } thread_space;
 
 typedef struct dsv4_product_space {
@@ -90,38 +92,47 @@ static size_t tile_index(const dsv4_matrix *matrix, size_t row, size_t col)
     return row / PANEL * dsv4_ceil_div(matrix->cols, TILE_COLS) + col / TILE_COLS;
 }
 
-static dsv4_tile fetch_tile(const dsv4_matrix *matrix, size_t row, size_t col, thread_space *mine)
+static dsv4_tile fetch_tile(const job *j, size_t row, size_t col, uint8_t *spare)
 {
+    const dsv4_matrix *matrix = j->product.matrix;
     dsv4_tile tile = {matrix, row, col,
-                      dsv4_ceil_div(dsv4_min(TILE_COLS, matrix->cols - col), BLOCK), mine->packed};
-    if (matrix->adopted)
-        tile.packed = (const uint8_t *)matrix->adopted +
-                      tile_index(matrix, row, col) * dsv4_packed_bytes(matrix);
-    else
-        dsv4_pack(matrix, row, col, mine->packed);
+                      dsv4_ceil_div(dsv4_min(TILE_COLS, matrix->cols - col), BLOCK), spare};
+    if (matrix->adopted) {
+        tile.packed =
+            (const uint8_t *)matrix->adopted + tile_index(matrix, row, col) * j->packed_bytes;
+        tile.ahead.next = (uintptr_t)tile.packed + LOOKAHEAD_BYTES;
+        tile.ahead.end = tile.ahead.next + j->packed_bytes;
+    } else {
+        dsv4_pack(matrix, row, col, spare);
+    }
     return tile;
 }
 
-static void multiply_tile(const dsv4_tile *tile, const input *in, size_t first_token, size_t tokens,
-                          thread_space *mine, float *sums)
+static void multiply_tiles(const dsv4_tile *tiles, size_t count, const input *in,
+                           size_t first_token, size_t tokens, thread_space *mine, float *sums)
 {
-    const void *x = prepared_at(in, tile->col, first_token);
-    const dsv4_int8_format *format = dsv4_int8_format_of(tile->matrix->type);
-    if (format) {
-        format->expand(tile, &mine->int8);
-        if (in->layout) {
-            dsv4_int8_multiply(format->layout, &mine->int8, tile->blocks, tokens, x, sums);
-            return;
-        }
-        dsv4_int8_to_floats(format->layout, &mine->int8, tile->blocks, mine->floats);
-    } else if (tokens <= FLOAT_TOKENS) {
-        dsv4_stream_floats(tile, tokens, x, sums);
+    const void *x = prepared_at(in, tiles->col, first_token);
+    const dsv4_int8_format *format = dsv4_int8_format_of(tiles->matrix->type);
+    if (!format && tokens <= FLOAT_TOKENS) {
+        dsv4_stream_floats(tiles, count, tokens, x, sums);
         return;
-    } else {
-        dsv4_expand_floats(tile, mine->floats);
     }
-    dsv4_gemm(tokens, tile->blocks * BLOCK,
-              (dsv4_gemm_operands){x, TILE_COLS, 1, mine->floats, PANEL, sums, PANEL});
+    for (size_t i = 0; format && i < count; i++) {
+        format->expand(&tiles[i], &mine->int8[i]);
+        mine->int8[i].ahead = tiles[i].ahead;
+    }
+    if (in->layout) {
+        dsv4_int8_multiply(*in->layout, mine->int8, count, tiles->blocks, tokens, x, sums);
+        return;
+    }
+    for (size_t i = 0; i < count; i++, sums += tokens * PANEL) {
+        if (format)
+            dsv4_int8_to_floats(format->layout, &mine->int8[i], tiles->blocks, mine->floats);
+        else
+            dsv4_expand_floats(&tiles[i], mine->floats);
+        dsv4_gemm(tokens, tiles->blocks * BLOCK,
+                  (dsv4_gemm_operands){x, TILE_COLS, 1, mine->floats, PANEL, sums, PANEL});
+    }
 }
 
 /* Computes rows [first_row, end_row) of a job's matrix for some of its tokens. */
@@ -129,12 +140,16 @@ static void multiply_rows(const job *j, size_t first_row, size_t end_row, size_t
                           size_t tokens, thread_space *mine)
 {
     const dsv4_product *p = &j->product;
-    memset(mine->sums, 0, dsv4_round_up(end_row - first_row, PANEL) * tokens * sizeof(float));
+    const size_t panels = dsv4_ceil_div(end_row - first_row, PANEL), bundle = dsv4_bundle(tokens);
+    memset(mine->sums, 0, panels * PANEL * tokens * sizeof(float));
     for (size_t col = 0; col < p->matrix->cols; col += TILE_COLS)
-        for (size_t row = first_row; row < end_row; row += PANEL) {
-            const dsv4_tile tile = fetch_tile(p->matrix, row, col, mine);
-            multiply_tile(&tile, j->input, first_token, tokens, mine,
-                          mine->sums + (row - first_row) * tokens);
+        for (size_t panel = 0, count; panel < panels; panel += count) {
+            dsv4_tile tiles[MAX_BUNDLE];
+            count = panel + bundle <= panels ? bundle : 1;
+            for (size_t i = 0; i < count; i++)
+                tiles[i] = fetch_tile(j, first_row + (panel + i) * PANEL, col, mine->packed[i]);
+            multiply_tiles(tiles, count, j->input, first_token, tokens, mine,
+                           mine->sums + panel * PANEL * tokens);
         }
 
     for (size_t t = 0; t < tokens; t++)
@@ -159,8 +174,8 @@ static void run_task(const void *context, size_t task, size_t thread)
     const size_t end_row =
         dsv4_min(first_row + j->task_outputs, j->product.first_output + j->product.outputs);
 
-    /* With few tokens the weights are the traffic, and a panel at a time reads them in order. */
-    const size_t step = tokens <= 16 ? PANEL : j->task_outputs;
+    /* With few tokens the weights are the traffic, and a bundle at a time reads them in order. */
+    const size_t step = tokens > FEW_TOKENS ? j->task_outputs : dsv4_bundle(tokens) * PANEL;
     for (size_t row = first_row; row < end_row; row += step)
         multiply_rows(j, row, dsv4_min(row + step, end_row), first_token, tokens,
                       &space->threads[thread]);
@@ -214,10 +229,12 @@ void dsv4_queue_product(dsv4_cpu *cpu, const dsv4_product *product, size_t token
     j.input = queue_input(cpu, (input){product->x, source, product->x_stride, product->matrix->cols,
                                        tokens, quantised ? &format->layout : NULL, NULL});
 
+    j.packed_bytes = dsv4_packed_bytes(product->matrix);
+
     /* A matrix of few rows needs smaller tasks to keep every thread busy. */
     const size_t rows = product->first_output + product->outputs - j.first_row;
     const bool few_rows = rows <= TASK_OUTPUTS;
-    j.task_outputs = few_rows && tokens <= 16 ? PANEL : TASK_OUTPUTS;
+    j.task_outputs = few_rows && tokens <= FEW_TOKENS ? PANEL : TASK_OUTPUTS;
     j.task_tokens = few_rows ? TASK_TOKENS / 8 : TASK_TOKENS;
     j.token_tasks = dsv4_ceil_div(tokens, j.task_tokens);
 
@@ -248,9 +265,23 @@ static void pack_panel(const void *context, size_t panel, size_t thread)
         dsv4_pack(a->matrix, row, col, a->tiles + tile_index(a->matrix, row, col) * bytes);
 }
 
+static bool has_nan_codes(const dsv4_matrix *matrix)
+{
+    const size_t bytes = matrix->type == DSV4_E4M3 ? dsv4_matrix_code_bytes(matrix) : 0;
+    const uint8_t *codes = matrix->data;
+    uint8_t largest = 0;
+    for (size_t i = 0; i < bytes; i++) {
+        const uint8_t magnitude = codes[i] & 0x7f;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return largest == 0x7f;
+}
+
 static bool adopt(dsv4_backend *backend, dsv4_matrix *matrix)
 {
     dsv4_cpu *cpu = (dsv4_cpu *)backend;
+    if (has_nan_codes(matrix)) /* left to the kernel that notices them */
+        return false;
     const size_t panels = dsv4_ceil_div(matrix->rows, PANEL);
     const adoption a = {matrix,
                         dsv4_arena_take(&cpu->adopted, tile_index(matrix, panels * PANEL, 0),

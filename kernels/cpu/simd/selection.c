@@ -1,16 +1,24 @@
-/* The indexer: scores every key against all of a row's heads at once, and picks the best. */
+/* The indexer: scores every key against all of a row's heads at once, and picks the best.
+ * Packed keys and rounded queries are both FP4, so their dot products are done in integers. */
 #include "kernels/cpu/simd/simd.h"
+#include "kernels/minifloat.h"
 
 #define BATCH ((size_t)48)
+#define KEY_ALIGNMENT                                                           \
+    ((size_t)32) /* the widest PANEL, so that all instruction sets choose alike \
+                  */
 
 /* `heads` below is index_heads rounded up to WIDE_SUM; the extra ones have zero weight. */
 typedef struct dsv4_selection_space {
+    float *scores; /* [max_entries] */
+    float *dots;   /* [BATCH][heads], or in integers [heads][PANEL] */
+
     float *rounded; /* [heads][stride] */
     float *queries; /* [panel of heads][stride][PANEL] */
     float *weights; /* [heads] */
     float *keys;    /* [BATCH][stride] */
-    float *dots;    /* [BATCH][heads] */
-    float *scores;  /* [max_entries] */
+
+    dsv4_int8_input *integer_queries; /* [heads] */
 } selection_space;
 
 typedef struct {
@@ -20,22 +28,17 @@ typedef struct {
     size_t parts; /* of one row's keys */
 } selecting;
 
-static void prepare_queries(const selecting *s, size_t r, const selection_space *space)
+static void rotate_queries(const selecting *s, size_t r, const selection_space *space)
 {
     const dsv4_shape *shape = &s->cpu->host.base.shape;
     const size_t heads = shape->index_heads, size = shape->index_size;
-    const size_t stride = dsv4_padded_stride(size);
     dsv4_rotation rotation;
     dsv4_rotation_at(s->op->frequencies, shape->rope_size, (size_t)s->rows[r].position, &rotation);
     for (size_t h = 0; h < heads; h++) {
-        float *query = space->rounded + h * stride;
+        float *query = space->rounded + h * dsv4_padded_stride(size);
         memcpy(query, s->op->queries + (r * heads + h) * size, size * sizeof *query);
         dsv4_rotate(&rotation, 1, query, size);
-        dsv4_cache_round(&s->op->format, query);
     }
-    for (size_t h = 0; h < heads; h += PANEL)
-        dsv4_transpose_panel(space->rounded + h * stride, stride, dsv4_round_up(size, 4),
-                             space->queries + h * stride);
     memcpy(space->weights, s->op->weights + r * heads, heads * sizeof(float));
 }
 
@@ -51,14 +54,18 @@ static float weigh_heads(const float *dots, const float *weights, size_t heads)
     return v_total(partial);
 }
 
-/* Fills scores[first:end] for row r. */
-static void score_keys(const selecting *s, size_t r, size_t first, size_t end,
-                       const selection_space *space, float *scores)
+static void score_in_floats(const selecting *s, size_t r, size_t first, size_t end,
+                            const selection_space *space, float *scores)
 {
     const dsv4_shape *shape = &s->cpu->host.base.shape;
     const size_t heads = dsv4_round_up(shape->index_heads, WIDE_SUM);
     const size_t stride = dsv4_padded_stride(shape->index_size);
-    prepare_queries(s, r, space);
+    for (size_t h = 0; h < shape->index_heads; h++)
+        dsv4_cache_round(&s->op->format, space->rounded + h * stride);
+    for (size_t h = 0; h < shape->index_heads; h += PANEL)
+        dsv4_transpose_panel(space->rounded + h * stride, stride,
+                             dsv4_round_up(shape->index_size, 4), space->queries + h * stride);
+
     for (; first < end; first += BATCH) {
         const size_t count = dsv4_min(BATCH, end - first);
         for (size_t i = 0; i < count; i++)
@@ -72,6 +79,66 @@ static void score_keys(const selecting *s, size_t r, size_t first, size_t end,
         for (size_t i = 0; i < count; i++)
             scores[first + i] = weigh_heads(space->dots + i * heads, space->weights, heads);
     }
+}
+
+/* Twice an E2M1 value is an integer. */
+static void query_to_integers(const dsv4_cache_format *format, dsv4_int8_layout layout,
+                              float *query, dsv4_int8_input *out)
+{
+    static const int8_t DOUBLED[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    uint8_t stored[TILE_COLS / 2 + TILE_BLOCKS];
+    const size_t blocks = format->size / BLOCK;
+    dsv4_cache_store(format, query, stored);
+    for (size_t b = 0; b < blocks; b++) {
+        for (size_t j = 0; j < BLOCK / 2; j++) {
+            out->codes[b * BLOCK + j] = DOUBLED[stored[b * BLOCK / 2 + j] & 15];
+            out->codes[b * BLOCK + BLOCK / 2 + j] = DOUBLED[stored[b * BLOCK / 2 + j] >> 4];
+        }
+        out->scales[b] = dsv4_from_e8m0(stored[format->size / 2 + b]) / 2;
+    }
+    dsv4_sum_runs(layout, blocks, out);
+}
+
+/* Keys lie in the lanes. A last panel that is not full reads on into the rest of its page. */
+static void score_in_integers(const selecting *s, size_t r, size_t first, size_t end,
+                              const selection_space *space, float *scores)
+{
+    const dsv4_selection *op = s->op;
+    const dsv4_int8_layout layout = dsv4_int8_format_of(DSV4_E2M1)->layout;
+    const size_t heads = s->cpu->host.base.shape.index_heads, blocks = op->format.size / BLOCK;
+    for (size_t h = 0; h < heads; h++)
+        query_to_integers(&op->format, layout,
+                          space->rounded + h * dsv4_padded_stride(op->format.size),
+                          &space->integer_queries[h]);
+
+    for (; first < end; first += PANEL) {
+        alignas(64) uint8_t nibbles[TILE_COLS * PANEL / 2];
+        dsv4_int8_tile keys;
+        dsv4_fp4_vectors_to_tile(dsv4_paged_item(&op->keys, &s->rows[r], first),
+                                 op->keys.item_bytes, blocks, nibbles, &keys);
+        memset(space->dots, 0, heads * PANEL * sizeof(float));
+        dsv4_int8_multiply(layout, &keys, 1, blocks, heads, space->integer_queries, space->dots);
+        for (size_t lane = 0; lane < PANEL && first + lane < end; lane += LANES) {
+            vfloat sum = v_splat(0);
+            for (size_t h = 0; h < heads; h++)
+                sum = v_fma(v_splat(space->weights[h]),
+                            v_max(v_splat(0), v_load(space->dots + h * PANEL + lane)), sum);
+            v_store_upto(scores + first + lane, end - first - lane, sum);
+        }
+    }
+}
+
+/* Fills scores[first:end] for row r. `first` is a multiple of KEY_ALIGNMENT. */
+static void score_keys(const selecting *s, size_t r, size_t first, size_t end,
+                       const selection_space *space, float *scores)
+{
+    const dsv4_cache_format *format = &s->op->format;
+    rotate_queries(s, r, space);
+    if (format->packed && format->size % BLOCK == 0 && format->size <= TILE_COLS &&
+        s->op->keys.per_page % KEY_ALIGNMENT == 0)
+        score_in_integers(s, r, first, end, space, scores);
+    else
+        score_in_floats(s, r, first, end, space, scores);
 }
 
 /* How many keys row r must score: none while it can take them all. */
@@ -102,8 +169,9 @@ static void score_part(const void *context, size_t task, size_t thread)
 {
     const selecting *s = context;
     const size_t r = task / s->parts, part = task % s->parts, count = contested(s, r);
-    if (count > 0)
-        score_keys(s, r, count * part / s->parts, count * (part + 1) / s->parts,
+    const size_t share = dsv4_round_up(dsv4_ceil_div(count, s->parts), KEY_ALIGNMENT);
+    if (part * share < count)
+        score_keys(s, r, part * share, dsv4_min((part + 1) * share, count),
                    &s->cpu->selection[thread], s->cpu->selection[r].scores);
 }
 
@@ -140,6 +208,7 @@ void dsv4_install_selection(dsv4_cpu *cpu)
         space->weights = dsv4_arena_take(arena, heads, sizeof(float));
         space->keys = dsv4_arena_take(arena, BATCH * stride, sizeof(float));
         space->dots = dsv4_arena_take(arena, BATCH * heads, sizeof(float));
+        space->integer_queries = dsv4_arena_take(arena, heads, sizeof(dsv4_int8_input));
         space->scores = dsv4_arena_take(arena, cpu->max_entries, sizeof(float));
     }
     cpu->host.base.ops.select = select_entries;

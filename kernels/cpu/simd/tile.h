@@ -8,6 +8,7 @@
 
 #include <stdalign.h>
 
+#include "base/util.h"
 #include "kernels/cpu/simd/vector.h"
 #include "kernels/matrix.h"
 
@@ -24,21 +25,49 @@
 #define dsv4_stream_floats FOR_ISA(dsv4_stream_floats)
 #define dsv4_int8_format_of FOR_ISA(dsv4_int8_format_of)
 #define dsv4_int8_to_floats FOR_ISA(dsv4_int8_to_floats)
+#define dsv4_sum_runs FOR_ISA(dsv4_sum_runs)
+#define dsv4_fp4_vectors_to_tile FOR_ISA(dsv4_fp4_vectors_to_tile)
 #define dsv4_quantise FOR_ISA(dsv4_quantise)
 #define dsv4_int8_multiply FOR_ISA(dsv4_int8_multiply)
 
+/* A kernel takes `count` tiles of the same columns: one, or a bundle of this many. Few tokens leave
+ * registers to spare, and a core draws much more from memory in several streams than in one. */
+#define MAX_BUNDLE ((size_t)4)
+
+static inline size_t dsv4_bundle(size_t tokens)
+{
+    return tokens <= 2 ? MAX_BUNDLE / tokens : 1;
+}
+
 /* ---- pack.c ---- */
+
+/* Weights that will be wanted soon. A kernel asks for a few lines of them at each turn of its loop,
+ * so that memory is busy while it computes; asking for all at once would stall it. A full bundle
+ * does better without: the hardware follows its streams. */
+typedef struct {
+    uintptr_t next, end;
+} dsv4_lookahead;
+
+TEMPLATE void dsv4_look_ahead(dsv4_lookahead *ahead, const size_t lines)
+{
+    if (ahead->next >= ahead->end)
+        return;
+    UNROLLED
+    for (size_t i = 0; i < lines; i++) // NOLINTNEXTLINE(performance-no-int-to-ptr): never read
+        __builtin_prefetch((const void *)(ahead->next + 64 * i), 0, 2);
+    ahead->next += 64 * lines;
+}
 
 typedef struct {
     const dsv4_matrix *matrix;
     size_t row, col; /* its corner */
     size_t blocks;   /* that reach into the matrix; what lies outside it is zero */
     const uint8_t *packed;
+    dsv4_lookahead ahead;
 } dsv4_tile;
 
-/* A block format packs its blocks without their leading scales (d, dmin or an exponent) first.
- * Those follow: halves as [field][PANEL], exponents four to a word. Q8_0's codes are made unsigned.
- */
+/* A packed tile is laid out in the order that it is read. The scales come first: d and dmin as
+ * halves [field][PANEL], FP4's exponents four to a word. Q8_0's codes are made unsigned. */
 size_t dsv4_packed_bytes(const dsv4_matrix *matrix); /* of one tile */
 void dsv4_pack(const dsv4_matrix *matrix, size_t row, size_t col, uint8_t *packed);
 
@@ -60,8 +89,9 @@ void dsv4_gemm(size_t rows, size_t depth, dsv4_gemm_operands operands);
 void dsv4_expand_floats(const dsv4_tile *tile, float *out);
 
 /* As expanding and then dsv4_gemm, without the trip through memory. At most FLOAT_TOKENS tokens.
- * x[token][TILE_COLS], sums[token][PANEL] */
-void dsv4_stream_floats(const dsv4_tile *tile, size_t tokens, const float *x, float *sums);
+ * x[token][TILE_COLS], sums[tile][token][PANEL] */
+void dsv4_stream_floats(const dsv4_tile *tiles, size_t count, size_t tokens, const float *x,
+                        float *sums);
 
 /* ---- int8_formats.c and int8_tiles.c ----
  * For each tile in turn, an output adds its runs' exact integer sums in order, then the minimums.
@@ -75,6 +105,7 @@ typedef struct {
     /* If set, a byte of `codes` holds two indices into this table: for its own column of the
      * block's first half, and above that for the same column of the second. */
     const uint8_t *nibble_codes;
+    dsv4_lookahead ahead;
     alignas(64) float scales[MAX_RUNS][PANEL];
     alignas(64) float minimums[MAX_RUNS][PANEL];
     alignas(64) uint8_t own_codes[TILE_COLS * PANEL];
@@ -98,6 +129,11 @@ typedef struct {
 /* NULL for the types that dsv4_expand_floats takes. */
 const dsv4_int8_format *dsv4_int8_format_of(dsv4_dtype type);
 
+/* Makes a tile, of FP4's layout, from PANEL packed cache vectors that lie `stride` bytes apart.
+ * `nibbles` is room for their codes. */
+void dsv4_fp4_vectors_to_tile(const uint8_t *vectors, size_t stride, size_t blocks,
+                              uint8_t *nibbles, dsv4_int8_tile *out);
+
 /* The exact weights, for float32 precision. out[col][PANEL] */
 void dsv4_int8_to_floats(dsv4_int8_layout layout, dsv4_int8_tile *tile, size_t blocks, float *out);
 
@@ -114,8 +150,11 @@ typedef struct {
  * costs a third of a bit, and saves AVX2 a quarter of its instructions. */
 void dsv4_quantise(dsv4_int8_layout layout, const float *x, size_t blocks, dsv4_int8_input *out);
 
-/* sums[token][PANEL] += tile * x[token] */
-void dsv4_int8_multiply(dsv4_int8_layout layout, dsv4_int8_tile *tile, size_t blocks, size_t tokens,
-                        const dsv4_int8_input *x, float *sums);
+/* Fills in the starts and the sums, from the codes and the scales. */
+void dsv4_sum_runs(dsv4_int8_layout layout, size_t blocks, dsv4_int8_input *out);
+
+/* sums[tile][token][PANEL] += tiles[tile] * x[token] */
+void dsv4_int8_multiply(dsv4_int8_layout layout, dsv4_int8_tile *tiles, size_t count, size_t blocks,
+                        size_t tokens, const dsv4_int8_input *x, float *sums);
 
 #endif

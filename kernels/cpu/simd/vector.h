@@ -97,7 +97,7 @@ static inline vfloat v_to_float(vint v)
  *   v_fma(a, b, c)              a * b + c, rounded once
  *   v_min(a, b), v_max(a, b)    b if either is NaN
  *   v_load_f16(from)            LANES halves
- *   v_load_e4m3(from, out[2])   2 * LANES bytes, divided by 256
+ *   v_from_e4m3(v, out[4])      its bytes, divided by 256
  *   v_load_columns(from, stride, out[4])   16 bytes from each of LANES rows; out[j] is word j of
  * all v_split_halves(v), v_split_bytes(v)    all the words' first parts, then their second, ...
  *   v_gather(table, v)          table[word] for each word

@@ -31,17 +31,18 @@ static inline vfloat v_load_f16(const uint8_t *from)
 
 /* Shifted into a half float, an E4M3 code lacks only the top exponent bit, where a copy of the
  * sign lands. The sum clears that copy, except that it sets the bit for the NaN codes. */
-static inline void v_load_e4m3(const uint8_t *from, vfloat out[2])
+static inline void v_from_e4m3(vword codes, vfloat out[4])
 {
-    const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load_16_bytes(from)), 7);
-    const __m256i carried = _mm256_add_epi16(shifted, _mm256_set1_epi16(0x80));
-    const __m256i halves =
-        _mm256_xor_si256(shifted, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
-    uint8_t stored[VECTOR_BYTES];
-    v_store_words(stored, (vword)halves);
-    __asm__("" : "+m"(stored)); /* converting from memory needs no shuffles */
-    out[0] = v_load_f16(stored);
-    out[1] = v_load_f16(stored + 16);
+    UNROLLED
+    for (size_t i = 0; i < 2; i++) {
+        const __m128i bytes = i == 0 ? _mm256_castsi256_si128((__m256i)codes)
+                                     : _mm256_extracti128_si256((__m256i)codes, 1);
+        const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(bytes), 7);
+        const __m256i carried = _mm256_add_epi16(shifted, _mm256_set1_epi16(0x80));
+        const __m256i halves = (__m256i)((vword)shifted ^ ((vword)carried & 0x40004000));
+        out[2 * i] = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+        out[2 * i + 1] = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+    }
 }
 
 static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[4])

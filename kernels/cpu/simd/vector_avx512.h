@@ -35,13 +35,18 @@ static inline vfloat v_load_f16(const uint8_t *from)
 }
 
 /* By way of half floats, as in vector_avx2.h. */
-static inline void v_load_e4m3(const uint8_t *from, vfloat out[2])
+static inline void v_from_e4m3(vword codes, vfloat out[4])
 {
-    const __m512i shifted = _mm512_slli_epi16(_mm512_cvtepi8_epi16(load_32_bytes(from)), 7);
-    const __m512i carried = _mm512_add_epi16(shifted, _mm512_set1_epi16(0x80));
-    const __m512i halves = (__m512i)((vword)shifted ^ ((vword)carried & 0x40004000));
-    out[0] = _mm512_cvtph_ps(_mm512_castsi512_si256(halves));
-    out[1] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1));
+    UNROLLED
+    for (size_t i = 0; i < 2; i++) {
+        const __m256i bytes = i == 0 ? _mm512_castsi512_si256((__m512i)codes)
+                                     : _mm512_extracti64x4_epi64((__m512i)codes, 1);
+        const __m512i shifted = _mm512_slli_epi16(_mm512_cvtepi8_epi16(bytes), 7);
+        const __m512i carried = _mm512_add_epi16(shifted, _mm512_set1_epi16(0x80));
+        const __m512i halves = (__m512i)((vword)shifted ^ ((vword)carried & 0x40004000));
+        out[2 * i] = _mm512_cvtph_ps(_mm512_castsi512_si256(halves));
+        out[2 * i + 1] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1));
+    }
 }
 
 static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[4])

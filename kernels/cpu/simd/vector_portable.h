@@ -53,12 +53,12 @@ static inline vfloat v_load_f16(const uint8_t *from)
     return v_load(lanes);
 }
 
-static inline void v_load_e4m3(const uint8_t *from, vfloat out[2])
+static inline void v_from_e4m3(vword codes, vfloat out[4])
 {
-    float lanes[2 * LANES];
-    for (size_t i = 0; i < 2 * LANES; i++)
-        lanes[i] = dsv4_from_e4m3(from[i]) / 256;
-    memcpy(out, lanes, sizeof lanes);
+    float values[VECTOR_BYTES];
+    for (size_t i = 0; i < VECTOR_BYTES; i++)
+        values[i] = dsv4_from_e4m3((uint8_t)(codes[i / 4] >> 8 * (i % 4))) / 256;
+    memcpy(out, values, sizeof values);
 }
 
 static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[4])

@@ -201,11 +201,31 @@ static void pairs_of_full_range_products_do_not_saturate(void **state)
     dsv4_backend_free(cpu);
 }
 
+/* One token of an adopted FP8 matrix has a kernel of its own, which must know when it is exact. */
+static void extreme_fp8_scales_and_inputs_keep_their_bits(void **state)
+{
+    static const uint8_t EXPONENTS[] = {0, 20, 30, 110, 134, 135, 200};
+    static const float SIZES_OF_X[] = {1e-38f, 1, 1e9f};
+    dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
+    for (size_t i = 0; i < DSV4_COUNT(EXPONENTS) * DSV4_COUNT(SIZES_OF_X); i++) {
+        problem p = make_problem((weight_format){DSV4_E4M3, DSV4_E8M0, 128},
+                                 (problem_size){128, 128, 1, 0});
+        *(uint8_t *)p.matrix.scales.data = EXPONENTS[i / DSV4_COUNT(SIZES_OF_X)];
+        for (size_t c = 0; c < 128; c++)
+            p.x[c] *= SIZES_OF_X[i % DSV4_COUNT(SIZES_OF_X)];
+        const float *mapped = multiply(cpu, &p, &p.matrix, 1);
+        assert_true(cpu->ops.adopt(cpu, &p.matrix));
+        assert_memory_equal(multiply(cpu, &p, &p.matrix, 1), mapped, 128 * sizeof(float));
+        dsv4_arena_free(&p.arena);
+    }
+    dsv4_backend_free(cpu);
+}
+
 static void nan_reaches_the_result(void **state)
 {
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
     for (size_t f = 0; f < DSV4_COUNT(FORMATS); f++) {
-        problem p = make_problem(FORMATS[f], (problem_size){2, 64, 2, 0});
+        problem p = make_problem(FORMATS[f], (problem_size){128, 64, 2, 0});
         p.x[40] = NAN;
         if (p.matrix.type == DSV4_E4M3)
             ((uint8_t *)p.matrix.data)[3] = 0xff;
@@ -214,8 +234,9 @@ static void nan_reaches_the_result(void **state)
                    dsv4_dtype_bytes(FORMATS[f].scale_type, 1));
         else
             memset((uint8_t *)p.matrix.data, 0xff, dsv4_dtypes[p.matrix.type].block_bytes);
-        const float *y = multiply(cpu, &p, &p.matrix, 2);
-        assert_true(isnan(y[0]) && isnan(y[1]) && isnan(y[2]) && isfinite(y[3]));
+        cpu->ops.adopt(cpu, &p.matrix);
+        const float *y = multiply(cpu, &p, &p.matrix, 1);
+        assert_true(isnan(y[0]) && isnan(y[1]) && isnan(y[128]) && isfinite(y[129]));
         dsv4_arena_free(&p.arena);
     }
     dsv4_backend_free(cpu);
@@ -228,6 +249,7 @@ int main(void)
         ON_EACH_ISA(bits_depend_on_nothing_but_the_row),
         ON_EACH_ISA(integer_sums_are_exact_at_the_extremes),
         ON_EACH_ISA(pairs_of_full_range_products_do_not_saturate),
+        ON_EACH_ISA(extreme_fp8_scales_and_inputs_keep_their_bits),
         ON_EACH_ISA(nan_reaches_the_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
