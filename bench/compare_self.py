@@ -10,7 +10,7 @@
               two one-thread jobs that run together
     ranks     decode on 2 ranks of 1 thread, against 1 rank of 1 thread
     step      the time of a step of a few tokens, against that of a one-token step
-    memory    peak memory on 1 rank and on 2, against the size of the model's files
+    memory    peak memory on 1 rank and on 2, against the size of the model's weights
 
 Rows share a launch wherever they can, so several at once take less time.
 """
@@ -34,9 +34,8 @@ def peak_megabytes(job: str) -> Callable[[Round], float]:
     return lambda results: max(float(r["peak_memory_bytes"]) for r in results[job].records) / 1e6
 
 
-def megabytes_on_disk(model: Path) -> float:
-    files = model.glob("*.safetensors") if model.is_dir() else [model]
-    return sum(file.stat().st_size for file in files) / 1e6
+def model_megabytes(job: str) -> Callable[[Round], float]:
+    return lambda results: float(results[job].records[0]["model_size"]) / 1e6
 
 
 class Plan:
@@ -119,10 +118,11 @@ class Plan:
         return [Comparison(f"a step of {size} tokens against 1, ms", wide, narrow)]
 
     def memory(self) -> list[Comparison]:
-        size = megabytes_on_disk(self.args.model)
         return [
             Comparison(
-                f"peak memory of {job} against the files, MB", peak_megabytes(job), lambda _: size
+                f"peak memory of {job} against the weights, MB",
+                peak_megabytes(job),
+                model_megabytes(job),
             )
             for job in (self.usual_job(), self.two_rank_job())
         ]

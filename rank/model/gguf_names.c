@@ -55,7 +55,7 @@ static const spellings IN_LAYER[] = {
     {"ffn_norm.weight", "ffn_norm.weight"},
     {"ffn.gate.weight", "ffn_gate_inp.weight"},
     {"ffn.gate.tid2eid", "ffn_gate_tid2eid.weight"},
-    {"ffn.gate.bias", "exp_probs_b.bias"},
+    {"ffn.gate.bias", "exp_probs_b.bias", "exp_probs_b.weight"},
     {"ffn.shared_experts.w1.weight", "ffn_gate_shexp.weight"},
     {"ffn.shared_experts.w3.weight", "ffn_up_shexp.weight"},
     {"ffn.shared_experts.w2.weight", "ffn_down_shexp.weight"},

@@ -123,5 +123,6 @@ def test_every_row_runs_on_the_toy_model(script, dsv4):
     rows = table(script("compare_self.py", *flags, *lengths, "--split", "3,3", "-ub", 4))
     assert len(rows) == 9
     assert all(float(figure) > 0 for row in rows.values() for figure in row[:2])
-    size = sum(shard.stat().st_size for shard in TOY.glob("*.safetensors"))
-    assert rows["peak memory of 2 ranks against the files, MB"][1] == f"{size / 1e6:.2f}"
+    shards = [shard.read_bytes() for shard in TOY.glob("*.safetensors")]
+    size = sum(len(shard) - 8 - int.from_bytes(shard[:8], "little") for shard in shards)
+    assert rows["peak memory of 2 ranks against the weights, MB"][1] == f"{size / 1e6:.2f}"

@@ -66,6 +66,7 @@ def test_cpu_agrees_with_ref(dsv4, generated, prompt, mix):
 
 @pytest.mark.parametrize("mix", MIXES)
 @pytest.mark.parametrize("precision", [F32, FAST], ids=["f32", "fast"])
-def test_ranks_chunks_and_repacking_change_no_bit(digest, generated, mix, precision):
+def test_ranks_chunks_repacking_and_kernels_change_no_bit(digest, generated, mix, precision):
     alone = digest(generated(mix), *precision)
     assert digest(generated(mix), *precision, "-ub", 2, "--no-repack", ranks=3) == alone
+    assert digest(generated(mix), *precision, "--isa", "portable") == alone

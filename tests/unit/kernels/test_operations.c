@@ -40,6 +40,19 @@ static const dsv4_shape SHAPES[] = {
      .active_experts = 7,
      .expert_size = 21,
      CONSTANTS},
+    {.hidden = 1,
+     .heads = 1,
+     .head_size = 66,
+     .rope_size = 2,
+     .out_groups = 1,
+     .window = 1,
+     .index_heads = 19,
+     .index_size = 32,
+     .index_picks = 7,
+     .experts = 1,
+     .active_experts = 1,
+     .expert_size = 1,
+     CONSTANTS},
 };
 
 /* Makes its input from a fixed seed, runs rows [first, end) of STEP, and returns `width` results

@@ -27,9 +27,11 @@ typedef struct {
 } problem_size;
 
 /* Widths are rounded up to what the format allows. */
-static const problem_size SIZES[] = {
-    {1, 1, 1, 0},       {7, 33, 2, 0},    {24, 300, 35, 0},  {33, 256, 7, 5},
-    {150, 161, 19, 37}, {70, 64, 261, 0}, {64, 4096, 13, 0}, {24, 16384, 3, 0},
+static const problem_size SIZES[] =
+    {
+        {1, 1, 1, 0},       {7, 33, 2, 0},    {24, 300, 35, 0},  {33, 256, 7, 5},
+        {150, 161, 19, 37}, {70, 64, 261, 0}, {64, 4096, 13, 0}, {24, 16384, 3, 0},
+        {300, 768, 3, 0}, /* whole bundles of the widest panels, and a rest */
 };
 
 typedef struct {
@@ -135,7 +137,7 @@ static void compare_bits(dsv4_backend *cpu, dsv4_backend *portable, problem *p)
     assert_memory_equal(multiply(cpu, p, &adopted, tokens), wanted, bytes);
     assert_memory_equal(multiply(cpu, p, &p->matrix, tokens), wanted, bytes);
     /* Every size of register tile, on the problems that are quick. */
-    for (size_t at_once = 1; at_once <= (p->size.cols < 1000 ? 9 : 1); at_once++)
+    for (size_t at_once = 1; at_once <= (p->size.cols < 1000 ? dsv4_min(tokens, 9) : 1); at_once++)
         assert_memory_equal(multiply(cpu, p, at_once % 2 ? &adopted : &p->matrix, at_once), wanted,
                             bytes);
 }
@@ -209,13 +211,13 @@ static void extreme_fp8_scales_and_inputs_keep_their_bits(void **state)
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
     for (size_t i = 0; i < DSV4_COUNT(EXPONENTS) * DSV4_COUNT(SIZES_OF_X); i++) {
         problem p = make_problem((weight_format){DSV4_E4M3, DSV4_E8M0, 128},
-                                 (problem_size){128, 128, 1, 0});
+                                 (problem_size){256, 128, 1, 0});
         *(uint8_t *)p.matrix.scales.data = EXPONENTS[i / DSV4_COUNT(SIZES_OF_X)];
         for (size_t c = 0; c < 128; c++)
             p.x[c] *= SIZES_OF_X[i % DSV4_COUNT(SIZES_OF_X)];
         const float *mapped = multiply(cpu, &p, &p.matrix, 1);
         assert_true(cpu->ops.adopt(cpu, &p.matrix));
-        assert_memory_equal(multiply(cpu, &p, &p.matrix, 1), mapped, 128 * sizeof(float));
+        assert_memory_equal(multiply(cpu, &p, &p.matrix, 1), mapped, 256 * sizeof(float));
         dsv4_arena_free(&p.arena);
     }
     dsv4_backend_free(cpu);
@@ -225,7 +227,7 @@ static void nan_reaches_the_result(void **state)
 {
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
     for (size_t f = 0; f < DSV4_COUNT(FORMATS); f++) {
-        problem p = make_problem(FORMATS[f], (problem_size){128, 64, 2, 0});
+        problem p = make_problem(FORMATS[f], (problem_size){256, 64, 2, 0});
         p.x[40] = NAN;
         if (p.matrix.type == DSV4_E4M3)
             ((uint8_t *)p.matrix.data)[3] = 0xff;
@@ -236,7 +238,7 @@ static void nan_reaches_the_result(void **state)
             memset((uint8_t *)p.matrix.data, 0xff, dsv4_dtypes[p.matrix.type].block_bytes);
         cpu->ops.adopt(cpu, &p.matrix);
         const float *y = multiply(cpu, &p, &p.matrix, 1);
-        assert_true(isnan(y[0]) && isnan(y[1]) && isnan(y[128]) && isfinite(y[129]));
+        assert_true(isnan(y[0]) && isnan(y[1]) && isnan(y[256]) && isfinite(y[257]));
         dsv4_arena_free(&p.arena);
     }
     dsv4_backend_free(cpu);
