@@ -16,10 +16,10 @@ static int longest_first(const void *a, const void *b)
 static const char *label_of(const dsv4_profile_key *key, char label[LABEL_BYTES])
 {
     if (key->inputs > 0)
-        snprintf(label, LABEL_BYTES, "%s %ux%u %s", key->operation, key->outputs, key->inputs,
+        snprintf(label, LABEL_BYTES, "%.23s %ux%u %.16s", key->operation, key->outputs, key->inputs,
                  dsv4_dtypes[key->type].name);
     else if (key->ratio > 0)
-        snprintf(label, LABEL_BYTES, "%s ratio %u", key->operation, key->ratio);
+        snprintf(label, LABEL_BYTES, "%.23s ratio %u", key->operation, key->ratio);
     else
         return key->operation;
     return label;
