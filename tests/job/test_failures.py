@@ -146,7 +146,8 @@ def test_nothing_leaks(dsv4, flags):
     if b"__asan_init" not in dsv4.program.read_bytes():
         pytest.skip("needs a build with DSV4_SANITIZE")
     settings = {
-        "ASAN_OPTIONS": "detect_leaks=1:fast_unwind_on_malloc=0",
+        # The leak checker can crash on the thread-local storage of unloaded MPI plug-ins.
+        "ASAN_OPTIONS": "detect_leaks=1:fast_unwind_on_malloc=0:intercept_tls_get_addr=0",
         "LSAN_OPTIONS": f"suppressions={ROOT}/tests/job/open-mpi.supp:print_suppressions=0",
     }
     assert dsv4.run(*flags, ranks=2, env=settings).status == (2 if "-n" in flags else 0)
