@@ -273,9 +273,6 @@ TEMPLATE void iq3_s(const superblock *s)
 TEMPLATE void expand_superblock(const dsv4_tile *tile, const size_t halves,
                                 void (*const expand_lanes)(const superblock *), dsv4_int8_tile *out)
 {
-    /* These tiles are small and slow to expand, which leaves memory idle. */
-    for (dsv4_lookahead ahead = tile->ahead; ahead.next < ahead.end;)
-        dsv4_look_ahead(&ahead, 4);
     for (size_t lane = 0; lane < PANEL; lane += LANES) {
         const uint8_t *head = tile->packed + 2 * lane;
         const superblock s = {tile->packed + 2 * halves * PANEL + 4 * lane, v_load_f16(head),

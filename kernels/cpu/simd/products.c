@@ -135,12 +135,18 @@ static void multiply_tiles(const dsv4_tile *tiles, size_t count, const input *in
     }
 }
 
+/* The formats of 256-value blocks are expanded a tile at a time, so a bundle gains no streams. */
+static size_t bundle_of(const job *j, size_t tokens)
+{
+    return dsv4_dtypes[j->product.matrix->type].block_values == TILE_COLS ? 1 : dsv4_bundle(tokens);
+}
+
 /* Computes rows [first_row, end_row) of a job's matrix for some of its tokens. */
 static void multiply_rows(const job *j, size_t first_row, size_t end_row, size_t first_token,
                           size_t tokens, thread_space *mine)
 {
     const dsv4_product *p = &j->product;
-    const size_t panels = dsv4_ceil_div(end_row - first_row, PANEL), bundle = dsv4_bundle(tokens);
+    const size_t panels = dsv4_ceil_div(end_row - first_row, PANEL), bundle = bundle_of(j, tokens);
     memset(mine->sums, 0, panels * PANEL * tokens * sizeof(float));
     for (size_t col = 0; col < p->matrix->cols; col += TILE_COLS)
         for (size_t panel = 0, count; panel < panels; panel += count) {
@@ -175,7 +181,7 @@ static void run_task(const void *context, size_t task, size_t thread)
         dsv4_min(first_row + j->task_outputs, j->product.first_output + j->product.outputs);
 
     /* With few tokens the weights are the traffic, and a bundle at a time reads them in order. */
-    const size_t step = tokens > FEW_TOKENS ? j->task_outputs : dsv4_bundle(tokens) * PANEL;
+    const size_t step = tokens > FEW_TOKENS ? j->task_outputs : bundle_of(j, tokens) * PANEL;
     for (size_t row = first_row; row < end_row; row += step)
         multiply_rows(j, row, dsv4_min(row + step, end_row), first_token, tokens,
                       &space->threads[thread]);
