@@ -177,6 +177,7 @@ static bool move_scales_to_input(const dsv4_tile tiles[MAX_BUNDLE], const float 
         for (size_t c = b * BLOCK; c < (b + 1) * BLOCK; c += LANES) {
             const vfloat value = v_load(x + c) * (factors[b] * 0x1p112f);
             v_store(scaled + c, value);
+            // NOLINTNEXTLINE(misc-redundant-expression): NaN unless the value is finite
             overflow = (vfloat)((vword)overflow | (vword)(value - value));
         }
     }

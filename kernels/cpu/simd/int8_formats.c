@@ -63,7 +63,7 @@ static void expand_q8_0(const dsv4_tile *tile, dsv4_int8_tile *out)
 
 /* ---- Formats whose block is a whole tile. Each function expands LANES rows. ---- */
 
-typedef struct {
+typedef struct {         // NOLINT(clang-analyzer-optin.performance.Padding): it lives in registers
     const uint8_t *body; /* the block without d and dmin */
     vfloat d, dmin;
     dsv4_int8_tile *out;

@@ -60,6 +60,7 @@ void dsv4_sum_runs(dsv4_int8_layout layout, size_t blocks, dsv4_int8_input *out)
             first += firsts[at] + firsts[at + 1] + firsts[at + 2] + firsts[at + 3];
             second += seconds[at] + seconds[at + 1] + seconds[at + 2] + seconds[at + 3];
         }
+        // NOLINTNEXTLINE(bugprone-branch-clone): they differ on AVX2
         out->starts[run] = layout.small ? dot_small_start(layout.offset, first, second)
                                         : dot_start(layout.offset, first, second);
         out->sums[run] = scale * (float)(first + second);
@@ -122,8 +123,10 @@ TEMPLATE void dot_run(const variant v, const uint8_t *const *codes, const uint8_
                 const vword four =
                     v_splat_word(dsv4_load_u32((const uint8_t *)x[t].codes + 4 * word));
                 vword *dot = dots[tile * v.tokens + t];
+                // NOLINTBEGIN(bugprone-branch-clone): they differ on AVX2
                 dot[0] = v.small ? v_dot_small(dot[0], w[0], four) : v_dot(dot[0], w[0], four);
                 dot[1] = v.small ? v_dot_small(dot[1], w[1], four) : v_dot(dot[1], w[1], four);
+                // NOLINTEND(bugprone-branch-clone)
             }
         }
     }
