@@ -112,7 +112,8 @@ class Plan:
     def step(self) -> list[Comparison]:
         a = self.args
         size, depth, repetitions = a.step_tokens, a.step_depth, STEP_REPETITIONS * a.repetitions
-        job = self.add_job("steps", self.bench(size, size, "-d", depth, "-r", repetitions))
+        flags = ["-d", depth, "-r", repetitions, "--all-logits"]
+        job = self.add_job("steps", self.bench(size, size, *flags))
         wide = milliseconds(size, rate_of(job, size, 0, depth))
         narrow = milliseconds(1, rate_of(job, 0, size, depth))
         return [Comparison(f"a step of {size} tokens against 1, ms", wide, narrow)]

@@ -71,12 +71,13 @@ static json_t *describe_settings(const dsv4_engine *engine, const dsv4_test *tes
         used += (size_t)snprintf(layers + used, sizeof layers - used, "%s%zu", rank ? "/" : "",
                                  split->cuts[rank + 1] - split->cuts[rank]);
     const char *cache = dsv4_stage_state(engine->stage)->entry_format.packed ? "fp8" : "f32";
-    return json_pack("{s:I, s:I, s:I, s:s, s:s, s:i, s:s, s:s, s:s, s:s, s:I, s:I}", "n_batch",
+    return json_pack("{s:I, s:I, s:I, s:s, s:s, s:i, s:s, s:s, s:s, s:s, s:I, s:I, s:I}", "n_batch",
                      (json_int_t)test->batch, "n_ubatch", (json_int_t)test->ubatch, "n_threads",
                      (json_int_t)engine->threads, "type_k", cache, "type_v", cache, "n_gpu_layers",
                      0, "split_mode", "layer", "tensor_split", layers, "kernels",
                      dsv4_stage_backend(engine->stage)->name, "arithmetic", engine->arithmetic.data,
-                     "n_ranks", (json_int_t)split->ranks, "n_parallel", (json_int_t)test->parallel);
+                     "n_ranks", (json_int_t)split->ranks, "n_parallel", (json_int_t)test->parallel,
+                     "all_logits", (json_int_t)test->all_logits);
 }
 
 static json_t *describe_test(const dsv4_test *test, time_t started)

@@ -21,6 +21,8 @@ const dsv4_option dsv4_suite_options[] = {
      FIELD(ubatches)},
     {"-b, --batch-size", "LIST", "a second limit on the same [2048]", DSV4_OPTION_TEXTS,
      FIELD(batches)},
+    {"--all-logits", NULL, "a prompt computes every row's logits, as a speculative step does",
+     DSV4_OPTION_SWITCH, FIELD(all_logits)},
     {0},
 };
 
@@ -189,6 +191,7 @@ dsv4_status dsv4_suite_make(const dsv4_suite_flags *flags, dsv4_suite *out, dsv4
         test->ubatch = choose(&ubatches, &settings);
         test->batch = choose(&batches, &settings);
         test->depth = choose(&depths, &settings);
+        test->all_logits = flags->all_logits;
     }
     return DSV4_OK;
 }

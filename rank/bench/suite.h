@@ -9,6 +9,7 @@
 typedef struct {
     size_t prompt, generated, depth, parallel;
     size_t batch, ubatch;
+    bool all_logits; /* of the prompt, rather than its last row's */
 } dsv4_test;
 
 static inline size_t dsv4_test_step_rows(const dsv4_test *test)
@@ -23,6 +24,7 @@ const char *dsv4_test_name(const dsv4_test *test, char name[DSV4_TEST_NAME_BYTES
 /* Zero-initialise it. */
 typedef struct {
     dsv4_texts prompts, generated, pairs, depths, parallel, batches, ubatches;
+    bool all_logits;
 } dsv4_suite_flags;
 
 extern const dsv4_option dsv4_suite_options[];

@@ -9,7 +9,7 @@ enum { PREFIX_SLOT, FIRST_TEST_SLOT };
 dsv4_status dsv4_workload_limits(const dsv4_engine *engine, const dsv4_suite *suite,
                                  dsv4_limits *out, dsv4_error *err)
 {
-    size_t rows = 0, positions = 0, depth = 0, length = 0, parallel = 0;
+    size_t rows = 0, logit_rows = 0, positions = 0, depth = 0, length = 0, parallel = 0;
     for (const dsv4_test *test = suite->tests; test < suite->tests + suite->count; test++) {
         const size_t added = test->prompt + test->generated;
         char name[DSV4_TEST_NAME_BYTES];
@@ -18,6 +18,8 @@ dsv4_status dsv4_workload_limits(const dsv4_engine *engine, const dsv4_suite *su
                                dsv4_test_name(test, name), test->depth + added, engine->context);
         const size_t ready = dsv4_max(test->depth, test->parallel * dsv4_max(test->prompt, 1));
         rows = dsv4_max(rows, dsv4_min(ready, dsv4_test_step_rows(test)));
+        logit_rows = dsv4_max(logit_rows,
+                              test->parallel * (test->all_logits ? dsv4_max(test->prompt, 1) : 1));
         positions = dsv4_max(positions, test->depth + added);
         depth = dsv4_max(depth, test->depth);
         length = dsv4_max(length, added);
@@ -27,7 +29,7 @@ dsv4_status dsv4_workload_limits(const dsv4_engine *engine, const dsv4_suite *su
     const size_t page = dsv4_page_positions(&engine->checkpoint.config);
     *out = (dsv4_limits){
         .rows = rows,
-        .logit_rows = dsv4_min(parallel, rows),
+        .logit_rows = dsv4_min(logit_rows, rows),
         .slots = FIRST_TEST_SLOT + parallel,
         .positions = positions,
         .total_positions = dsv4_round_up(depth, page) + parallel * (page + length),
@@ -75,9 +77,10 @@ static dsv4_status submit(dsv4_workload *work, size_t segment_count, dsv4_error 
     return dsv4_pipeline_submit(pipeline, &step, err);
 }
 
-static dsv4_segment segment(size_t slot, size_t position, size_t count, bool wants_logits)
+static dsv4_segment segment(size_t slot, size_t position, size_t count, size_t logit_rows)
 {
-    return (dsv4_segment){(uint32_t)slot, (uint32_t)position, (uint32_t)count, wants_logits};
+    return (dsv4_segment){(uint32_t)slot, (uint32_t)position, (uint32_t)count,
+                          (uint32_t)logit_rows};
 }
 
 static dsv4_status extend_prefix(dsv4_workload *work, size_t depth, dsv4_error *err)
@@ -88,7 +91,7 @@ static dsv4_status extend_prefix(dsv4_workload *work, size_t depth, dsv4_error *
     reseed(work, PREFIX_SLOT, start);
     while (work->depth < depth) {
         const size_t rows = dsv4_min(work->pipeline->limits.rows, depth - work->depth);
-        work->segments[0] = segment(PREFIX_SLOT, work->depth, rows, false);
+        work->segments[0] = segment(PREFIX_SLOT, work->depth, rows, 0);
         DSV4_TRY(submit(work, 1, err));
         work->depth += rows;
         dsv4_progress_update(&progress, work->depth - start);
@@ -121,7 +124,7 @@ static dsv4_status read_prompts(dsv4_workload *work, const dsv4_test *test, dsv4
             const size_t rows = dsv4_min(test->prompt - done, end - sent);
             work->segments[count++] =
                 segment(FIRST_TEST_SLOT + sent / test->prompt, test->depth + done, rows,
-                        done + rows == test->prompt);
+                        test->all_logits ? rows : done + rows == test->prompt);
             sent += rows;
         }
         DSV4_TRY(submit(work, count, err));
@@ -139,7 +142,7 @@ static dsv4_status decode(dsv4_workload *work, const dsv4_test *test, dsv4_error
         const size_t group = turn % groups, position = test->depth + test->prompt + turn / groups;
         const size_t first = group * sequences / groups, end = (group + 1) * sequences / groups;
         for (size_t s = first; s < end; s++)
-            work->segments[s - first] = segment(FIRST_TEST_SLOT + s, position, 1, true);
+            work->segments[s - first] = segment(FIRST_TEST_SLOT + s, position, 1, 1);
         /* Real tokens would be drawn from the group's last logits, so wait for those. */
         DSV4_TRY(drain(work->pipeline, groups - 1, err));
         DSV4_TRY(submit(work, end - first, err));

@@ -77,6 +77,13 @@ def test_markdown_shows_the_settings_that_are_not_defaults(dsv4, flags, ranks, s
     assert len({len(line) for line in lines}) == 1
 
 
+@pytest.mark.parametrize(("flag", "heads"), [("", 1), ("--all-logits", 3)])
+def test_steps_of_a_prompt_that_compute_logits(dsv4, flag, heads):
+    outcome = bench(dsv4, f"-p 10 -n 0 -ub 4 --profile -o json {flag}")
+    (calls,) = profiles(outcome)
+    assert (calls["download"], outcome.json()[0]["all_logits"]) == (heads, heads > 1)
+
+
 def test_lists_ranges_and_repeated_flags(dsv4):
     records = bench(dsv4, "-p 1,2-3 --n-prompt 4-9+2 -n 1-5*2 -ub 4,2 -o json").json()
     lengths = [(p, 0) for p in (1, 2, 3, 4, 6, 8)] + [(0, n) for n in (1, 2, 4)]
