@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "io/file.h"
 
 static const char *keep_text(dsv4_tensors *set, const char *text)
@@ -166,7 +167,9 @@ static void advise(const uint8_t *data, size_t bytes, int advice)
 
 void dsv4_mapped_prefetch(const uint8_t *data, size_t bytes)
 {
-    advise(data, bytes, MADV_WILLNEED);
+    const size_t piece = 512 << 10; /* Linux reads no more than one request's worth for a call */
+    for (size_t at = 0; at < bytes; at += piece)
+        advise(data + at, dsv4_min(piece, bytes - at), MADV_WILLNEED);
 }
 
 void dsv4_mapped_release(const uint8_t *data, size_t bytes)

@@ -126,12 +126,14 @@ dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows,
 {
     dsv4_matrix matrix = describe(loader, name, (extent){2, {rows, cols}}, use);
     const dsv4_adoption needed = use == DSV4_USE_WHOLE ? DSV4_ADOPT_DENSE : DSV4_ADOPT_ALL;
-    if (!loading(loader) || use == DSV4_USE_ONE_ROW || loader->adoption < needed)
+    if (!loading(loader) || loader->adoption < needed)
         return matrix;
 
     const size_t code_bytes = dsv4_matrix_code_bytes(&matrix);
     const size_t scale_bytes = dsv4_matrix_scale_bytes(&matrix);
     dsv4_mapped_prefetch(matrix.data, code_bytes);
+    if (use == DSV4_USE_ONE_ROW) /* or each new token would wait for the disk */
+        return matrix;
     if (loader->backend->ops.adopt(loader->backend, &matrix)) {
         dsv4_mapped_release(matrix.data, code_bytes);
         dsv4_mapped_release(matrix.scales.data, scale_bytes);
