@@ -40,33 +40,40 @@ static void decode_fp8(const uint8_t *codes, size_t size, float *values)
         values[i] = dsv4_from_e4m3(codes[i]) * dsv4_from_e8m0(codes[size + i / DSV4_FP8_RUN]);
 }
 
-/* `size` is a power of two. */
+/* `size` is a power of two. Every pass joins neighbours and puts the differences last, which
+ * vectorises and ends in the natural order. */
 static void hadamard(float *values, size_t size)
 {
-    for (size_t half = 1; half < size; half *= 2)
-        for (size_t first = 0; first < size; first += 2 * half)
-            for (size_t i = first; i < first + half; i++) {
-                const float a = values[i], b = values[i + half];
-                values[i] = a + b;
-                values[i + half] = a - b;
-            }
+    float spare[DSV4_MAX_HEAD_SIZE], *from = values, *to = spare;
+    for (size_t span = 1; span < size; span *= 2) {
+        for (size_t i = 0; i < size / 2; i++) {
+            const float a = from[2 * i], b = from[2 * i + 1];
+            to[i] = a + b;
+            to[size / 2 + i] = a - b;
+        }
+        from = to;
+        to = from == spare ? values : spare;
+    }
     const float scale = 1 / sqrtf((float)size);
-    for (size_t i = 0; i < size; i++)
-        values[i] *= scale;
+    for (size_t i = 0; i < size;
+         i++) // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): size is even
+        values[i] = from[i] * scale;
 }
 
-static void encode_fp4(float *values, size_t size, uint8_t *codes)
+static void encode_fp4(float *restrict values, size_t size, uint8_t *restrict codes)
 {
     hadamard(values, size);
     uint8_t *scale = codes + size / 2;
     for (size_t first = 0; first < size; first += DSV4_FP4_RUN, scale++) {
-        const size_t end = dsv4_min(first + DSV4_FP4_RUN, size);
-        *scale = dsv4_to_e8m0_upward(largest_magnitude(values + first, end - first, 6 * 0x1p-126f) *
+        const size_t count = dsv4_min(DSV4_FP4_RUN, size - first);
+        *scale = dsv4_to_e8m0_upward(largest_magnitude(values + first, count, 6 * 0x1p-126f) *
                                      (1.0f / 6));
         const float inverse = 1 / dsv4_from_e8m0(*scale);
-        for (size_t i = first; i < end; i += 2)
-            codes[i / 2] = (uint8_t)(dsv4_to_e2m1(values[i] * inverse) |
-                                     dsv4_to_e2m1(values[i + 1] * inverse) << 4);
+        uint8_t nibbles[DSV4_FP4_RUN];
+        for (size_t i = 0; i < count; i++)
+            nibbles[i] = dsv4_to_e2m1(values[first + i] * inverse);
+        for (size_t i = 0; i < count / 2; i++)
+            codes[first / 2 + i] = (uint8_t)(nibbles[2 * i] | nibbles[2 * i + 1] << 4);
     }
 }
 

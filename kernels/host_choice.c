@@ -7,10 +7,8 @@
 /* An integer that orders as the score does, with -0 equal to +0 and every NaN on top. */
 static uint32_t rank_of(float score)
 {
-    if (isnan(score))
-        return UINT32_MAX;
     const uint32_t bits = dsv4_float_bits(score + 0.0f);
-    return bits & 0x80000000u ? ~bits : bits | 0x80000000u;
+    return isnan(score) ? UINT32_MAX : bits ^ (-(bits >> 31) | 0x80000000u);
 }
 
 void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indices)
@@ -27,21 +25,23 @@ void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indic
         uint32_t histogram[256] = {0};
         for (size_t i = 0; i < count; i++) {
             const uint32_t rank = rank_of(scores[i]);
-            if ((rank & known) == threshold)
-                histogram[rank >> shift & 255]++;
+            histogram[rank >> shift & 255] += (rank & known) == threshold;
         }
         uint32_t byte = 255;
         for (; histogram[byte] < ties; byte--)
             ties -= histogram[byte];
         threshold |= byte << shift;
         known |= 255u << shift;
+        if (histogram[byte] == ties) /* all of them win */
+            break;
     }
-    for (size_t i = 0; i < count; i++) {
-        const uint32_t rank = rank_of(scores[i]);
-        if (rank > threshold || (rank == threshold && ties > 0)) {
-            ties -= rank == threshold;
-            *indices++ = (int32_t)i;
-        }
+    /* Without branches, which would be mispredicted half the time. */
+    for (size_t i = 0, found = 0; found < wanted; i++) {
+        const uint32_t rank = rank_of(scores[i]) & known;
+        const bool tie_wins = (rank == threshold) & (ties > 0);
+        indices[found] = (int32_t)i;
+        found += (rank > threshold) | tie_wins;
+        ties -= tie_wins;
     }
 }
 

@@ -92,7 +92,7 @@ dsv4_status dsv4_cpu_create(const dsv4_shape *shape, const dsv4_backend_options 
     dsv4_backend *backend = &cpu->host.base;
     backend->precision = options->precision;
     backend->name = ISAS[isa].name;
-    backend->arithmetic = options->precision == DSV4_PRECISION_F32 ? "cpu.1-f32" : "cpu.1-fast";
+    backend->arithmetic = options->precision == DSV4_PRECISION_F32 ? "cpu.2-f32" : "cpu.2-fast";
     backend->ops.destroy = destroy;
     backend->ops.update_window = update_window;
     backend->ops.compress = compress;

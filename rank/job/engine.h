@@ -23,7 +23,7 @@ typedef struct {
     /* On rank 0. */
     bool pinned; /* some rank is held to one core */
     double load_seconds;
-    dsv4_buffer arithmetic; /* "0-5:cpu.1-fast+rounding": the id of each run of layers */
+    dsv4_buffer arithmetic; /* "0-5:cpu.2-fast+rounding": the id of each run of layers */
 } dsv4_engine;
 
 /* Collective. Reads the model's headers, checks that all ranks see the same model, and lays it out.

@@ -74,15 +74,15 @@ def test_instruction_sets(dsv4, tiny, baseline, isa):
 def test_the_bits_are_those_of_the_arithmetic_id(baseline):
     """The same on every machine. A change that moves them must change the id as well."""
     assert (baseline[0]["arithmetic"], baseline[0]["logits_sha256"]) == (
-        "0-5:cpu.1-fast+rounding",
-        "8e4edbe74e4f99752f3aebd8192d8834d3c2d14af42646b8da0059cc5081a672",
+        "0-5:cpu.2-fast+rounding",
+        "e3eca87f5b92ec9706430e936d78b8f7cc26199b9d26dca66718897aaf1d3b4e",
     )
 
 
 def test_mixed_back_ends_are_recorded(dsv4, tiny):
     flags = ["score", *tiny, "--json", "--split", "2,3,1"]
     result = dsv4.run_each(flags, flags, [*flags, "--backend", "ref"]).json()
-    assert result["arithmetic"] == "0-4:cpu.1-fast+rounding,5-5:ref.1+rounding"
+    assert result["arithmetic"] == "0-4:cpu.2-fast+rounding,5-5:ref.1+rounding"
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 /* Products with float32 activations. */
 #include "kernels/cpu/simd/tile.h"
+#include "kernels/minifloat.h"
 
 TEMPLATE void load_sums(const float *from, size_t stride, const size_t rows, vfloat sums[][2])
 {
@@ -19,37 +20,76 @@ TEMPLATE void store_sums(float *to, size_t stride, const size_t rows, vfloat sum
     }
 }
 
-TEMPLATE void add_column(const float *a, size_t a_row, vfloat low, vfloat high, const size_t rows,
-                         vfloat sums[][2])
-{
-    UNROLLED
-    for (size_t i = 0; i < rows; i++) {
-        const vfloat factor = v_splat(a[i * a_row]);
-        sums[i][0] = v_fma(factor, low, sums[i][0]);
-        sums[i][1] = v_fma(factor, high, sums[i][1]);
-    }
-}
-
-TEMPLATE void gemm_rows(const size_t rows, size_t depth, const dsv4_gemm_operands *op)
+TEMPLATE void gemm_rows(const bool pairs, const size_t rows, size_t depth,
+                        const dsv4_gemm_operands *op)
 {
     vfloat sums[8][2];
     load_sums(op->c, op->c_row, rows, sums);
+    UNROLLED
+    for (size_t i = 0; i < 2 * rows; i++)
+        sums[i / 2][i % 2] = v_opaque(sums[i / 2][i % 2]);
     const float *a = op->a, *b = op->b;
 #pragma GCC unroll 2
-    for (size_t k = 0; k < depth; k++, a += op->a_col, b += op->b_row)
-        add_column(a, op->a_row, v_load(b), v_load(b + LANES), rows, sums);
+    for (size_t k = 0; k < depth; k++, a += op->a_col, b += op->b_row) {
+        const vfloat low = v_load(b), high = v_load(b + LANES);
+        UNROLLED
+        for (size_t i = 0; i < rows; i++) {
+            const vfloat factor =
+                (vfloat)v_splat_word(dsv4_load_u32((const uint8_t *)(a + i * op->a_row)));
+            sums[i][0] =
+                pairs ? v_fma_pairs(factor, low, sums[i][0]) : v_fma(factor, low, sums[i][0]);
+            sums[i][1] =
+                pairs ? v_fma_pairs(factor, high, sums[i][1]) : v_fma(factor, high, sums[i][1]);
+        }
+    }
+    UNROLLED
+    for (size_t i = 0; i < 2 * rows; i++)
+        sums[i / 2][i % 2] = v_opaque(sums[i / 2][i % 2]);
     store_sums(op->c, op->c_row, rows, sums);
+}
+
+TEMPLATE void gemm(const bool pairs, size_t rows, size_t depth, dsv4_gemm_operands operands)
+{
+    for (; rows > FLOAT_TOKENS; rows -= FLOAT_TOKENS) {
+        gemm_rows(pairs, FLOAT_TOKENS, depth, &operands);
+        operands.a += FLOAT_TOKENS * operands.a_row;
+        operands.c += FLOAT_TOKENS * operands.c_row;
+    }
+#define LAST_ROWS(n) gemm_rows(pairs, n, depth, &operands)
+    WITH_CONSTANT(rows, FLOAT_TOKENS, LAST_ROWS)
 }
 
 void dsv4_gemm(size_t rows, size_t depth, dsv4_gemm_operands operands)
 {
-    for (; rows > FLOAT_TOKENS; rows -= FLOAT_TOKENS) {
-        gemm_rows(FLOAT_TOKENS, depth, &operands);
-        operands.a += FLOAT_TOKENS * operands.a_row;
-        operands.c += FLOAT_TOKENS * operands.c_row;
-    }
-#define LAST_ROWS(n) gemm_rows(n, depth, &operands)
-    WITH_CONSTANT(rows, FLOAT_TOKENS, LAST_ROWS)
+    gemm(false, rows, depth, operands);
+}
+
+void dsv4_gemm_pairs(size_t rows, size_t depth, dsv4_gemm_operands operands)
+{
+    gemm(true, rows, depth, operands);
+}
+
+void dsv4_round_to_bf16(float *x, size_t cols)
+{
+    for (size_t c = 0; c < cols; c += LANES)
+        v_store_upto(x + c, cols - c, v_round_to_bf16(v_load_upto(x + c, cols - c)));
+}
+
+void dsv4_pair_up(const float *restrict x, size_t cols, float *restrict pairs)
+{
+    for (size_t i = 0; i < cols / 2; i++)
+        pairs[i] = dsv4_bits_float((dsv4_float_bits(x[2 * i]) & 0xffff0000) |
+                                   dsv4_float_bits(x[2 * i + 1]) >> 16);
+}
+
+bool dsv4_fits_pairs(const dsv4_matrix *matrix)
+{
+    if (matrix->type != DSV4_E4M3 || matrix->scales.type != DSV4_E8M0)
+        return false;
+    uint8_t least = UINT8_MAX;
+    for (size_t i = 0, count = dsv4_matrix_scale_bytes(matrix); i < count; i++)
+        least = matrix->scales.data[i] < least ? matrix->scales.data[i] : least;
+    return dsv4_from_e8m0(least) >= LEAST_FACTOR;
 }
 
 TEMPLATE size_t columns_per_word(const dsv4_dtype type)
@@ -114,7 +154,7 @@ TEMPLATE void walk_tiles(const dsv4_dtype type, const dsv4_tile *tiles, const si
         UNROLLED
         for (size_t i = 0; i < count; i++) {
             const uint8_t *words = packed[i] + col / step * WORD_ROW;
-            if (count < MAX_BUNDLE)
+            if (count <= LOOKING_TILES)
                 dsv4_look_ahead(&ahead[i], dsv4_ceil_div(WORD_ROW, 64));
             UNROLLED
             for (size_t half = 0; half < 2; half++) {
@@ -158,6 +198,23 @@ void dsv4_expand_floats(const dsv4_tile *tile, float *out)
     walk_any_tiles(tile, 1, 0, NULL, out);
 }
 
+void dsv4_expand_pairs(const dsv4_tile *tile, float *out)
+{
+    float scales[TILE_BLOCKS];
+    find_fp8_scales(tile, scales);
+    for (size_t col = 0; col < tile->blocks * BLOCK; col += 4) {
+        UNROLLED
+        for (size_t half = 0; half < 2; half++) {
+            vfloat w[4];
+            decode_words(DSV4_E4M3, tile->packed + col * PANEL + half * VECTOR_BYTES,
+                         scales[col / BLOCK], w);
+            UNROLLED
+            for (size_t j = 0; j < 2; j++)
+                v_store(out + (col / 2 + j) * PANEL + half * LANES, v_pair(w[2 * j], w[2 * j + 1]));
+        }
+    }
+}
+
 /* An E4M3 code shifted into a float's place is its value times 2^-120, subnormals included. The
  * scale can then go with the activations instead, and if it is a power of two and none of them
  * overflows, every product is the same real number as before. False if that does not hold. */
@@ -194,8 +251,11 @@ static void stream_shifted_fp8(const dsv4_tile tiles[MAX_BUNDLE], const float *s
     const uint32_t sign_and_code = 0x87f00000;
     vfloat sums[MAX_BUNDLE][2];
     load_sums(out, PANEL, MAX_BUNDLE, sums);
+    dsv4_lookahead ahead[LOOKING_TILES] = {tiles[0].ahead, tiles[1].ahead};
     const size_t cols = tiles->blocks * BLOCK;
     for (size_t col = 0; col < cols; col += 4) {
+        for (size_t i = 0; MAX_BUNDLE == LOOKING_TILES && i < LOOKING_TILES; i++)
+            dsv4_look_ahead(&ahead[i], dsv4_ceil_div(WORD_ROW, 64));
         UNROLLED
         for (size_t i = 0; i < 2 * MAX_BUNDLE; i++) {
             const vword word =

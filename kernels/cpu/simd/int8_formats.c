@@ -194,12 +194,10 @@ TEMPLATE void set_grid_codes(const superblock *s, size_t g, const dsv4_grid *gri
 TEMPLATE void iq2_xxs(const superblock *s)
 {
     const dsv4_grid *grid = &dsv4_iq2_xxs_grid;
-    const uint32_t *rows = grid->rows;
+    const vgrid rows = v_load_grid(grid->rows);
     for (size_t g = 0; g < TILE_BLOCKS; g++) {
         vword levels[4];
-        UNROLLED
-        for (size_t k = 0; k < 4; k++)
-            levels[k] = v_gather_bytes(rows, s->body + 2 * g * WORD_ROW, k);
+        v_grid_rows(&rows, s->body + 2 * g * WORD_ROW, levels);
         set_grid_codes(s, g, grid, levels, spread_signs(word(s, 2 * g + 1)));
         set_scale(s, g, s->d * 0.125f, word(s, 2 * g + 1) >> 27 | 1);
     }

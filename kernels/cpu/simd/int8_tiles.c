@@ -67,6 +67,9 @@ void dsv4_sum_runs(dsv4_int8_layout layout, size_t blocks, dsv4_int8_input *out)
     }
 }
 
+/* The float sums, beside the integer ones. */
+#define SUMS_IN_REGISTERS (VECTOR_BYTES == 64)
+
 /* The kernel's variants. */
 typedef struct {
     bool small, nibbles;
@@ -143,34 +146,46 @@ TEMPLATE void add_runs(const variant v, dsv4_int8_tile *tiles, size_t blocks,
     if (v.nibbles)
         memcpy(table, tiles->nibble_codes, sizeof table);
 
+    const size_t vectors = 2 * v.tiles * v.tokens;
+    vfloat totals[16];
+    UNROLLED
+    for (size_t i = 0; SUMS_IN_REGISTERS && i < vectors; i++)
+        totals[i] = v_load(sums + i * LANES);
+
     for (size_t run = 0; run < blocks * 8 / v.words; run++) {
-        for (size_t tile = 0; v.tiles < MAX_BUNDLE && tile < v.tiles; tile++)
+        for (size_t tile = 0; v.tiles <= LOOKING_TILES && tile < v.tiles; tile++)
             dsv4_look_ahead(&tiles[tile].ahead, v.words * WORD_ROW / (v.nibbles ? 128 : 64) + 1);
         vword dots[8][2];
         dot_run(v, codes, table, run, x, dots);
         UNROLLED
-        for (size_t i = 0; i < 2 * v.tiles * v.tokens; i++) {
+        for (size_t i = 0; i < vectors; i++) {
             const vword dot = v.small ? v_dot_small_finish(dots[i / 2][i % 2]) : dots[i / 2][i % 2];
             const vfloat scale = v_load(tiles[i / 2 / v.tokens].scales[run] + i % 2 * LANES) *
                                  x[i / 2 % v.tokens].scales[run * v.words / 8];
-            v_store(sums + i * LANES,
-                    v_fma(v_to_float((vint)dot), scale, v_load(sums + i * LANES)));
+            totals[i] = v_fma(v_to_float((vint)dot), scale,
+                              SUMS_IN_REGISTERS ? totals[i] : v_load(sums + i * LANES));
+            if (!SUMS_IN_REGISTERS)
+                v_store(sums + i * LANES, totals[i]);
         }
         /* Or the compiler spills sums that are in memory anyway. */
         __asm__("" : "+r"(x), "+r"(sums));
     }
+    UNROLLED
+    for (size_t i = 0; SUMS_IN_REGISTERS && i < vectors; i++)
+        v_store(sums + i * LANES, totals[i]);
 }
 
 TEMPLATE void multiply(const bool small, const bool nibbles, const size_t words,
                        dsv4_int8_tile *tiles, size_t count, size_t blocks, size_t tokens,
                        const dsv4_int8_input *x, float *sums)
 {
+    const bool bundles = nibbles || (!small && words == 8); /* FP4 and Q8_0; see bundle_of */
 #define ADD_RUNS(count, tokens) \
     add_runs((variant){small, nibbles, words, count, tokens}, tiles, blocks, x, sums)
     if (count > 1) {
-        if (tokens == 1)
+        if (bundles && tokens == 1)
             ADD_RUNS(MAX_BUNDLE, 1);
-        else
+        else if (bundles)
             ADD_RUNS(MAX_BUNDLE / 2, 2);
         return;
     }

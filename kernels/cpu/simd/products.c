@@ -3,18 +3,20 @@
 
 /* A task multiplies up to TASK_OUTPUTS rows of a matrix by up to TASK_TOKENS tokens. It expands
  * each tile once for all the tokens; its sums and one tile's inputs stay in the L2 cache. */
-#define TASK_OUTPUTS (MAX_BUNDLE * PANEL)
+#define TASK_OUTPUTS (4 * PANEL)
 #define TASK_TOKENS ((size_t)256)
 #define FEW_TOKENS ((size_t)16)
 enum { MAX_QUEUED = 256, LOOKAHEAD_BYTES = 4096 };
 
-/* Activations in the order that the tiles read them: [tile of columns][token][TILE_COLS], as
- * floats or as 8-bit blocks. */
+typedef enum { FLOATS, BF16_AS_FLOATS, BF16_PAIRS, INT8_BLOCKS } input_form;
+
+/* Activations in the order that the tiles read them: [tile of columns][token][TILE_COLS]. */
 typedef struct {
     const float *x;
     const int32_t *source;
     size_t x_stride, cols, tokens;
-    const dsv4_int8_layout *layout; /* NULL for floats */
+    input_form form;
+    const dsv4_int8_layout *layout; /* of INT8_BLOCKS */
     uint8_t *prepared;
 } input;
 
@@ -57,7 +59,7 @@ static size_t owner_of(const size_t *totals, size_t count, size_t task)
 
 static size_t token_tile_bytes(const input *in)
 {
-    return in->layout ? sizeof(dsv4_int8_input) : TILE_COLS * sizeof(float);
+    return in->layout ? sizeof(dsv4_int8_input) : TILE_COLS * (in->form == BF16_PAIRS ? 2 : 4);
 }
 
 static void *prepared_at(const input *in, size_t col, size_t token)
@@ -78,11 +80,16 @@ static void prepare_token(const void *context, size_t task, size_t thread)
         const size_t cols = dsv4_min(TILE_COLS, in->cols - col);
         if (in->layout) {
             dsv4_quantise(*in->layout, x + col, cols / BLOCK, prepared_at(in, col, token));
-        } else {
-            float *out = prepared_at(in, col, token);
-            memcpy(out, x + col, cols * sizeof *x);
-            memset(out + cols, 0, (dsv4_round_up(cols, BLOCK) - cols) * sizeof *x);
+            continue;
         }
+        const size_t padded = dsv4_round_up(cols, BLOCK);
+        float spare[TILE_COLS], *out = in->form == BF16_PAIRS ? spare : prepared_at(in, col, token);
+        memcpy(out, x + col, cols * sizeof *x);
+        memset(out + cols, 0, (padded - cols) * sizeof *x);
+        if (in->form != FLOATS)
+            dsv4_round_to_bf16(out, padded);
+        if (in->form == BF16_PAIRS)
+            dsv4_pair_up(spare, padded, prepared_at(in, col, token));
     }
 }
 
@@ -113,6 +120,15 @@ static void multiply_tiles(const dsv4_tile *tiles, size_t count, const input *in
 {
     const void *x = prepared_at(in, tiles->col, first_token);
     const dsv4_int8_format *format = dsv4_int8_format_of(tiles->matrix->type);
+    if (in->form == BF16_PAIRS) {
+        for (size_t i = 0; i < count; i++, sums += tokens * PANEL) {
+            dsv4_expand_pairs(&tiles[i], mine->floats);
+            dsv4_gemm_pairs(
+                tokens, tiles->blocks * BLOCK / 2,
+                (dsv4_gemm_operands){x, TILE_COLS / 2, 1, mine->floats, PANEL, sums, PANEL});
+        }
+        return;
+    }
     if (!format && tokens <= FLOAT_TOKENS) {
         dsv4_stream_floats(tiles, count, tokens, x, sums);
         return;
@@ -198,7 +214,8 @@ void dsv4_run_products(dsv4_cpu *cpu)
 static bool same_input(const input *a, const input *b)
 {
     return a->x == b->x && a->source == b->source && a->x_stride == b->x_stride &&
-           a->cols == b->cols && a->tokens == b->tokens && a->layout == b->layout;
+           a->cols == b->cols && a->tokens == b->tokens && a->form == b->form &&
+           a->layout == b->layout;
 }
 
 static const input *queue_input(dsv4_cpu *cpu, input in)
@@ -220,6 +237,16 @@ static const input *queue_input(dsv4_cpu *cpu, input in)
     return &space->inputs[index];
 }
 
+static input_form form_for(const dsv4_cpu *cpu, const dsv4_matrix *matrix, size_t tokens)
+{
+    if (cpu->host.base.precision == DSV4_PRECISION_F32)
+        return FLOATS;
+    if (matrix->type != DSV4_E4M3)
+        return dsv4_int8_format_of(matrix->type) ? INT8_BLOCKS : FLOATS;
+    const bool paired = tokens > FLOAT_TOKENS && pairs_are_fast() && dsv4_fits_pairs(matrix);
+    return paired ? BF16_PAIRS : BF16_AS_FLOATS;
+}
+
 void dsv4_queue_product(dsv4_cpu *cpu, const dsv4_product *product, size_t tokens,
                         const int32_t *source)
 {
@@ -229,11 +256,12 @@ void dsv4_queue_product(dsv4_cpu *cpu, const dsv4_product *product, size_t token
     if (space->job_count == MAX_QUEUED)
         dsv4_run_products(cpu);
 
-    const dsv4_int8_format *format = dsv4_int8_format_of(product->matrix->type);
-    const bool quantised = format && cpu->host.base.precision == DSV4_PRECISION_FAST;
+    const input_form form = form_for(cpu, product->matrix, tokens);
+    const dsv4_int8_layout *layout =
+        form == INT8_BLOCKS ? &dsv4_int8_format_of(product->matrix->type)->layout : NULL;
     job j = {.product = *product, .first_row = product->first_output / PANEL * PANEL};
     j.input = queue_input(cpu, (input){product->x, source, product->x_stride, product->matrix->cols,
-                                       tokens, quantised ? &format->layout : NULL, NULL});
+                                       tokens, form, layout, NULL});
 
     j.packed_bytes = dsv4_packed_bytes(product->matrix);
 

@@ -21,6 +21,11 @@
 #define dsv4_packed_bytes FOR_ISA(dsv4_packed_bytes)
 #define dsv4_pack FOR_ISA(dsv4_pack)
 #define dsv4_gemm FOR_ISA(dsv4_gemm)
+#define dsv4_gemm_pairs FOR_ISA(dsv4_gemm_pairs)
+#define dsv4_round_to_bf16 FOR_ISA(dsv4_round_to_bf16)
+#define dsv4_pair_up FOR_ISA(dsv4_pair_up)
+#define dsv4_fits_pairs FOR_ISA(dsv4_fits_pairs)
+#define dsv4_expand_pairs FOR_ISA(dsv4_expand_pairs)
 #define dsv4_expand_floats FOR_ISA(dsv4_expand_floats)
 #define dsv4_stream_floats FOR_ISA(dsv4_stream_floats)
 #define dsv4_int8_format_of FOR_ISA(dsv4_int8_format_of)
@@ -30,10 +35,8 @@
 #define dsv4_quantise FOR_ISA(dsv4_quantise)
 #define dsv4_int8_multiply FOR_ISA(dsv4_int8_multiply)
 
-/* A kernel takes `count` tiles of the same columns: one, or a bundle of this many. Few tokens leave
- * registers to spare, and a core draws much more from memory in several streams than in one. */
-#define MAX_BUNDLE ((size_t)4)
-
+/* A kernel takes `count` tiles of the same columns: one, or a bundle. Few tokens leave registers to
+ * spare, and a bundle gives the core several chains of sums and several streams from memory. */
 static inline size_t dsv4_bundle(size_t tokens)
 {
     return tokens <= 2 ? MAX_BUNDLE / tokens : 1;
@@ -42,8 +45,10 @@ static inline size_t dsv4_bundle(size_t tokens)
 /* ---- pack.c ---- */
 
 /* Weights that will be wanted soon. A kernel asks for a few lines of them at each turn of its loop,
- * so that memory is busy while it computes; asking for all at once would stall it. A full bundle
- * does better without: the hardware follows its streams. */
+ * so that memory is busy while it computes; asking for all at once would stall it. A bundle of
+ * more than LOOKING_TILES does better without: the hardware follows its streams. */
+#define LOOKING_TILES ((size_t)2)
+
 typedef struct {
     uintptr_t next, end;
 } dsv4_lookahead;
@@ -54,7 +59,7 @@ TEMPLATE void dsv4_look_ahead(dsv4_lookahead *ahead, const size_t lines)
         return;
     UNROLLED
     for (size_t i = 0; i < lines; i++) // NOLINTNEXTLINE(performance-no-int-to-ptr): never read
-        __builtin_prefetch((const void *)(ahead->next + 64 * i), 0, 2);
+        __builtin_prefetch((const void *)(ahead->next + 64 * i), 0, PREFETCH_LOCALITY);
     ahead->next += 64 * lines;
 }
 
@@ -92,6 +97,16 @@ void dsv4_expand_floats(const dsv4_tile *tile, float *out);
  * x[token][TILE_COLS], sums[tile][token][PANEL] */
 void dsv4_stream_floats(const dsv4_tile *tiles, size_t count, size_t tokens, const float *x,
                         float *sums);
+
+/* In `fast`, what multiplies FP8 weights or cached FP8 is rounded so. Tiny values become zero. */
+void dsv4_round_to_bf16(float *x, size_t cols);
+
+/* If the other factor is exact in BF16 too, a word can hold two columns of each. That gives the
+ * same bits, on some processors twice as fast. */
+bool dsv4_fits_pairs(const dsv4_matrix *matrix);
+void dsv4_pair_up(const float *restrict x, size_t cols, float *restrict pairs);
+void dsv4_expand_pairs(const dsv4_tile *tile, float *out); /* out[col / 2][PANEL] */
+void dsv4_gemm_pairs(size_t rows, size_t depth, dsv4_gemm_operands operands);
 
 /* ---- int8_formats.c and int8_tiles.c ----
  * For each tile in turn, an output adds its runs' exact integer sums in order, then the minimums.

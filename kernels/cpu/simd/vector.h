@@ -77,6 +77,16 @@ static inline void v_store_upto(float *to, size_t count, vfloat v)
     memcpy(to, lanes, count * sizeof *to);
 }
 
+/* Hides where a vector comes from and goes. Otherwise gcc carries sums through a loop twice, as
+ * floats and as the words that are loaded and stored, and runs out of registers. */
+static inline vfloat v_opaque(vfloat v)
+{
+#ifdef DSV4_FOR_AVX512
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 static inline vfloat v_splat(float value)
 {
     return value - (vfloat){0};
@@ -98,10 +108,11 @@ static inline vfloat v_to_float(vint v)
  *   v_min(a, b), v_max(a, b)    b if either is NaN
  *   v_load_f16(from)            LANES halves
  *   v_from_e4m3(v, out[4])      its bytes, divided by 256
- *   v_load_columns(from, stride, out[4])   16 bytes from each of LANES rows; out[j] is word j of
- * all v_split_halves(v), v_split_bytes(v)    all the words' first parts, then their second, ...
+ *   v_load_columns(from, stride, out[4])   out[j] is word j of each of LANES rows
+ *   v_split_halves(v), v_split_bytes(v)    all the words' first parts, then their second, ...
  *   v_gather(table, v)          table[word] for each word
- *   v_gather_bytes(table, words, byte)     likewise for one byte of each word in memory
+ *   v_load_grid(rows[256])      a vgrid, of rows whose nibbles are below 4
+ *   v_grid_rows(grid, words, out[4])       out[k] is the row for byte k of each word in memory
  *   v_lookup(table[16], v)      table[byte] for each byte, which is below 16
  *
  * and dot products of the 4 unsigned bytes in each lane with 4 activations in -127..127. They begin
@@ -111,13 +122,55 @@ static inline vfloat v_to_float(vint v)
  *   dot_start, v_dot            each of those two pairs of products must fit in 16 bits
  *   dot_small_start, v_dot_small, v_dot_small_finish     up to 8 in a row, with |w - offset| <= 16
  *
- * FLOAT_TOKENS and INT8_TOKENS say how many tokens' sums fit in registers. */
+ * FLOAT_TOKENS and INT8_TOKENS say how many tokens' sums fit in registers. MAX_BUNDLE and
+ * PREFETCH_LOCALITY are how one token reads memory fastest, as measured on Zen 3 for AVX2 and on
+ * Zen 5 for AVX-512. */
 #if defined(DSV4_FOR_AVX512)
 #include "kernels/cpu/simd/vector_avx512.h"
 #elif defined(DSV4_FOR_AVX2)
 #include "kernels/cpu/simd/vector_avx2.h"
 #else
 #include "kernels/cpu/simd/vector_portable.h"
+#endif
+
+/* With no factor below this but zero, sums of products of BF16 are never subnormal. */
+#define LEAST_FACTOR 0x1p-50f
+
+static inline vfloat v_drop_tiny(vfloat v)
+{
+    return (vfloat)((vint)v & ~((vfloat)((vword)v & 0x7fffffff) < LEAST_FACTOR));
+}
+
+static inline vfloat v_round_to_bf16(vfloat v)
+{
+    const vword bits = (vword)v_drop_tiny(v), nan = (vword)((vint)(bits & 0x7fffffff) > 0x7f800000);
+    return (vfloat)(((bits + 0x7fff + (bits >> 16 & 1)) | nan) & 0xffff0000);
+}
+
+/* Of two vectors that are exact in BF16. */
+static inline vfloat v_pair(vfloat first, vfloat second)
+{
+    return (vfloat)(((vword)first & 0xffff0000) | (vword)second >> 16);
+}
+
+/* v_fma_pairs is two v_fma on words that hold two BF16 each, the high halves first, provided that
+ * nothing is subnormal. Intel's instruction for it is no faster than the two. */
+#ifdef HAS_FMA_PAIRS
+static inline bool pairs_are_fast(void)
+{
+    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
+}
+#else
+static inline bool pairs_are_fast(void)
+{
+    return false;
+}
+
+static inline vfloat v_fma_pairs(vfloat a, vfloat b, vfloat c)
+{
+    c = v_fma((vfloat)((vword)a & 0xffff0000), (vfloat)((vword)b & 0xffff0000), c);
+    return v_fma((vfloat)((vword)a << 16), (vfloat)((vword)b << 16), c);
+}
 #endif
 
 /* Within 2 units in the last place. The argument is clamped, from below at a value whose result

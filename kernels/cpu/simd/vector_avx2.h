@@ -3,6 +3,8 @@
 
 #define FLOAT_TOKENS ((size_t)6)
 #define INT8_TOKENS ((size_t)4)
+#define MAX_BUNDLE ((size_t)4)
+#define PREFETCH_LOCALITY 2
 
 static inline vfloat v_fma(vfloat a, vfloat b, vfloat c)
 {
@@ -67,13 +69,18 @@ static inline vword v_gather(const uint32_t *table, vword indices)
     return (vword)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, 4);
 }
 
+typedef const uint32_t *vgrid;
+#define v_load_grid(rows) (rows)
+
 /* Loads and blends are faster than the gather instruction on AMD's processors. */
-static inline vword v_gather_bytes(const uint32_t *table, const uint8_t *words, size_t byte)
+static inline void v_grid_rows(const vgrid *grid, const uint8_t *words, vword out[4])
 {
-#define ONE(lane) _mm256_set1_epi32((int)table[words[(size_t)4 * (lane) + byte]])
+#define ONE(lane) _mm256_set1_epi32((int)(*grid)[words[(size_t)4 * (lane) + k]])
 #define TWO(lane) _mm256_blend_epi32(ONE(lane), ONE((lane) + 1), 0xaa)
-    return (vword)_mm256_blend_epi32(_mm256_blend_epi32(TWO(0), TWO(2), 0xcc),
-                                     _mm256_blend_epi32(TWO(4), TWO(6), 0xcc), 0xf0);
+    UNROLLED
+    for (size_t k = 0; k < 4; k++)
+        out[k] = (vword)_mm256_blend_epi32(_mm256_blend_epi32(TWO(0), TWO(2), 0xcc),
+                                           _mm256_blend_epi32(TWO(4), TWO(6), 0xcc), 0xf0);
 #undef TWO
 #undef ONE
 }

@@ -3,10 +3,20 @@
 
 #define FLOAT_TOKENS ((size_t)8)
 #define INT8_TOKENS ((size_t)6)
+#define MAX_BUNDLE ((size_t)2)
+#define PREFETCH_LOCALITY 3
 
 static inline vfloat v_fma(vfloat a, vfloat b, vfloat c)
 {
     return _mm512_fmadd_ps(a, b, c);
+}
+
+/* Assembly, so that no compiler flag lets AVX512-BF16 into the other kernels. */
+#define HAS_FMA_PAIRS
+static inline vfloat v_fma_pairs(vfloat a, vfloat b, vfloat c)
+{
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
 }
 
 static inline vfloat v_min(vfloat a, vfloat b)
@@ -74,9 +84,43 @@ static inline vword v_gather(const uint32_t *table, vword indices)
     return (vword)_mm512_i32gather_epi32((__m512i)indices, table, 4);
 }
 
-static inline vword v_gather_bytes(const uint32_t *table, const uint8_t *words, size_t byte)
+/* Gathers are slow, and at 16 bits a row the grid fits in eight registers. */
+typedef struct {
+    __m512i rows[8];
+} vgrid;
+
+static inline vgrid v_load_grid(const uint32_t rows[256])
 {
-    return v_gather(table, v_load_words(words) >> 8 * byte & 255);
+    vgrid grid;
+    UNROLLED
+    for (size_t i = 0; i < 8; i++) {
+        const vword a = v_load_words((const uint8_t *)(rows + 32 * i));
+        const vword b = v_load_words((const uint8_t *)(rows + 32 * i + 16));
+        grid.rows[i] = _mm512_inserti64x4(
+            _mm512_castsi256_si512(_mm512_cvtepi32_epi16((__m512i)(a | a >> 14))),
+            _mm512_cvtepi32_epi16((__m512i)(b | b >> 14)), 1);
+    }
+    return grid;
+}
+
+static inline void v_grid_rows(const vgrid *grid, const uint8_t *words, vword out[4])
+{
+    UNROLLED
+    for (size_t k = 0; k < 2; k++) {
+        const __m512i index = (__m512i)(v_load_words(words) >> 8 * k);
+        const __mmask32 bit6 = _mm512_test_epi16_mask(index, _mm512_set1_epi16(64));
+        const __mmask32 bit7 = _mm512_test_epi16_mask(index, _mm512_set1_epi16(128));
+        __m512i quarters[4];
+        UNROLLED
+        for (size_t i = 0; i < 4; i++)
+            quarters[i] =
+                _mm512_permutex2var_epi16(grid->rows[2 * i], index, grid->rows[2 * i + 1]);
+        const vword two = (vword)_mm512_mask_blend_epi16(
+            bit7, _mm512_mask_blend_epi16(bit6, quarters[0], quarters[1]),
+            _mm512_mask_blend_epi16(bit6, quarters[2], quarters[3]));
+        out[k] = (two & 0x3333) | (two << 14 & 0x33330000);
+        out[k + 2] = (two >> 16 & 0x3333) | (two >> 2 & 0x33330000);
+    }
 }
 
 static inline vword v_lookup(const uint8_t table[16], vword indices)
@@ -105,9 +149,11 @@ static inline uint32_t dot_start(int32_t offset, int32_t first_pairs, int32_t se
     return (uint32_t)(-offset * (first_pairs + second_pairs));
 }
 
+/* With the intrinsic, gcc moves the sums from register to register. */
 static inline vword v_dot(vword sums, vword w, vword x)
 {
-    return (vword)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)w, (__m512i)x);
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(w), "v"(x));
+    return sums;
 }
 
 /* Small weights have no faster way. */

@@ -3,6 +3,8 @@
 
 #define FLOAT_TOKENS ((size_t)2)
 #define INT8_TOKENS ((size_t)2)
+#define MAX_BUNDLE ((size_t)4)
+#define PREFETCH_LOCALITY 2
 
 static inline vfloat fma_by_lane(vfloat a, vfloat b, vfloat c)
 {
@@ -77,9 +79,13 @@ static inline vword v_gather(const uint32_t *table, vword indices)
     return indices;
 }
 
-static inline vword v_gather_bytes(const uint32_t *table, const uint8_t *words, size_t byte)
+typedef const uint32_t *vgrid;
+#define v_load_grid(rows) (rows)
+
+static inline void v_grid_rows(const vgrid *grid, const uint8_t *words, vword out[4])
 {
-    return v_gather(table, v_load_words(words) >> 8 * byte & 255);
+    for (size_t k = 0; k < 4; k++)
+        out[k] = v_gather(*grid, v_load_words(words) >> 8 * k & 255);
 }
 
 static inline vword v_lookup(const uint8_t table[16], vword indices)

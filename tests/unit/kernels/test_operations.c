@@ -197,21 +197,26 @@ static const float *run(operation *op, trial *t, const dsv4_shape *shape,
     return results;
 }
 
-static void check(operation *op, dsv4_isa isa, bool packed, double tolerance)
+static void check_in(dsv4_precision precision, operation *op, dsv4_isa isa, bool packed,
+                     double tolerance)
 {
     for (const dsv4_shape *shape = SHAPES; shape < SHAPES + DSV4_COUNT(SHAPES); shape++) {
         trial t = {.packed = packed, .end = ROWS};
         const float *ref = run(op, &t, shape, (dsv4_backend_options){DSV4_BACKEND_REF});
-        const float *portable =
-            run(op, &t, shape, (dsv4_backend_options){.isa = DSV4_ISA_PORTABLE, .threads = 1});
-        const float *got = run(op, &t, shape, (dsv4_backend_options){.isa = isa, .threads = 2});
+        const float *portable = run(
+            op, &t, shape,
+            (dsv4_backend_options){.precision = precision, .isa = DSV4_ISA_PORTABLE, .threads = 1});
+        const float *got =
+            run(op, &t, shape,
+                (dsv4_backend_options){.precision = precision, .isa = isa, .threads = 2});
         for (size_t i = 0; i < ROWS * t.width; i++)
             assert_near(got[i], ref[i], tolerance);
         assert_memory_equal(got, portable, ROWS * t.width * sizeof(float));
 
         for (t.first = 0; t.first < ROWS; t.first++) {
             t.end = t.first + 1;
-            got = run(op, &t, shape, (dsv4_backend_options){.isa = isa, .threads = 3});
+            got = run(op, &t, shape,
+                      (dsv4_backend_options){.precision = precision, .isa = isa, .threads = 3});
             assert_memory_equal(got + t.first * t.width, portable + t.first * t.width,
                                 t.width * sizeof(float));
         }
@@ -219,10 +224,21 @@ static void check(operation *op, dsv4_isa isa, bool packed, double tolerance)
     }
 }
 
+static void check(operation *op, dsv4_isa isa, bool packed, double tolerance)
+{
+    check_in(DSV4_PRECISION_FAST, op, isa, packed, tolerance);
+}
+
 static void attends(void **state)
 {
-    check(attention, isa_or_skip(state), true, 1e-5);
+    check_in(DSV4_PRECISION_F32, attention, isa_or_skip(state), true, 1e-5);
     check(attention, isa_or_skip(state), false, 1e-5);
+}
+
+/* Values reach 2, and a query and a share are each rounded by up to 2^-9. */
+static void attends_with_bf16_factors(void **state)
+{
+    check(attention, isa_or_skip(state), true, 0x1p-7);
 }
 
 static void selects(void **state)
@@ -244,9 +260,8 @@ static void runs_experts(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        ON_EACH_ISA(attends),
-        ON_EACH_ISA(selects),
-        ON_EACH_ISA(mixes_streams),
+        ON_EACH_ISA(attends),      ON_EACH_ISA(attends_with_bf16_factors),
+        ON_EACH_ISA(selects),      ON_EACH_ISA(mixes_streams),
         ON_EACH_ISA(runs_experts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

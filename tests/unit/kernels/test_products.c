@@ -81,12 +81,12 @@ static float *multiply(dsv4_backend *backend, problem *p, const dsv4_matrix *mat
     return y;
 }
 
-/* What a product with float32 activations is defined to be. */
-static float chain_of_fmas(const float *w, const float *x, size_t cols)
+/* What a product with float32 or BF16 activations is defined to be. */
+static float chain_of_fmas(const float *w, const float *x, size_t cols, bool rounded)
 {
     float sum = 0;
     for (size_t c = 0; c < cols; c++)
-        sum = fmaf(w[c], x[c], sum);
+        sum = fmaf(w[c], rounded ? dsv4_from_bf16(dsv4_to_bf16(x[c])) : x[c], sum);
     return sum;
 }
 
@@ -110,6 +110,7 @@ static void compare_with_ref(dsv4_backend *cpu, dsv4_backend *ref, problem *p)
 {
     const problem_size s = p->size;
     const bool eight_bit = cpu->precision == DSV4_PRECISION_FAST && p->matrix.type >= DSV4_E2M1;
+    const bool bf16 = cpu->precision == DSV4_PRECISION_FAST && p->matrix.type == DSV4_E4M3;
     const float *got = multiply(cpu, p, &p->matrix, s.tokens);
     const float *exact = eight_bit ? multiply(ref, p, &p->matrix, s.tokens) : NULL;
     float *w = dsv4_arena_take(&p->arena, s.cols, sizeof *w);
@@ -122,7 +123,7 @@ static void compare_with_ref(dsv4_backend *cpu, dsv4_backend *ref, problem *p)
                 assert_near(got[t * s.rows + n], exact[t * s.rows + n],
                             allowed_error(w, x, s.cols, p->matrix.type == DSV4_Q8_0));
             else
-                assert_near(got[t * s.rows + n], chain_of_fmas(w, x, s.cols), 0);
+                assert_near(got[t * s.rows + n], chain_of_fmas(w, x, s.cols, bf16), 0);
         }
     }
 }
@@ -203,21 +204,25 @@ static void pairs_of_full_range_products_do_not_saturate(void **state)
     dsv4_backend_free(cpu);
 }
 
-/* One token of an adopted FP8 matrix has a kernel of its own, which must know when it is exact. */
+/* One token of an adopted FP8 matrix has a kernel of its own, and so have many. Each must know
+ * when it is exact. */
 static void extreme_fp8_scales_and_inputs_keep_their_bits(void **state)
 {
-    static const uint8_t EXPONENTS[] = {0, 20, 30, 110, 134, 135, 200};
-    static const float SIZES_OF_X[] = {1e-38f, 1, 1e9f};
+    enum { TOKENS = 9 };
+    static const uint8_t EXPONENTS[] = {0, 20, 30, 76, 77, 110, 134, 135, 200};
+    static const float SIZES_OF_X[] = {1e-38f, 1e-15f, 1, 1e9f};
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
     for (size_t i = 0; i < DSV4_COUNT(EXPONENTS) * DSV4_COUNT(SIZES_OF_X); i++) {
         problem p = make_problem((weight_format){DSV4_E4M3, DSV4_E8M0, 128},
-                                 (problem_size){256, 128, 1, 0});
+                                 (problem_size){256, 128, TOKENS, 0});
         *(uint8_t *)p.matrix.scales.data = EXPONENTS[i / DSV4_COUNT(SIZES_OF_X)];
-        for (size_t c = 0; c < 128; c++)
-            p.x[c] *= SIZES_OF_X[i % DSV4_COUNT(SIZES_OF_X)];
+        random_floats(&(uint64_t){i}, SIZES_OF_X[i % DSV4_COUNT(SIZES_OF_X)], p.x,
+                      TOKENS * p.size.cols);
+        const size_t bytes = TOKENS * p.size.rows * sizeof(float);
         const float *mapped = multiply(cpu, &p, &p.matrix, 1);
         assert_true(cpu->ops.adopt(cpu, &p.matrix));
-        assert_memory_equal(multiply(cpu, &p, &p.matrix, 1), mapped, 256 * sizeof(float));
+        assert_memory_equal(multiply(cpu, &p, &p.matrix, 1), mapped, bytes);
+        assert_memory_equal(multiply(cpu, &p, &p.matrix, TOKENS), mapped, bytes);
         dsv4_arena_free(&p.arena);
     }
     dsv4_backend_free(cpu);
