@@ -96,6 +96,13 @@ def test_generates_on_two_ranks(dsv4, flash, question, words, flags, most_privat
     assert peaks.resident < 14 * GB
 
 
+@pytest.mark.slow
+def test_the_cache_grows_by_three_and_a_half_kilobytes_a_token(dsv4, flash):
+    flags = ["-m", flash.folder, "--no-repack", "-p", 1, "-n", 0, "-r", 1, "--no-warmup"]
+    (record,) = dsv4.run("bench", *flags, "-o", "json", timeout=TIMEOUT).json()
+    assert 3500 < record["cache_bytes_per_token"] < 3550
+
+
 def logits_of(dsv4, flash, tokens, *flags):
     model = ["-m", flash.folder, "--backend", "cpu", "--no-repack"]
     return dsv4.logits(
