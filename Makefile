@@ -1,5 +1,7 @@
 # Shortcuts. The build itself is CMake's.
 JOBS ?= $(shell nproc)
+# One target is enough for the tests. Later cards can run its PTX.
+TEST_GPU ?= 80
 PYTEST = .venv/bin/pytest -n 2
 
 build = cmake -S . -B $(1) $(2) && cmake --build $(1) -j $(JOBS)
@@ -20,7 +22,7 @@ demo: all
 test-build:
 	@scripts/install-packages build test
 	@scripts/install-python tests/requirements.txt
-	$(call build,build,-DDSV4_TESTS=ON $(CMAKE_FLAGS))
+	$(call build,build,-DDSV4_TESTS=ON -DCMAKE_CUDA_ARCHITECTURES=$(TEST_GPU) $(CMAKE_FLAGS))
 
 test: test-build
 	ctest --test-dir build --output-on-failure -j $(JOBS)
@@ -41,4 +43,4 @@ lint: test-build
 	scripts/lint
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-gpu

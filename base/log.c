@@ -17,6 +17,16 @@ void dsv4_log(const char *format, ...)
     fprintf(stderr, "dsv4: %s\n", line);
 }
 
+const char *dsv4_bytes_text(double bytes, char text[DSV4_AMOUNT_BYTES])
+{
+    const double unit = bytes < 1e5 ? 1e3 : bytes < 1e9 ? 1e6 : 1e9;
+    snprintf(text, DSV4_AMOUNT_BYTES, "%.1f %cB", bytes / unit,
+             unit == 1e3   ? 'k'
+             : unit == 1e6 ? 'M'
+                           : 'G');
+    return text;
+}
+
 double dsv4_now(void)
 {
     struct timespec now;

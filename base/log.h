@@ -8,6 +8,10 @@
 
 void dsv4_log(const char *format, ...) DSV4_PRINTF(1);
 
+/* "4.1 MB", "166.9 GB". Returns `text`. */
+enum { DSV4_AMOUNT_BYTES = 24 };
+const char *dsv4_bytes_text(double bytes, char text[DSV4_AMOUNT_BYTES]);
+
 /* Seconds on a monotonic clock. */
 double dsv4_now(void);
 

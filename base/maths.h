@@ -6,20 +6,22 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/util.h"
+
 double dsv4_exp(double x);
 double dsv4_ln(double x);
 
 /* For |angle| up to 2^31, which covers every position. */
 void dsv4_sincos(double angle, double *sine, double *cosine);
 
-static inline uint32_t dsv4_float_bits(float value)
+DSV4_INLINE uint32_t dsv4_float_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float dsv4_bits_float(uint32_t bits)
+DSV4_INLINE float dsv4_bits_float(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);

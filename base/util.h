@@ -4,24 +4,31 @@
 
 #include <stddef.h>
 
+/* For inline functions that GPU kernels call too. */
+#ifdef __CUDACC__
+#define DSV4_INLINE static inline __host__ __device__
+#else
+#define DSV4_INLINE static inline
+#endif
+
 #define DSV4_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-static inline size_t dsv4_min(size_t a, size_t b)
+DSV4_INLINE size_t dsv4_min(size_t a, size_t b)
 {
     return a < b ? a : b;
 }
 
-static inline size_t dsv4_max(size_t a, size_t b)
+DSV4_INLINE size_t dsv4_max(size_t a, size_t b)
 {
     return a > b ? a : b;
 }
 
-static inline size_t dsv4_ceil_div(size_t n, size_t unit)
+DSV4_INLINE size_t dsv4_ceil_div(size_t n, size_t unit)
 {
     return (n + unit - 1) / unit;
 }
 
-static inline size_t dsv4_round_up(size_t n, size_t unit)
+DSV4_INLINE size_t dsv4_round_up(size_t n, size_t unit)
 {
     return dsv4_ceil_div(n, unit) * unit;
 }

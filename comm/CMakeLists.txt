@@ -1,2 +1,12 @@
 add_library(dsv4_comm STATIC channel.c collective.c comm.c transfer.c watch.c)
 target_link_libraries(dsv4_comm PUBLIC dsv4_base PRIVATE MPI::MPI_C Threads::Threads)
+
+# A program links one of these. The first calls whichever CUDA runtime the program has.
+if(CUDAToolkit_FOUND AND DSV4_NCCL_INCLUDE_DIR)
+  add_library(dsv4_link OBJECT link.c nccl_library.c)
+  target_include_directories(dsv4_link SYSTEM PRIVATE ${DSV4_NCCL_INCLUDE_DIR})
+  target_link_libraries(dsv4_link PUBLIC ${CMAKE_DL_LIBS} PRIVATE dsv4_cuda_headers)
+else()
+  add_library(dsv4_link OBJECT link_absent.c)
+endif()
+add_library(dsv4_no_link OBJECT link_absent.c)

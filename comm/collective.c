@@ -67,3 +67,13 @@ dsv4_status dsv4_comm_gather(dsv4_comm *comm, const void *mine, size_t bytes, vo
         DSV4_TRY(receive_from(comm, peer, (char *)all + (size_t)peer * bytes, bytes, err));
     return DSV4_OK;
 }
+
+dsv4_status dsv4_comm_swap(dsv4_comm *comm, size_t peer, const void *mine, void *theirs,
+                           size_t bytes, dsv4_error *err)
+{
+    const bool first = comm->rank < (int)peer;
+    if (first)
+        DSV4_TRY(send_to(comm, (int)peer, 1, mine, bytes, err));
+    DSV4_TRY(receive_from(comm, (int)peer, theirs, bytes, err));
+    return first ? DSV4_OK : send_to(comm, (int)peer, 1, mine, bytes, err);
+}

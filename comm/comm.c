@@ -49,6 +49,11 @@ void dsv4_comm_set_timeout(dsv4_comm *comm, double seconds)
     pthread_mutex_unlock(&comm->lock);
 }
 
+double dsv4_comm_timeout(const dsv4_comm *comm)
+{
+    return comm->timeout;
+}
+
 static void request_stop(int signal)
 {
     (void)signal;

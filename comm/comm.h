@@ -28,6 +28,10 @@ const char *dsv4_comm_host(const dsv4_comm *comm, size_t rank);
 /* How long a peer may be silent. */
 enum { DSV4_DEFAULT_TIMEOUT_SECONDS = 60 };
 void dsv4_comm_set_timeout(dsv4_comm *comm, double seconds);
+double dsv4_comm_timeout(const dsv4_comm *comm);
+
+/* Fails as a wait would, once the job has ended. */
+dsv4_status dsv4_comm_check(dsv4_comm *comm, dsv4_error *err);
 
 /* USR1 always asks for a stop. From now on so does the first INT or TERM, instead of killing. */
 void dsv4_comm_catch_signals(void);
@@ -42,5 +46,9 @@ dsv4_status dsv4_comm_broadcast(dsv4_comm *comm, void *data, size_t bytes, dsv4_
 /* Collective. Rank 0 receives all[rank]; the others' `all` is unused. */
 dsv4_status dsv4_comm_gather(dsv4_comm *comm, const void *mine, size_t bytes, void *all,
                              dsv4_error *err);
+
+/* This rank and `peer` both call it, and each gets the other's bytes. */
+dsv4_status dsv4_comm_swap(dsv4_comm *comm, size_t peer, const void *mine, void *theirs,
+                           size_t bytes, dsv4_error *err);
 
 #endif

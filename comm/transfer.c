@@ -48,6 +48,13 @@ dsv4_status dsv4_transfer_wait(dsv4_comm *comm, const dsv4_transfer *transfer, d
                      transfer->first_peer, comm->hosts[transfer->first_peer]);
         }
     comm->awaited = NULL;
+    pthread_mutex_unlock(&comm->lock);
+    return dsv4_comm_check(comm, err);
+}
+
+dsv4_status dsv4_comm_check(dsv4_comm *comm, dsv4_error *err)
+{
+    pthread_mutex_lock(&comm->lock);
     const bool ended = comm->ended;
     pthread_mutex_unlock(&comm->lock);
     return ended ? DSV4_FAIL(err, "another rank has ended the job") : DSV4_OK;

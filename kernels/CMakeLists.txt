@@ -1,6 +1,7 @@
 add_library(dsv4_kernels STATIC
   backend.c blocks.c cache.c grids.c matrix.c profile.c
   host_choice.c host_memory.c host_mixing.c host_vectors.c
+  check/self_check.c check/synthetic.c check/trials.c
   ref/ref.c
   cpu/cpu.c cpu/pool.c)
 target_link_libraries(dsv4_kernels PUBLIC dsv4_base Threads::Threads)
@@ -33,3 +34,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   dsv4_add_isa(avx512 -DDSV4_FOR_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
                -mfma -mf16c)
 endif()
+
+add_subdirectory(cuda)

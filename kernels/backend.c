@@ -1,8 +1,31 @@
 #include "kernels/backend.h"
 
+#include "base/log.h"
+#include "kernels/check/self_check.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cuda/cuda.h"
 #include "kernels/profile.h"
 #include "kernels/ref/ref.h"
+
+static dsv4_status create_checked_cuda(const dsv4_shape *shape, dsv4_backend_options options,
+                                       dsv4_backend **out, dsv4_error *err)
+{
+    dsv4_status status = dsv4_self_check(dsv4_cuda_create, options, err);
+    if (status != DSV4_OK && options.precision == DSV4_PRECISION_FAST && !options.no_tensor_cores) {
+        const dsv4_error first = *err;
+        options.no_tensor_cores = true;
+        status = dsv4_self_check(dsv4_cuda_create, options, err);
+        if (status == DSV4_OK)
+            dsv4_log("warning: %s; going on with the plain CUDA kernels, which are slower and "
+                     "give other bits",
+                     first.message);
+    }
+    if (status == DSV4_OK)
+        return dsv4_cuda_create(shape, &options, out, err);
+    const dsv4_error cause = *err;
+    return DSV4_FAIL(err, "%s; suspect the card or its driver, or use --backend cpu",
+                     cause.message);
+}
 
 dsv4_status dsv4_backend_create(const dsv4_shape *shape, const dsv4_backend_options *options,
                                 dsv4_backend **out, dsv4_error *err)
@@ -10,6 +33,8 @@ dsv4_status dsv4_backend_create(const dsv4_shape *shape, const dsv4_backend_opti
     *out = NULL;
     if (options->kind == DSV4_BACKEND_REF)
         DSV4_TRY(dsv4_ref_create(shape, options, out, err));
+    else if (options->kind == DSV4_BACKEND_CUDA)
+        DSV4_TRY(create_checked_cuda(shape, *options, out, err));
     else
         DSV4_TRY(dsv4_cpu_create(shape, options, out, err));
     return options->profile ? dsv4_profile_wrap(options->profile, out, err) : DSV4_OK;

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "kernels/ops.h"
 
-typedef enum { DSV4_BACKEND_CPU, DSV4_BACKEND_REF } dsv4_backend_kind;
+typedef enum { DSV4_BACKEND_CPU, DSV4_BACKEND_REF, DSV4_BACKEND_CUDA } dsv4_backend_kind;
 typedef enum { DSV4_PRECISION_FAST, DSV4_PRECISION_F32 } dsv4_precision;
 
 /* All give the same bits. */
@@ -19,6 +19,12 @@ typedef struct {
     size_t max_rows;              /* in one step */
     size_t max_entries;           /* that one selection chooses among */
     struct dsv4_profile *profile; /* NULL, or where to record the operations' times */
+
+    /* For `cuda`. Only the last changes bits. */
+    bool no_graphs;
+    bool
+        prefer_wide; /* use the kernels for many tokens even where they are slower, to check them */
+    bool no_tensor_cores;
 } dsv4_backend_options;
 
 /* The first member of each back end's own state. One thread at a time may use it. */
@@ -28,9 +34,11 @@ struct dsv4_backend {
     dsv4_precision precision; /* in effect: `ref` knows only float32 */
     const char *name;         /* for people */
     const char *arithmetic;   /* differs between any two back ends whose bits can differ */
+    void *stream;             /* the cudaStream_t of the operations; NULL on the host */
 };
 
-/* Plans all working memory. The caller frees *out, which is NULL on failure. */
+/* Plans all working memory. `cuda` uses the device that dsv4_gpu_open chose on this thread, and
+ * first checks its kernels there. The caller frees *out, which is NULL on failure. */
 dsv4_status dsv4_backend_create(const dsv4_shape *shape, const dsv4_backend_options *options,
                                 dsv4_backend **out, dsv4_error *err);
 void dsv4_backend_free(dsv4_backend *backend); /* NULL is allowed */

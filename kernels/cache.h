@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "kernels/minifloat.h"
+
 /* The rounding that the model was trained with. */
 typedef enum {
     DSV4_ROUND_NONE,
@@ -16,15 +18,43 @@ typedef enum {
 
 enum { DSV4_FP8_RUN = 64, DSV4_FP4_RUN = 32 };
 
-/* Unpacked, a vector is `size` floats. Packed, it is the codes, an E8M0 scale for each run, and
- * for FP8 the tail as BF16, which is the only thing that packing loses. */
+/* A run's scale is chosen as if its largest magnitude were at least this. */
+#define DSV4_FP8_LEAST 1e-4f
+#define DSV4_FP4_LEAST (6 * 0x1p-126f)
+
+/* Unpacked, a vector is `size` floats. Packed, it is the codes; for FP8 the tail as BF16, which is
+ * the only thing that packing loses; an E8M0 scale for each run; and padding for a GPU's loads. */
 typedef struct {
     dsv4_rounding rounding;
     bool packed; /* only with rounding */
     size_t size, rope_size;
 } dsv4_cache_format;
 
-size_t dsv4_cache_bytes(const dsv4_cache_format *format);
+size_t dsv4_cache_bytes(const dsv4_cache_format *format); /* a multiple of 4, for FP8 of 8 */
+
+/* How many leading values become codes. */
+DSV4_INLINE size_t dsv4_cache_coded(const dsv4_cache_format *format)
+{
+    return format->rounding == DSV4_ROUND_FP8 ? format->size - format->rope_size : format->size;
+}
+
+DSV4_INLINE size_t dsv4_cache_scales_at(const dsv4_cache_format *format)
+{
+    return format->rounding == DSV4_ROUND_FP8 ? format->size + format->rope_size : format->size / 2;
+}
+
+DSV4_INLINE float dsv4_cache_value(const dsv4_cache_format *format, const uint8_t *stored, size_t c)
+{
+    if (!format->packed)
+        return ((const float *)stored)[c];
+    const uint8_t *scales = stored + dsv4_cache_scales_at(format);
+    const size_t coded = dsv4_cache_coded(format);
+    if (format->rounding == DSV4_ROUND_FP4)
+        return dsv4_from_e2m1((unsigned)stored[c / 2] >> 4 * (c % 2)) *
+               dsv4_from_e8m0(scales[c / DSV4_FP4_RUN]);
+    return c < coded ? dsv4_from_e4m3(stored[c]) * dsv4_from_e8m0(scales[c / DSV4_FP8_RUN])
+                     : dsv4_from_bf16(dsv4_load_u16(stored + 2 * c - coded));
+}
 
 /* Rounds in place. */
 void dsv4_cache_round(const dsv4_cache_format *format, float *vector);
@@ -48,14 +78,14 @@ typedef struct {
     size_t capacity, item_bytes, slot_stride;
 } dsv4_ring;
 
-static inline uint8_t *dsv4_ring_kept(const dsv4_ring *ring, size_t slot, size_t position)
+DSV4_INLINE uint8_t *dsv4_ring_kept(const dsv4_ring *ring, size_t slot, size_t position)
 {
     return ring->kept + slot * ring->slot_stride + position % ring->capacity * ring->item_bytes;
 }
 
 /* The item `back` positions before row r of the step. */
-static inline const uint8_t *dsv4_ring_item(const dsv4_ring *ring, const dsv4_row *rows, size_t r,
-                                            size_t back)
+DSV4_INLINE const uint8_t *dsv4_ring_item(const dsv4_ring *ring, const dsv4_row *rows, size_t r,
+                                          size_t back)
 {
     if (back <= (size_t)rows[r].earlier)
         return ring->fresh + (r - back) * ring->item_bytes;
@@ -69,7 +99,7 @@ typedef struct {
     size_t table_stride, page_stride, per_page, item_bytes, ratio;
 } dsv4_paged;
 
-static inline uint8_t *dsv4_paged_item(const dsv4_paged *paged, const dsv4_row *row, size_t index)
+DSV4_INLINE uint8_t *dsv4_paged_item(const dsv4_paged *paged, const dsv4_row *row, size_t index)
 {
     const size_t page =
         (size_t)paged->table[(size_t)row->slot * paged->table_stride + index / paged->per_page];
@@ -77,7 +107,7 @@ static inline uint8_t *dsv4_paged_item(const dsv4_paged *paged, const dsv4_row *
 }
 
 /* How many items a row can see, the one that it finishes included. */
-static inline size_t dsv4_paged_count(const dsv4_paged *paged, const dsv4_row *row)
+DSV4_INLINE size_t dsv4_paged_count(const dsv4_paged *paged, const dsv4_row *row)
 {
     return paged->ratio ? ((size_t)row->position + 1) / paged->ratio : 0;
 }

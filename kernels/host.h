@@ -7,13 +7,14 @@
 #include "base/arena.h"
 #include "base/util.h"
 #include "kernels/backend.h"
+#include "kernels/rows.h"
 
 typedef struct {
     dsv4_backend base;
     dsv4_arena arena;
 } dsv4_host;
 
-/* Fills the operations that only move memory. */
+/* Fills the operations that compute nothing. */
 void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape);
 
 /* 1 / sqrt(mean of squares + eps) */
@@ -41,35 +42,9 @@ void dsv4_mix_coefficients(const dsv4_shape *shape, const dsv4_mixer *mixer, flo
 void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indices);
 
 /* Row r's share of an operation. Different rows may run at the same time. */
-typedef void dsv4_row_task(const dsv4_shape *shape, const dsv4_row *rows, size_t r,
-                           const void *operation);
-dsv4_row_task dsv4_update_window_row; /* of a dsv4_window_update */
-dsv4_row_task dsv4_compress_row;      /* of a dsv4_compression */
-dsv4_row_task dsv4_route_row;         /* of a dsv4_routing */
-
-/* The vectors that a row attends to: its window from oldest to newest, then its entries. */
-typedef struct {
-    size_t in_window, total;
-} dsv4_attended;
-
-static inline dsv4_attended dsv4_attended_by(const dsv4_shape *shape, const dsv4_attention *op,
-                                             const dsv4_row *row)
-{
-    const size_t in_window = dsv4_min((size_t)row->position + 1, shape->window);
-    const size_t entries = dsv4_paged_count(&op->entries, row);
-    return (dsv4_attended){
-        in_window, in_window + (op->picks ? dsv4_min(entries, shape->index_picks) : entries)};
-}
-
-static inline const uint8_t *dsv4_attended_item(const dsv4_shape *shape, const dsv4_attention *op,
-                                                const dsv4_row *rows, size_t r,
-                                                dsv4_attended attended, size_t i)
-{
-    if (i < attended.in_window)
-        return dsv4_ring_item(&op->window, rows, r, attended.in_window - 1 - i);
-    i -= attended.in_window;
-    return dsv4_paged_item(&op->entries, &rows[r],
-                           op->picks ? (size_t)op->picks[r * shape->index_picks + i] : i);
-}
+void dsv4_update_caches_row(const dsv4_shape *shape, const dsv4_cache_update *op,
+                            const dsv4_row *rows, size_t r);
+void dsv4_route_row(const dsv4_shape *shape, const dsv4_routing *op, const dsv4_row *rows,
+                    size_t r);
 
 #endif

@@ -4,13 +4,6 @@
 #include "base/maths.h"
 #include "kernels/host.h"
 
-/* An integer that orders as the score does, with -0 equal to +0 and every NaN on top. */
-static uint32_t rank_of(float score)
-{
-    const uint32_t bits = dsv4_float_bits(score + 0.0f);
-    return isnan(score) ? UINT32_MAX : bits ^ (-(bits >> 31) | 0x80000000u);
-}
-
 void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indices)
 {
     if (count <= wanted) {
@@ -24,7 +17,7 @@ void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indic
     for (int shift = 24; shift >= 0; shift -= 8) {
         uint32_t histogram[256] = {0};
         for (size_t i = 0; i < count; i++) {
-            const uint32_t rank = rank_of(scores[i]);
+            const uint32_t rank = dsv4_rank_of(scores[i]);
             histogram[rank >> shift & 255] += (rank & known) == threshold;
         }
         uint32_t byte = 255;
@@ -37,7 +30,7 @@ void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indic
     }
     /* Without branches, which would be mispredicted half the time. */
     for (size_t i = 0, found = 0; found < wanted; i++) {
-        const uint32_t rank = rank_of(scores[i]) & known;
+        const uint32_t rank = dsv4_rank_of(scores[i]) & known;
         const bool tie_wins = (rank == threshold) & (ties > 0);
         indices[found] = (int32_t)i;
         found += (rank > threshold) | tie_wins;
@@ -52,9 +45,8 @@ static float affinity(float z)
     return (float)sqrt(softplus);
 }
 
-void dsv4_route_row(const dsv4_shape *shape, const dsv4_row *rows, size_t r, const void *operation)
+void dsv4_route_row(const dsv4_shape *shape, const dsv4_routing *op, const dsv4_row *rows, size_t r)
 {
-    const dsv4_routing *op = operation;
     const size_t active = shape->active_experts;
     const float *logits = op->logits + r * shape->experts;
     int32_t *chosen = op->chosen + r * active;

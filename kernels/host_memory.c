@@ -1,4 +1,4 @@
-/* The operations that only move memory. */
+/* The operations that compute nothing. */
 #include <string.h>
 
 #include "kernels/host.h"
@@ -24,9 +24,8 @@ static void embed(dsv4_backend *backend, dsv4_rows rows, const dsv4_matrix *tabl
     }
 }
 
-static void keep(dsv4_backend *backend, dsv4_rows rows, const dsv4_ring *ring)
+static void keep_ring(dsv4_rows rows, const dsv4_ring *ring)
 {
-    (void)backend;
     for (size_t r = 0; r < rows.count; r++) {
         const dsv4_row *row = &rows.at[r];
         if ((size_t)row->later < ring->capacity)
@@ -35,12 +34,41 @@ static void keep(dsv4_backend *backend, dsv4_rows rows, const dsv4_ring *ring)
     }
 }
 
+static void keep(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_update *op)
+{
+    (void)backend;
+    keep_ring(rows, &op->window);
+    for (size_t i = 0; i < op->compression_count; i++)
+        keep_ring(rows, &op->compressions[i].pending);
+}
+
+/* On the host an operation is complete when it returns, and cannot fail. */
+static void wait(dsv4_backend *backend)
+{
+    (void)backend;
+}
+
+static dsv4_status check(dsv4_backend *backend, dsv4_error *err)
+{
+    (void)backend, (void)err;
+    return DSV4_OK;
+}
+
+static void repeat(dsv4_backend *backend, dsv4_routine *routine, void *context, size_t rows)
+{
+    (void)backend;
+    routine(context, rows);
+}
+
 void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape)
 {
     *host = (dsv4_host){.base.shape = *shape};
     dsv4_ops *ops = &host->base.ops;
     ops->allocate = allocate;
     ops->upload = ops->download = ops->copy = copy;
+    ops->wait = wait;
+    ops->check = check;
+    ops->repeat = repeat;
     ops->embed = embed;
     ops->keep = keep;
 }

@@ -56,38 +56,14 @@ static void cache_vector(const dsv4_shape *shape, const dsv4_cache_recipe *recip
     dsv4_cache_store(&recipe->format, work, stored);
 }
 
-void dsv4_update_window_row(const dsv4_shape *shape, const dsv4_row *rows, size_t r,
-                            const void *operation)
+static void compress_row(const dsv4_shape *shape, const dsv4_compression *op, const dsv4_row *rows,
+                         size_t r)
 {
-    const dsv4_window_update *op = operation;
-    cache_vector(shape, &op->recipe, op->vectors + r * shape->head_size, (size_t)rows[r].position,
-                 op->window.fresh + r * op->window.item_bytes);
-}
-
-typedef struct {
-    const float *values, *scores, *bias;
-} pooled_item;
-
-/* The part of the pending item `back` positions before row r that r's entry pools. */
-static pooled_item pooled(const dsv4_compression *op, const dsv4_row *rows, size_t r, size_t back)
-{
-    const size_t size = op->recipe.format.size, ratio = op->entries.ratio;
-    const size_t width = op->overlap ? 2 * size : size;
-    const size_t half = op->overlap && back < ratio ? size : 0;
-    const float *item = (const float *)dsv4_ring_item(&op->pending, rows, r, back);
-    return (pooled_item){item + half, item + width + half,
-                         op->position_bias + (ratio - 1 - back % ratio) * width + half};
-}
-
-void dsv4_compress_row(const dsv4_shape *shape, const dsv4_row *rows, size_t r,
-                       const void *operation)
-{
-    const dsv4_compression *op = operation;
     const size_t size = op->recipe.format.size, ratio = op->entries.ratio;
     const size_t end = (size_t)rows[r].position + 1;
     if (end % ratio != 0)
         return;
-    const size_t span = dsv4_min(op->overlap ? 2 * ratio : ratio, end);
+    const size_t span = dsv4_pooled_span(op, &rows[r]);
 
     /* A softmax over the items, for each channel apart. */
     float top[DSV4_MAX_HEAD_SIZE], total[DSV4_MAX_HEAD_SIZE], entry[DSV4_MAX_HEAD_SIZE];
@@ -96,14 +72,14 @@ void dsv4_compress_row(const dsv4_shape *shape, const dsv4_row *rows, size_t r,
         total[c] = entry[c] = 0;
     }
     for (size_t back = span; back-- > 0;) {
-        const pooled_item item = pooled(op, rows, r, back);
+        const dsv4_pooled_item item = dsv4_pooled(op, rows, r, back);
         for (size_t c = 0; c < size; c++) {
             const float score = item.scores[c] + item.bias[c];
             top[c] = score > top[c] ? score : top[c];
         }
     }
     for (size_t back = span; back-- > 0;) {
-        const pooled_item item = pooled(op, rows, r, back);
+        const dsv4_pooled_item item = dsv4_pooled(op, rows, r, back);
         for (size_t c = 0; c < size; c++) {
             const float share = (float)dsv4_exp(item.scores[c] + item.bias[c] - top[c]);
             total[c] += share;
@@ -115,4 +91,13 @@ void dsv4_compress_row(const dsv4_shape *shape, const dsv4_row *rows, size_t r,
 
     cache_vector(shape, &op->recipe, entry, end - ratio,
                  dsv4_paged_item(&op->entries, &rows[r], end / ratio - 1));
+}
+
+void dsv4_update_caches_row(const dsv4_shape *shape, const dsv4_cache_update *op,
+                            const dsv4_row *rows, size_t r)
+{
+    cache_vector(shape, &op->recipe, op->vectors + r * shape->head_size, (size_t)rows[r].position,
+                 op->window.fresh + r * op->window.item_bytes);
+    for (size_t i = 0; i < op->compression_count; i++)
+        compress_row(shape, &op->compressions[i], rows, r);
 }

@@ -8,26 +8,26 @@
 #include "base/maths.h"
 
 /* Tensors in a mapped file can start at any byte. */
-static inline uint16_t dsv4_load_u16(const uint8_t *bytes)
+DSV4_INLINE uint16_t dsv4_load_u16(const uint8_t *bytes)
 {
     uint16_t value;
     memcpy(&value, bytes, sizeof value);
     return value;
 }
 
-static inline uint32_t dsv4_load_u32(const uint8_t *bytes)
+DSV4_INLINE uint32_t dsv4_load_u32(const uint8_t *bytes)
 {
     uint32_t value;
     memcpy(&value, bytes, sizeof value);
     return value;
 }
 
-static inline float dsv4_from_bf16(uint16_t code)
+DSV4_INLINE float dsv4_from_bf16(uint16_t code)
 {
     return dsv4_bits_float((uint32_t)code << 16);
 }
 
-static inline float dsv4_from_f16(uint16_t code)
+DSV4_INLINE float dsv4_from_f16(uint16_t code)
 {
     const uint32_t rest = code & 0x7fffu;
     const float magnitude = rest >= 0x7c00  ? dsv4_bits_float(0x7f800000 | rest << 13)
@@ -36,7 +36,7 @@ static inline float dsv4_from_f16(uint16_t code)
     return code & 0x8000 ? -magnitude : magnitude;
 }
 
-static inline float dsv4_from_e4m3(uint8_t code)
+DSV4_INLINE float dsv4_from_e4m3(uint8_t code)
 {
     const uint32_t rest = code & 0x7fu;
     const float magnitude = rest == 0x7f ? NAN
@@ -45,32 +45,31 @@ static inline float dsv4_from_e4m3(uint8_t code)
     return code & 0x80 ? -magnitude : magnitude;
 }
 
-static inline float dsv4_from_e2m1(unsigned code)
+DSV4_INLINE float dsv4_from_e2m1(unsigned code)
 {
-    static const float VALUES[16] = {0,     0.5f,  1,  1.5f,  2,  3,  4,  6,
-                                     -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
-    return VALUES[code & 15];
+    const uint32_t doubled = 0xc8643210 >> 4 * (code & 7) & 15;
+    return (float)doubled * (code & 8 ? -0.5f : 0.5f);
 }
 
-static inline float dsv4_from_e8m0(uint8_t code)
+DSV4_INLINE float dsv4_from_e8m0(uint8_t code)
 {
     return code == 255 ? NAN : code == 0 ? 0x1p-127f : dsv4_bits_float((uint32_t)code << 23);
 }
 
 /* The float's bits without the lowest `dropped`, rounded. */
-static inline uint32_t dsv4_round_bits(float value, unsigned dropped)
+DSV4_INLINE uint32_t dsv4_round_bits(float value, unsigned dropped)
 {
     const uint32_t bits = dsv4_float_bits(value);
     return (bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
 }
 
-static inline uint16_t dsv4_to_bf16(float value)
+DSV4_INLINE uint16_t dsv4_to_bf16(float value)
 {
     return isnan(value) ? 0x7fc0 : (uint16_t)dsv4_round_bits(value, 16);
 }
 
 /* Saturates at 448. */
-static inline uint8_t dsv4_to_e4m3(float value)
+DSV4_INLINE uint8_t dsv4_to_e4m3(float value)
 {
     const float magnitude = fabsf(value);
     const uint32_t rest = isnan(value)          ? 0x7f
@@ -81,7 +80,7 @@ static inline uint8_t dsv4_to_e4m3(float value)
 }
 
 /* Saturates at 6. */
-static inline uint8_t dsv4_to_e2m1(float value)
+DSV4_INLINE uint8_t dsv4_to_e2m1(float value)
 {
     const float a = fabsf(value);
     const int rest = (a > 0.25f) + (a >= 0.75f) + (a > 1.25f) + (a >= 1.75f) + (a > 2.5f) +
@@ -90,7 +89,7 @@ static inline uint8_t dsv4_to_e2m1(float value)
 }
 
 /* The smallest power of two that is at least `value`, a positive normal float. */
-static inline uint8_t dsv4_to_e8m0_upward(float value)
+DSV4_INLINE uint8_t dsv4_to_e8m0_upward(float value)
 {
     return isfinite(value) ? (uint8_t)((dsv4_float_bits(value) + 0x7fffff) >> 23) : 255;
 }

@@ -1,11 +1,13 @@
 /* The table of operations that the model is written against.
  *
  * Every pointer to activations, rows, caches or small weights is back-end memory, which only the
- * back end may touch. Operations take effect in the order of the calls, and cannot fail; only
- * `download` waits. A row's result depends on that row and its sequence's history alone. */
+ * back end may touch. Operations take effect in the order of the calls, perhaps after they
+ * return, and a fault shows only in `check`. A row's result depends on that row and its sequence's
+ * history alone. */
 #ifndef DSV4_KERNELS_OPS_H
 #define DSV4_KERNELS_OPS_H
 
+#include "base/error.h"
 #include "kernels/cache.h"
 #include "kernels/matrix.h"
 #include "kernels/shape.h"
@@ -40,12 +42,6 @@ typedef struct {
     dsv4_cache_format format;
 } dsv4_cache_recipe;
 
-typedef struct {
-    dsv4_cache_recipe recipe;
-    const float *vectors; /* [rows][head_size] */
-    dsv4_ring window;     /* its fresh items are written */
-} dsv4_window_update;
-
 /* A pending item is values[n], then scores[n]. n is the entry's size, or with `overlap` twice
  * that: the first half serves the next group's entry and the second its own group's. */
 typedef struct {
@@ -55,6 +51,17 @@ typedef struct {
     dsv4_ring pending;
     dsv4_paged entries; /* written by each row that finishes a group */
 } dsv4_compression;
+
+enum { DSV4_MAX_COMPRESSIONS = 2 };
+
+/* All that a layer remembers of a step's rows. */
+typedef struct {
+    dsv4_cache_recipe recipe;
+    const float *vectors; /* [rows][head_size] */
+    dsv4_ring window;     /* its fresh items are written */
+    size_t compression_count;
+    dsv4_compression compressions[DSV4_MAX_COMPRESSIONS];
+} dsv4_cache_update;
 
 typedef struct {
     const float *queries; /* [rows][index_heads][index_size], before rotation and rounding */
@@ -88,12 +95,22 @@ typedef struct {
 } dsv4_expert;
 
 typedef struct {
-    const dsv4_expert *experts; /* host memory: the routed ones, then the shared one */
-    const int32_t *chosen;
-    const float *weights;
+    const dsv4_expert *experts;          /* host memory: the routed ones, then the shared one */
+    const dsv4_expert *resident_experts; /* a copy of that array in back-end memory */
+    dsv4_routing routing;
     const float *x; /* [rows][hidden] */
     float *y;       /* likewise */
 } dsv4_mixture;
+
+/* How a matrix is offered to a back end. */
+typedef struct {
+    /* Optional: reads the bytes at matrix->data + offset without touching the mapping. */
+    dsv4_status (*read)(const void *source, size_t offset, size_t bytes, void *to, dsv4_error *err);
+    const void *source;
+    bool stay_on_host; /* for a GPU to read over the bus */
+} dsv4_offer;
+
+typedef void dsv4_routine(void *context, size_t rows);
 
 typedef struct dsv4_backend dsv4_backend;
 
@@ -102,13 +119,22 @@ typedef struct {
 
     /* Zeroed memory that lasts as long as the back end. NULL when there is none left. */
     void *(*allocate)(dsv4_backend *, size_t count, size_t item_bytes);
+    /* Both are done with `host` when they return. */
     void (*upload)(dsv4_backend *, void *to, const void *host, size_t bytes);
     void (*download)(dsv4_backend *, void *host, const void *from, size_t bytes);
     void (*copy)(dsv4_backend *, void *to, const void *from, size_t bytes);
 
-    /* Offers a matrix for the back end to copy into a faster form, which changes no bits.
-     * If it returns true, products no longer read matrix->data. */
-    bool (*adopt)(dsv4_backend *, dsv4_matrix *matrix);
+    void (*wait)(dsv4_backend *);
+    /* The first fault known so far, after which no result counts. It does not wait. */
+    dsv4_status (*check)(dsv4_backend *, dsv4_error *);
+
+    /* Has the effect of routine(context, rows), which must call the same operations with the same
+     * operands whenever its arguments are the same, and none that touch host memory or wait. */
+    void (*repeat)(dsv4_backend *, dsv4_routine *routine, void *context, size_t rows);
+
+    /* Lets the back end copy a matrix into its own form, which changes no bits. If it sets
+     * matrix->adopted, it no longer reads matrix->data. A GPU must be offered every matrix. */
+    dsv4_status (*adopt)(dsv4_backend *, dsv4_matrix *matrix, dsv4_offer, dsv4_error *);
 
     /* streams[r][each of 4] = table[token of r] */
     void (*embed)(dsv4_backend *, dsv4_rows, const dsv4_matrix *table, float *streams);
@@ -122,15 +148,14 @@ typedef struct {
     void (*multiply)(dsv4_backend *, size_t rows, const dsv4_product *, size_t count);
     void (*normalise)(dsv4_backend *, size_t rows, const float *weight, size_t size, float *x);
 
-    void (*update_window)(dsv4_backend *, dsv4_rows, const dsv4_window_update *);
-    void (*compress)(dsv4_backend *, dsv4_rows, const dsv4_compression *);
+    void (*update_caches)(dsv4_backend *, dsv4_rows, const dsv4_cache_update *);
     void (*select)(dsv4_backend *, dsv4_rows, const dsv4_selection *);
     void (*attend)(dsv4_backend *, dsv4_rows, const dsv4_attention *);
-    /* Moves the step's fresh items into the ring, once nothing needs the old ones. */
-    void (*keep)(dsv4_backend *, dsv4_rows, const dsv4_ring *);
+    /* Moves the step's fresh items into their rings, once nothing needs the old ones. */
+    void (*keep)(dsv4_backend *, dsv4_rows, const dsv4_cache_update *);
 
-    void (*route)(dsv4_backend *, dsv4_rows, const dsv4_routing *);
-    void (*run_experts)(dsv4_backend *, size_t rows, const dsv4_mixture *);
+    /* Routes the rows, and sums their experts' outputs. */
+    void (*run_experts)(dsv4_backend *, dsv4_rows, const dsv4_mixture *);
 } dsv4_ops;
 
 #endif

@@ -32,6 +32,11 @@ static void record(dsv4_backend *backend, const dsv4_profile_key *key, double se
     profile->entries[i].seconds += seconds;
 }
 
+static void wait(dsv4_backend *backend)
+{
+    inner_of(backend)->ops.wait(inner_of(backend));
+}
+
 /* Passes a call on, and records it under the operation's name and `details`. */
 #define TIME(backend, name, details, ...)                            \
     do {                                                             \
@@ -39,6 +44,7 @@ static void record(dsv4_backend *backend, const dsv4_profile_key *key, double se
         memcpy(key_.operation, #name, sizeof #name);                 \
         const double started_ = dsv4_now();                          \
         inner_of(backend)->ops.name(inner_of(backend), __VA_ARGS__); \
+        wait(backend);                                               \
         record(backend, &key_, dsv4_now() - started_);               \
     } while (0)
 
@@ -66,9 +72,21 @@ static void *allocate(dsv4_backend *backend, size_t count, size_t item_bytes)
     return inner_of(backend)->ops.allocate(inner_of(backend), count, item_bytes);
 }
 
-static bool adopt(dsv4_backend *backend, dsv4_matrix *matrix)
+static dsv4_status check(dsv4_backend *backend, dsv4_error *err)
 {
-    return inner_of(backend)->ops.adopt(inner_of(backend), matrix);
+    return inner_of(backend)->ops.check(inner_of(backend), err);
+}
+
+static void repeat(dsv4_backend *backend, dsv4_routine *routine, void *context, size_t rows)
+{
+    (void)backend;
+    routine(context, rows);
+}
+
+static dsv4_status adopt(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_offer offer,
+                         dsv4_error *err)
+{
+    return inner_of(backend)->ops.adopt(inner_of(backend), matrix, offer, err);
 }
 
 static void upload(dsv4_backend *backend, void *to, const void *host, size_t bytes)
@@ -118,14 +136,10 @@ static void normalise(dsv4_backend *backend, size_t rows, const float *weight, s
     TIME(backend, normalise, PLAIN, rows, weight, size, x);
 }
 
-static void update_window(dsv4_backend *backend, dsv4_rows rows, const dsv4_window_update *op)
+static void update_caches(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_update *op)
 {
-    TIME(backend, update_window, PLAIN, rows, op);
-}
-
-static void compress(dsv4_backend *backend, dsv4_rows rows, const dsv4_compression *op)
-{
-    TIME(backend, compress, by_ratio(&op->entries), rows, op);
+    TIME(backend, update_caches,
+         op->compression_count ? by_ratio(&op->compressions->entries) : PLAIN, rows, op);
 }
 
 static void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection *op)
@@ -138,17 +152,12 @@ static void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *
     TIME(backend, attend, by_ratio(&op->entries), rows, op);
 }
 
-static void keep(dsv4_backend *backend, dsv4_rows rows, const dsv4_ring *ring)
+static void keep(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_update *op)
 {
-    TIME(backend, keep, PLAIN, rows, ring);
+    TIME(backend, keep, PLAIN, rows, op);
 }
 
-static void route(dsv4_backend *backend, dsv4_rows rows, const dsv4_routing *op)
-{
-    TIME(backend, route, PLAIN, rows, op);
-}
-
-static void run_experts(dsv4_backend *backend, size_t rows, const dsv4_mixture *op)
+static void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixture *op)
 {
     const dsv4_matrix *gate = &op->experts->gate;
     TIME(backend, run_experts, by_matrix(gate, gate->rows), rows, op);
@@ -160,21 +169,22 @@ static const dsv4_ops OPS = {
     .upload = upload,
     .download = download,
     .copy = copy,
+    .wait = wait,
+    .check = check,
+    .repeat = repeat,
     .adopt = adopt,
     .embed = embed,
     .mix_in = mix_in,
     .mix_out = mix_out,
     .multiply = multiply,
     .normalise = normalise,
-    .update_window = update_window,
-    .compress = compress,
+    .update_caches = update_caches,
     .select = select_entries,
     .attend = attend,
     .keep = keep,
-    .route = route,
     .run_experts = run_experts,
 };
-_Static_assert(sizeof OPS == 18 * sizeof OPS.destroy, "a new operation needs a wrapper here");
+_Static_assert(sizeof OPS == 19 * sizeof OPS.destroy, "a new operation needs a wrapper here");
 
 dsv4_status dsv4_profile_wrap(dsv4_profile *profile, dsv4_backend **backend, dsv4_error *err)
 {

@@ -1,7 +1,7 @@
 /* Time by operation, taken by a back end that stands in front of the real one.
  *
  * Only the model's own calls pass through it, so an operation that is built on another is counted
- * once. It times the calls, and so suits back ends that finish an operation before they return. */
+ * once. It waits for each, so a GPU runs without graphs and the times include each launch. */
 #ifndef DSV4_KERNELS_PROFILE_H
 #define DSV4_KERNELS_PROFILE_H
 

@@ -9,13 +9,17 @@ add_library(dsv4_decode STATIC decode/loop.c decode/reply.c sample/sampler.c sam
 target_link_libraries(dsv4_decode PUBLIC dsv4_base PkgConfig::JANSSON)
 
 add_library(dsv4_job STATIC
-  job/bus_error.c job/engine.c job/feed.c job/flags.c job/identity.c job/layout.c job/machine.c
-  job/pipeline.c)
-target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_model)
+  job/binding.c job/bus_error.c job/engine.c job/feed.c job/flags.c job/identity.c job/layout.c
+  job/machine.c job/pipeline.c job/sites.c job/transport.c)
+target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_model PRIVATE PkgConfig::HWLOC)
 
 add_subdirectory(bench)
 
-add_executable(dsv4-rank
+add_library(dsv4_modes OBJECT
   main.c modes/admission.c modes/generate.c modes/input.c modes/mode.c modes/score.c
   modes/transcript.c modes/bench.c)
-target_link_libraries(dsv4-rank PRIVATE dsv4_bench dsv4_job dsv4_hdf5 dsv4_text)
+target_link_libraries(dsv4_modes PUBLIC dsv4_bench dsv4_job dsv4_hdf5 dsv4_text)
+
+add_executable(dsv4-rank)
+target_link_libraries(dsv4-rank PRIVATE dsv4_modes dsv4_gpu
+                      $<IF:$<BOOL:${dsv4_has_nvcc}>,dsv4_link,dsv4_no_link>)

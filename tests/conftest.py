@@ -29,6 +29,19 @@ def dsv4(build_dir, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def emulator(build_dir):
+    """dsv4-rank with its CUDA kernels on the CPU."""
+    if not (build_dir / "dsv4-rank-emu").exists():
+        pytest.skip("the emulator needs x86-64 and the CUDA toolkit's headers")
+    return build_dir / "dsv4-rank-emu"
+
+
+@pytest.fixture
+def emu(emulator, tmp_path):
+    return Ranks(emulator, tmp_path)
+
+
+@pytest.fixture(scope="session")
 def expected():
     """What DeepSeek's reference gives for the tiny model."""
     return load_file(TINY / "expected.safetensors")

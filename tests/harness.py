@@ -28,6 +28,7 @@ MPI_SETTINGS = {
     "OMPI_MCA_ess_singleton_isolated": "1",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
 }
+NO_REAL_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
 # Open MPI leaks, and telling its leaks from ours is slow, so one test does that alone.
 SANITIZER_SETTINGS = {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
 
@@ -64,18 +65,28 @@ def finish(process, timeout=120):
         raise
     outcome = Outcome(process.returncode, stdout.decode(), stderr.decode(errors="replace"))
     assert "Sanitizer" not in outcome.stderr and "runtime error" not in outcome.stderr, stderr
+    assert "emulator: " not in outcome.stderr, stderr
     return outcome
 
 
+def rank_process(mpirun, rank):
+    children = subprocess.check_output(["pgrep", "-P", str(mpirun.pid)]).split()
+    for pid in map(int, children):
+        if f"OMPI_COMM_WORLD_RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes():
+            return pid
+    raise AssertionError(f"rank {rank} is not running")
+
+
 class Ranks:
-    def __init__(self, build_dir, scratch):
-        self.program = build_dir / "dsv4-rank"
+    def __init__(self, program, scratch):
+        """`program` may be the build's folder, for dsv4-rank."""
+        self.program = program / "dsv4-rank" if program.is_dir() else program
         self.scratch = scratch
 
     def launch(self, command, env=None, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options}
         # Jobs that start at the same moment race over a shared session folder.
-        env = {"TMPDIR": tempfile.mkdtemp(dir=self.scratch), **(env or {})}
+        env = {"TMPDIR": tempfile.mkdtemp(dir=self.scratch), **NO_REAL_GPUS, **(env or {})}
         return subprocess.Popen(
             [str(word) for word in command],
             env={**os.environ, **MPI_SETTINGS, **SANITIZER_SETTINGS, **env},
@@ -103,9 +114,11 @@ class Ranks:
         return self.run("score", "--json", *args, **options).json()
 
     def logits(self, *args, **options):
-        path = self.scratch / "logits.h5"
-        self.score("--logits", path, *args, **options)
-        with h5py.File(path) as file:
+        self.score("--logits", self.scratch / "logits.h5", *args, **options)
+        return self.saved_logits()
+
+    def saved_logits(self):
+        with h5py.File(self.scratch / "logits.h5") as file:
             return file["logits"][:]
 
     def token_file(self, tokens):

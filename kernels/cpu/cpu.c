@@ -29,37 +29,21 @@ bool dsv4_isa_available(dsv4_isa isa)
 
 typedef struct {
     const dsv4_shape *shape;
+    const dsv4_cache_update *op;
     const dsv4_row *rows;
-    dsv4_row_task *task;
-    const void *op;
-} row_loop;
+} updating;
 
-static void run_row(const void *context, size_t r, size_t thread)
+static void update_row(const void *context, size_t r, size_t thread)
 {
     (void)thread;
-    const row_loop *loop = context;
-    loop->task(loop->shape, loop->rows, r, loop->op);
+    const updating *u = context;
+    dsv4_update_caches_row(u->shape, u->op, u->rows, r);
 }
 
-static void each_row(dsv4_backend *backend, dsv4_rows rows, dsv4_row_task *task, const void *op)
+static void update_caches(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_update *op)
 {
-    const row_loop loop = {&backend->shape, rows.at, task, op};
-    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows.count, run_row, &loop);
-}
-
-static void update_window(dsv4_backend *backend, dsv4_rows rows, const dsv4_window_update *op)
-{
-    each_row(backend, rows, dsv4_update_window_row, op);
-}
-
-static void compress(dsv4_backend *backend, dsv4_rows rows, const dsv4_compression *op)
-{
-    each_row(backend, rows, dsv4_compress_row, op);
-}
-
-static void route(dsv4_backend *backend, dsv4_rows rows, const dsv4_routing *op)
-{
-    each_row(backend, rows, dsv4_route_row, op);
+    const updating u = {&backend->shape, op, rows.at};
+    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows.count, update_row, &u);
 }
 
 static void destroy(dsv4_backend *backend)
@@ -94,9 +78,7 @@ dsv4_status dsv4_cpu_create(const dsv4_shape *shape, const dsv4_backend_options 
     backend->name = ISAS[isa].name;
     backend->arithmetic = options->precision == DSV4_PRECISION_F32 ? "cpu.2-f32" : "cpu.2-fast";
     backend->ops.destroy = destroy;
-    backend->ops.update_window = update_window;
-    backend->ops.compress = compress;
-    backend->ops.route = route;
+    backend->ops.update_caches = update_caches;
     ISAS[isa].install(cpu);
 
     const dsv4_status status = cpu->host.arena.failed

@@ -85,25 +85,10 @@ static void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const 
         }
 }
 
-static void each_row(dsv4_backend *backend, dsv4_rows rows, dsv4_row_task *task, const void *op)
+static void update_caches(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_update *op)
 {
     for (size_t r = 0; r < rows.count; r++)
-        task(&backend->shape, rows.at, r, op);
-}
-
-static void update_window(dsv4_backend *backend, dsv4_rows rows, const dsv4_window_update *op)
-{
-    each_row(backend, rows, dsv4_update_window_row, op);
-}
-
-static void compress(dsv4_backend *backend, dsv4_rows rows, const dsv4_compression *op)
-{
-    each_row(backend, rows, dsv4_compress_row, op);
-}
-
-static void route(dsv4_backend *backend, dsv4_rows rows, const dsv4_routing *op)
-{
-    each_row(backend, rows, dsv4_route_row, op);
+        dsv4_update_caches_row(&backend->shape, op, rows.at, r);
 }
 
 static void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection *op)
@@ -198,23 +183,26 @@ static void add_expert(ref_backend *ref, const dsv4_expert *expert, float weight
         y[c] += weight * ref->expert_output[c];
 }
 
-static void run_experts(dsv4_backend *backend, size_t rows, const dsv4_mixture *op)
+static void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixture *op)
 {
     const dsv4_shape *shape = &backend->shape;
-    for (size_t r = 0; r < rows; r++) {
+    for (size_t r = 0; r < rows.count; r++) {
+        dsv4_route_row(shape, &op->routing, rows.at, r);
         const float *x = op->x + r * shape->hidden;
         float *y = op->y + r * shape->hidden;
         memset(y, 0, shape->hidden * sizeof *y);
         for (size_t i = r * shape->active_experts; i < (r + 1) * shape->active_experts; i++)
-            add_expert((ref_backend *)backend, &op->experts[op->chosen[i]], op->weights[i], x, y);
+            add_expert((ref_backend *)backend, &op->experts[op->routing.chosen[i]],
+                       op->routing.weights[i], x, y);
         add_expert((ref_backend *)backend, &op->experts[shape->experts], 1, x, y);
     }
 }
 
-static bool adopt_nothing(dsv4_backend *backend, dsv4_matrix *matrix)
+static dsv4_status adopt_nothing(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_offer offer,
+                                 dsv4_error *err)
 {
-    (void)backend, (void)matrix;
-    return false;
+    (void)backend, (void)matrix, (void)offer, (void)err;
+    return DSV4_OK;
 }
 
 static void destroy(dsv4_backend *backend)
@@ -242,11 +230,9 @@ dsv4_status dsv4_ref_create(const dsv4_shape *shape, const dsv4_backend_options 
     ops->mix_out = mix_out;
     ops->multiply = multiply;
     ops->normalise = normalise;
-    ops->update_window = update_window;
-    ops->compress = compress;
+    ops->update_caches = update_caches;
     ops->select = select_entries;
     ops->attend = attend;
-    ops->route = route;
     ops->run_experts = run_experts;
 
     dsv4_arena *arena = &ref->host.arena;

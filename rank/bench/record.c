@@ -24,12 +24,13 @@ static json_t *path_string(const char *path)
     return json_string(ascii.text);
 }
 
-static json_t *describe_build(void)
+static json_t *describe_build(const dsv4_gpu *gpu)
 {
     char processor[128];
     dsv4_processor_name(processor, sizeof processor);
     return json_pack("{s:s, s:i, s:s, s:s, s:s}", "build_commit", DSV4_COMMIT, "build_number",
-                     DSV4_COMMIT_COUNT, "cpu_info", processor, "gpu_info", "", "backends", "CPU");
+                     DSV4_COMMIT_COUNT, "cpu_info", processor, "gpu_info",
+                     gpu->present ? gpu->name : "", "backends", gpu->present ? "CUDA" : "CPU");
 }
 
 /* Block scales are no parameters, whether they lie within a tensor or in one of their own. */
@@ -70,11 +71,15 @@ static json_t *describe_settings(const dsv4_engine *engine, const dsv4_test *tes
     for (size_t rank = 0, used = 0; rank < split->ranks; rank++)
         used += (size_t)snprintf(layers + used, sizeof layers - used, "%s%zu", rank ? "/" : "",
                                  split->cuts[rank + 1] - split->cuts[rank]);
+    size_t gpu_layers = 0;
+    for (size_t rank = 0; rank < split->ranks; rank++)
+        if (engine->layout.ranks[rank].adoption == DSV4_ADOPT_TO_GPU)
+            gpu_layers += split->cuts[rank + 1] - split->cuts[rank];
     const char *cache = dsv4_stage_state(engine->stage)->entry_format.packed ? "fp8" : "f32";
     return json_pack("{s:I, s:I, s:I, s:s, s:s, s:i, s:s, s:s, s:s, s:s, s:I, s:I, s:I}", "n_batch",
                      (json_int_t)test->batch, "n_ubatch", (json_int_t)test->ubatch, "n_threads",
                      (json_int_t)engine->threads, "type_k", cache, "type_v", cache, "n_gpu_layers",
-                     0, "split_mode", "layer", "tensor_split", layers, "kernels",
+                     (int)gpu_layers, "split_mode", "layer", "tensor_split", layers, "kernels",
                      dsv4_stage_backend(engine->stage)->name, "arithmetic", engine->arithmetic.data,
                      "n_ranks", (json_int_t)split->ranks, "n_parallel", (json_int_t)test->parallel,
                      "all_logits", (json_int_t)test->all_logits);
@@ -130,7 +135,7 @@ json_t *dsv4_record_make(const dsv4_engine *engine, const dsv4_test *test,
                          const dsv4_measurement *measured)
 {
     json_t *const parts[] = {
-        describe_build(), describe_model(engine), describe_settings(engine, test),
+        describe_build(&engine->site.gpu), describe_model(engine), describe_settings(engine, test),
         describe_test(test, measured->started), describe_measurement(test, measured)};
     json_t *record = json_object();
     bool failed = false;

@@ -6,32 +6,10 @@
 #include "base/log.h"
 #include "rank/job/bus_error.h"
 #include "rank/job/identity.h"
+#include "rank/job/sites.h"
 
-static size_t first_rank_on_host_of(const dsv4_comm *comm, size_t rank)
-{
-    size_t first = 0;
-    while (strcmp(dsv4_comm_host(comm, first), dsv4_comm_host(comm, rank)) != 0)
-        first++;
-    return first;
-}
-
-static dsv4_status agree_on_layout(dsv4_engine *engine, dsv4_error *err)
-{
-    dsv4_comm *comm = engine->comm;
-    const dsv4_site mine = {dsv4_describe_machine(),
-                            first_rank_on_host_of(comm, dsv4_comm_rank(comm))};
-    dsv4_site sites[DSV4_MAX_LAYERS];
-    DSV4_TRY(dsv4_comm_gather(comm, &mine, sizeof mine, sites, err));
-    if (dsv4_engine_leads(engine)) {
-        dsv4_model_sizes sizes;
-        DSV4_TRY(dsv4_measure_model(&engine->checkpoint, &sizes, err));
-        DSV4_TRY(dsv4_lay_out(&sizes, sites, dsv4_comm_size(comm), engine->flags->split,
-                              &engine->layout, err));
-        for (size_t rank = 0; rank < dsv4_comm_size(comm); rank++)
-            engine->pinned |= sites[rank].machine.pinned;
-    }
-    return dsv4_comm_broadcast(comm, &engine->layout, sizeof engine->layout, err);
-}
+/* For graphs, kernels that load when first used, NCCL's buffers, and the end of the last slab. */
+static const uint64_t GPU_RESERVE_BYTES = (uint64_t)1 << 30;
 
 dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, dsv4_engine *out,
                              dsv4_error *err)
@@ -40,8 +18,6 @@ dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, ds
     out->comm = comm;
     out->flags = flags;
     dsv4_comm_set_timeout(comm, flags->timeout);
-    if (flags->backend == DSV4_CHOICE_CUDA)
-        return DSV4_REFUSE(err, "this build has no CUDA back end; use --backend cpu");
 
     DSV4_TRY(dsv4_checkpoint_open(flags->model, &out->checkpoint, err));
     const dsv4_config *config = &out->checkpoint.config;
@@ -51,7 +27,9 @@ dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, ds
         return DSV4_REFUSE(err, "-c %zu is beyond the model's context of %zu tokens", out->context,
                            config->context);
     DSV4_TRY(dsv4_agree_on_model(comm, &out->checkpoint, err));
-    return agree_on_layout(out, err);
+    if (dsv4_engine_leads(out))
+        DSV4_TRY(dsv4_measure_model(&out->checkpoint, &out->sizes, err));
+    return dsv4_claim_site(comm, flags->backend, &config->shape, &out->site, err);
 }
 
 /* What rank 0 decides for all. */
@@ -60,12 +38,12 @@ typedef struct {
     dsv4_delivery delivery;
     dsv4_precision precision;
     bool cache_rounding;
+    dsv4_transport transport;
 } job_settings;
 
 /* What each rank tells rank 0 once it has loaded. */
 typedef struct {
-    char backend[32], arithmetic[48];
-    size_t threads;
+    char backend[192], arithmetic[48];
 } rank_report;
 
 typedef struct {
@@ -83,25 +61,75 @@ static dsv4_status watch_load(void *context, uint64_t adopted, dsv4_error *err)
     return DSV4_STOPPED;
 }
 
-static dsv4_status load_stage(dsv4_engine *engine, const job_settings *settings,
-                              rank_report *report, dsv4_error *err)
+static dsv4_stage_options stage_options(const dsv4_engine *engine, const job_settings *settings)
+{
+    const dsv4_engine_flags *flags = engine->flags;
+    const dsv4_backend_kind kind = engine->site.gpu.present            ? DSV4_BACKEND_CUDA
+                                   : flags->backend == DSV4_CHOICE_REF ? DSV4_BACKEND_REF
+                                                                       : DSV4_BACKEND_CPU;
+    return (dsv4_stage_options){
+        .limits = settings->limits,
+        .cache_rounding = settings->cache_rounding,
+        .backend = {kind, settings->precision, (dsv4_isa)flags->isa, .profile = engine->profile,
+                    .no_graphs = flags->no_graphs},
+    };
+}
+
+static size_t cut_bytes(const dsv4_engine *engine, const job_settings *settings)
+{
+    return settings->limits.rows * dsv4_cut_floats(&engine->checkpoint.config) * sizeof(float);
+}
+
+/* On rank 0. */
+static dsv4_status lay_out(dsv4_engine *engine, const job_settings *settings,
+                           const dsv4_site *sites, dsv4_error *err)
+{
+    const dsv4_layout_wishes wishes = {engine->flags->split, engine->flags->host_expert_layers};
+    const size_t ranks = dsv4_comm_size(engine->comm);
+    DSV4_TRY(dsv4_measure_working_memory(&engine->checkpoint.config,
+                                         stage_options(engine, settings), &engine->sizes, err));
+    DSV4_TRY(dsv4_lay_out(&engine->sizes, sites, ranks, wishes, &engine->layout, err));
+    DSV4_TRY(dsv4_check_transport(settings->transport, &engine->layout, err));
+    dsv4_note_sites(engine->comm, sites, &engine->layout, wishes);
+    return DSV4_OK;
+}
+
+static dsv4_status agree_on_layout(dsv4_engine *engine, const job_settings *settings,
+                                   dsv4_error *err)
+{
+    const dsv4_config *config = &engine->checkpoint.config;
+    if (engine->site.gpu.present) {
+        const dsv4_stage_options stage = stage_options(engine, settings);
+        const dsv4_backend_options options = dsv4_stage_backend_options(config, &stage);
+        const size_t links = dsv4_min(dsv4_comm_size(engine->comm) - 1, 2);
+        engine->site.gpu_overhead = GPU_RESERVE_BYTES +
+                                    dsv4_cuda_working_bytes(&config->shape, &options) +
+                                    links * DSV4_LINK_BUFFERS * cut_bytes(engine, settings);
+    }
+    dsv4_site sites[DSV4_MAX_LAYERS];
+    DSV4_TRY(dsv4_comm_gather(engine->comm, &engine->site, sizeof engine->site, sites, err));
+    if (dsv4_engine_leads(engine))
+        DSV4_TRY(lay_out(engine, settings, sites, err));
+    return dsv4_comm_broadcast(engine->comm, &engine->layout, sizeof engine->layout, err);
+}
+
+static dsv4_status load_stage(dsv4_engine *engine, const job_settings *settings, dsv4_error *err)
 {
     const dsv4_engine_flags *flags = engine->flags;
     const size_t rank = dsv4_comm_rank(engine->comm);
     const dsv4_assignment *mine = &engine->layout.ranks[rank];
-    const bool ref = flags->backend == DSV4_CHOICE_REF;
-    report->threads = ref ? 1 : flags->threads > 0 ? (size_t)flags->threads : mine->threads;
-    engine->threads = report->threads;
-    const dsv4_stage_options options = {
-        .first_layer = engine->layout.split.cuts[rank],
-        .end_layer = engine->layout.split.cuts[rank + 1],
-        .limits = settings->limits,
-        .cache_rounding = settings->cache_rounding,
-        .backend = {ref ? DSV4_BACKEND_REF : DSV4_BACKEND_CPU, settings->precision,
-                    (dsv4_isa)flags->isa, report->threads, .profile = engine->profile},
-    };
+    dsv4_stage_options options = stage_options(engine, settings);
+    const dsv4_backend_kind kind = options.backend.kind;
+    engine->threads = kind != DSV4_BACKEND_CPU ? 1
+                      : flags->threads > 0     ? (size_t)flags->threads
+                                               : mine->threads;
+    options.backend.threads = engine->threads;
+    options.first_layer = engine->layout.split.cuts[rank];
+    options.end_layer = engine->layout.split.cuts[rank + 1];
+    options.host_expert_layers = mine->host_expert_layers;
 
-    const dsv4_adoption adoption = flags->no_repack || ref ? DSV4_ADOPT_NONE : mine->adoption;
+    const bool mapped = kind == DSV4_BACKEND_REF || (kind == DSV4_BACKEND_CPU && flags->no_repack);
+    const dsv4_adoption adoption = mapped ? DSV4_ADOPT_NONE : mine->adoption;
     char activity[48];
     snprintf(activity, sizeof activity, "rank %zu is loading", rank);
     load_watch watch = {engine->comm,
@@ -112,13 +140,23 @@ static dsv4_status load_stage(dsv4_engine *engine, const job_settings *settings,
                                 .context = &watch,
                                 .err = err};
     dsv4_explain_bus_errors(engine->comm, &engine->checkpoint.tensors);
-    DSV4_TRY(dsv4_stage_load(loader, &options, &engine->stage));
+    return dsv4_stage_load(loader, &options, &engine->stage);
+}
 
+static rank_report describe_rank(const dsv4_engine *engine, const job_settings *settings)
+{
     const dsv4_backend *backend = dsv4_stage_backend(engine->stage);
-    snprintf(report->backend, sizeof report->backend, "%s", backend->name);
-    snprintf(report->arithmetic, sizeof report->arithmetic, "%s%s", backend->arithmetic,
+    const char *near = engine->site.near_cpus;
+    rank_report report = {0};
+    if (engine->site.gpu.present)
+        snprintf(report.backend, sizeof report.backend, "%s%s%s", backend->name,
+                 *near ? ", bound to CPUs " : "", near);
+    else
+        snprintf(report.backend, sizeof report.backend, "%s, %zu thread%s", backend->name,
+                 engine->threads, engine->threads > 1 ? "s" : "");
+    snprintf(report.arithmetic, sizeof report.arithmetic, "%s%s", backend->arithmetic,
              settings->cache_rounding ? "+rounding" : "");
-    return DSV4_OK;
+    return report;
 }
 
 static void announce_ranks(const dsv4_engine *engine, const rank_report *reports)
@@ -126,19 +164,18 @@ static void announce_ranks(const dsv4_engine *engine, const rank_report *reports
     const dsv4_layout *layout = &engine->layout;
     for (size_t rank = 0; rank < layout->split.ranks; rank++) {
         const dsv4_assignment *assigned = &layout->ranks[rank];
-        const double bytes = (double)(dsv4_adopted_bytes(&assigned->sizes, DSV4_ADOPT_ALL) +
-                                      assigned->sizes.bytes[DSV4_USE_ONE_ROW]);
-        dsv4_log("rank %zu on %s: layers %zu-%zu, %.1f %s%s, %s, %zu thread%s", rank,
-                 dsv4_comm_host(engine->comm, rank), layout->split.cuts[rank],
-                 layout->split.cuts[rank + 1] - 1, bytes / (bytes < 1e9 ? 1e6 : 1e9),
-                 bytes < 1e9 ? "MB" : "GB",
-                 assigned->adoption == DSV4_ADOPT_ALL ? "" : " (beyond memory: paged from disk)",
-                 reports[rank].backend, reports[rank].threads,
-                 reports[rank].threads > 1 ? "s" : "");
+        char size[DSV4_AMOUNT_BYTES], remark[64] = "";
+        if (assigned->adoption < DSV4_ADOPT_ALL)
+            snprintf(remark, sizeof remark, " (beyond memory: paged from disk)");
+        if (assigned->host_expert_layers > 0)
+            snprintf(remark, sizeof remark, " (experts of %zu in host memory)",
+                     assigned->host_expert_layers);
+        dsv4_log(
+            "rank %zu on %s: layers %zu-%zu, %s%s, %s", rank, dsv4_comm_host(engine->comm, rank),
+            layout->split.cuts[rank], layout->split.cuts[rank + 1] - 1,
+            dsv4_bytes_text((double)dsv4_adopted_bytes(&assigned->sizes, DSV4_ADOPT_TO_GPU), size),
+            remark, reports[rank].backend);
     }
-    if (engine->pinned)
-        dsv4_log("note: a rank is pinned to one core; `mpirun --bind-to none` frees it, and under "
-                 "srun, --cpus-per-task gives it more");
 }
 
 /* Runs of layers are merged, so that the text does not depend on the split. */
@@ -161,18 +198,23 @@ dsv4_status dsv4_engine_start(dsv4_engine *engine, dsv4_limits limits, dsv4_deli
 {
     const double started = dsv4_now();
     job_settings settings = {limits, delivery, (dsv4_precision)engine->flags->precision,
-                             !engine->flags->no_cache_rounding};
+                             !engine->flags->no_cache_rounding,
+                             (dsv4_transport)engine->flags->transport};
     DSV4_TRY(dsv4_comm_broadcast(engine->comm, &settings, sizeof settings, err));
+    DSV4_TRY(agree_on_layout(engine, &settings, err));
     dsv4_comm_catch_signals();
     if (dsv4_engine_leads(engine) && !engine->flags->model)
         dsv4_log("using the built-in model, a toy that knows two-digit sums and a few stories; "
                  "-m names a real one");
 
-    rank_report mine = {0}, reports[DSV4_MAX_LAYERS];
-    DSV4_TRY(load_stage(engine, &settings, &mine, err));
-    DSV4_TRY(dsv4_pipeline_open(engine->comm, engine->stage, &engine->checkpoint.config,
-                                &settings.limits, settings.delivery, reply, &engine->arena,
-                                &engine->pipeline, err));
+    DSV4_TRY(load_stage(engine, &settings, err));
+    DSV4_TRY(dsv4_links_open(engine->comm, settings.transport, &engine->layout,
+                             cut_bytes(engine, &settings),
+                             dsv4_stage_backend(engine->stage)->stream, &engine->links, err));
+    DSV4_TRY(dsv4_pipeline_open(engine->comm, engine->stage, engine->links, &settings.limits,
+                                settings.delivery, reply, &engine->arena, &engine->pipeline, err));
+    const rank_report mine = describe_rank(engine, &settings);
+    rank_report reports[DSV4_MAX_LAYERS];
     DSV4_TRY(dsv4_comm_gather(engine->comm, &mine, sizeof mine, reports, err));
     if (dsv4_engine_leads(engine)) {
         engine->load_seconds = dsv4_now() - started;
@@ -184,6 +226,7 @@ dsv4_status dsv4_engine_start(dsv4_engine *engine, dsv4_limits limits, dsv4_deli
 
 void dsv4_engine_close(dsv4_engine *engine)
 {
+    dsv4_links_close(&engine->links);
     dsv4_stage_free(engine->stage);
     dsv4_arena_free(&engine->arena);
     dsv4_buffer_free(&engine->arithmetic);

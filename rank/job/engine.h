@@ -13,26 +13,29 @@ typedef struct {
     dsv4_checkpoint checkpoint;
     size_t context; /* the most tokens that a sequence may have */
 
+    dsv4_site site;
     dsv4_layout layout;
     struct dsv4_profile *profile; /* a mode may set it before dsv4_engine_start */
     size_t threads;
     dsv4_stage *stage;
+    dsv4_links links;
     dsv4_pipeline pipeline;
     dsv4_arena arena;
 
     /* On rank 0. */
-    bool pinned; /* some rank is held to one core */
+    dsv4_model_sizes sizes;
     double load_seconds;
     dsv4_buffer arithmetic; /* "0-5:cpu.2-fast+rounding": the id of each run of layers */
 } dsv4_engine;
 
-/* Collective. Reads the model's headers, checks that all ranks see the same model, and lays it out.
- * The caller closes the engine whether or not this succeeds. */
+/* Collective. Reads the model's headers, checks that all ranks see the same model, and claims their
+ * GPUs. The caller closes the engine whether or not this succeeds. */
 dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, dsv4_engine *out,
                              dsv4_error *err);
 
-/* Collective. Loads each rank's stage and connects the pipeline; see dsv4_pipeline_open.
- * Rank 0's `limits` and `delivery` hold. From here on a signal stops the job in good order. */
+/* Collective. Lays the model out, loads each rank's stage and connects the pipeline; see
+ * dsv4_pipeline_open. Rank 0's `limits` and `delivery` hold. From here on a signal stops the job in
+ * good order. */
 dsv4_status dsv4_engine_start(dsv4_engine *engine, dsv4_limits limits, dsv4_delivery delivery,
                               dsv4_reply *reply, dsv4_error *err);
 

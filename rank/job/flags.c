@@ -5,6 +5,7 @@
 const dsv4_engine_flags dsv4_default_engine_flags = {
     .timeout = DSV4_DEFAULT_TIMEOUT_SECONDS,
     .chunk = 512,
+    .host_expert_layers = -1,
 };
 
 #define FIELD(name) offsetof(dsv4_engine_flags, name)
@@ -19,7 +20,7 @@ const dsv4_option dsv4_engine_options[] = {
      1, INT32_MAX},
     {"-t, --threads", "N", "threads for each rank [0: its share of the CPUs it may use]",
      DSV4_OPTION_INTEGER, FIELD(threads), -1, 1024},
-    {"--backend", "auto|cpu|ref|cuda", "ref is plain and slow; this build has no cuda [auto: cpu]",
+    {"--backend", "auto|cpu|ref|cuda", "ref is plain and slow [auto: the rank's GPU, or else cpu]",
      DSV4_OPTION_CHOICE, FIELD(backend)},
     {"--precision", "fast|f32", "f32 keeps activations and caches in float32 [fast]",
      DSV4_OPTION_CHOICE, FIELD(precision)},
@@ -29,6 +30,13 @@ const dsv4_option dsv4_engine_options[] = {
      DSV4_OPTION_CHOICE, FIELD(isa)},
     {"--no-repack", NULL, "read weights from the mapped files even if they fit in memory",
      DSV4_OPTION_SWITCH, FIELD(no_repack)},
+    {"-ncmoe, --n-cpu-moe", "N",
+     "layers whose routed experts GPUs read from host memory [-1: as few as will do]",
+     DSV4_OPTION_INTEGER, FIELD(host_expert_layers), -1, INT32_MAX},
+    {"--transport", "auto|nccl|mpi", "for activations between GPUs [auto: nccl where it works]",
+     DSV4_OPTION_CHOICE, FIELD(transport)},
+    {"--no-cuda-graphs", NULL, "launch every kernel by itself", DSV4_OPTION_SWITCH,
+     FIELD(no_graphs)},
     {"--timeout", "SECONDS", "how long a rank may be silent before the job ends [60]",
      DSV4_OPTION_REAL, FIELD(timeout), 1, 1000000},
     {0},

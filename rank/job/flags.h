@@ -12,7 +12,7 @@ typedef struct {
     int backend; /* a DSV4_CHOICE_ */
     int isa;     /* a dsv4_isa */
     int64_t threads;
-    bool no_repack;
+    bool no_repack, no_graphs;
     double timeout;
 
     /* Rank 0's hold for the whole job. */
@@ -20,6 +20,8 @@ typedef struct {
     int no_cache_rounding;
     const char *split;
     int64_t context, chunk;
+    int64_t host_expert_layers; /* negative: as few as will do */
+    int transport;              /* a dsv4_transport */
 } dsv4_engine_flags;
 
 extern const dsv4_engine_flags dsv4_default_engine_flags;

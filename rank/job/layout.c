@@ -1,7 +1,12 @@
 #include "rank/job/layout.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
+
+#include "base/log.h"
+
+static const double MOST_PINNED = 0.9; /* of a host's available memory */
 
 static size_t ranks_on_host(const dsv4_site *sites, size_t ranks, size_t host)
 {
@@ -26,38 +31,150 @@ static size_t share_of_cpus(const dsv4_site *sites, size_t ranks, const dsv4_sit
     return (size_t)fmax(1, fmin(by_mask, by_quota));
 }
 
-static dsv4_weight_sizes weights_on_host(const dsv4_layout *layout, const dsv4_site *sites,
-                                         size_t host)
+static bool same_gpu(const dsv4_site *a, const dsv4_site *b)
 {
-    dsv4_weight_sizes sum = {0};
-    for (size_t rank = 0; rank < layout->split.ranks; rank++)
-        if (sites[rank].host == host)
-            dsv4_add_sizes(&sum, &layout->ranks[rank].sizes);
+    return a->gpu.present && b->gpu.present &&
+           memcmp(a->gpu.uuid, b->gpu.uuid, sizeof a->gpu.uuid) == 0;
+}
+
+static dsv4_room room_of(const dsv4_site *sites, size_t ranks, const dsv4_site *site)
+{
+    uint64_t bytes = site->gpu.present ? site->gpu.free_bytes : site->machine.memory;
+    size_t sharers = 0;
+    for (const dsv4_site *other = sites; other < sites + ranks; other++)
+        if (same_gpu(site, other)) {
+            sharers++;
+            bytes = dsv4_min(bytes, other->gpu.free_bytes); /* the last to look saw every context */
+        } else if (!site->gpu.present && !other->gpu.present && other->host == site->host) {
+            sharers++;
+        }
+    bytes /= dsv4_max(sharers, 1);
+    return (dsv4_room){bytes, site->gpu.present};
+}
+
+typedef struct {
+    const dsv4_model_sizes *model;
+    const dsv4_site *sites;
+    dsv4_layout *layout;
+} draft;
+
+static uint64_t pinned_bytes(const draft *d, size_t rank)
+{
+    const size_t first = d->layout->split.cuts[rank];
+    const size_t end = first + d->layout->ranks[rank].host_expert_layers;
+    return dsv4_bytes_as_tiles(dsv4_stage_sizes(d->model, first, end).bytes[DSV4_USE_IF_ROUTED]);
+}
+
+/* Negative if the rank's GPU has room to spare. */
+static double shortfall(const draft *d, size_t rank)
+{
+    const uint64_t needed =
+        dsv4_gpu_bytes(d->model, &d->layout->ranks[rank].sizes) + d->sites[rank].gpu_overhead;
+    return (double)(needed - pinned_bytes(d, rank)) -
+           (double)room_of(d->sites, d->layout->split.ranks, &d->sites[rank]).bytes;
+}
+
+/* Layer by layer, each from the GPU that is shortest of memory. */
+static void move_experts_to_hosts(const draft *d, int64_t layers)
+{
+    const dsv4_split *split = &d->layout->split;
+    for (int64_t moved = 0; moved != layers; moved++) {
+        dsv4_assignment *neediest = NULL;
+        double worst = layers < 0 ? 0 : -INFINITY;
+        for (size_t rank = 0; rank < split->ranks; rank++) {
+            dsv4_assignment *assigned = &d->layout->ranks[rank];
+            const bool has_more =
+                d->sites[rank].gpu.present &&
+                assigned->host_expert_layers < split->cuts[rank + 1] - split->cuts[rank];
+            if (has_more && shortfall(d, rank) > worst) {
+                worst = shortfall(d, rank);
+                neediest = assigned;
+            }
+        }
+        if (!neediest)
+            return;
+        neediest->host_expert_layers++;
+    }
+}
+
+static uint64_t pinned_on_host(const draft *d, size_t host)
+{
+    uint64_t sum = 0;
+    for (size_t rank = 0; rank < d->layout->split.ranks; rank++)
+        sum += d->sites[rank].host == host ? pinned_bytes(d, rank) : 0;
     return sum;
 }
 
+static void add_shortfall(char *list, size_t capacity, size_t rank, double bytes, const char *where)
+{
+    const size_t used = strlen(list);
+    char amount[DSV4_AMOUNT_BYTES];
+    if (bytes > 0)
+        snprintf(list + used, capacity - used, "%srank %zu lacks %s %s", used ? ", " : "", rank,
+                 dsv4_bytes_text(bytes, amount), where);
+}
+
+static dsv4_status check_fit(const draft *d, bool automatic, dsv4_error *err)
+{
+    char list[sizeof err->message - 160] = "";
+    for (size_t rank = 0; rank < d->layout->split.ranks; rank++) {
+        const dsv4_site *site = &d->sites[rank];
+        if (!site->gpu.present)
+            continue;
+        add_shortfall(list, sizeof list, rank, shortfall(d, rank), "on its GPU");
+        /* Ranks on a host share its lack as they share its pinned memory. */
+        const double pinned = (double)pinned_on_host(d, site->host);
+        const double lack = pinned - MOST_PINNED * (double)site->machine.memory;
+        add_shortfall(list, sizeof list, rank, lack * (double)pinned_bytes(d, rank) / (pinned + 1),
+                      "on its host");
+    }
+    if (!list[0])
+        return DSV4_OK;
+    return DSV4_REFUSE(err, "the model does not fit%s: %s; use more GPUs, %sor lower -c or -ub",
+                       automatic ? ", even with experts in host memory" : "", list,
+                       automatic ? "" : "leave --n-cpu-moe out, ");
+}
+
+/* What the CPU ranks of a host copy into memory must fit there together. */
+static dsv4_adoption adoption_on_host(const draft *d, const dsv4_site *site)
+{
+    dsv4_weight_sizes together = {0};
+    for (size_t rank = 0; rank < d->layout->split.ranks; rank++)
+        if (d->sites[rank].host == site->host && !d->sites[rank].gpu.present)
+            dsv4_add_sizes(&together, &d->layout->ranks[rank].sizes);
+    const uint64_t memory = site->machine.memory;
+    return dsv4_choose_adoption(&together,
+                                memory - dsv4_min(memory, pinned_on_host(d, site->host)));
+}
+
 dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, size_t ranks,
-                         const char *split, dsv4_layout *out, dsv4_error *err)
+                         dsv4_layout_wishes wishes, dsv4_layout *out, dsv4_error *err)
 {
     memset(out, 0, sizeof *out);
     DSV4_TRY(dsv4_check_rank_count(ranks, model->layer_count, err));
-    if (split) {
-        DSV4_TRY(dsv4_split_parse(split, ranks, model->layer_count, &out->split, err));
+    if (wishes.split) {
+        DSV4_TRY(dsv4_split_parse(wishes.split, ranks, model->layer_count, &out->split, err));
     } else {
-        uint64_t memory[DSV4_MAX_LAYERS];
-        for (size_t rank = 0; rank < ranks; rank++)
-            memory[rank] = sites[rank].machine.memory /
-                           dsv4_max(ranks_on_host(sites, ranks, sites[rank].host), 1);
-        out->split = dsv4_split_balance(model, ranks, memory);
+        dsv4_room rooms[DSV4_MAX_LAYERS];
+        for (size_t rank = 0; rank < ranks; rank++) {
+            rooms[rank] = room_of(sites, ranks, &sites[rank]);
+            rooms[rank].bytes -= dsv4_min(rooms[rank].bytes, sites[rank].gpu_overhead);
+        }
+        out->split = dsv4_split_balance(model, ranks, rooms);
     }
 
-    const size_t *cuts = out->split.cuts;
+    const draft d = {model, sites, out};
     for (size_t rank = 0; rank < ranks; rank++)
-        out->ranks[rank].sizes = dsv4_stage_sizes(model, cuts[rank], cuts[rank + 1]);
+        out->ranks[rank].sizes =
+            dsv4_stage_sizes(model, out->split.cuts[rank], out->split.cuts[rank + 1]);
+    move_experts_to_hosts(&d, wishes.host_expert_layers);
     for (size_t rank = 0; rank < ranks; rank++) {
-        const dsv4_weight_sizes together = weights_on_host(out, sites, sites[rank].host);
-        out->ranks[rank].adoption = dsv4_choose_adoption(&together, sites[rank].machine.memory);
-        out->ranks[rank].threads = share_of_cpus(sites, ranks, &sites[rank]);
+        dsv4_assignment *assigned = &out->ranks[rank];
+        assigned->adoption =
+            sites[rank].gpu.present ? DSV4_ADOPT_TO_GPU : adoption_on_host(&d, &sites[rank]);
+        assigned->threads = share_of_cpus(sites, ranks, &sites[rank]);
+        while (assigned->gpu_owner < rank && !same_gpu(&sites[assigned->gpu_owner], &sites[rank]))
+            assigned->gpu_owner++;
     }
-    return DSV4_OK;
+    return check_fit(&d, wishes.host_expert_layers < 0, err);
 }

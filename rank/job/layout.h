@@ -2,17 +2,23 @@
 #ifndef DSV4_RANK_JOB_LAYOUT_H
 #define DSV4_RANK_JOB_LAYOUT_H
 
+#include "kernels/cuda/cuda.h"
 #include "rank/job/machine.h"
 #include "rank/model/placement.h"
 
 typedef struct {
     dsv4_machine machine;
     size_t host; /* the same number for ranks on the same host */
+    dsv4_gpu gpu;
+    uint64_t gpu_overhead; /* what the rank takes there beside its stage */
+    char near_cpus[64];    /* those that it has been bound to, if any */
 } dsv4_site;
 
 typedef struct {
     size_t threads;
-    dsv4_adoption adoption;
+    dsv4_adoption adoption; /* DSV4_ADOPT_TO_GPU for just the ranks that have one */
+    size_t gpu_owner;       /* the first rank on the same GPU */
+    size_t host_expert_layers;
     dsv4_weight_sizes sizes;
 } dsv4_assignment;
 
@@ -22,8 +28,13 @@ typedef struct {
     dsv4_assignment ranks[DSV4_MAX_LAYERS];
 } dsv4_layout;
 
-/* `split` is the text of --split, or NULL to balance. */
+typedef struct {
+    const char *split;          /* the text of --split, or NULL to balance */
+    int64_t host_expert_layers; /* of the whole job, or negative for as few as will do */
+} dsv4_layout_wishes;
+
+/* Refuses a model that the GPUs, with their hosts' help, have no room for. */
 dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, size_t ranks,
-                         const char *split, dsv4_layout *out, dsv4_error *err);
+                         dsv4_layout_wishes wishes, dsv4_layout *out, dsv4_error *err);
 
 #endif

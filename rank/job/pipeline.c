@@ -27,20 +27,32 @@ static bool is_last(const dsv4_pipeline *p)
     return dsv4_comm_rank(p->comm) + 1 == dsv4_comm_size(p->comm);
 }
 
+static size_t cut_bytes(const dsv4_pipeline *p, size_t rows)
+{
+    return rows * p->cut_floats * sizeof(float);
+}
+
+static size_t frame_bytes(const dsv4_pipeline *p, const dsv4_link *link, size_t rows)
+{
+    return p->plan_bytes + (link ? 0 : cut_bytes(p, rows));
+}
+
 static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
 {
     dsv4_comm *comm = p->comm;
     const size_t rank = dsv4_comm_rank(comm), last = dsv4_comm_size(comm) - 1;
-    const size_t frame_bytes = p->plan_bytes + p->limits.rows * p->cut_floats * sizeof(float);
     const size_t result_bytes =
         sizeof(result) + p->limits.logit_rows * p->vocabulary * sizeof(float);
     const bool middle_draws = p->delivery == DSV4_LOGITS_TO_ALL && last > 1;
 
     if (rank < last)
-        DSV4_TRY(dsv4_channel_open_to(comm, rank + 1, rank + 2, FRAMES, frame_bytes, &p->frames_out,
+        DSV4_TRY(dsv4_channel_open_to(comm, rank + 1, rank + 2, FRAMES,
+                                      frame_bytes(p, p->links.out, p->limits.rows), &p->frames_out,
                                       err));
     if (rank > 0)
-        DSV4_TRY(dsv4_channel_open_from(comm, rank - 1, FRAMES, frame_bytes, &p->frames_in, err));
+        DSV4_TRY(dsv4_channel_open_from(comm, rank - 1, FRAMES,
+                                        frame_bytes(p, p->links.in, p->limits.rows), &p->frames_in,
+                                        err));
     if (rank == 0)
         return dsv4_channel_open_from(comm, last, RESULTS, result_bytes, &p->results_in, err);
     if (rank == last)
@@ -52,7 +64,7 @@ static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
     return DSV4_OK;
 }
 
-dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, const dsv4_config *config,
+dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
                                const dsv4_limits *limits, dsv4_delivery delivery, dsv4_reply *reply,
                                dsv4_arena *arena, dsv4_pipeline *out, dsv4_error *err)
 {
@@ -61,10 +73,11 @@ dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, const dsv4_co
     *out = (dsv4_pipeline){
         .comm = comm,
         .stage = stage,
+        .links = links,
         .delivery = delivery,
         .limits = *limits,
-        .vocabulary = config->shape.vocabulary,
-        .cut_floats = dsv4_cut_floats(config),
+        .vocabulary = dsv4_stage_backend(stage)->shape.vocabulary,
+        .cut_floats = dsv4_stage_cut_floats(stage),
         .plan_bytes = dsv4_round_up(plan_bytes, 64),
     };
     if (dsv4_comm_rank(comm) == 0 || delivery == DSV4_LOGITS_TO_ALL ||
@@ -87,13 +100,16 @@ static dsv4_status pass_on(dsv4_pipeline *p, frame header, const dsv4_step *step
     *out = header;
     const size_t rows = dsv4_step_rows(step);
     if (step->segment_count > 0) {
-        DSV4_TRY(
-            dsv4_stage_run(p->stage, step, input, (float *)((char *)out + p->plan_bytes), err));
+        float *output = p->links.out ? NULL : (float *)((char *)out + p->plan_bytes);
+        DSV4_TRY(dsv4_stage_run(p->stage, step, input, output, err));
+        if (p->links.out && rows > 0)
+            DSV4_TRY(
+                dsv4_link_send(p->links.out, dsv4_stage_cut(p->stage), cut_bytes(p, rows), err));
         dsv4_segment *segments = (dsv4_segment *)(out + 1);
         memcpy(segments, step->segments, step->segment_count * sizeof *segments);
         memcpy(segments + step->segment_count, step->tokens, rows * sizeof(int32_t));
     }
-    dsv4_channel_send(p->frames_out, p->plan_bytes + rows * p->cut_floats * sizeof(float));
+    dsv4_channel_send(p->frames_out, frame_bytes(p, p->links.out, rows));
     return DSV4_OK;
 }
 
@@ -157,12 +173,15 @@ static dsv4_status flush_all(dsv4_pipeline *p, dsv4_error *err)
     for (size_t i = 0; i < DSV4_COUNT(channels); i++)
         if (channels[i])
             DSV4_TRY(dsv4_channel_flush(channels[i], err));
-    return DSV4_OK;
+    if (p->links.in)
+        DSV4_TRY(dsv4_link_flush(p->links.in, err));
+    return p->links.out ? dsv4_link_flush(p->links.out, err) : DSV4_OK;
 }
 
 /* The closing frame goes all the way round, so that by its return every rank has compared. */
 dsv4_status dsv4_pipeline_close(dsv4_pipeline *pipeline, dsv4_error *err)
 {
+    DSV4_TRY(dsv4_stage_wait(pipeline->stage, err));
     if (is_last(pipeline))
         return DSV4_OK;
     dsv4_prediction nothing;
@@ -231,6 +250,19 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const frame *in, const dsv4_s
     return draw(p, out->logits, &token, err);
 }
 
+/* *input is NULL if the activations are already with the stage. */
+static dsv4_status take_input(dsv4_pipeline *p, const frame *in, const dsv4_step *step,
+                              const float **input, dsv4_error *err)
+{
+    const size_t rows = dsv4_step_rows(step);
+    *input = p->links.in ? NULL : (const float *)((const char *)in + p->plan_bytes);
+    if (step->segment_count == 0)
+        return dsv4_stage_wait(p->stage, err);
+    if (*input || rows == 0)
+        return DSV4_OK;
+    return dsv4_link_receive(p->links.in, dsv4_stage_cut(p->stage), cut_bytes(p, rows), err);
+}
+
 dsv4_status dsv4_pipeline_follow(dsv4_pipeline *pipeline, dsv4_error *err)
 {
     for (bool open = true; open;) {
@@ -241,7 +273,8 @@ dsv4_status dsv4_pipeline_follow(dsv4_pipeline *pipeline, dsv4_error *err)
         const dsv4_segment *segments = (const dsv4_segment *)(in + 1);
         const dsv4_step step = {segments, in->segment_count,
                                 (const int32_t *)(segments + in->segment_count)};
-        const float *input = (const float *)((const char *)message + pipeline->plan_bytes);
+        const float *input;
+        DSV4_TRY(take_input(pipeline, in, &step, &input, err));
         DSV4_TRY((is_last(pipeline) ? follow_at_end : follow_in_middle)(pipeline, in, &step, input,
                                                                         err));
         open = in->segment_count > 0;

@@ -1,13 +1,15 @@
 /* Carries steps from stage to stage.
  *
- * Rank 0 submits a step, which passes down the ranks as a *frame*: the plan, then the activations.
- * The last rank answers each with a *result*. The other ranks just follow. A frame has its step
- * number and a digest of the sender's tokens, so a rank that drew differently is named at once. */
+ * Rank 0 submits a step, which passes down the ranks as a *frame*: the plan, then the activations,
+ * unless a link carries those from GPU to GPU. The last rank answers each with a *result*. The
+ * other ranks just follow. A frame has its step number and a digest of the sender's tokens, so a
+ * rank that drew differently is named at once. */
 #ifndef DSV4_RANK_JOB_PIPELINE_H
 #define DSV4_RANK_JOB_PIPELINE_H
 
 #include "comm/channel.h"
 #include "rank/decode/loop.h"
+#include "rank/job/transport.h"
 #include "rank/model/stage.h"
 
 /* What the last rank does with logits. */
@@ -20,6 +22,7 @@ typedef enum {
 typedef struct {
     dsv4_comm *comm;
     dsv4_stage *stage;
+    dsv4_links links;
     dsv4_reply *reply; /* NULL on a rank that keeps none */
     dsv4_delivery delivery;
     dsv4_limits limits;
@@ -32,7 +35,7 @@ typedef struct {
 /* Every rank opens one, with the same limits and delivery. All arguments are borrowed. `reply`,
  * which followers commit their draws to, may be NULL with DSV4_LOGITS_TO_FIRST. With the other
  * deliveries a step asks for one row of logits at most. */
-dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, const dsv4_config *config,
+dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
                                const dsv4_limits *limits, dsv4_delivery delivery, dsv4_reply *reply,
                                dsv4_arena *arena, dsv4_pipeline *out, dsv4_error *err);
 
@@ -48,7 +51,7 @@ dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_step *step,
 /* Waits for the oldest step in flight. Its logits are valid until the next submit or collect. */
 dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_prediction *out, dsv4_error *err);
 
-/* Lets the followers go. The pipeline must be empty. */
+/* Lets the followers go, and waits until every stage is idle. The pipeline must be empty. */
 dsv4_status dsv4_pipeline_close(dsv4_pipeline *pipeline, dsv4_error *err);
 
 /* ---- the other ranks ---- */

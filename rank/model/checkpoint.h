@@ -5,7 +5,7 @@
 #include "base/sha256.h"
 #include "io/model_path.h"
 #include "io/tensors.h"
-#include "rank/model/config.h"
+#include "rank/model/config_formats.h"
 
 typedef struct {
     dsv4_model_format format;

@@ -2,15 +2,11 @@
 #ifndef DSV4_RANK_MODEL_CONFIG_H
 #define DSV4_RANK_MODEL_CONFIG_H
 
-#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
-#include "io/gguf.h"
 #include "kernels/shape.h"
-
-#define DSV4_GGUF_ARCHITECTURE "deepseek4"
 
 enum { DSV4_MAX_LAYERS = 256, DSV4_MAX_END_TOKENS = 8, DSV4_LARGEST_SIZE = 1 << 24 };
 
@@ -36,13 +32,6 @@ typedef struct {
     size_t end_token_count;
     int32_t end_tokens[DSV4_MAX_END_TOKENS];
 } dsv4_config;
-
-/* Reads config.json as DeepSeek ships it, or as transformers saves it. */
-dsv4_status dsv4_config_from_json(const json_t *json, dsv4_config *out, dsv4_error *err);
-
-/* Reads the keys of a GGUF model's first file. `tensors` is sealed, and holds every part's. */
-dsv4_status dsv4_config_from_gguf(const dsv4_gguf *gguf, const dsv4_tensors *tensors,
-                                  dsv4_config *out, dsv4_error *err);
 
 /* Refuses sizes that contradict one another. */
 dsv4_status dsv4_config_check(const dsv4_config *config, dsv4_error *err);

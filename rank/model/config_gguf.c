@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "rank/model/config.h"
+#include "rank/model/config_formats.h"
 
 #define KEY(name) DSV4_GGUF_ARCHITECTURE "." name
 

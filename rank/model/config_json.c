@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "rank/model/config.h"
+#include "rank/model/config_formats.h"
 
 enum { LARGEST_RATIO = 1024 };
 

@@ -73,33 +73,30 @@ static void project_input(const dsv4_layer *layer, const dsv4_workspace *work, s
     work->backend->ops.multiply(work->backend, rows, products, (size_t)(end - products));
 }
 
-static void compress(const dsv4_layer *layer, dsv4_backend *backend, dsv4_rows rows,
-                     const dsv4_compressor_weights *w, const dsv4_compressor_state *state,
-                     dsv4_cache_format format)
+static dsv4_compression compression(const dsv4_layer *layer, const dsv4_compressor_weights *w,
+                                    const dsv4_compressor_state *state, dsv4_cache_format format)
 {
-    const dsv4_compression op = {{w->norm, layer->frequencies, format},
-                                 layer->config.indexed,
-                                 w->position_bias,
-                                 state->pending,
-                                 state->entries};
-    backend->ops.compress(backend, rows, &op);
-    backend->ops.keep(backend, rows, &state->pending);
+    return (dsv4_compression){{w->norm, layer->frequencies, format},
+                              layer->config.indexed,
+                              w->position_bias,
+                              state->pending,
+                              state->entries};
 }
 
-static void update_caches(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
+static dsv4_cache_update cache_update(const dsv4_layer *layer, const dsv4_workspace *work)
 {
     const dsv4_attention_weights *w = &layer->weights.attention;
     const dsv4_layer_state *state = layer->state;
-    dsv4_backend *backend = work->backend;
-    const dsv4_window_update op = {{w->key_value_norm, layer->frequencies, layer->entry_format},
-                                   work->key_value,
-                                   state->window};
-    backend->ops.update_window(backend, rows, &op);
+    dsv4_cache_update op = {{w->key_value_norm, layer->frequencies, layer->entry_format},
+                            work->key_value,
+                            state->window};
     if (layer->config.ratio > 0)
-        compress(layer, backend, rows, &w->compressor, &state->compressor, layer->entry_format);
+        op.compressions[op.compression_count++] =
+            compression(layer, &w->compressor, &state->compressor, layer->entry_format);
     if (layer->config.indexed)
-        compress(layer, backend, rows, &w->key_compressor, &state->key_compressor,
-                 layer->key_format);
+        op.compressions[op.compression_count++] =
+            compression(layer, &w->key_compressor, &state->key_compressor, layer->key_format);
+    return op;
 }
 
 static void attend(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
@@ -154,9 +151,8 @@ static void run_mixture(const dsv4_mixture_weights *w, const dsv4_workspace *wor
     apply(backend, rows.count, &w->router, work->x, work->router_logits);
     const dsv4_routing routing = {work->router_logits, w->bias, w->token_table, work->chosen,
                                   work->chosen_weights};
-    backend->ops.route(backend, rows, &routing);
-    const dsv4_mixture mixture = {w->experts, work->chosen, work->chosen_weights, work->x, work->y};
-    backend->ops.run_experts(backend, rows.count, &mixture);
+    const dsv4_mixture mixture = {w->experts, w->resident_experts, routing, work->x, work->y};
+    backend->ops.run_experts(backend, rows, &mixture);
 }
 
 void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
@@ -164,12 +160,13 @@ void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv
     dsv4_backend *backend = work->backend;
     const dsv4_ops *ops = &backend->ops;
     const dsv4_layer_weights *w = &layer->weights;
+    const dsv4_cache_update caches = cache_update(layer, work);
 
     ops->mix_in(backend, rows.count, &w->attention.mixer, work->streams, work->mix, work->x);
     project_input(layer, work, rows.count);
-    update_caches(layer, work, rows);
+    ops->update_caches(backend, rows, &caches);
     attend(layer, work, rows);
-    ops->keep(backend, rows, &layer->state->window);
+    ops->keep(backend, rows, &caches);
     project_output(&w->attention, work, rows.count);
     ops->mix_out(backend, rows.count, work->mix, work->y, work->streams);
 

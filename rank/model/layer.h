@@ -3,7 +3,39 @@
 #define DSV4_RANK_MODEL_LAYER_H
 
 #include "rank/model/state.h"
-#include "rank/model/weights.h"
+
+typedef struct {
+    dsv4_matrix values, scores;
+    const float *position_bias, *norm;
+} dsv4_compressor_weights;
+
+typedef struct {
+    dsv4_mixer mixer;
+    dsv4_matrix query_down, query_up, key_value, out_down, out_up;
+    const float *query_norm, *key_value_norm, *sink;
+    dsv4_compressor_weights compressor;     /* layers with a ratio */
+    dsv4_compressor_weights key_compressor; /* this and the next two: indexed layers */
+    dsv4_matrix index_queries, index_weights;
+} dsv4_attention_weights;
+
+typedef struct {
+    dsv4_mixer mixer;
+    dsv4_matrix router;
+    const float *bias; /* one of these two */
+    const int32_t *token_table;
+    dsv4_expert *experts;                /* the routed ones, then the shared one */
+    const dsv4_expert *resident_experts; /* the back end's copy */
+} dsv4_mixture_weights;
+
+typedef struct {
+    dsv4_attention_weights attention;
+    dsv4_mixture_weights mixture;
+} dsv4_layer_weights;
+
+typedef struct {
+    dsv4_mixer mixer;
+    dsv4_matrix output;
+} dsv4_head_weights;
 
 /* A step's activations, in back-end memory. Each has one item for every row. */
 typedef struct {

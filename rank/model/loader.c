@@ -99,17 +99,17 @@ static dsv4_scales load_scales(dsv4_loader *loader, const char *name, const dsv4
     return scales;
 }
 
-static dsv4_matrix describe(dsv4_loader *loader, const char *name, extent wanted, dsv4_use use)
+static dsv4_matrix describe(dsv4_loader *loader, const char *name, extent wanted, dsv4_use use,
+                            dsv4_tensor *tensor)
 {
     dsv4_matrix matrix = {.rows = wanted.dimensions > 1 ? wanted.sides[0] : 1,
                           .cols = wanted.sides[wanted.dimensions - 1]};
-    dsv4_tensor tensor;
-    if (!find(loader, name, wanted, use, &tensor))
+    if (!find(loader, name, wanted, use, tensor))
         return matrix;
-    matrix.type = tensor.type;
+    matrix.type = tensor->type;
     const bool scaled =
         matrix.type == DSV4_E4M3 || (matrix.type == DSV4_E2M1 && matrix.cols % FP4_BLOCK == 0);
-    matrix.data = map(loader, &tensor,
+    matrix.data = map(loader, tensor,
                       scaled || is_plain_float(matrix.type) || dsv4_is_block_format(matrix.type));
     if (scaled)
         matrix.scales = load_scales(loader, name, &matrix, use);
@@ -121,45 +121,68 @@ static bool loading(const dsv4_loader *loader)
     return loader->backend && loader->status == DSV4_OK;
 }
 
+static dsv4_status read_tensor(const void *source, size_t offset, size_t bytes, void *to,
+                               dsv4_error *err)
+{
+    const dsv4_tensor *tensor = source;
+    return dsv4_file_read(tensor->file, tensor->offset + offset, bytes, to, err);
+}
+
 dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
                              dsv4_use use)
 {
-    dsv4_matrix matrix = describe(loader, name, (extent){2, {rows, cols}}, use);
+    dsv4_tensor tensor;
+    dsv4_matrix matrix = describe(loader, name, (extent){2, {rows, cols}}, use, &tensor);
     const dsv4_adoption needed = use == DSV4_USE_WHOLE ? DSV4_ADOPT_DENSE : DSV4_ADOPT_ALL;
     if (!loading(loader) || loader->adoption < needed)
         return matrix;
 
     const size_t code_bytes = dsv4_matrix_code_bytes(&matrix);
     const size_t scale_bytes = dsv4_matrix_scale_bytes(&matrix);
-    dsv4_mapped_prefetch(matrix.data, code_bytes);
-    if (use == DSV4_USE_ONE_ROW) /* or each new token would wait for the disk */
-        return matrix;
-    if (loader->backend->ops.adopt(loader->backend, &matrix)) {
+    dsv4_mapped_prefetch(matrix.scales.data, scale_bytes);
+    if (loader->adoption != DSV4_ADOPT_TO_GPU) {
+        dsv4_mapped_prefetch(matrix.data, code_bytes);
+        if (use == DSV4_USE_ONE_ROW) /* read ahead even so, or new tokens wait for the disk */
+            return matrix;
+    }
+    const dsv4_offer offer = {read_tensor, &tensor,
+                              use == DSV4_USE_IF_ROUTED && loader->experts_on_host};
+    loader->status = loader->backend->ops.adopt(loader->backend, &matrix, offer, loader->err);
+    if (matrix.adopted) {
         dsv4_mapped_release(matrix.data, code_bytes);
         dsv4_mapped_release(matrix.scales.data, scale_bytes);
     }
     loader->adopted += code_bytes + scale_bytes;
-    if (loader->on_progress)
+    if (loading(loader) && loader->on_progress)
         loader->status = loader->on_progress(loader->context, loader->adopted, loader->err);
     return matrix;
+}
+
+const void *dsv4_load_copy(dsv4_loader *loader, const void *host, size_t bytes)
+{
+    if (!loading(loader))
+        return NULL;
+    dsv4_backend *backend = loader->backend;
+    void *memory = host ? backend->ops.allocate(backend, bytes, 1) : NULL;
+    if (memory)
+        backend->ops.upload(backend, memory, host, bytes);
+    else
+        loader->status = DSV4_NO_MEMORY(loader->err);
+    return memory;
 }
 
 /* Moves `count` four-byte items to the back end, and frees them. `host` may be NULL. */
 static const void *hand_over(dsv4_loader *loader, void *host, size_t count)
 {
-    dsv4_backend *backend = loader->backend;
-    void *memory = host ? backend->ops.allocate(backend, count, 4) : NULL;
-    if (memory)
-        backend->ops.upload(backend, memory, host, count * 4);
-    else
-        loader->status = DSV4_NO_MEMORY(loader->err);
+    const void *memory = dsv4_load_copy(loader, host, 4 * count);
     free(host);
     return memory;
 }
 
 static const float *load_floats(dsv4_loader *loader, const char *name, extent wanted)
 {
-    const dsv4_matrix matrix = describe(loader, name, wanted, DSV4_USE_WHOLE);
+    dsv4_tensor tensor;
+    const dsv4_matrix matrix = describe(loader, name, wanted, DSV4_USE_WHOLE, &tensor);
     if (!loading(loader))
         return NULL;
     float *values = malloc(matrix.rows * matrix.cols * sizeof *values);

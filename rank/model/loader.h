@@ -10,10 +10,16 @@
 typedef enum { DSV4_USE_WHOLE, DSV4_USE_IF_ROUTED, DSV4_USE_ONE_ROW, DSV4_USE_COUNT } dsv4_use;
 
 /* Which matrices are offered to the back end. The rest are read from the mapped file. */
-typedef enum { DSV4_ADOPT_NONE, DSV4_ADOPT_DENSE, DSV4_ADOPT_ALL } dsv4_adoption;
+typedef enum {
+    DSV4_ADOPT_NONE,
+    DSV4_ADOPT_DENSE,
+    DSV4_ADOPT_ALL,    /* but for those of which a token reads one row */
+    DSV4_ADOPT_TO_GPU, /* those too */
+} dsv4_adoption;
 
 typedef struct {
     uint64_t bytes[DSV4_USE_COUNT];
+    uint64_t working; /* the caches and buffers that go with them */
 } dsv4_weight_sizes;
 
 typedef struct {
@@ -28,7 +34,8 @@ typedef struct {
     dsv4_status status;
     dsv4_weight_sizes sizes;
     uint64_t adopted;
-    char prefix[64]; /* goes before every name */
+    bool experts_on_host; /* of the layer being loaded */
+    char prefix[64];      /* goes before every name */
 } dsv4_loader;
 
 /* An FP8 or FP4 matrix NAME.weight has its scales in NAME.scale. */
@@ -39,7 +46,10 @@ dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows,
 const float *dsv4_load_vector(dsv4_loader *loader, const char *name, size_t size);
 const float *dsv4_load_table(dsv4_loader *loader, const char *name, size_t rows, size_t cols);
 
-/* Likewise as int32, each of which must be below `limit`. */
+/* A copy in back-end memory. */
+const void *dsv4_load_copy(dsv4_loader *loader, const void *host, size_t bytes);
+
+/* As int32 in back-end memory, each of which must be below `limit`. */
 const int32_t *dsv4_load_indices(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
                                  size_t limit);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 static const double SHARE_FOR_WEIGHTS = 0.85;
+static const double GPU_SPEEDUP = 20; /* roughly, by the bandwidth of their memories */
 
 dsv4_status dsv4_check_rank_count(size_t ranks, size_t layers, dsv4_error *err)
 {
@@ -49,6 +50,7 @@ void dsv4_add_sizes(dsv4_weight_sizes *sum, const dsv4_weight_sizes *part)
 {
     for (size_t use = 0; use < DSV4_USE_COUNT; use++)
         sum->bytes[use] += part->bytes[use];
+    sum->working += part->working;
 }
 
 dsv4_weight_sizes dsv4_stage_sizes(const dsv4_model_sizes *model, size_t first, size_t end)
@@ -66,7 +68,20 @@ dsv4_weight_sizes dsv4_stage_sizes(const dsv4_model_sizes *model, size_t first, 
 uint64_t dsv4_adopted_bytes(const dsv4_weight_sizes *sizes, dsv4_adoption adoption)
 {
     return (adoption >= DSV4_ADOPT_DENSE ? sizes->bytes[DSV4_USE_WHOLE] : 0) +
-           (adoption >= DSV4_ADOPT_ALL ? sizes->bytes[DSV4_USE_IF_ROUTED] : 0);
+           (adoption >= DSV4_ADOPT_ALL ? sizes->bytes[DSV4_USE_IF_ROUTED] : 0) +
+           (adoption >= DSV4_ADOPT_TO_GPU ? sizes->bytes[DSV4_USE_ONE_ROW] : 0);
+}
+
+/* FP8's scales grow, and slabs end unfilled. */
+uint64_t dsv4_bytes_as_tiles(uint64_t stored)
+{
+    return stored + stored / 64;
+}
+
+uint64_t dsv4_gpu_bytes(const dsv4_model_sizes *model, const dsv4_weight_sizes *sizes)
+{
+    return dsv4_bytes_as_tiles(dsv4_adopted_bytes(sizes, DSV4_ADOPT_TO_GPU)) + sizes->working +
+           model->stage_working;
 }
 
 /* Above 1, the weights do not fit. */
@@ -85,7 +100,7 @@ dsv4_adoption dsv4_choose_adoption(const dsv4_weight_sizes *sizes, uint64_t memo
 
 typedef struct {
     const dsv4_model_sizes *model;
-    const uint64_t *memory;
+    const dsv4_room *rooms;
     double most_fullness;
 } problem;
 
@@ -93,15 +108,18 @@ typedef double burden(const problem *p, size_t rank, const dsv4_weight_sizes *si
 
 static double memory_burden(const problem *p, size_t rank, const dsv4_weight_sizes *sizes)
 {
-    return fullness(sizes, DSV4_ADOPT_ALL, p->memory[rank]);
+    const dsv4_room *room = &p->rooms[rank];
+    return room->is_gpu ? (double)dsv4_gpu_bytes(p->model, sizes) / ((double)room->bytes + 1)
+                        : fullness(sizes, DSV4_ADOPT_ALL, room->bytes);
 }
 
 static double time_burden(const problem *p, size_t rank, const dsv4_weight_sizes *sizes)
 {
     if (memory_burden(p, rank, sizes) > p->most_fullness)
         return INFINITY;
-    return (double)sizes->bytes[DSV4_USE_WHOLE] +
-           (double)sizes->bytes[DSV4_USE_IF_ROUTED] * p->model->routed_share;
+    const double read = (double)sizes->bytes[DSV4_USE_WHOLE] +
+                        (double)sizes->bytes[DSV4_USE_IF_ROUTED] * p->model->routed_share;
+    return p->rooms[rank].is_gpu ? read / GPU_SPEEDUP : read;
 }
 
 /* Minimises the heaviest rank's burden by dynamic programming, and returns it. */
@@ -132,10 +150,10 @@ static double lighten_heaviest(const problem *p, burden *weigh, dsv4_split *spli
     return best[layers];
 }
 
-dsv4_split dsv4_split_balance(const dsv4_model_sizes *model, size_t ranks, const uint64_t *memory)
+dsv4_split dsv4_split_balance(const dsv4_model_sizes *model, size_t ranks, const dsv4_room *rooms)
 {
     dsv4_split split = {.ranks = ranks};
-    problem p = {model, memory, 0};
+    problem p = {model, rooms, 0};
     p.most_fullness = fmax(1, lighten_heaviest(&p, memory_burden, &split));
     lighten_heaviest(&p, time_burden, &split);
     return split;

@@ -17,9 +17,15 @@ dsv4_status dsv4_check_rank_count(size_t ranks, size_t layers, dsv4_error *err);
 dsv4_status dsv4_split_parse(const char *text, size_t ranks, size_t layers, dsv4_split *out,
                              dsv4_error *err);
 
-/* Evens out the bytes that the ranks read for a token, the head's included, as far as each
- * rank's `memory` allows. If the model does not fit, it overfills them all in proportion. */
-dsv4_split dsv4_split_balance(const dsv4_model_sizes *model, size_t ranks, const uint64_t *memory);
+/* The memory that a rank has for its stage. */
+typedef struct {
+    uint64_t bytes;
+    bool is_gpu;
+} dsv4_room;
+
+/* Evens out the time that the ranks take for a token, the head's included, as far as their rooms
+ * allow. If the model does not fit, it overfills them all in proportion. */
+dsv4_split dsv4_split_balance(const dsv4_model_sizes *model, size_t ranks, const dsv4_room *rooms);
 
 void dsv4_add_sizes(dsv4_weight_sizes *sum, const dsv4_weight_sizes *part);
 
@@ -28,6 +34,12 @@ dsv4_weight_sizes dsv4_stage_sizes(const dsv4_model_sizes *model, size_t first, 
 
 /* The bytes of `sizes` that an adoption copies into memory. */
 uint64_t dsv4_adopted_bytes(const dsv4_weight_sizes *sizes, dsv4_adoption adoption);
+
+/* What weights of so many stored bytes take as a GPU's tiles. */
+uint64_t dsv4_bytes_as_tiles(uint64_t stored);
+
+/* All that a stage of these sizes takes on a GPU, with no experts on the host. */
+uint64_t dsv4_gpu_bytes(const dsv4_model_sizes *model, const dsv4_weight_sizes *sizes);
 
 /* As much as fits in `memory` and still leaves room for caches and the rest of the machine. */
 dsv4_adoption dsv4_choose_adoption(const dsv4_weight_sizes *sizes, uint64_t memory);

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "rank/model/layer.h"
-
 struct dsv4_stage {
     dsv4_backend *backend;
     dsv4_arena arena;
@@ -50,15 +48,30 @@ static size_t most_index_keys(const dsv4_config *config, size_t positions)
     return most;
 }
 
+dsv4_backend_options dsv4_stage_backend_options(const dsv4_config *config,
+                                                const dsv4_stage_options *options)
+{
+    dsv4_backend_options out = options->backend;
+    out.max_rows = options->limits.rows;
+    out.max_entries = most_index_keys(config, options->limits.positions);
+    return out;
+}
+
+static dsv4_stage outline(const dsv4_config *config, const dsv4_stage_options *options)
+{
+    return (dsv4_stage){
+        .limits = options->limits,
+        .cut_floats = dsv4_cut_floats(config),
+        .is_first = options->first_layer == 0,
+        .is_last = options->end_layer == config->layer_count,
+        .layer_count = options->end_layer - options->first_layer,
+    };
+}
+
 static dsv4_status plan_memory(dsv4_stage *stage, const dsv4_config *config,
                                const dsv4_stage_options *options, dsv4_error *err)
 {
     const dsv4_limits *limits = &options->limits;
-    dsv4_backend_options backend_options = options->backend;
-    backend_options.max_rows = limits->rows;
-    backend_options.max_entries = most_index_keys(config, limits->positions);
-    DSV4_TRY(dsv4_backend_create(&config->shape, &backend_options, &stage->backend, err));
-
     dsv4_backend *backend = stage->backend;
     DSV4_TRY(dsv4_state_plan(config, options->first_layer, options->end_layer, limits,
                              options->cache_rounding, backend, &stage->arena, &stage->state, err));
@@ -77,8 +90,52 @@ static dsv4_status plan_memory(dsv4_stage *stage, const dsv4_config *config,
     return DSV4_OK;
 }
 
-static dsv4_status load_weights(dsv4_stage *stage, dsv4_loader *loader, size_t first_layer)
+/* A back end that only adds up what it is asked for. */
+typedef struct {
+    dsv4_backend base;
+    uint64_t bytes;
+} tally;
+
+static void *add_up(dsv4_backend *backend, size_t count, size_t item_bytes)
 {
+    ((tally *)backend)->bytes += count * item_bytes;
+    return backend;
+}
+
+static dsv4_status measure(const dsv4_config *config, dsv4_stage_options options, size_t first,
+                           size_t end, uint64_t *bytes, dsv4_error *err)
+{
+    options.first_layer = first;
+    options.end_layer = end;
+    tally counter = {{{.allocate = add_up}, config->shape, options.backend.precision}};
+    dsv4_stage stage = outline(config, &options);
+    stage.backend = &counter.base;
+    const dsv4_status status = plan_memory(&stage, config, &options, err);
+    dsv4_arena_free(&stage.arena);
+    *bytes = counter.bytes;
+    return status;
+}
+
+dsv4_status dsv4_measure_working_memory(const dsv4_config *config, dsv4_stage_options options,
+                                        dsv4_model_sizes *sizes, dsv4_error *err)
+{
+    const size_t layers = config->layer_count;
+    uint64_t bytes;
+    DSV4_TRY(measure(config, options, 0, 0, &sizes->stage_working, err));
+    DSV4_TRY(measure(config, options, layers, layers, &bytes, err));
+    sizes->head.working = bytes - sizes->stage_working;
+    for (size_t l = 0; l < layers; l++) {
+        DSV4_TRY(measure(config, options, l, l + 1, &bytes, err));
+        sizes->layers[l].working =
+            bytes - sizes->stage_working - (l + 1 == layers ? sizes->head.working : 0);
+    }
+    return DSV4_OK;
+}
+
+static dsv4_status load_weights(dsv4_stage *stage, dsv4_loader *loader,
+                                const dsv4_stage_options *options)
+{
+    const size_t first_layer = options->first_layer;
     const dsv4_config *config = &loader->checkpoint->config;
     const float *plain = upload_frequencies(stage->backend, &config->window_rope);
     const float *scaled = upload_frequencies(stage->backend, &config->compressed_rope);
@@ -93,6 +150,7 @@ static dsv4_status load_weights(dsv4_stage *stage, dsv4_loader *loader, size_t f
         stage->embedding = dsv4_load_embedding(loader);
     for (size_t i = 0; i < stage->layer_count; i++) {
         const dsv4_layer_config *layer = &config->layers[first_layer + i];
+        loader->experts_on_host = i < options->host_expert_layers;
         stage->layers[i] = (dsv4_layer){
             .config = *layer,
             .weights = dsv4_load_layer(loader, first_layer + i, experts + i * per_layer),
@@ -104,7 +162,8 @@ static dsv4_status load_weights(dsv4_stage *stage, dsv4_loader *loader, size_t f
     }
     if (stage->is_last)
         stage->head = dsv4_load_head(loader);
-    return loader->status;
+    DSV4_TRY(loader->status);
+    return dsv4_stage_wait(stage, loader->err);
 }
 
 dsv4_status dsv4_stage_load(dsv4_loader loader, const dsv4_stage_options *options, dsv4_stage **out)
@@ -114,16 +173,13 @@ dsv4_status dsv4_stage_load(dsv4_loader loader, const dsv4_stage_options *option
     dsv4_stage *stage = malloc(sizeof *stage);
     if (!stage)
         return DSV4_NO_MEMORY(loader.err);
-    *stage = (dsv4_stage){
-        .limits = options->limits,
-        .cut_floats = dsv4_cut_floats(config),
-        .is_first = options->first_layer == 0,
-        .is_last = options->end_layer == config->layer_count,
-        .layer_count = options->end_layer - options->first_layer,
-    };
-    dsv4_status status = plan_memory(stage, config, options, loader.err);
+    *stage = outline(config, options);
+    const dsv4_backend_options backend = dsv4_stage_backend_options(config, options);
+    dsv4_status status = dsv4_backend_create(&config->shape, &backend, &stage->backend, loader.err);
     if (status == DSV4_OK)
-        status = load_weights(stage, &loader, options->first_layer);
+        status = plan_memory(stage, config, options, loader.err);
+    if (status == DSV4_OK)
+        status = load_weights(stage, &loader, options);
     if (status == DSV4_OK)
         *out = stage;
     else
@@ -178,24 +234,60 @@ static dsv4_status admit_rows(dsv4_stage *stage, const dsv4_step *step, dsv4_err
     return DSV4_OK;
 }
 
-static void run_head(dsv4_stage *stage, const dsv4_step *step, float *output)
+/* This and the next are the same operations for every step of so many rows. */
+static void run_layers(void *context, size_t count)
+{
+    dsv4_stage *stage = context;
+    const dsv4_rows rows = {stage->rows, count};
+    if (stage->is_first)
+        stage->backend->ops.embed(stage->backend, rows, &stage->embedding, stage->work.streams);
+    for (size_t i = 0; i < stage->layer_count; i++) {
+        dsv4_layer_forward(&stage->layers[i], &stage->work, rows);
+        if (stage->watcher)
+            stage->watcher(stage->watcher_context, (double)(i + 1) / (double)stage->layer_count);
+    }
+}
+
+static void run_head(void *context, size_t rows)
+{
+    dsv4_stage *stage = context;
+    dsv4_head_forward(&stage->head, &stage->work, rows, stage->head_streams, stage->logits);
+}
+
+static void find_logits(dsv4_stage *stage, const dsv4_step *step, float *output)
 {
     dsv4_backend *backend = stage->backend;
     const size_t width = stage->cut_floats;
-    size_t end = 0, gathered = 0;
+    size_t end = 0, gathered = 0, wanted = 0;
     for (size_t s = 0; s < step->segment_count; s++) {
-        const size_t wanted = step->segments[s].logit_rows;
-        end += step->segments[s].count;
+        const dsv4_segment *segment = &step->segments[s];
+        end += segment->count;
+        wanted += segment->logit_rows;
+        const bool run_goes_on =
+            s + 1 < step->segment_count && segment[1].logit_rows == segment[1].count;
+        if (run_goes_on || wanted == 0)
+            continue;
         backend->ops.copy(backend, stage->head_streams + gathered * width,
                           stage->work.streams + (end - wanted) * width,
                           wanted * width * sizeof(float));
         gathered += wanted;
+        wanted = 0;
     }
     if (gathered == 0)
         return;
-    dsv4_head_forward(&stage->head, &stage->work, gathered, stage->head_streams, stage->logits);
+    backend->ops.repeat(backend, run_head, stage, gathered);
     backend->ops.download(backend, output, stage->logits,
                           gathered * backend->shape.vocabulary * sizeof(float));
+}
+
+float *dsv4_stage_cut(const dsv4_stage *stage)
+{
+    return stage->work.streams;
+}
+
+size_t dsv4_stage_cut_floats(const dsv4_stage *stage)
+{
+    return stage->cut_floats;
 }
 
 dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float *input,
@@ -203,25 +295,24 @@ dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float
 {
     DSV4_TRY(admit_rows(stage, step, err));
     dsv4_backend *backend = stage->backend;
-    const dsv4_rows rows = {stage->rows, dsv4_step_rows(step)};
-    const size_t cut_bytes = rows.count * stage->cut_floats * sizeof(float);
-    if (rows.count == 0)
-        return DSV4_OK;
+    const size_t rows = dsv4_step_rows(step), cut_bytes = rows * stage->cut_floats * sizeof(float);
+    if (rows == 0)
+        return backend->ops.check(backend, err);
 
-    if (stage->is_first)
-        backend->ops.embed(backend, rows, &stage->embedding, stage->work.streams);
-    else
+    if (!stage->is_first && input)
         backend->ops.upload(backend, stage->work.streams, input, cut_bytes);
-    for (size_t i = 0; i < stage->layer_count; i++) {
-        dsv4_layer_forward(&stage->layers[i], &stage->work, rows);
-        if (stage->watcher)
-            stage->watcher(stage->watcher_context, (double)(i + 1) / (double)stage->layer_count);
-    }
+    backend->ops.repeat(backend, run_layers, stage, rows);
     if (stage->is_last)
-        run_head(stage, step, output);
-    else
+        find_logits(stage, step, output);
+    else if (output)
         backend->ops.download(backend, output, stage->work.streams, cut_bytes);
-    return DSV4_OK;
+    return backend->ops.check(backend, err);
+}
+
+dsv4_status dsv4_stage_wait(dsv4_stage *stage, dsv4_error *err)
+{
+    stage->backend->ops.wait(stage->backend);
+    return stage->backend->ops.check(stage->backend, err);
 }
 
 void dsv4_stage_watch(dsv4_stage *stage, dsv4_stage_watcher *watcher, void *context)

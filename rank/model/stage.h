@@ -3,8 +3,7 @@
 #ifndef DSV4_RANK_MODEL_STAGE_H
 #define DSV4_RANK_MODEL_STAGE_H
 
-#include "rank/model/loader.h"
-#include "rank/model/state.h"
+#include "rank/model/weights.h"
 
 typedef struct dsv4_stage dsv4_stage;
 
@@ -12,6 +11,8 @@ typedef struct {
     size_t first_layer, end_layer;
     dsv4_limits limits;
     bool cache_rounding;
+    size_t
+        host_expert_layers; /* how many of its first layers keep their routed experts off a GPU */
     dsv4_backend_options backend; /* its max_rows and max_entries are worked out here */
 } dsv4_stage_options;
 
@@ -21,17 +22,33 @@ dsv4_status dsv4_stage_load(dsv4_loader loader, const dsv4_stage_options *option
                             dsv4_stage **out);
 void dsv4_stage_free(dsv4_stage *stage); /* NULL is allowed */
 
+/* The options that the stage's back end is made with. */
+dsv4_backend_options dsv4_stage_backend_options(const dsv4_config *config,
+                                                const dsv4_stage_options *options);
+
+/* Fills in the back-end memory that stages take beside their weights, wherever they are cut. */
+dsv4_status dsv4_measure_working_memory(const dsv4_config *config, dsv4_stage_options options,
+                                        dsv4_model_sizes *sizes, dsv4_error *err);
+
 const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage);
 const dsv4_state *dsv4_stage_state(const dsv4_stage *stage);
 
 /* How many floats cross a cut with each row. */
 size_t dsv4_cut_floats(const dsv4_config *config);
 
+/* What crosses a cut, in back-end memory: a step's input before it, and its output after. */
+float *dsv4_stage_cut(const dsv4_stage *stage);
+size_t dsv4_stage_cut_floats(const dsv4_stage *stage);
+
 /* `input` is what the stage before gave, and is ignored by the first. `output` receives what
  * crosses the next cut, or from the last stage the logits that the step asks for. Both are host
- * memory. Allocates nothing. After a failure the step's slots must be started afresh. */
+ * memory, or for a cut NULL to leave it at dsv4_stage_cut. With nothing to put in `output` it may
+ * return before the work is done. Allocates nothing. After a failure the step's slots must be
+ * started afresh. */
 dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float *input,
                            float *output, dsv4_error *err);
+
+dsv4_status dsv4_stage_wait(dsv4_stage *stage, dsv4_error *err);
 
 /* After each layer, `watcher` is told what share of the step is done. NULL stops that. */
 typedef void dsv4_stage_watcher(void *context, double share);

@@ -107,6 +107,7 @@ static dsv4_mixture_weights load_mixture(dsv4_loader *loader, size_t l, dsv4_exp
         if (experts)
             experts[e] = expert;
     }
+    w.resident_experts = dsv4_load_copy(loader, experts, (s->experts + 1) * sizeof *experts);
     return w;
 }
 
@@ -172,7 +173,7 @@ dsv4_status dsv4_measure_model(const dsv4_checkpoint *checkpoint, dsv4_model_siz
 {
     const dsv4_config *config = &checkpoint->config;
     dsv4_loader loader = {.checkpoint = checkpoint, .err = err};
-    out->layer_count = config->layer_count;
+    *out = (dsv4_model_sizes){.layer_count = config->layer_count};
     out->routed_share = (double)config->shape.active_experts / (double)config->shape.experts;
     dsv4_load_embedding(&loader);
     out->embedding = take_sizes(&loader);

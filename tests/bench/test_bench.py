@@ -108,7 +108,7 @@ def test_sizes_are_those_of_the_whole_job(dsv4):
     assert three["peak_memory_bytes"] > 2 * one["peak_memory_bytes"] > 0
 
     # Two layers of ratio 4, with keys, and two of 128. Pages round each layer's part up a little.
-    entry, key = 64 + 1 + 2 * 64, 64 + 4
+    entry, key = 64 + 2 * 64 + 8, 64 + 4
     packed = 2 * (entry + key) / 4 + 2 * entry / 128
     assert packed <= one["cache_bytes_per_token"] == three["cache_bytes_per_token"] < packed + 1
 
@@ -141,7 +141,7 @@ def test_the_profile_holds_the_timed_steps_alone(dsv4, flags, ranks, steps, step
     tables = profiles(bench(dsv4, f"{flags} -r 2 --profile", ranks=ranks))
     assert len(tables) == ranks
     assert tables[0]["embed"] == steps
-    assert sum(table["route"] for table in tables) == 6 * steps
+    assert sum(table["keep"] for table in tables) == 6 * steps
     assert tables[-1]["multiply 1280x128 BF16"] == steps_with_logits
 
 

@@ -9,7 +9,13 @@ from safetensors.numpy import load_file
 WIDE_SHA256 = "8ddc5f68713a9b2c3ffc44a4e9b2c4cb399290c3d1afce43495fc9ecf82bf93b"
 REF, F32, FAST = ["--backend", "ref"], ["--precision", "f32"], ["--precision", "fast"]
 UNROUNDED = ["--cache-rounding", "off"]
-FLOAT32_PATHS = [pytest.param(REF, id="ref", marks=pytest.mark.slow), pytest.param(F32, id="f32")]
+CUDA = ["--backend", "cuda"]  # under the emulator
+FLOAT32_PATHS = [
+    pytest.param(REF, id="ref", marks=pytest.mark.slow),
+    pytest.param(F32, id="f32"),
+    pytest.param(CUDA + F32, id="cuda-f32", marks=pytest.mark.slow),
+]
+FAST_PATHS = [pytest.param(FAST, id="fast"), pytest.param(CUDA + FAST, id="cuda-fast")]
 MIXES = ["mixed", "mixed-wide"]  # between them, every type
 
 
@@ -23,10 +29,12 @@ def against_llama_cpp(request, dsv4, external_data, generated):
         path, wanted = generated("mixed-wide", 2), load_file(folder / "expected-wide.safetensors")
         assert hashlib.sha256(path.read_bytes()).hexdigest() == WIDE_SHA256
     tokens = dsv4.token_file(wanted["tokens"])
-    return lambda *flags: (
-        dsv4.logits("-m", path, "--tokens", tokens, *flags),
-        wanted["logits_f32"],
-    )
+
+    def run(*flags):
+        program = request.getfixturevalue("emu") if "cuda" in flags else dsv4
+        return program.logits("-m", path, "--tokens", tokens, *flags), wanted["logits_f32"]
+
+    return run
 
 
 def assert_mostly_close(logits, wanted, median, ninetieth, same_top):
@@ -47,11 +55,12 @@ def test_float32_gives_llama_cpps_logits(against_llama_cpp, path):
     assert_all_close(*against_llama_cpp(*path, *UNROUNDED))
 
 
-def test_fast_stays_near_them(against_llama_cpp):
-    assert_mostly_close(*against_llama_cpp(*FAST, *UNROUNDED), 0.03, 0.05, 0.90)
+@pytest.mark.parametrize("path", FAST_PATHS)
+def test_fast_stays_near_them(against_llama_cpp, path):
+    assert_mostly_close(*against_llama_cpp(*path, *UNROUNDED), 0.03, 0.05, 0.90)
 
 
-@pytest.mark.parametrize("path", [*FLOAT32_PATHS, pytest.param(FAST, id="fast")])
+@pytest.mark.parametrize("path", [*FLOAT32_PATHS, *FAST_PATHS])
 def test_cache_rounding_stays_near_them(against_llama_cpp, path):
     assert_mostly_close(*against_llama_cpp(*path), 0.045, 0.10, 0.85)
 

@@ -146,7 +146,7 @@ def test_a_token_out_of_range(refusal, mode):
         (["-c", 2**21], "beyond the model's context"),
         (["--tempp", 1], "unknown flag --tempp; did you mean --temp?"),
         (["--split", "3,4"], "adds up to 7 layers"),
-        (["--backend", "cuda"], "no CUDA back end"),
+        (["--backend", "cuda"], "--backend cuda cannot run"),
         (["-s", 1, "--seed-salt", 2], "use one or the other"),
     ],
 )

@@ -2,22 +2,13 @@
 
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import h5py
 import pytest
-from harness import ROOT, TINY, finish
+from harness import ROOT, TINY, finish, rank_process
 
 ENDLESS = ["-n", 100000, "--ignore-eos"]
-
-
-def rank_process(mpirun, rank):
-    children = subprocess.check_output(["pgrep", "-P", str(mpirun.pid)]).split()
-    for pid in map(int, children):
-        if f"OMPI_COMM_WORLD_RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes():
-            return pid
-    raise AssertionError(f"rank {rank} is not running")
 
 
 def wait_until_loaded(process):

@@ -15,12 +15,20 @@ typedef struct {
     const dsv4_shape *shape;
     const expert_space *space;
     const dsv4_mixture *op;
+    const dsv4_row *rows;
 } mixing;
+
+static void route(const void *context, size_t r, size_t thread)
+{
+    (void)thread;
+    const mixing *m = context;
+    dsv4_route_row(m->shape, &m->op->routing, m->rows, r);
+}
 
 static size_t expert_of(const mixing *m, size_t r, size_t choice)
 {
     const size_t active = m->shape->active_experts;
-    return choice < active ? (size_t)m->op->chosen[r * active + choice] : m->shape->experts;
+    return choice < active ? (size_t)m->op->routing.chosen[r * active + choice] : m->shape->experts;
 }
 
 /* A counting sort. */
@@ -60,7 +68,7 @@ static void combine(const void *context, size_t r, size_t thread)
     const mixing *m = context;
     const size_t hidden = m->shape->hidden, active = m->shape->active_experts;
     const size_t *visits = m->space->visit_of + r * (active + 1);
-    const float *weights = m->op->weights + r * active;
+    const float *weights = m->op->routing.weights + r * active;
     for (size_t c = 0; c < hidden; c += LANES) {
         const float *outputs = m->space->outputs + c;
         vfloat sum = v_load_upto(outputs + visits[active] * hidden, hidden - c);
@@ -71,13 +79,14 @@ static void combine(const void *context, size_t r, size_t thread)
     }
 }
 
-static void run_experts(dsv4_backend *backend, size_t rows, const dsv4_mixture *op)
+static void run_experts(dsv4_backend *backend, dsv4_rows step, const dsv4_mixture *op)
 {
     dsv4_cpu *cpu = (dsv4_cpu *)backend;
     const dsv4_shape *shape = &backend->shape;
     const expert_space *space = cpu->experts;
-    const size_t hidden = shape->hidden, size = shape->expert_size;
-    const mixing m = {shape, space, op};
+    const size_t hidden = shape->hidden, size = shape->expert_size, rows = step.count;
+    const mixing m = {shape, space, op, step.at};
+    dsv4_pool_run(cpu->pool, rows, route, &m);
     sort_visits(&m, rows);
 
     for (size_t e = 0; e <= shape->experts; e++) {

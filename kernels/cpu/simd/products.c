@@ -311,20 +311,21 @@ static bool has_nan_codes(const dsv4_matrix *matrix)
     return largest == 0x7f;
 }
 
-static bool adopt(dsv4_backend *backend, dsv4_matrix *matrix)
+static dsv4_status adopt(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_offer offer,
+                         dsv4_error *err)
 {
+    (void)offer, (void)err;
     dsv4_cpu *cpu = (dsv4_cpu *)backend;
     if (has_nan_codes(matrix)) /* left to the kernel that notices them */
-        return false;
+        return DSV4_OK;
     const size_t panels = dsv4_ceil_div(matrix->rows, PANEL);
     const adoption a = {matrix,
                         dsv4_arena_take(&cpu->adopted, tile_index(matrix, panels * PANEL, 0),
                                         dsv4_packed_bytes(matrix))};
-    if (!a.tiles)
-        return false;
-    dsv4_pool_run(cpu->pool, panels, pack_panel, &a);
+    if (a.tiles)
+        dsv4_pool_run(cpu->pool, panels, pack_panel, &a);
     matrix->adopted = a.tiles;
-    return true;
+    return DSV4_OK;
 }
 
 void dsv4_install_products(dsv4_cpu *cpu)

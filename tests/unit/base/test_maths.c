@@ -1,7 +1,7 @@
 #include <float.h>
 
 #include "base/maths.h"
-#include "tests/unit/random.h"
+#include "base/random.h"
 #include "tests/unit/unit.h"
 
 static void exp_and_ln_agree_with_libm(void **state)
@@ -9,7 +9,7 @@ static void exp_and_ln_agree_with_libm(void **state)
     (void)state;
     uint64_t seed = 1;
     for (int i = 0; i < 200000; i++) {
-        const double x = random_float(&seed) * (i % 2 ? 700.1 : 1.01), y = exp(x);
+        const double x = dsv4_random_float(&seed) * (i % 2 ? 700.1 : 1.01), y = exp(x);
         assert_near(dsv4_exp(x), y, 2 * DBL_EPSILON * y);
         assert_near(dsv4_ln(y), log(y), 3 * DBL_EPSILON * fabs(log(y)));
     }
@@ -28,7 +28,7 @@ static void sincos_holds_at_the_furthest_positions(void **state)
     (void)state;
     uint64_t seed = 2;
     for (int i = 0; i < 200000; i++) {
-        const double angle = ldexp(random_float(&seed), i % 32);
+        const double angle = ldexp(dsv4_random_float(&seed), i % 32);
         double sine, cosine;
         dsv4_sincos(angle, &sine, &cosine);
         assert_near(sine, sin(angle), 1e-12);

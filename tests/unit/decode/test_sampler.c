@@ -1,8 +1,8 @@
+#include "base/random.h"
 #include "base/util.h"
 #include "rank/sample/sampler.h"
 #include "rank/sample/seed.h"
 #include "tests/unit/decode/vectors.h"
-#include "tests/unit/random.h"
 
 static float logits[129280];
 
@@ -71,7 +71,7 @@ static void the_draw_equals_the_plain_formula(void **state)
     enum { VOCABULARY = 300 };
     uint64_t random = 1;
     for (size_t position = 0; position < 3000; position++) {
-        random_floats(&random, (float)(position % 9), logits, VOCABULARY);
+        dsv4_random_floats(&random, (float)(position % 9), logits, VOCABULARY);
         double best = -INFINITY;
         int32_t wanted = -1, token = -1;
         for (int32_t t = 0; t < VOCABULARY; t++) {

@@ -1,27 +1,6 @@
 /* Matrix products of the cpu back end, for every weight format. */
 #include "tests/unit/kernels/backends.h"
 
-static const weight_format FORMATS[] = {
-    {DSV4_F32},
-    {DSV4_F16},
-    {DSV4_BF16},
-    {DSV4_E4M3, DSV4_E8M0, 128},
-    {DSV4_E4M3, DSV4_F32, 32},
-    {DSV4_E2M1, DSV4_E8M0},
-    {DSV4_E2M1, DSV4_F32},
-    {DSV4_Q8_0},
-    {DSV4_MXFP4},
-    {DSV4_Q2_K},
-    {DSV4_Q4_K},
-    {DSV4_Q5_K},
-    {DSV4_Q6_K},
-    {DSV4_IQ2_XXS},
-    {DSV4_IQ2_XS},
-    {DSV4_IQ2_S},
-    {DSV4_IQ3_XXS},
-    {DSV4_IQ3_S},
-};
-
 typedef struct {
     size_t rows, cols, tokens, first_output;
 } problem_size;
@@ -41,13 +20,12 @@ typedef struct {
     float *x;
 } problem;
 
-static problem make_problem(weight_format format, problem_size size)
+static problem make_problem(dsv4_weight_format format, problem_size size)
 {
     uint64_t seed = size.cols * 100 + format.type;
-    const size_t unit = format.type == DSV4_E2M1 ? 32 : dsv4_dtypes[format.type].block_values;
-    size.cols = dsv4_round_up(size.cols, unit);
+    size.cols = dsv4_fit_columns(format, size.cols);
     problem p = {.size = size};
-    p.matrix = random_matrix(&p.arena, &seed, format, size.rows, size.cols);
+    p.matrix = dsv4_random_matrix(&p.arena, &seed, format, size.rows, size.cols);
     p.x = random_vector(&p.arena, &seed, size.tokens * size.cols, 1);
     /* Real activations have a few huge channels, and a token may dwarf its neighbours. */
     for (size_t i = 0; i < size.tokens * size.cols; i++)
@@ -60,6 +38,13 @@ static dsv4_backend *backend_for(dsv4_backend_kind kind, dsv4_precision precisio
 {
     static const dsv4_shape SHAPE = {.hidden = 4096, .out_groups = 1};
     return make_backend(&SHAPE, (dsv4_backend_options){kind, precision, isa, threads, 261});
+}
+
+static bool adopt(dsv4_backend *backend, dsv4_matrix *matrix)
+{
+    dsv4_error err;
+    assert_ok(backend->ops.adopt(backend, matrix, (dsv4_offer){0}, &err));
+    return matrix->adopted;
 }
 
 /* y[token][rows], of which the outputs before first_output stay zero. */
@@ -133,7 +118,7 @@ static void compare_bits(dsv4_backend *cpu, dsv4_backend *portable, problem *p)
     const size_t tokens = p->size.tokens, bytes = tokens * p->size.rows * sizeof(float);
     const float *wanted = multiply(portable, p, &p->matrix, tokens);
     dsv4_matrix adopted = p->matrix;
-    assert_true(cpu->ops.adopt(cpu, &adopted));
+    assert_true(adopt(cpu, &adopted));
     adopted.data = NULL;
     assert_memory_equal(multiply(cpu, p, &adopted, tokens), wanted, bytes);
     assert_memory_equal(multiply(cpu, p, &p->matrix, tokens), wanted, bytes);
@@ -149,9 +134,9 @@ static void for_each_problem(dsv4_isa isa, dsv4_backend_kind other_kind,
     for (dsv4_precision precision = 0; precision <= DSV4_PRECISION_F32; precision++) {
         dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, precision, isa, 3);
         dsv4_backend *other = backend_for(other_kind, precision, DSV4_ISA_PORTABLE, 1);
-        for (size_t f = 0; f < DSV4_COUNT(FORMATS); f++)
+        for (size_t f = 0; f < DSV4_WEIGHT_FORMATS; f++)
             for (size_t s = 0; s < DSV4_COUNT(SIZES); s++) {
-                problem p = make_problem(FORMATS[f], SIZES[s]);
+                problem p = make_problem(dsv4_weight_formats[f], SIZES[s]);
                 compare(cpu, other, &p);
                 dsv4_arena_free(&p.arena);
             }
@@ -174,7 +159,8 @@ static void bits_depend_on_nothing_but_the_row(void **state)
 static void integer_sums_are_exact_at_the_extremes(void **state)
 {
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
-    problem p = make_problem((weight_format){DSV4_E2M1, DSV4_E8M0}, (problem_size){2, 32, 2, 0});
+    problem p =
+        make_problem((dsv4_weight_format){DSV4_E2M1, DSV4_E8M0}, (problem_size){2, 32, 2, 0});
     memset((uint8_t *)p.matrix.data, 0x77, 16);
     memset((uint8_t *)p.matrix.data + 16, 0xff, 16);
     memset((uint8_t *)p.matrix.scales.data, 127, 2);
@@ -190,7 +176,7 @@ static void integer_sums_are_exact_at_the_extremes(void **state)
 static void pairs_of_full_range_products_do_not_saturate(void **state)
 {
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
-    problem p = make_problem((weight_format){DSV4_Q8_0}, (problem_size){2, 32, 2, 0});
+    problem p = make_problem((dsv4_weight_format){DSV4_Q8_0}, (problem_size){2, 32, 2, 0});
     for (size_t row = 0; row < 2; row++) {
         uint8_t *block = (uint8_t *)p.matrix.data + 34 * row;
         memcpy(block, &(uint16_t){0x3c00}, 2); /* a scale of 1 */
@@ -213,14 +199,14 @@ static void extreme_fp8_scales_and_inputs_keep_their_bits(void **state)
     static const float SIZES_OF_X[] = {1e-38f, 1e-15f, 1, 1e9f};
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
     for (size_t i = 0; i < DSV4_COUNT(EXPONENTS) * DSV4_COUNT(SIZES_OF_X); i++) {
-        problem p = make_problem((weight_format){DSV4_E4M3, DSV4_E8M0, 128},
+        problem p = make_problem((dsv4_weight_format){DSV4_E4M3, DSV4_E8M0, 128},
                                  (problem_size){256, 128, TOKENS, 0});
         *(uint8_t *)p.matrix.scales.data = EXPONENTS[i / DSV4_COUNT(SIZES_OF_X)];
-        random_floats(&(uint64_t){i}, SIZES_OF_X[i % DSV4_COUNT(SIZES_OF_X)], p.x,
-                      TOKENS * p.size.cols);
+        dsv4_random_floats(&(uint64_t){i}, SIZES_OF_X[i % DSV4_COUNT(SIZES_OF_X)], p.x,
+                           TOKENS * p.size.cols);
         const size_t bytes = TOKENS * p.size.rows * sizeof(float);
         const float *mapped = multiply(cpu, &p, &p.matrix, 1);
-        assert_true(cpu->ops.adopt(cpu, &p.matrix));
+        assert_true(adopt(cpu, &p.matrix));
         assert_memory_equal(multiply(cpu, &p, &p.matrix, 1), mapped, bytes);
         assert_memory_equal(multiply(cpu, &p, &p.matrix, TOKENS), mapped, bytes);
         dsv4_arena_free(&p.arena);
@@ -231,17 +217,17 @@ static void extreme_fp8_scales_and_inputs_keep_their_bits(void **state)
 static void nan_reaches_the_result(void **state)
 {
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
-    for (size_t f = 0; f < DSV4_COUNT(FORMATS); f++) {
-        problem p = make_problem(FORMATS[f], (problem_size){256, 64, 2, 0});
+    for (size_t f = 0; f < DSV4_WEIGHT_FORMATS; f++) {
+        problem p = make_problem(dsv4_weight_formats[f], (problem_size){256, 64, 2, 0});
         p.x[40] = NAN;
         if (p.matrix.type == DSV4_E4M3)
             ((uint8_t *)p.matrix.data)[3] = 0xff;
         else if (p.matrix.type == DSV4_E2M1)
             memset((uint8_t *)p.matrix.scales.data, 0xff,
-                   dsv4_dtype_bytes(FORMATS[f].scale_type, 1));
+                   dsv4_dtype_bytes(dsv4_weight_formats[f].scale_type, 1));
         else
             memset((uint8_t *)p.matrix.data, 0xff, dsv4_dtypes[p.matrix.type].block_bytes);
-        cpu->ops.adopt(cpu, &p.matrix);
+        adopt(cpu, &p.matrix);
         const float *y = multiply(cpu, &p, &p.matrix, 1);
         assert_true(isnan(y[0]) && isnan(y[1]) && isnan(y[256]) && isfinite(y[257]));
         dsv4_arena_free(&p.arena);

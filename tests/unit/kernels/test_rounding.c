@@ -1,9 +1,9 @@
 /* The discontinuous steps, whose ties no reference model exercises. */
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "kernels/host.h"
 #include "kernels/minifloat.h"
-#include "tests/unit/random.h"
 #include "tests/unit/unit.h"
 
 static void e4m3_rounds_to_nearest_and_ties_to_even(void **state)
@@ -45,15 +45,15 @@ static void packing_loses_only_the_tail(void **state)
     static const struct {
         dsv4_cache_format format;
         size_t bytes;
-    } CASES[] = {{{DSV4_ROUND_FP8, true, 512, 64}, 583},
+    } CASES[] = {{{DSV4_ROUND_FP8, true, 512, 64}, 584},
                  {{DSV4_ROUND_FP8, true, 78, 8}, 88},
                  {{DSV4_ROUND_FP4, true, 128, 64}, 68},
-                 {{DSV4_ROUND_FP4, true, 16, 8}, 9}};
+                 {{DSV4_ROUND_FP4, true, 16, 8}, 12}};
     uint64_t seed = 1;
     for (size_t i = 0; i < DSV4_COUNT(CASES); i++) {
         const dsv4_cache_format *format = &CASES[i].format;
         float vector[512], rounded[512], loaded[512];
-        random_floats(&seed, 3, vector, 512);
+        dsv4_random_floats(&seed, 3, vector, 512);
         memcpy(rounded, vector, sizeof vector);
         dsv4_cache_round(format, rounded);
 
@@ -77,9 +77,10 @@ static void top_k_prefers_the_lower_index(void **state)
     for (int trial = 0; trial < 2000; trial++) {
         float scores[40];
         int32_t picks[40];
-        const size_t count = 1 + random_below(&seed, 40), wanted = 1 + random_below(&seed, 40);
+        const size_t count = 1 + dsv4_random_below(&seed, 40),
+                     wanted = 1 + dsv4_random_below(&seed, 40);
         for (size_t i = 0; i < count; i++)
-            scores[i] = VALUES[random_below(&seed, DSV4_COUNT(VALUES))];
+            scores[i] = VALUES[dsv4_random_below(&seed, DSV4_COUNT(VALUES))];
         dsv4_top_k(scores, count, wanted, picks);
 
         for (size_t i = 0, next = 0; i < count; i++) {

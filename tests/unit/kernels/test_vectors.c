@@ -1,8 +1,8 @@
 /* The portable vector functions that stand in for instructions. */
 #include <float.h>
 
+#include "base/random.h"
 #include "kernels/cpu/simd/vector.h"
-#include "tests/unit/random.h"
 #include "tests/unit/unit.h"
 
 static void check_fma(float a, float b, float c)
@@ -28,9 +28,9 @@ static void fma_rounds_once(void **state)
     uint64_t seed = 1;
     for (int i = 0; i < 300000; i++) {
         const uint32_t mask = i % 2 ? UINT32_MAX : 0xfffff800;
-        const float a = dsv4_bits_float(random_word(&seed) & mask);
-        const float b = dsv4_bits_float(random_word(&seed) & mask);
-        check_fma(a, b, dsv4_bits_float(random_word(&seed)));
+        const float a = dsv4_bits_float(dsv4_random_word(&seed) & mask);
+        const float b = dsv4_bits_float(dsv4_random_word(&seed) & mask);
+        check_fma(a, b, dsv4_bits_float(dsv4_random_word(&seed)));
     }
 }
 
@@ -39,7 +39,7 @@ static void exp_is_within_two_units(void **state)
     (void)state;
     uint64_t seed = 2;
     for (int i = 0; i < 300000; i++) {
-        const float x = 14 + 74 * random_float(&seed);
+        const float x = 14 + 74 * dsv4_random_float(&seed);
         assert_near(v_exp(v_splat(x))[0], exp((double)x), FLT_EPSILON * exp((double)x));
     }
     assert_true(v_exp(v_splat(0))[0] == 1);

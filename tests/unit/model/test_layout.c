@@ -27,7 +27,7 @@ static const dsv4_layout *lay_out(dsv4_model_sizes model, const dsv4_site *sites
 {
     static dsv4_layout layout;
     dsv4_error err;
-    assert_ok(dsv4_lay_out(&model, sites, ranks, NULL, &layout, &err));
+    assert_ok(dsv4_lay_out(&model, sites, ranks, (dsv4_layout_wishes){NULL, -1}, &layout, &err));
     return &layout;
 }
 
@@ -84,6 +84,80 @@ static void threads_follow_the_mask_and_the_quota(void **state)
         assert_int_equal(layout->ranks[rank].threads, ((size_t[]){8, 8, 4, 16, 2})[rank]);
 }
 
+/* With 2 GB that the rank needs for itself. */
+static dsv4_site gpu_site(size_t host, uint64_t host_gb, uint8_t gpu, uint64_t free_gb)
+{
+    dsv4_site s = site(host, host_gb, 0, 1);
+    s.gpu = (dsv4_gpu){.present = true, .uuid = {gpu}, .free_bytes = free_gb * GB};
+    s.gpu_overhead = 2 * GB;
+    return s;
+}
+
+static void gpus_are_filled_by_their_free_memory(void **state)
+{
+    (void)state;
+    dsv4_site sites[] = {gpu_site(0, 8, 1, 24), gpu_site(0, 8, 2, 96)};
+    dsv4_model_sizes model = model_of(10, 0);
+    const dsv4_layout *layout = lay_out(model, sites, 2);
+    assert_int_equal(layout->split.cuts[1], 2);
+    assert_int_equal(layout->ranks[0].host_expert_layers + layout->ranks[1].host_expert_layers, 0);
+    assert_int_equal(layout->ranks[0].adoption, DSV4_ADOPT_TO_GPU);
+
+    model.layers[1].working = 2 * GB;
+    assert_int_equal(lay_out(model, sites, 2)->split.cuts[1], 1);
+}
+
+static void a_cpu_rank_gets_what_a_gpu_cannot_hold(void **state)
+{
+    (void)state;
+    const dsv4_layout *layout =
+        lay_out(model_of(10, 0), (dsv4_site[]){gpu_site(0, 500, 1, 80), site(0, 500, 0, 1)}, 2);
+    assert_int_equal(layout->split.cuts[1], 7);
+    assert_int_equal(layout->ranks[1].adoption, DSV4_ADOPT_ALL);
+}
+
+static void as_few_experts_as_will_do_stay_on_the_host(void **state)
+{
+    (void)state;
+    dsv4_site sites[] = {gpu_site(0, 500, 1, 40), gpu_site(0, 500, 2, 40)};
+    assert_int_equal(lay_out(model_of(10, 0), sites, 1)->ranks[0].host_expert_layers, 7);
+    assert_int_equal(lay_out(model_of(10, 0), sites, 2)->ranks[1].host_expert_layers, 2);
+
+    sites[1].gpu.uuid[0] = 1; /* each now has 18 GB */
+    const dsv4_layout *layout = lay_out(model_of(10, 0), sites, 2);
+    assert_int_equal(layout->ranks[1].host_expert_layers, 4);
+    assert_int_equal(layout->ranks[1].gpu_owner, 0);
+}
+
+static void a_given_number_of_host_layers_goes_where_it_is_needed(void **state)
+{
+    (void)state;
+    static dsv4_layout layout;
+    const dsv4_model_sizes model = model_of(10, 0);
+    const dsv4_site sites[] = {gpu_site(0, 500, 1, 80), gpu_site(0, 500, 2, 40)};
+    dsv4_error err;
+    assert_ok(dsv4_lay_out(&model, sites, 2, (dsv4_layout_wishes){"5,5", 3}, &layout, &err));
+    assert_true(layout.ranks[0].host_expert_layers == 0 && layout.ranks[1].host_expert_layers == 3);
+    assert_ok(dsv4_lay_out(&model, sites, 2, (dsv4_layout_wishes){"5,5", 99}, &layout, &err));
+    assert_true(layout.ranks[0].host_expert_layers == 5 && layout.ranks[1].host_expert_layers == 5);
+    assert_fails(dsv4_lay_out(&model, sites, 2, (dsv4_layout_wishes){"5,5", 1}, &layout, &err),
+                 DSV4_BAD_INPUT,
+                 ": rank 1 lacks 3.6 GB on its GPU; use more GPUs, leave --n-cpu-moe out");
+}
+
+static void a_refusal_has_every_shortfall(void **state)
+{
+    (void)state;
+    static dsv4_layout layout;
+    const dsv4_model_sizes model = model_of(12, 0);
+    const dsv4_site sites[] = {gpu_site(0, 500, 1, 4), gpu_site(1, 500, 2, 80),
+                               gpu_site(2, 10, 3, 8)};
+    dsv4_error err;
+    assert_fails(dsv4_lay_out(&model, sites, 3, (dsv4_layout_wishes){"4,4,4", -1}, &layout, &err),
+                 DSV4_BAD_INPUT,
+                 ": rank 0 lacks 2.1 GB on its GPU, rank 2 lacks 27.6 GB on its host;");
+}
+
 static void a_given_split_must_fit_the_job(void **state)
 {
     (void)state;
@@ -113,6 +187,11 @@ int main(void)
         cmocka_unit_test(what_does_not_fit_is_shared_in_proportion_and_stays_mapped),
         cmocka_unit_test(every_rank_gets_a_layer),
         cmocka_unit_test(threads_follow_the_mask_and_the_quota),
+        cmocka_unit_test(gpus_are_filled_by_their_free_memory),
+        cmocka_unit_test(a_cpu_rank_gets_what_a_gpu_cannot_hold),
+        cmocka_unit_test(as_few_experts_as_will_do_stay_on_the_host),
+        cmocka_unit_test(a_given_number_of_host_layers_goes_where_it_is_needed),
+        cmocka_unit_test(a_refusal_has_every_shortfall),
         cmocka_unit_test(a_given_split_must_fit_the_job),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,7 @@
 /* Steps and segments on the tiny model: however a sequence is fed, it gets the same bits. */
+#include "base/random.h"
 #include "rank/model/stage.h"
 #include "tests/unit/allocations.h"
-#include "tests/unit/random.h"
 #include "tests/unit/unit.h"
 
 enum { VOCABULARY = 512, LENGTH = 300, SLOTS = 3 };
@@ -58,8 +58,9 @@ static int set_up(void **state)
     uint64_t seed = 1;
     for (size_t text = 0; text < SLOTS; text++) {
         for (size_t i = 0; i < LENGTH; i++)
-            texts[text][i] =
-                text == 1 && i < SHARED ? texts[0][i] : (int32_t)random_below(&seed, VOCABULARY);
+            texts[text][i] = text == 1 && i < SHARED
+                                 ? texts[0][i]
+                                 : (int32_t)dsv4_random_below(&seed, VOCABULARY);
         dsv4_stage *stage = load(LENGTH);
         feed(stage, 0, text, 0, LENGTH);
         memcpy(alone[text], logits, sizeof logits);
@@ -87,12 +88,12 @@ static void neighbours_in_a_step_change_nothing_and_nothing_is_allocated(void **
         int32_t tokens[LENGTH];
         size_t count = 0, rows = 0;
         for (uint32_t slot = 0; slot < SLOTS; slot++) {
-            const uint32_t length = (uint32_t)dsv4_min(1 + random_below(&seed, slot == 2 ? 60 : 7),
-                                                       LENGTH - done[slot]);
+            const uint32_t length = (uint32_t)dsv4_min(
+                1 + dsv4_random_below(&seed, slot == 2 ? 60 : 7), LENGTH - done[slot]);
             if (length == 0)
                 continue;
-            segments[count++] =
-                (dsv4_segment){slot, done[slot], length, (uint32_t)random_below(&seed, length + 1)};
+            segments[count++] = (dsv4_segment){slot, done[slot], length,
+                                               (uint32_t)dsv4_random_below(&seed, length + 1)};
             memcpy(tokens + rows, texts[slot] + done[slot], length * sizeof *tokens);
             rows += length;
             done[slot] += length;

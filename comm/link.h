@@ -1,0 +1,43 @@
+/* A one-way NCCL connection between two ranks' GPUs. In a build without NCCL's header,
+ * link_absent.c stands in and never makes one.
+ *
+ * A link has its own stream and two buffers, so a message travels while both ends compute. The
+ * caller's stream never waits for the peer: the host does, and gives up when the job has ended. */
+#ifndef DSV4_COMM_LINK_H
+#define DSV4_COMM_LINK_H
+
+#include <stdint.h>
+
+#include "comm/comm.h"
+
+enum { DSV4_LINK_BUFFERS = 2 };
+
+typedef struct dsv4_link dsv4_link;
+
+typedef struct {
+    size_t peer;
+    bool sending;
+    size_t capacity; /* bytes of the largest message */
+    void *stream;    /* the cudaStream_t that makes or uses the messages, on the current device */
+} dsv4_link_options;
+
+/* Both ends call it. It loads NCCL, connects, and checks a message. If any of that fails at either
+ * end, both get DSV4_OK, a NULL *out and the same reason in `err`. The caller closes the link. */
+dsv4_status dsv4_link_open(dsv4_comm *comm, dsv4_link_options options, dsv4_link **out,
+                           dsv4_error *err);
+
+/* Sends device memory as it will be once the stream's earlier work is done. Later work may
+ * overwrite it. Waits only for a free buffer. */
+dsv4_status dsv4_link_send(dsv4_link *link, const void *data, size_t bytes, dsv4_error *err);
+
+/* Waits for a message that the peer has sent, for at most the job's timeout. The stream's later
+ * work finds it in `data`; its earlier work is not waited for. */
+dsv4_status dsv4_link_receive(dsv4_link *link, void *data, size_t bytes, dsv4_error *err);
+
+/* Both ends call it, after the same messages. Then none is under way, and either may close. */
+dsv4_status dsv4_link_flush(dsv4_link *link, dsv4_error *err);
+
+/* Abandons whatever is under way. NULL is allowed. The stream must still exist. */
+void dsv4_link_close(dsv4_link *link);
+
+#endif

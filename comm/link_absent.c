@@ -1,0 +1,36 @@
+/* For builds without NCCL's header. */
+#include "comm/link.h"
+
+#define ABSENCE "this build has no NCCL support"
+
+dsv4_status dsv4_link_open(dsv4_comm *comm, dsv4_link_options options, dsv4_link **out,
+                           dsv4_error *err)
+{
+    (void)comm, (void)options;
+    *out = NULL;
+    dsv4_error_set(err, ABSENCE);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_link_send(dsv4_link *link, const void *data, size_t bytes, dsv4_error *err)
+{
+    (void)data, (void)bytes;
+    return dsv4_link_flush(link, err);
+}
+
+dsv4_status dsv4_link_receive(dsv4_link *link, void *data, size_t bytes, dsv4_error *err)
+{
+    (void)data, (void)bytes;
+    return dsv4_link_flush(link, err);
+}
+
+dsv4_status dsv4_link_flush(dsv4_link *link, dsv4_error *err)
+{
+    (void)link;
+    return DSV4_FAIL(err, ABSENCE);
+}
+
+void dsv4_link_close(dsv4_link *link)
+{
+    (void)link;
+}

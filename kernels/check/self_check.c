@@ -1,0 +1,130 @@
+#include "kernels/check/self_check.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "kernels/ref/ref.h"
+
+/* Errors are relative to the largest value of the row. Rounding and choosing are discontinuous, so
+ * in those families a last-place difference can move a few values far. */
+static const struct {
+    double plain, tensor;
+    bool may_flip;
+} TOLERANCES[DSV4_TRIAL_FAMILIES] = {
+    [DSV4_TRIAL_PRODUCTS] = {1e-5, 1e-4}, /* tensor cores truncate as they add */
+    [DSV4_TRIAL_EMBEDDING] = {0, 0},          [DSV4_TRIAL_STREAMS] = {2e-5, 2e-5},
+    [DSV4_TRIAL_CACHES] = {1e-5, 1e-5, true}, [DSV4_TRIAL_SELECTION] = {0, 0, true},
+    [DSV4_TRIAL_ATTENTION] = {2e-5, 0x1p-6},  [DSV4_TRIAL_EXPERTS] = {2e-5, 0x1p-5},
+};
+
+static size_t count_misses(const float *got, const float *wanted, size_t count, double tolerance)
+{
+    float largest = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = fmaxf(largest, fabsf(wanted[i]));
+    size_t misses = 0;
+    for (size_t i = 0; i < count; i++)
+        misses += !(fabsf(got[i] - wanted[i]) <= tolerance * largest);
+    return misses;
+}
+
+static dsv4_status compare(const dsv4_trial *trial, dsv4_backend *backend, dsv4_backend *ref,
+                           bool tensor_cores, size_t alone, dsv4_arena *arena, dsv4_error *err)
+{
+    dsv4_trial_results wanted, got, single;
+    DSV4_TRY(dsv4_trial_run(trial, ref, 0, trial->rows, arena, &wanted, err));
+    DSV4_TRY(dsv4_trial_run(trial, backend, 0, trial->rows, arena, &got, err));
+    const size_t width = got.width, count = trial->rows * width;
+    const double tolerance =
+        tensor_cores ? TOLERANCES[trial->family].tensor : TOLERANCES[trial->family].plain;
+    size_t misses = 0;
+    for (size_t at = 0; at < count; at += width)
+        misses += count_misses(got.values + at, wanted.values + at, width, tolerance);
+    if (misses > (TOLERANCES[trial->family].may_flip ? 2 + count / 1000 : 0))
+        return DSV4_FAIL(err, "%zu of %zu values are wrong", misses, count);
+
+    for (size_t r = trial->rows - alone; r < trial->rows; r++) {
+        DSV4_TRY(dsv4_trial_run(trial, backend, r, r + 1, arena, &single, err));
+        if (memcmp(single.values + r * width, got.values + r * width, width * sizeof(float)) != 0)
+            return DSV4_FAIL(err, "row %zu has other bits alone than among %zu", r, trial->rows);
+    }
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_examine(const dsv4_trial *trial, dsv4_backend *backend, dsv4_backend *ref,
+                         bool tensor_cores, size_t alone, dsv4_error *err)
+{
+    dsv4_arena arena = {0};
+    const dsv4_status status = compare(trial, backend, ref, tensor_cores, alone, &arena, err);
+    dsv4_arena_free(&arena);
+    const bool by_format = trial->family == DSV4_TRIAL_PRODUCTS;
+    if (status != DSV4_OK)
+        dsv4_error_prefix(err, "%s fails the check of its %s kernels for %s%s%s", backend->name,
+                          tensor_cores ? "tensor-core" : "plain", dsv4_trial_names[trial->family],
+                          by_format ? " in " : "",
+                          by_format ? dsv4_dtypes[trial->format.type].name : "");
+    return status;
+}
+
+enum { ROWS = 10, POSITION = 383 };
+
+static const dsv4_shape SHAPE = {
+    .hidden = 160,
+    .heads = 3,
+    .head_size = 80,
+    .rope_size = 16,
+    .out_groups = 1,
+    .window = 40,
+    .index_heads = 9,
+    .index_size = 64,
+    .index_picks = 32,
+    .experts = 3,
+    .active_experts = 2,
+    .expert_size = 32,
+    .sinkhorn_iterations = 3,
+    .norm_eps = 1e-6f,
+    .mix_eps = 1e-6f,
+    .route_scale = 1.5f,
+    .swiglu_limit = 2,
+};
+
+static dsv4_status examine_all(dsv4_backend *backend, dsv4_backend *ref, bool tensor_cores,
+                               dsv4_error *err)
+{
+    dsv4_trial trial = {DSV4_TRIAL_PRODUCTS,  ROWS,      .outputs = 16, .inputs = 512,
+                        .position = POSITION, .ratio = 4};
+    for (size_t f = 0; f < DSV4_WEIGHT_FORMATS; f++) {
+        trial.format = dsv4_weight_formats[f];
+        DSV4_TRY(dsv4_examine(&trial, backend, ref, tensor_cores, 1, err));
+    }
+    trial.format = (dsv4_weight_format){DSV4_BF16};
+    for (trial.family++; trial.family < DSV4_TRIAL_FAMILIES; trial.family++) {
+        const bool reads_caches =
+            trial.family >= DSV4_TRIAL_CACHES && trial.family <= DSV4_TRIAL_ATTENTION;
+        for (int packed = 0; packed <= (reads_caches && backend->precision == DSV4_PRECISION_FAST);
+             packed++) {
+            trial.packed = packed;
+            DSV4_TRY(dsv4_examine(&trial, backend, ref, tensor_cores && (packed || !reads_caches),
+                                  1, err));
+        }
+    }
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_self_check(dsv4_backend_maker *make, dsv4_backend_options options, dsv4_error *err)
+{
+    options.max_rows = ROWS;
+    options.max_entries = POSITION + 1;
+    options.prefer_wide = true;
+    dsv4_backend *backend = NULL, *ref = NULL;
+    dsv4_status status = make(&SHAPE, &options, &backend, err);
+    if (status == DSV4_OK)
+        status = dsv4_ref_create(&SHAPE, &options, &ref, err);
+    if (status == DSV4_OK)
+        status =
+            examine_all(backend, ref,
+                        options.precision == DSV4_PRECISION_FAST && !options.no_tensor_cores, err);
+    dsv4_backend_free(backend);
+    dsv4_backend_free(ref);
+    return status;
+}

@@ -1,0 +1,366 @@
+#include "kernels/check/trials.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "kernels/host.h"
+
+enum { PER_PAGE = 64, INDEXED_RATIO = 4, VOCABULARY = 41, EXPERT_POOL = 7 };
+
+const char *const dsv4_trial_names[] = {"products",  "embedding", "streams", "caches",
+                                        "selection", "attention", "experts"};
+
+typedef struct {
+    const dsv4_trial *trial;
+    dsv4_backend *backend;
+    const dsv4_shape *shape;
+    dsv4_arena *arena;
+    uint64_t seed;
+    const dsv4_row *all_rows; /* host memory */
+    dsv4_rows rows;           /* those that run, from `first` on */
+    size_t first;
+    dsv4_status status;
+    dsv4_error *err;
+} run;
+
+/* ---- Inputs. Names that begin with `random` give host memory, the others the back end's. ---- */
+
+static void *take(const run *t, size_t count, size_t item_bytes)
+{
+    void *memory = dsv4_arena_take(t->arena, count, item_bytes);
+    if (t->arena->failed) { /* the arena only reserves addresses, so nothing can go on */
+        dsv4_log("error: out of memory");
+        _Exit(DSV4_FAILED);
+    }
+    return memory;
+}
+
+/* Returns the address of item `first`. */
+static void *send(const run *t, const void *host, size_t count, size_t item_bytes, size_t first)
+{
+    uint8_t *memory = t->backend->ops.allocate(t->backend, count, item_bytes);
+    if (!memory)
+        return NULL;
+    t->backend->ops.upload(t->backend, memory, host, count * item_bytes);
+    return memory + first * item_bytes;
+}
+
+static void *fetch(const run *t, const void *from, size_t count, size_t item_bytes, size_t first)
+{
+    uint8_t *host = take(t, first + count + t->trial->rows, item_bytes);
+    t->backend->ops.download(t->backend, host + first * item_bytes, from, count * item_bytes);
+    return host;
+}
+
+static dsv4_trial_results fetch_rows(const run *t, const float *from, size_t width)
+{
+    return (dsv4_trial_results){fetch(t, from, t->rows.count, width * sizeof(float), t->first),
+                                width};
+}
+
+static float *random_floats(run *t, size_t count, float scale)
+{
+    float *values = take(t, count, sizeof *values);
+    dsv4_random_floats(&t->seed, scale, values, count);
+    return values;
+}
+
+static float *floats(run *t, size_t count, float scale)
+{
+    return send(t, random_floats(t, count, scale), count, sizeof(float), 0);
+}
+
+static float *float_rows(run *t, size_t width, float scale)
+{
+    const size_t rows = t->trial->rows;
+    return send(t, random_floats(t, rows * width, scale), rows, width * sizeof(float), t->first);
+}
+
+static dsv4_matrix matrix(run *t, dsv4_weight_format format, size_t rows, size_t cols)
+{
+    dsv4_matrix m = dsv4_random_matrix(t->arena, &t->seed, format, rows, cols);
+    take(t, 0, 0);
+    if (t->status == DSV4_OK)
+        t->status = t->backend->ops.adopt(t->backend, &m, (dsv4_offer){0}, t->err);
+    return m;
+}
+
+static dsv4_cache_format entry_format(const run *t)
+{
+    return (dsv4_cache_format){DSV4_ROUND_FP8, t->trial->packed, t->shape->head_size,
+                               t->shape->rope_size};
+}
+
+static dsv4_cache_format key_format(const run *t)
+{
+    return (dsv4_cache_format){DSV4_ROUND_FP4, t->trial->packed, t->shape->index_size,
+                               t->shape->rope_size};
+}
+
+static uint8_t *cached(run *t, dsv4_cache_format format, size_t count, size_t first)
+{
+    const size_t bytes = dsv4_cache_bytes(&format);
+    uint8_t *items = take(t, count, bytes);
+    for (size_t i = 0; i < count; i++) {
+        float vector[DSV4_MAX_HEAD_SIZE];
+        dsv4_random_floats(&t->seed, 2, vector, format.size);
+        dsv4_cache_store(&format, vector, items + i * bytes);
+    }
+    return send(t, items, count, bytes, first);
+}
+
+static size_t page_count(const run *t)
+{
+    return (t->trial->position + 1) / t->trial->ratio / PER_PAGE + 1;
+}
+
+/* All slots share the pages, in reverse order. */
+static dsv4_paged pages(run *t, dsv4_cache_format format)
+{
+    const size_t count = page_count(t), bytes = dsv4_cache_bytes(&format);
+    int32_t *table = take(t, count, sizeof *table);
+    for (size_t i = 0; i < count; i++)
+        table[i] = (int32_t)(count - 1 - i);
+    uint8_t *pool = cached(t, format, count * PER_PAGE, 0);
+    return (dsv4_paged){pool,
+                        send(t, table, count, sizeof *table, 0),
+                        0,
+                        PER_PAGE * bytes,
+                        PER_PAGE,
+                        bytes,
+                        t->trial->ratio};
+}
+
+/* ---- The families ---- */
+
+static dsv4_trial_results products(run *t)
+{
+    const dsv4_trial *trial = t->trial;
+    const size_t cols = dsv4_fit_columns(trial->format, trial->inputs);
+    const size_t outputs = trial->outputs - trial->first_output;
+    const dsv4_matrix m = matrix(t, trial->format, trial->outputs, cols);
+    float *x = random_floats(t, trial->rows * cols, 1);
+    for (size_t i = 0; i < trial->rows * cols; i++) {
+        const float size = (i % cols % 200 == 9 ? 1000.0f : 1) * (i / cols == 1 ? 1e6f : 1);
+        x[i] = dsv4_from_bf16(dsv4_to_bf16(x[i] * size));
+    }
+    dsv4_product product = {&m, trial->first_output, outputs, .x_stride = cols,
+                            .y_stride = outputs};
+    product.x = send(t, x, trial->rows, cols * sizeof *x, t->first);
+    product.y = float_rows(t, outputs, 1);
+    t->backend->ops.multiply(t->backend, t->rows.count, &product, 1);
+    return fetch_rows(t, product.y, outputs);
+}
+
+static dsv4_trial_results embedding(run *t)
+{
+    const size_t width = DSV4_STREAMS * t->shape->hidden;
+    const dsv4_matrix table = matrix(t, t->trial->format, VOCABULARY, t->shape->hidden);
+    float *streams = float_rows(t, width, 1);
+    t->backend->ops.embed(t->backend, t->rows, &table, streams);
+    return fetch_rows(t, streams, width);
+}
+
+static dsv4_trial_results streams(run *t)
+{
+    const dsv4_ops *ops = &t->backend->ops;
+    const size_t hidden = t->shape->hidden, width = DSV4_STREAMS * hidden, rows = t->rows.count;
+    float *values = float_rows(t, width, 3), *mix = float_rows(t, DSV4_MIX_SIZE, 0);
+    float *x = float_rows(t, hidden, 0);
+    dsv4_mixer mixer = {matrix(t, t->trial->format, DSV4_MIX_SIZE, width)};
+    mixer.base = floats(t, DSV4_MIX_SIZE, 1);
+    mixer.scale = floats(t, 3, 0.05f);
+    mixer.norm = floats(t, hidden, 1);
+    ops->mix_in(t->backend, rows, &mixer, values, mix, x);
+    ops->normalise(t->backend, rows, floats(t, hidden, 1), hidden, x);
+    ops->mix_out(t->backend, rows, mix, x, values);
+    return fetch_rows(t, values, width);
+}
+
+static dsv4_cache_recipe recipe(run *t, dsv4_cache_format format)
+{
+    const float *norm = floats(t, format.size, 2);
+    return (dsv4_cache_recipe){norm, floats(t, format.rope_size / 2, 1), format};
+}
+
+/* Each slot's entries all fall on one item. */
+static dsv4_compression compression(run *t, dsv4_cache_format format)
+{
+    const size_t rows = t->trial->rows, ratio = t->trial->ratio, bytes = dsv4_cache_bytes(&format);
+    dsv4_compression op = {recipe(t, format), ratio == INDEXED_RATIO};
+    const size_t width = (op.overlap ? 2 : 1) * format.size, capacity = 2 * ratio + 1;
+    const size_t item_bytes = 2 * width * sizeof(float), entries = (t->trial->position + 1) / ratio;
+    op.position_bias = floats(t, ratio * width, 1);
+    op.pending = (dsv4_ring){(uint8_t *)floats(t, rows * capacity * 2 * width, 2), NULL, capacity,
+                             item_bytes, capacity * item_bytes};
+    op.pending.fresh = (uint8_t *)float_rows(t, 2 * width, 2);
+
+    int32_t *table = take(t, rows * entries, sizeof *table);
+    for (size_t i = 0; i < rows * entries; i++)
+        table[i] = (int32_t)(i / entries);
+    uint8_t *pool = cached(t, format, rows, 0);
+    op.entries = (dsv4_paged){
+        pool, send(t, table, rows * entries, sizeof *table, 0), entries, bytes, 1, bytes, ratio};
+    return op;
+}
+
+/* Decodes one item of each row into column `at` of its results. */
+static void read_items(const run *t, dsv4_cache_format format, const uint8_t *items, float *results,
+                       size_t at, size_t width)
+{
+    const size_t bytes = dsv4_cache_bytes(&format);
+    const uint8_t *host = fetch(t, items, t->trial->rows, bytes, 0);
+    for (size_t r = 0; r < t->trial->rows; r++)
+        dsv4_cache_load(&format, host + r * bytes, results + r * width + at);
+}
+
+static dsv4_trial_results caches(run *t)
+{
+    const size_t rows = t->trial->rows, size = t->shape->head_size;
+    const dsv4_cache_format format = entry_format(t);
+    const size_t bytes = dsv4_cache_bytes(&format), width = 2 * size + t->shape->index_size;
+    dsv4_cache_update op = {recipe(t, format)};
+    op.vectors = float_rows(t, size, 3);
+    op.window = (dsv4_ring){cached(t, format, rows, 0), NULL, 1, bytes, bytes};
+    op.window.fresh = cached(t, format, rows, t->first);
+    if (t->trial->ratio > 0)
+        op.compressions[op.compression_count++] = compression(t, format);
+    if (t->trial->ratio == INDEXED_RATIO)
+        op.compressions[op.compression_count++] = compression(t, key_format(t));
+    t->backend->ops.update_caches(t->backend, t->rows, &op);
+    t->backend->ops.keep(t->backend, t->rows, &op);
+
+    float *results = take(t, rows * width, sizeof *results);
+    read_items(t, format, op.window.kept, results, 0, width);
+    for (size_t i = 0; i < op.compression_count; i++)
+        read_items(t, op.compressions[i].recipe.format, op.compressions[i].entries.pool, results,
+                   (i + 1) * size, width);
+    return (dsv4_trial_results){results, width};
+}
+
+static dsv4_trial_results selection(run *t)
+{
+    const dsv4_shape *s = t->shape;
+    const size_t width = page_count(t) * PER_PAGE;
+    dsv4_selection op = {.format = key_format(t)};
+    op.queries = float_rows(t, s->index_heads * s->index_size, 1);
+    op.weights = float_rows(t, s->index_heads, 1);
+    op.frequencies = floats(t, s->rope_size / 2, 1);
+    op.keys = pages(t, op.format);
+    op.picks = (int32_t *)float_rows(t, s->index_picks, 0);
+    t->backend->ops.select(t->backend, t->rows, &op);
+
+    const int32_t *picks =
+        fetch(t, op.picks, t->rows.count, s->index_picks * sizeof *picks, t->first);
+    float *results = take(t, t->trial->rows * width, sizeof *results);
+    for (size_t r = t->first; r < t->first + t->rows.count; r++) {
+        const int32_t *mine = picks + r * s->index_picks;
+        for (size_t i = 0;
+             i < dsv4_min(s->index_picks, dsv4_paged_count(&op.keys, &t->all_rows[r])); i++)
+            if ((size_t)mine[i] < width && (i == 0 || mine[i] > mine[i - 1]))
+                results[r * width + (size_t)mine[i]] = 1;
+    }
+    return (dsv4_trial_results){results, width};
+}
+
+static const int32_t *some_picks(run *t, const dsv4_paged *entries)
+{
+    const size_t rows = t->trial->rows, wanted = t->shape->index_picks;
+    int32_t *picks = take(t, rows * wanted, sizeof *picks);
+    for (size_t r = 0; r < rows; r++) {
+        const size_t count = dsv4_paged_count(entries, &t->all_rows[r]);
+        dsv4_top_k(random_floats(t, count, 1), count, wanted, picks + r * wanted);
+    }
+    return send(t, picks, rows, wanted * sizeof *picks, t->first);
+}
+
+static dsv4_trial_results attention(run *t)
+{
+    const dsv4_shape *s = t->shape;
+    dsv4_attention op = {float_rows(t, s->heads * s->head_size, 5), .format = entry_format(t)};
+    op.sink = floats(t, s->heads, 6);
+    op.frequencies = floats(t, s->rope_size / 2, 1);
+    op.window = (dsv4_ring){cached(t, op.format, s->window, 0), NULL, s->window,
+                            dsv4_cache_bytes(&op.format)};
+    op.window.fresh = cached(t, op.format, t->trial->rows, t->first);
+    if (t->trial->ratio > 0)
+        op.entries = pages(t, op.format);
+    if (t->trial->ratio == INDEXED_RATIO)
+        op.picks = some_picks(t, &op.entries);
+    t->backend->ops.attend(t->backend, t->rows, &op);
+    return fetch_rows(t, op.heads, s->heads * s->head_size);
+}
+
+static dsv4_routing routing(run *t)
+{
+    const dsv4_shape *s = t->shape;
+    dsv4_routing op = {float_rows(t, s->experts, 4)};
+    op.chosen = (int32_t *)float_rows(t, s->active_experts, 0);
+    op.weights = float_rows(t, s->active_experts, 0);
+    if (!t->trial->by_token) {
+        op.bias = floats(t, s->experts, 1);
+        return op;
+    }
+    int32_t *table = take(t, VOCABULARY * s->active_experts, sizeof *table);
+    for (size_t i = 0; i < VOCABULARY * s->active_experts; i++) /* repeats within a row included */
+        table[i] = (int32_t)dsv4_random_below(&t->seed, s->experts);
+    op.table = send(t, table, VOCABULARY, s->active_experts * sizeof *table, 0);
+    return op;
+}
+
+/* Each routed expert is another three of a few matrices. The shared one is FP8, as in the model. */
+static dsv4_trial_results experts(run *t)
+{
+    const dsv4_shape *s = t->shape;
+    const size_t pool = dsv4_min(EXPERT_POOL, s->experts);
+    const dsv4_weight_format fp8 = {DSV4_E4M3, DSV4_E8M0, 128};
+    dsv4_matrix in[EXPERT_POOL] = {0}, out[EXPERT_POOL];
+    for (size_t i = 0; i < pool; i++) {
+        in[i] = matrix(t, t->trial->format, s->expert_size, s->hidden);
+        out[i] = matrix(t, t->trial->format, s->hidden, s->expert_size);
+    }
+    dsv4_expert *all = take(t, s->experts + 1, sizeof *all);
+    for (size_t e = 0; e < s->experts; e++)
+        all[e] = (dsv4_expert){in[e % pool], in[(e / pool + 1) % pool],
+                               out[(e + e / pool / pool) % pool]};
+    const dsv4_weight_format shared = t->trial->format.type == DSV4_E2M1 ? fp8 : t->trial->format;
+    all[s->experts].gate = matrix(t, shared, s->expert_size, s->hidden);
+    all[s->experts].up = matrix(t, shared, s->expert_size, s->hidden);
+    all[s->experts].down = matrix(t, shared, s->hidden, s->expert_size);
+
+    /* Inputs of a size that makes some gates reach the limit. */
+    float *first_row = take(t, s->hidden, sizeof *first_row);
+    dsv4_matrix_row(&in[0], 0, first_row);
+    const float size =
+        3.5f * dsv4_inverse_rms(first_row, s->hidden, 1e-9f) / sqrtf((float)s->hidden);
+
+    dsv4_mixture op = {all, send(t, all, s->experts + 1, sizeof *all, 0), routing(t)};
+    op.x = float_rows(t, s->hidden, size);
+    op.y = float_rows(t, s->hidden, 1);
+    t->backend->ops.run_experts(t->backend, t->rows, &op);
+    return fetch_rows(t, op.y, s->hidden);
+}
+
+dsv4_status dsv4_trial_run(const dsv4_trial *trial, dsv4_backend *backend, size_t first, size_t end,
+                           dsv4_arena *arena, dsv4_trial_results *out, dsv4_error *err)
+{
+    static dsv4_trial_results (*const FAMILIES[])(run *) = {products,  embedding, streams, caches,
+                                                            selection, attention, experts};
+    run t = {trial, backend, &backend->shape, arena, 7, .first = first, .err = err};
+
+    /* After the furthest row come the first of a sequence and of a group; every other one of the
+     * rest closes a group of 4. */
+    dsv4_row *rows = take(&t, trial->rows, sizeof *rows);
+    for (size_t r = 0; r < trial->rows; r++) {
+        const size_t any = dsv4_random_below(&t.seed, trial->position + 1) | r % 2 * 3;
+        const size_t position = r == 0 ? trial->position : r < 3 ? 3 * (r - 1) : any;
+        rows[r] = (dsv4_row){(int32_t)dsv4_random_below(&t.seed, VOCABULARY),
+                             (int32_t)dsv4_min(position, trial->position), (int32_t)r};
+    }
+    t.all_rows = rows;
+    t.rows = (dsv4_rows){send(&t, rows, trial->rows, sizeof *rows, first), end - first};
+    *out = FAMILIES[trial->family](&t);
+    DSV4_TRY(t.status);
+    return backend->ops.check(backend, err);
+}

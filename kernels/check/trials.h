@@ -1,0 +1,45 @@
+/* A *trial* runs one family of operations on seeded random input, on any back end, and brings the
+ * results to the host. The self-check and the kernels' tests compare them. */
+#ifndef DSV4_KERNELS_CHECK_TRIALS_H
+#define DSV4_KERNELS_CHECK_TRIALS_H
+
+#include "kernels/backend.h"
+#include "kernels/check/synthetic.h"
+
+typedef enum {
+    DSV4_TRIAL_PRODUCTS, /* of activations that are exact in BF16, with a few huge channels */
+    DSV4_TRIAL_EMBEDDING,
+    DSV4_TRIAL_STREAMS, /* into them, through a norm, and out again */
+    DSV4_TRIAL_CACHES,
+    DSV4_TRIAL_SELECTION, /* gives 1 for each entry that is picked, and 0 for the others */
+    DSV4_TRIAL_ATTENTION,
+    DSV4_TRIAL_EXPERTS,
+    DSV4_TRIAL_FAMILIES,
+} dsv4_trial_family;
+
+extern const char *const dsv4_trial_names[DSV4_TRIAL_FAMILIES];
+
+typedef struct {
+    dsv4_trial_family family;
+    size_t rows; /* each of a sequence of its own */
+
+    dsv4_weight_format format;
+    size_t outputs, inputs, first_output; /* of a product */
+    bool by_token;                        /* how experts are chosen */
+
+    size_t position; /* of the first row; the others are at or before it */
+    size_t ratio;    /* 0, or 4 with overlap and picks, or any other without */
+    bool packed;
+} dsv4_trial;
+
+typedef struct {
+    const float *values; /* [rows][width] */
+    size_t width;
+} dsv4_trial_results;
+
+/* Runs rows [first, end) of the trial; the other rows' results mean nothing. The back end needs
+ * room for its rows and entries, and keeps what is allocated. The results live in `arena`. */
+dsv4_status dsv4_trial_run(const dsv4_trial *trial, dsv4_backend *backend, size_t first, size_t end,
+                           dsv4_arena *arena, dsv4_trial_results *out, dsv4_error *err);
+
+#endif

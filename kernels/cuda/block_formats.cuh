@@ -1,0 +1,217 @@
+/* GGUF's formats of 256-value blocks, whose fields kernels/blocks.c lists. A tile holds one block
+ * of each row: first the bodies, as words [word][group][half], then the heads (d, and dmin if
+ * there is one) [group][half]. */
+#ifndef DSV4_KERNELS_CUDA_BLOCK_FORMATS_CUH
+#define DSV4_KERNELS_CUDA_BLOCK_FORMATS_CUH
+
+#include "kernels/cuda/formats.cuh"
+
+/* Where each IQ grid starts in the device's table of quads. An IQ2 row is two quads. */
+enum {
+    IQ2_XXS_QUADS = 0,
+    IQ2_XS_QUADS = IQ2_XXS_QUADS + 2 * 256,
+    IQ2_S_QUADS = IQ2_XS_QUADS + 2 * 512,
+    IQ3_XXS_QUADS = IQ2_S_QUADS + 2 * 1024,
+    IQ3_S_QUADS = IQ3_XXS_QUADS + 256,
+    GRID_QUADS = IQ3_S_QUADS + 512,
+};
+
+/* A lane's view of one row's block, for the quad at column 32 * b + 16 * step + 4 * part. */
+struct quad_site {
+    const uint8_t *body;
+    const quad *grids;
+    int half, b, step, part;
+    float d, dmin;
+
+    /* Loading both halves' words lets the compiler make one load of the two. */
+    METHOD uint32_t word(int index) const
+    {
+        const uint2 both = load_as<uint2>(body + index * TILE_ROWS * 4);
+        return half ? both.y : both.x;
+    }
+
+    /* `count` bits from bit `first` of the body's byte `index`. */
+    METHOD uint32_t field(int index, int first, int count) const
+    {
+        return word(index / 4) >> (8 * (index % 4) + first) & ((1u << count) - 1);
+    }
+
+    /* Likewise from each of the quad's bytes, among the 32 that begin at word `index`. */
+    METHOD uint32_t fields(int index, int first, int count) const
+    {
+        return word(index + 4 * step + part) >> first & ((1u << count) - 1) * 0x01010101;
+    }
+
+    /* Which eight values of the 32 the quad belongs to. */
+    METHOD int octet() const
+    {
+        return 2 * step + part / 2;
+    }
+
+    /* `signs` are those of the quad's octet. */
+    METHOD quad from_grid(uint32_t index, uint32_t signs) const
+    {
+        const quad magnitudes = __ldg(grids + index);
+        const uint32_t spread = 0x20008000; /* bits 0 and 2 to a pair's signs */
+        signs = signs >> 4 * (part % 2) & 15;
+        return {magnitudes.x | (signs * spread & PAIR_SIGNS),
+                magnitudes.y | ((signs >> 1) * spread & PAIR_SIGNS)};
+    }
+
+    METHOD quad from_iq2_grid(uint32_t first_quad, uint32_t row, uint32_t signs) const
+    {
+        return from_grid(first_quad + 2 * row + part % 2, signs);
+    }
+};
+
+struct scaled_quad {
+    quad codes;
+    float scale, minimum;
+};
+
+/* Four bytes below 128, less `offset`. A BF16 from 128 to 255 has that much less 128 in its low
+ * bits. */
+DEVICE quad from_small_integers(uint32_t bytes, uint32_t offset)
+{
+    const uint32_t base = 0x4300 * BOTH, less = (0xc300 + offset) * BOTH;
+    return {fma_pair((bytes & 0xff * BOTH) | base, PAIR_OF_ONES, less),
+            fma_pair((bytes >> 8 & 0xff * BOTH) | base, PAIR_OF_ONES, less)};
+}
+
+/* The eighth sign makes the number of negatives even. */
+DEVICE uint32_t eight_signs(uint32_t word, int first_bit)
+{
+    const uint32_t seven = word >> first_bit & 127;
+    return seven | uint32_t(__popc(seven)) << 7;
+}
+
+DEVICE float odd_multiple(float unit, uint32_t field)
+{
+    return unit * float(2 * field + 1);
+}
+
+/* `Fields` has decode(quad_site). The head is HEAD bytes, at the block's start or at its end. */
+template <typename Fields, int STORED, int HEAD, bool HEAD_LAST, int RUN_COLS>
+struct superblock_format : format_defaults {
+    static constexpr int COLS = 256, BYTES = TILE_ROWS * STORED, RUN = RUN_COLS;
+    static constexpr int BODIES = TILE_ROWS * (STORED - HEAD);
+    static constexpr bool HAS_MINIMUM = HEAD == 4, UNROLL = false;
+
+    DEVICE uint32_t pack(const tile_source &source, int index)
+    {
+        const int at = index - BODIES / 4, head = HEAD_LAST ? STORED - HEAD : 0;
+        const auto read = [&](int row, int first, int count) {
+            return source.read(row, 0, COLS, STORED, first, count);
+        };
+        if (at < 0)
+            return read(index / 2 % 8 + 8 * (index % 2),
+                        (HEAD_LAST ? 0 : HEAD) + index / TILE_ROWS * 4, 4);
+        if (HAS_MINIMUM)
+            return read(at / 2 + 8 * (at % 2), head, 4);
+        return read(at, head, 2) | read(at + 8, head, 2) << 16;
+    }
+
+    DEVICE lane_block<1> decode(const uint8_t *tile, int b, const quad *grids)
+    {
+        const int group = lane_id() / 4;
+        lane_block<1> out;
+        UNROLLED
+        for (int i = 0; i < 4; i++) {
+            const int step = i / 2, half = i % 2;
+            const uint8_t *heads = tile + BODIES + 2 * HEAD * group;
+            const uint32_t head = HAS_MINIMUM ? load_as<uint32_t>(heads + 4 * half)
+                                              : load_as<uint32_t>(heads) >> 16 * half;
+            const scaled_quad q =
+                Fields::decode({tile + 8 * group, grids, half, b, step, lane_id() % 4,
+                                widen_half(head), widen_half(head >> 16)});
+            out.codes[0][step][half] = q.codes;
+            out.scale[step][half] = q.scale;
+            out.minimum[step][half] = q.minimum;
+        }
+        return out;
+    }
+};
+
+struct q2_k_fields {
+    DEVICE scaled_quad decode(const quad_site &s)
+    {
+        const uint32_t both = s.field(2 * s.b + s.step, 0, 8);
+        return {from_small_integers(s.fields(4 + s.b / 4 * 8, 2 * (s.b % 4), 2), 0),
+                s.d * float(both & 15), -s.dmin * float(both >> 4)};
+    }
+};
+
+/* Q4_K, or with FIFTH_BITS Q5_K. */
+template <bool FIFTH_BITS> struct nibble_k_fields {
+    DEVICE scaled_quad decode(const quad_site &s)
+    {
+        const int shift = 8 * (s.b % 4);
+        const uint32_t scales = s.word(0) >> shift, least = s.word(1) >> shift;
+        const uint32_t late = s.word(2) >> shift;
+        const uint32_t scale = s.b < 4 ? scales & 63 : (late & 15) | (scales >> 2 & 48);
+        const uint32_t minimum = s.b < 4 ? least & 63 : (late >> 4 & 15) | (least >> 2 & 48);
+        const uint32_t low = s.fields((FIFTH_BITS ? 11 : 3) + s.b / 2 * 8, 4 * (s.b % 2), 4);
+        return {from_small_integers(FIFTH_BITS ? low | s.fields(3, s.b, 1) << 4 : low, 0),
+                s.d * float(scale), -s.dmin * float(minimum)};
+    }
+};
+
+struct q6_k_fields {
+    DEVICE scaled_quad decode(const quad_site &s)
+    {
+        const uint32_t low = s.fields(s.b / 4 * 16 + s.b % 2 * 8, 4 * (s.b / 2 % 2), 4);
+        const uint32_t high = s.fields(32 + s.b / 4 * 8, 2 * (s.b % 4), 2);
+        return {from_small_integers(low | high << 4, 32),
+                s.d * float(int8_t(s.field(192 + 2 * s.b + s.step, 0, 8)))};
+    }
+};
+
+struct iq2_xxs_fields {
+    DEVICE scaled_quad decode(const quad_site &s)
+    {
+        const uint32_t rest = s.word(2 * s.b + 1);
+        return {s.from_iq2_grid(IQ2_XXS_QUADS, s.word(2 * s.b) >> 8 * s.octet() & 255,
+                                eight_signs(rest, 7 * s.octet())),
+                odd_multiple(s.d / 8, rest >> 28)};
+    }
+};
+
+struct iq2_xs_fields {
+    DEVICE scaled_quad decode(const quad_site &s)
+    {
+        const uint32_t code = s.word(2 * s.b + s.step) >> 16 * (s.part / 2);
+        return {s.from_iq2_grid(IQ2_XS_QUADS, code & 511, eight_signs(code, 9)),
+                odd_multiple(s.d / 8, s.field(64 + s.b, 4 * s.step, 4))};
+    }
+};
+
+struct iq2_s_fields {
+    DEVICE scaled_quad decode(const quad_site &s)
+    {
+        const int k = s.octet();
+        const uint32_t row = (s.word(s.b) >> 8 * k & 255) | s.field(64 + s.b, 2 * k, 2) << 8;
+        return {s.from_iq2_grid(IQ2_S_QUADS, row, s.word(8 + s.b) >> 8 * k),
+                odd_multiple(s.d / 8, s.field(72 + s.b, 4 * s.step, 4))};
+    }
+};
+
+struct iq3_xxs_fields {
+    DEVICE scaled_quad decode(const quad_site &s)
+    {
+        const uint32_t row = s.word(2 * s.b + s.step) >> 8 * s.part & 255, rest = s.word(16 + s.b);
+        return {s.from_grid(IQ3_XXS_QUADS + row, eight_signs(rest, 7 * s.octet())),
+                odd_multiple(s.d / 4, rest >> 28)};
+    }
+};
+
+struct iq3_s_fields {
+    DEVICE scaled_quad decode(const quad_site &s)
+    {
+        const uint32_t row = (s.word(2 * s.b + s.step) >> 8 * s.part & 255) |
+                             s.field(64 + s.b, 4 * s.step + s.part, 1) << 8;
+        return {s.from_grid(IQ3_S_QUADS + row, s.word(18 + s.b) >> 8 * s.octet()),
+                odd_multiple(s.d, s.field(104, 4 * s.b, 4))};
+    }
+};
+
+#endif

@@ -1,0 +1,34 @@
+/* The CUDA back end, and the devices that it runs on. In a build without the toolkit, absent.c
+ * stands in and finds no device. */
+#ifndef DSV4_KERNELS_CUDA_CUDA_H
+#define DSV4_KERNELS_CUDA_CUDA_H
+
+#include "kernels/backend.h"
+
+enum { DSV4_GPU_UUID_BYTES = 16 };
+
+/* Plain data, so that it can be sent to other ranks. */
+typedef struct {
+    bool present;
+    char absence[160]; /* why not */
+    int index;         /* among the devices that the process can see */
+    char name[64], bus_id[32];
+    uint8_t uuid[DSV4_GPU_UUID_BYTES];
+    uint64_t free_bytes;
+} dsv4_gpu;
+
+/* Makes device `turn`, modulo the number that are visible, this thread's own. No driver, no device
+ * or one that this build cannot use is an absence; a device that does not start is a failure. */
+dsv4_status dsv4_gpu_open(size_t turn, dsv4_gpu *out, dsv4_error *err);
+
+/* Refuses what the kernels have no room for. */
+dsv4_status dsv4_cuda_check_shape(const dsv4_shape *shape, dsv4_error *err);
+
+/* The device memory that a new back end takes. It needs no device. */
+uint64_t dsv4_cuda_working_bytes(const dsv4_shape *shape, const dsv4_backend_options *options);
+
+/* Without the self-check of dsv4_backend_create. */
+dsv4_status dsv4_cuda_create(const dsv4_shape *shape, const dsv4_backend_options *options,
+                             dsv4_backend **out, dsv4_error *err);
+
+#endif

@@ -1,0 +1,149 @@
+/* The mixture of experts. A *visit* is one row going to one expert: visit r * (active + 1) + i is
+ * row r's choice i, and its last is the shared expert. */
+#include "kernels/cuda/common.cuh"
+
+namespace
+{
+
+constexpr int THREADS = 256;
+
+struct routing {
+    dsv4_routing op;
+    const dsv4_row *rows;
+    int experts, active, group_size;
+    float scale;
+    unsigned *arrivals;
+    int32_t *visits, *group_count;
+    dsv4_visit_group *groups;
+};
+
+/* sqrt(softplus(z)) */
+DEVICE float affinity(float z)
+{
+    return sqrtf(z > 20 ? z : log1pf(expf(z)));
+}
+
+/* An expert is chosen if fewer than `active` beat it. The lower index wins a tie. */
+DEVICE void choose_by_score(const routing &p, const float *logits, int32_t *chosen)
+{
+    uint32_t *ranks = reinterpret_cast<uint32_t *>(dynamic_shared());
+    int32_t *winners = reinterpret_cast<int32_t *>(ranks + p.experts);
+    for (int e = thread_id(); e < p.experts; e += THREADS)
+        ranks[e] = dsv4_rank_of(affinity(logits[e]) + p.op.bias[e]);
+    __syncthreads();
+    for (int e = thread_id(); e < p.experts; e += THREADS) {
+        int better = 0;
+        for (int other = 0; other < p.experts; other++)
+            better += other < e ? ranks[other] >= ranks[e] : ranks[other] > ranks[e];
+        if (better < p.active)
+            winners[better] = e;
+    }
+    __syncthreads();
+    for (int i = thread_id(); i < p.active; i += THREADS) {
+        int lower = 0;
+        for (int other = 0; other < p.active; other++)
+            lower += winners[other] < winners[i];
+        chosen[lower] = winners[i];
+    }
+}
+
+/* A counting sort. The order within an expert is left to chance, since it changes no bits. */
+DEVICE void group_visits(const routing &p)
+{
+    __shared__ int32_t visits_placed, groups_made;
+    int32_t *next = reinterpret_cast<int32_t *>(dynamic_shared()); /* [experts + 1] */
+    const int choices = p.active + 1, visits = int(gridDim.x) * choices;
+    const auto expert_of = [&](int visit) {
+        return visit % choices < p.active ? __ldcg(p.op.chosen + visit - visit / choices)
+                                          : p.experts;
+    };
+    for (int e = thread_id(); e <= p.experts; e += THREADS)
+        next[e] = 0;
+    if (thread_id() == 0)
+        visits_placed = groups_made = 0;
+    __syncthreads();
+    for (int visit = thread_id(); visit < visits; visit += THREADS)
+        atomicAdd(&next[expert_of(visit)], 1);
+    __syncthreads();
+    for (int e = thread_id(); e <= p.experts; e += THREADS) {
+        const int count = next[e];
+        next[e] = atomicAdd(&visits_placed, count);
+        for (int done = 0; done < count; done += p.group_size)
+            p.groups[atomicAdd(&groups_made, 1)] = {e, next[e] + done,
+                                                    min(p.group_size, count - done)};
+    }
+    __syncthreads();
+    for (int visit = thread_id(); visit < visits; visit += THREADS)
+        p.visits[atomicAdd(&next[expert_of(visit)], 1)] = visit;
+    if (thread_id() == 0)
+        *p.group_count = groups_made;
+}
+
+/* A block for each row. The last to finish groups all their visits by expert. */
+KERNEL(THREADS) route_and_group(PARAMETERS routing p)
+{
+    const size_t r = blockIdx.x;
+    const float *logits = p.op.logits + r * p.experts;
+    int32_t *chosen = p.op.chosen + r * p.active;
+    if (p.op.table)
+        for (int i = thread_id(); i < p.active; i += THREADS)
+            chosen[i] = p.op.table[size_t(p.rows[r].token) * p.active + i];
+    else
+        choose_by_score(p, logits, chosen);
+    __syncthreads();
+
+    float mine = 0;
+    for (int i = thread_id(); i < p.active; i += THREADS)
+        mine += affinity(logits[chosen[i]]);
+    const float total = block_sum(mine) + 1e-20f; /* for when every affinity underflows */
+    for (int i = thread_id(); i < p.active; i += THREADS)
+        p.op.weights[r * p.active + i] = affinity(logits[chosen[i]]) / total * p.scale;
+    if (last_to_arrive(p.arrivals, gridDim.x))
+        group_visits(p);
+}
+
+struct combination {
+    const float *outputs, *weights;
+    float *y;
+    size_t hidden, active;
+};
+
+KERNEL(THREADS) combine_experts(PARAMETERS combination p)
+{
+    const size_t r = blockIdx.x, c = blockIdx.y * THREADS + threadIdx.x;
+    if (c >= p.hidden)
+        return;
+    const float *outputs = p.outputs + r * (p.active + 1) * p.hidden + c;
+    float sum = outputs[p.active * p.hidden];
+    for (size_t i = 0; i < p.active; i++)
+        sum = fmaf(p.weights[r * p.active + i], outputs[i * p.hidden], sum);
+    p.y[r * p.hidden + c] = sum;
+}
+
+void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixture *op)
+{
+    dsv4_cuda *cuda = cuda_of(backend);
+    const dsv4_shape &s = backend->shape;
+    const dsv4_cuda_space &space = cuda->space;
+    launch(cuda, route_and_group, {rows.count}, THREADS, 4 * (s.experts + s.active_experts),
+           {op->routing, rows.at, int(s.experts), int(s.active_experts),
+            int(dsv4_cuda_group_size(cuda, rows.count)), s.route_scale, space.arrivals,
+            space.visits, space.group_count, space.groups});
+    dsv4_cuda_multiply_experts(cuda, rows.count, op);
+    launch(cuda, combine_experts, {rows.count, dsv4_ceil_div(s.hidden, THREADS)}, THREADS, 0,
+           {space.expert_outputs, op->routing.weights, op->y, s.hidden, s.active_experts});
+}
+
+} // namespace
+
+void dsv4_cuda_install_experts(dsv4_cuda *cuda)
+{
+    const dsv4_shape &s = cuda->base.shape;
+    const size_t visits = cuda->options.max_rows * (s.active_experts + 1);
+    take(cuda, cuda->space.visits, visits);
+    take(cuda, cuda->space.groups, visits);
+    take(cuda, cuda->space.group_count, 1);
+    take(cuda, cuda->space.expert_inner, visits * s.expert_size);
+    take(cuda, cuda->space.expert_outputs, visits * s.hidden);
+    cuda->base.ops.run_experts = run_experts;
+}

@@ -1,0 +1,50 @@
+/* Replays a small step as one CUDA graph, since launching its kernels one by one would take longer
+ * than running them. Positions, pages and routes are in device memory and no launch depends on
+ * them, so a graph serves every step of its number of rows, and is never rebuilt. */
+#include "kernels/cuda/internal.h"
+
+enum { MOST_ROWS = 128 };
+
+static void record(dsv4_cuda *cuda, dsv4_recording *recording)
+{
+    cudaGraph_t graph = NULL;
+    if (!dsv4_cuda_note(cuda,
+                        cudaStreamBeginCapture(cuda->stream, cudaStreamCaptureModeThreadLocal)))
+        return;
+    recording->routine(recording->context, recording->rows);
+    if (dsv4_cuda_note(cuda, cudaStreamEndCapture(cuda->stream, &graph)))
+        dsv4_cuda_note(cuda, cudaGraphInstantiateWithFlags(&recording->graph, graph, 0));
+    if (graph)
+        cudaGraphDestroy(graph);
+}
+
+/* A size that comes only once, like a prompt's last chunk, is not worth recording. */
+static void repeat(dsv4_backend *backend, dsv4_routine *routine, void *context, size_t rows)
+{
+    dsv4_cuda *cuda = (dsv4_cuda *)backend;
+    for (size_t i = 0; i < cuda->recording_count; i++) {
+        dsv4_recording *known = &cuda->recordings[i];
+        if (known->routine != routine || known->context != context || known->rows != rows)
+            continue;
+        if (!known->graph && cuda->fault == cudaSuccess)
+            record(cuda, known);
+        if (cuda->fault == cudaSuccess)
+            cuda->fault = cudaGraphLaunch(known->graph, cuda->stream);
+        return;
+    }
+    if (!cuda->options.no_graphs && rows <= MOST_ROWS && cuda->recording_count < DSV4_CUDA_GRAPHS)
+        cuda->recordings[cuda->recording_count++] = (dsv4_recording){routine, context, rows};
+    routine(context, rows);
+}
+
+void dsv4_cuda_install_graphs(dsv4_cuda *cuda)
+{
+    cuda->base.ops.repeat = repeat;
+}
+
+void dsv4_cuda_free_graphs(dsv4_cuda *cuda)
+{
+    for (size_t i = 0; i < cuda->recording_count; i++)
+        if (cuda->recordings[i].graph)
+            cudaGraphExecDestroy(cuda->recordings[i].graph);
+}

@@ -1,0 +1,211 @@
+/* Device memory, and moving data to and from it through pinned buffers. */
+#include <string.h>
+
+#include "kernels/cuda/internal.h"
+
+enum { ALIGNMENT = 256 };
+static const size_t LARGEST_HALF_BYTES = (size_t)32 << 20;
+static const size_t SMALLEST_SLAB_BYTES = (size_t)2 << 20, LARGEST_SLAB_BYTES = (size_t)512 << 20;
+
+/* NULL after any fault. Pinned memory has the same address on the device. */
+static void *new_block(dsv4_cuda *cuda, size_t bytes, bool pinned)
+{
+    cuda->allocated += pinned ? 0 : bytes;
+    if (cuda->measuring || cuda->fault != cudaSuccess)
+        return NULL;
+    void *block = NULL;
+    bytes = dsv4_max(bytes, 1);
+    if (!dsv4_cuda_note(cuda, pinned ? cudaHostAlloc(&block, bytes, cudaHostAllocMapped)
+                                     : cudaMalloc(&block, bytes)))
+        return NULL;
+    dsv4_buffer *blocks = pinned ? &cuda->pinned_blocks : &cuda->device_blocks;
+    dsv4_buffer_append(blocks, &block, sizeof block);
+    if (!blocks->failed)
+        return block;
+    (pinned ? cudaFreeHost : cudaFree)(block);
+    cuda->fault = cudaErrorMemoryAllocation;
+    return NULL;
+}
+
+static void *allocate(dsv4_backend *backend, size_t count, size_t item_bytes)
+{
+    dsv4_cuda *cuda = (dsv4_cuda *)backend;
+    if (item_bytes > 0 && count > SIZE_MAX / 2 / item_bytes)
+        dsv4_cuda_note(cuda, cudaErrorMemoryAllocation);
+    void *memory = new_block(cuda, count * item_bytes, false);
+    if (memory)
+        dsv4_cuda_note(cuda, cudaMemsetAsync(memory, 0, count * item_bytes, cuda->stream));
+    return memory;
+}
+
+/* Slabs grow with the model. A matrix that would leave much of one unused gets its own block. */
+static uint8_t *take_from_slab(dsv4_cuda *cuda, size_t bytes, bool pinned)
+{
+    dsv4_slab *slab = pinned ? &cuda->pinned_slab : &cuda->device_slab;
+    bytes = dsv4_round_up(bytes, ALIGNMENT);
+    if (bytes > slab->left) {
+        const size_t usual =
+            dsv4_min(dsv4_max(slab->taken, SMALLEST_SLAB_BYTES), LARGEST_SLAB_BYTES);
+        if (bytes > usual / 64 && bytes >= SMALLEST_SLAB_BYTES) {
+            slab->taken += bytes;
+            return new_block(cuda, bytes, pinned);
+        }
+        slab->next = new_block(cuda, usual, pinned);
+        slab->left = slab->next ? usual : 0;
+        if (!slab->next)
+            return NULL;
+    }
+    slab->next += bytes;
+    slab->left -= bytes;
+    slab->taken += bytes;
+    return slab->next - bytes;
+}
+
+/* Pinned room for the next copy that is queued, of at most half_bytes. NULL after any fault. */
+static uint8_t *stage(dsv4_cuda *cuda, size_t bytes)
+{
+    dsv4_staging *s = &cuda->staging;
+    if (cuda->fault == cudaSuccess && s->used + bytes > s->half_bytes) {
+        dsv4_cuda_note(cuda, cudaEventRecord(s->emptied[s->half], cuda->stream));
+        s->half = 1 - s->half;
+        s->used = 0;
+        dsv4_cuda_note(cuda, cudaEventSynchronize(s->emptied[s->half]));
+    }
+    if (cuda->fault != cudaSuccess)
+        return NULL;
+    uint8_t *room = s->halves[s->half] + s->used;
+    s->used += dsv4_round_up(bytes, ALIGNMENT);
+    return room;
+}
+
+static void queue_copy(dsv4_cuda *cuda, void *to, const void *from, size_t bytes,
+                       enum cudaMemcpyKind kind)
+{
+    if (cuda->fault == cudaSuccess && bytes > 0)
+        cuda->fault = cudaMemcpyAsync(to, from, bytes, kind, cuda->stream);
+}
+
+static void upload(dsv4_backend *backend, void *to, const void *host, size_t bytes)
+{
+    dsv4_cuda *cuda = (dsv4_cuda *)backend;
+    for (size_t at = 0, piece; at < bytes; at += piece) {
+        piece = dsv4_min(bytes - at, cuda->staging.half_bytes);
+        uint8_t *room = stage(cuda, piece);
+        if (!room)
+            return;
+        memcpy(room, (const uint8_t *)host + at, piece);
+        queue_copy(cuda, (uint8_t *)to + at, room, piece, cudaMemcpyHostToDevice);
+    }
+}
+
+static void download(dsv4_backend *backend, void *host, const void *from, size_t bytes)
+{
+    dsv4_cuda *cuda = (dsv4_cuda *)backend;
+    for (size_t at = 0, piece; at < bytes; at += piece) {
+        piece = dsv4_min(bytes - at, cuda->staging.half_bytes);
+        uint8_t *room = stage(cuda, piece);
+        queue_copy(cuda, room, (const uint8_t *)from + at, piece, cudaMemcpyDeviceToHost);
+        if (!room || !dsv4_cuda_note(cuda, cudaStreamSynchronize(cuda->stream)))
+            return;
+        memcpy((uint8_t *)host + at, room, piece);
+    }
+}
+
+static void copy(dsv4_backend *backend, void *to, const void *from, size_t bytes)
+{
+    queue_copy((dsv4_cuda *)backend, to, from, bytes, cudaMemcpyDeviceToDevice);
+}
+
+/* One read from the file and one copy to the device, which then makes tiles of it while the host
+ * reads the next. */
+static dsv4_status adopt_slice(dsv4_cuda *cuda, dsv4_cuda_slice slice, dsv4_offer offer,
+                               dsv4_error *err)
+{
+    dsv4_matrix *matrix = &slice.matrix;
+    dsv4_scales *scales = &matrix->scales;
+    const size_t row_bytes = dsv4_dtype_bytes(matrix->type, matrix->cols);
+    const size_t offset = slice.first_row * row_bytes, bytes = slice.end_row * row_bytes - offset;
+    size_t scale_bytes = 0;
+    if (scales->data) {
+        const size_t line_bytes = dsv4_dtype_bytes(scales->type, scales->per_row);
+        const size_t first_line = slice.first_row / scales->block_rows;
+        scale_bytes = (dsv4_ceil_div(slice.end_row, scales->block_rows) - first_line) * line_bytes;
+        scales->data += first_line * line_bytes;
+    }
+    uint8_t *room = stage(cuda, bytes + scale_bytes), *landing = cuda->staging.landing;
+    if (!room)
+        return cuda->base.ops.check(&cuda->base, err);
+    if (offer.read)
+        DSV4_TRY(offer.read(offer.source, offset, bytes, room, err));
+    else
+        memcpy(room, matrix->data + offset, bytes);
+    if (scales->data)
+        memcpy(room + bytes, scales->data, scale_bytes);
+
+    queue_copy(cuda, landing, room, bytes + scale_bytes, cudaMemcpyHostToDevice);
+    matrix->data = landing;
+    scales->data = scales->data ? landing + bytes : NULL;
+    dsv4_cuda_make_tiles(cuda, &slice);
+    return cuda->base.ops.check(&cuda->base, err);
+}
+
+static dsv4_status adopt(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_offer offer,
+                         dsv4_error *err)
+{
+    dsv4_cuda *cuda = (dsv4_cuda *)backend;
+    DSV4_TRY(backend->ops.check(backend, err));
+    dsv4_cuda_slice slice = {*matrix};
+    slice.tiles = take_from_slab(cuda, dsv4_cuda_tiled_bytes(matrix), offer.stay_on_host);
+    if (!slice.tiles && offer.stay_on_host)
+        return DSV4_FAIL(err, "cannot pin host memory for the experts: %s",
+                         cudaGetErrorString(cuda->fault));
+
+    const size_t most_per_row =
+        dsv4_dtype_bytes(matrix->type, matrix->cols) + 4 * matrix->scales.per_row;
+    const size_t step = cuda->staging.half_bytes / most_per_row / DSV4_TILE_ROWS * DSV4_TILE_ROWS;
+    if (step == 0)
+        return DSV4_FAIL(err, "a matrix of %zu columns is wider than was planned", matrix->cols);
+    for (; slice.first_row < matrix->rows; slice.first_row += step) {
+        slice.end_row = dsv4_min(slice.first_row + step, matrix->rows);
+        DSV4_TRY(adopt_slice(cuda, slice, offer, err));
+    }
+    matrix->adopted = slice.tiles;
+    return DSV4_OK;
+}
+
+void dsv4_cuda_install_memory(dsv4_cuda *cuda)
+{
+    dsv4_ops *ops = &cuda->base.ops;
+    ops->allocate = allocate;
+    ops->upload = upload;
+    ops->download = download;
+    ops->copy = copy;
+    ops->adopt = adopt;
+
+    /* Pinning is slow, so a small model gets small buffers. */
+    dsv4_staging *s = &cuda->staging;
+    const size_t tile_row_bytes =
+        DSV4_TILE_ROWS * dsv4_widest_input(&cuda->base.shape) * sizeof(float);
+    s->half_bytes = dsv4_max(dsv4_min(32 * tile_row_bytes, LARGEST_HALF_BYTES), 2 * tile_row_bytes);
+    s->landing = new_block(cuda, s->half_bytes, false);
+    for (size_t i = 0; i < 2 && !cuda->measuring; i++) {
+        s->halves[i] = new_block(cuda, s->half_bytes, true);
+        dsv4_cuda_note(cuda, cudaEventCreateWithFlags(&s->emptied[i], cudaEventDisableTiming));
+    }
+}
+
+static void free_blocks(dsv4_buffer *blocks, cudaError_t (*release)(void *))
+{
+    for (size_t i = 0; i < blocks->size / sizeof(void *); i++)
+        release(((void **)blocks->data)[i]);
+    dsv4_buffer_free(blocks);
+}
+
+void dsv4_cuda_free_memory(dsv4_cuda *cuda)
+{
+    for (size_t i = 0; i < 2; i++)
+        if (cuda->staging.emptied[i])
+            cudaEventDestroy(cuda->staging.emptied[i]);
+    free_blocks(&cuda->device_blocks, cudaFree);
+    free_blocks(&cuda->pinned_blocks, cudaFreeHost);
+}

@@ -1,0 +1,183 @@
+/* Into and out of the residual streams, and norms. All of it is float32. */
+#include "kernels/cuda/tiles.cuh"
+
+namespace
+{
+
+constexpr int THREADS = 2 * PLAIN_WARPS * WARP; /* for a mixer's two rows of tiles */
+constexpr int SLICE_COLS = 512;
+constexpr int SQUARES = DSV4_MIX_SIZE; /* where in a slice's partial sums */
+static_assert(THREADS / WARP == PLAIN_TOKENS && SQUARES < WARP);
+
+struct normalising {
+    const float *weight;
+    float *x;
+    int size;
+    float eps;
+};
+
+KERNEL(THREADS) normalise_rows(PARAMETERS normalising p)
+{
+    normalise_vector(p.x + size_t(blockIdx.x) * p.size, p.weight, p.size, p.eps);
+}
+
+void normalise(dsv4_backend *backend, size_t rows, const float *weight, size_t size, float *x)
+{
+    launch(cuda_of(backend), normalise_rows, {rows}, THREADS, 0,
+           {weight, x, int(size), backend->shape.norm_eps});
+}
+
+struct mixing_in {
+    tiled_matrix fn;
+    const quad *grids;
+    const float *base, *scale, *norm, *streams;
+    float *mix, *x, *partials;
+    unsigned *arrivals;
+    int coefficients, rows, rows_per_block, sinkhorn_iterations;
+    float norm_eps, mix_eps;
+};
+
+/* This block's slice of fn times the streams, and of their squares. */
+DEVICE void sum_slice(const mixing_in &p, int first_row, int rows)
+{
+    __shared__ float sums[THREADS / WARP][PLAIN_TOKENS][TILE_ROWS];
+    const int first = int(blockIdx.y) * SLICE_COLS, end = min(first + SLICE_COLS, p.fn.cols);
+    const auto streams_of = [&](int r) { return p.streams + size_t(first_row + r) * p.fn.cols; };
+    const int fn_row = warp_id() / PLAIN_WARPS * TILE_ROWS;
+    if (fn_row < p.coefficients)
+        multiply_plainly(p.fn, fn_row, first / BLOCK_COLS, (end + BLOCK_COLS - 1) / BLOCK_COLS,
+                         p.grids, rows, streams_of, sums[warp_id()]);
+    __syncthreads();
+
+    const int r = warp_id(), i = lane_id();
+    if (r >= rows)
+        return;
+    float squares = 0, sum = 0;
+    for (int c = first + i; c < end; c += WARP)
+        squares = fmaf(streams_of(r)[c], streams_of(r)[c], squares);
+    squares = lanes_sum(squares);
+    for (int warp = 0; warp < PLAIN_WARPS && i < p.coefficients; warp++)
+        sum += sums[i / TILE_ROWS * PLAIN_WARPS + warp][r][i % TILE_ROWS];
+    p.partials[(size_t(first_row + r) * gridDim.y + blockIdx.y) * WARP + i] =
+        i == SQUARES ? squares : sum;
+}
+
+/* Lanes 8 to 23 hold the carry matrix, row by row. The softmax is the first pass over the rows. */
+DEVICE float sinkhorn(float value, int iterations, float eps)
+{
+    value = expf(value - lanes_max<DSV4_STREAMS>(value));
+    value = value / lanes_sum<DSV4_STREAMS>(value) + eps;
+    for (int pass = 0; pass < iterations; pass++) {
+        if (pass > 0)
+            value /= lanes_sum<DSV4_STREAMS>(value) + eps;
+        const float two_rows = value + __shfl_xor_sync(ALL_LANES, value, 4);
+        value /= two_rows + __shfl_xor_sync(ALL_LANES, two_rows, 24) + eps;
+    }
+    return value;
+}
+
+/* By a warp, with a lane for each coefficient. */
+DEVICE void find_coefficients(const mixing_in &p, size_t r)
+{
+    const int i = lane_id();
+    float sum = 0;
+    for (unsigned slice = 0; slice < gridDim.y; slice++)
+        sum += __ldcg(p.partials + (r * gridDim.y + slice) * WARP + i);
+    sum *= inverse_rms(__shfl_sync(ALL_LANES, sum, SQUARES), size_t(p.fn.cols), p.norm_eps);
+    const float raw = i < p.coefficients ? p.scale[min(i / DSV4_STREAMS, 2)] * sum + p.base[i] : 0;
+    const float carry =
+        p.coefficients == DSV4_MIX_SIZE ? sinkhorn(raw, p.sinkhorn_iterations, p.mix_eps) : 0;
+    const float gate = 1 / (1 + expf(-raw));
+    if (i < p.coefficients)
+        p.mix[r * DSV4_MIX_SIZE + i] = i < DSV4_MIX_POST    ? gate + p.mix_eps
+                                       : i < DSV4_MIX_CARRY ? 2 * gate
+                                                            : carry;
+}
+
+/* A block for each slice of a few rows' streams. The last to finish does the rest for those rows.
+ */
+KERNEL(THREADS) mix_streams_in(PARAMETERS mixing_in p)
+{
+    const int first_row = int(blockIdx.x) * p.rows_per_block;
+    const int rows = min(p.rows_per_block, p.rows - first_row), hidden = p.fn.cols / DSV4_STREAMS;
+    sum_slice(p, first_row, rows);
+    if (!last_to_arrive(p.arrivals + blockIdx.x, gridDim.y))
+        return;
+    if (warp_id() < rows)
+        find_coefficients(p, size_t(first_row) + warp_id());
+    __syncthreads();
+
+    for (size_t r = first_row; r < size_t(first_row) + rows; r++) {
+        const float4 pre = load_as<float4>(p.mix + r * DSV4_MIX_SIZE);
+        const float *__restrict__ s = p.streams + r * p.fn.cols;
+        float *__restrict__ x = p.x + r * hidden;
+        for (int c = thread_id(); c < hidden; c += THREADS)
+            x[c] = fmaf(pre.w, s[3 * hidden + c],
+                        fmaf(pre.z, s[2 * hidden + c], fmaf(pre.y, s[hidden + c], pre.x * s[c])));
+        normalise_vector(x, p.norm, hidden, p.norm_eps);
+    }
+}
+
+size_t slices_of(const dsv4_shape &shape)
+{
+    return dsv4_ceil_div(DSV4_STREAMS * shape.hidden, SLICE_COLS);
+}
+
+void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer, const float *streams,
+            float *mix, float *x)
+{
+    dsv4_cuda *cuda = cuda_of(backend);
+    const dsv4_shape &s = backend->shape;
+    const size_t rows_per_block = rows > 2 * PLAIN_TOKENS ? PLAIN_TOKENS : 1;
+    launch(cuda, mix_streams_in, {dsv4_ceil_div(rows, rows_per_block), slices_of(s)}, THREADS, 0,
+           {tiled(mixer->fn), static_cast<const quad *>(cuda->space.grids), mixer->base,
+            mixer->scale, mixer->norm, streams, mix, x, cuda->space.mix_partials,
+            cuda->space.arrivals, int(mixer->fn.rows), int(rows), int(rows_per_block),
+            int(s.sinkhorn_iterations), s.norm_eps, s.mix_eps});
+}
+
+struct mixing_out {
+    const float *mix, *y;
+    float *streams;
+    size_t hidden;
+};
+
+KERNEL(THREADS) mix_streams_out(PARAMETERS mixing_out p)
+{
+    const size_t r = blockIdx.x, c = blockIdx.y * THREADS + threadIdx.x;
+    if (c >= p.hidden)
+        return;
+    const float *mix = p.mix + r * DSV4_MIX_SIZE;
+    float *streams = p.streams + r * DSV4_STREAMS * p.hidden + c, sums[DSV4_STREAMS];
+    UNROLLED
+    for (int j = 0; j < DSV4_STREAMS; j++) {
+        sums[j] = p.y[r * p.hidden + c] * mix[DSV4_MIX_POST + j];
+        UNROLLED
+        for (int i = 0; i < DSV4_STREAMS; i++)
+            sums[j] =
+                fmaf(mix[DSV4_MIX_CARRY + i * DSV4_STREAMS + j], streams[i * p.hidden], sums[j]);
+    }
+    UNROLLED
+    for (int j = 0; j < DSV4_STREAMS; j++)
+        streams[j * p.hidden] = sums[j];
+}
+
+void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const float *y, float *streams)
+{
+    const size_t hidden = backend->shape.hidden;
+    launch(cuda_of(backend), mix_streams_out, {rows, dsv4_ceil_div(hidden, THREADS)}, THREADS, 0,
+           {mix, y, streams, hidden});
+}
+
+} // namespace
+
+void dsv4_cuda_install_streams(dsv4_cuda *cuda)
+{
+    const size_t rows = cuda->options.max_rows;
+    take(cuda, cuda->space.arrivals, rows);
+    take(cuda, cuda->space.mix_partials, rows * slices_of(cuda->base.shape) * WARP);
+    dsv4_ops &ops = cuda->base.ops;
+    ops.normalise = normalise;
+    ops.mix_in = mix_in;
+    ops.mix_out = mix_out;
+}

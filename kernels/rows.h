@@ -1,0 +1,63 @@
+/* What a row reads and how it chooses: the rules that every back end shares. */
+#ifndef DSV4_KERNELS_ROWS_H
+#define DSV4_KERNELS_ROWS_H
+
+#include "kernels/ops.h"
+
+/* An integer that orders as the score does, with -0 equal to +0 and every NaN on top. */
+DSV4_INLINE uint32_t dsv4_rank_of(float score)
+{
+    const uint32_t bits = dsv4_float_bits(score + 0.0f);
+    return isnan(score) ? UINT32_MAX : bits ^ ((0 - (bits >> 31)) | 0x80000000u);
+}
+
+/* How many pending items the entry that a row finishes pools. */
+DSV4_INLINE size_t dsv4_pooled_span(const dsv4_compression *op, const dsv4_row *row)
+{
+    return dsv4_min((op->overlap ? 2 : 1) * op->entries.ratio, (size_t)row->position + 1);
+}
+
+typedef struct {
+    const float *values, *scores, *bias;
+} dsv4_pooled_item;
+
+/* The part of the pending item `back` positions before row r that r's entry pools. */
+DSV4_INLINE dsv4_pooled_item dsv4_pooled(const dsv4_compression *op, const dsv4_row *rows, size_t r,
+                                         size_t back)
+{
+    const size_t size = op->recipe.format.size, ratio = op->entries.ratio;
+    const size_t width = op->overlap ? 2 * size : size;
+    const size_t half = op->overlap && back < ratio ? size : 0;
+    const float *item = (const float *)dsv4_ring_item(&op->pending, rows, r, back);
+    const dsv4_pooled_item pooled = {item + half, item + width + half,
+                                     op->position_bias + (ratio - 1 - back % ratio) * width + half};
+    return pooled;
+}
+
+/* The vectors that a row attends to: its window from oldest to newest, then its entries. */
+typedef struct {
+    size_t in_window, total;
+} dsv4_attended;
+
+DSV4_INLINE dsv4_attended dsv4_attended_by(const dsv4_shape *shape, const dsv4_attention *op,
+                                           const dsv4_row *row)
+{
+    const size_t in_window = dsv4_min((size_t)row->position + 1, shape->window);
+    const size_t entries = dsv4_paged_count(&op->entries, row);
+    const dsv4_attended attended = {
+        in_window, in_window + (op->picks ? dsv4_min(entries, shape->index_picks) : entries)};
+    return attended;
+}
+
+DSV4_INLINE const uint8_t *dsv4_attended_item(const dsv4_shape *shape, const dsv4_attention *op,
+                                              const dsv4_row *rows, size_t r,
+                                              dsv4_attended attended, size_t i)
+{
+    if (i < attended.in_window)
+        return dsv4_ring_item(&op->window, rows, r, attended.in_window - 1 - i);
+    i -= attended.in_window;
+    return dsv4_paged_item(&op->entries, &rows[r],
+                           op->picks ? (size_t)op->picks[r * shape->index_picks + i] : i);
+}
+
+#endif

@@ -1,0 +1,453 @@
+/* A stream's work runs as late as it legally can: when the host, another stream or a peer waits
+ * for it, and then no further than is needed. Code that forgets to wait reads stale data. */
+#include <unistd.h>
+
+#include <cstdarg>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "tests/emulator/emulated_ptx.h"
+
+struct CUgraph_st {
+    std::vector<emu::work> nodes;
+};
+
+struct CUgraphExec_st {
+    std::shared_ptr<const std::vector<emu::work>> nodes;
+};
+
+struct CUstream_st {
+    std::deque<emu::work> queue;
+    size_t queued = 0, done = 0;
+    std::unique_ptr<CUgraph_st> capture;
+};
+
+/* The point in a stream at which it was last recorded. */
+struct CUevent_st {
+    cudaStream_t stream;
+    size_t mark;
+};
+
+namespace
+{
+
+constexpr size_t USUAL_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 99 << 10; /* as on sm_89 */
+constexpr size_t MOST_PARAMETER_BYTES = 4096;
+
+struct kernel_record {
+    emu::kernel kernel;
+    size_t shared_limit;
+};
+
+std::recursive_mutex mutex;
+std::set<cudaStream_t> streams;
+std::map<const void *, kernel_record> kernels;
+int device, depth;
+cudaError_t fault;
+
+/* Appended to $DSV4_EMU_LOG at exit, as a line of JSON. */
+struct statistics {
+    long launches, graphs, graph_nodes, replays;
+
+    ~statistics()
+    {
+        FILE *file =
+            emu::setting("LOG").empty() ? nullptr : fopen(emu::setting("LOG").c_str(), "a");
+        if (!file)
+            return;
+        fprintf(
+            file,
+            R"({"launches": %ld, "graphs": %ld, "graph_nodes": %ld, "replays": %ld, "leaked": %zu})"
+            "\n",
+            launches, graphs, graph_nodes, replays, emu::device_bytes_in_use());
+        fclose(file);
+    }
+} counts;
+
+CUstream_st &checked(cudaStream_t stream)
+{
+    if (!streams.count(stream))
+        emu::die("the default stream, or one that does not exist");
+    return *stream;
+}
+
+bool advance_to(cudaStream_t stream, size_t mark)
+{
+    const emu::lock held;
+    if (!streams.count(stream) || stream->done >= mark)
+        return true;
+    depth++;
+    emu::open_device_memory(true);
+    for (; stream->done < mark && stream->queue.front()(); stream->done++)
+        stream->queue.pop_front();
+    emu::open_device_memory(--depth > 0);
+    return stream->done >= mark;
+}
+
+cudaError_t wait_for(cudaStream_t stream, size_t mark)
+{
+    if (emu::is_capturing(stream))
+        emu::die("waiting for a stream that is being captured");
+    if (!advance_to(stream, mark))
+        emu::die("a wait with no deadline depends on a peer");
+    return fault;
+}
+
+void forbid_capture(cudaStream_t stream, const char *what)
+{
+    if (emu::is_capturing(stream))
+        emu::die("%s in a captured stream", what);
+}
+
+int device_count()
+{
+    return int(emu::number("GPUS", 8));
+}
+
+void check_pointers(const emu::kernel &k, const std::vector<uint4> &parameters)
+{
+    for (size_t at = 0; at + sizeof(uintptr_t) <= k.parameter_bytes; at += sizeof(uintptr_t)) {
+        uintptr_t word;
+        memcpy(&word, reinterpret_cast<const uint8_t *>(parameters.data()) + at, sizeof word);
+        if (emu::is_pageable_address(word))
+            emu::die("a kernel's parameters point to pageable memory, at their byte %zu", at);
+    }
+}
+
+[[maybe_unused]] const int NCCL_IS_CHOSEN = setenv("DSV4_NCCL_LIBRARY", DSV4_EMULATED_NCCL, 0);
+
+} // namespace
+
+namespace emu
+{
+
+lock::lock()
+{
+    mutex.lock();
+}
+
+lock::~lock()
+{
+    mutex.unlock();
+}
+
+void die(const char *format, ...)
+{
+    char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "emulator: %s\n", text);
+    abort();
+}
+
+std::string setting(const char *name, const char *otherwise)
+{
+    const char *value = getenv((std::string("DSV4_EMU_") + name).c_str());
+    return value ? value : otherwise;
+}
+
+long number(const char *name, long otherwise)
+{
+    const std::string text = setting(name);
+    return text.empty() ? otherwise : std::stol(text);
+}
+
+const void *entry_for(const kernel &k)
+{
+    const lock held;
+    const void *entry = reinterpret_cast<const void *>(k.function);
+    kernels.insert({entry, {k, USUAL_SHARED_BYTES}});
+    return entry;
+}
+
+void enqueue(cudaStream_t stream, work w)
+{
+    const lock held;
+    if (checked(stream).capture) {
+        stream->capture->nodes.push_back(std::move(w));
+        return;
+    }
+    stream->queue.push_back(std::move(w));
+    stream->queued++;
+}
+
+bool advance(cudaStream_t stream)
+{
+    const lock held;
+    return advance_to(stream, checked(stream).queued);
+}
+
+void finish_all_streams()
+{
+    const lock held;
+    for (cudaStream_t stream : streams)
+        wait_for(stream, stream->queued);
+}
+
+bool is_capturing(cudaStream_t stream)
+{
+    const lock held;
+    return streams.count(stream) && stream->capture;
+}
+
+std::string device_identity()
+{
+    return "emulated-" + std::to_string(number("FIRST_GPU", 0) + device);
+}
+
+} // namespace emu
+
+/* ---- devices ---- */
+
+const char *cudaGetErrorString(cudaError_t error)
+{
+    return error == cudaErrorMemoryAllocation ? "out of memory" : "an emulated fault";
+}
+
+cudaError_t cudaDriverGetVersion(int *driverVersion)
+{
+    *driverVersion = int(emu::number("DRIVER", CUDART_VERSION));
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int *count)
+{
+    if (emu::number("DRIVER", CUDART_VERSION) < CUDART_VERSION)
+        return cudaErrorInsufficientDriver;
+    *count = device_count();
+    return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
+}
+
+cudaError_t cudaSetDevice(int index)
+{
+    device = index;
+    return index >= device_count()           ? cudaErrorInvalidDevice
+           : emu::setting("FAULT") == "busy" ? cudaErrorDevicesUnavailable
+                                             : cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int *index)
+{
+    *index = device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int index)
+{
+    *prop = {};
+    const long architecture = emu::number("ARCHITECTURE", 90);
+    snprintf(prop->name, sizeof prop->name, "emulated");
+    prop->uuid.bytes[0] = char(emu::number("FIRST_GPU", 0) + index);
+    prop->major = int(architecture / 10);
+    prop->minor = int(architecture % 10);
+    prop->multiProcessorCount = 2;
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int index)
+{
+    snprintf(pciBusId, size_t(len), "0000:%02X:00.0", 0xa0 + index);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
+{
+    *total = emu::device_bytes();
+    *free = *total - emu::device_bytes_in_use();
+    return cudaSuccess;
+}
+
+/* ---- streams and events ---- */
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority)
+{
+    *leastPriority = *greatestPriority = 0;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned)
+{
+    const emu::lock held;
+    streams.insert(*pStream = new CUstream_st);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned flags, int)
+{
+    return cudaStreamCreateWithFlags(pStream, flags);
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream)
+{
+    const emu::lock held;
+    return wait_for(stream, checked(stream).queued);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream)
+{
+    const emu::lock held;
+    cudaStreamSynchronize(stream);
+    streams.erase(stream);
+    delete stream;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned)
+{
+    *event = new CUevent_st{};
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event)
+{
+    delete event;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
+{
+    const emu::lock held;
+    forbid_capture(stream, "an event");
+    *event = {stream, checked(stream).queued};
+    return fault;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+    return advance_to(event->stream, event->mark) ? fault : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    return wait_for(event->stream, event->mark);
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned)
+{
+    emu::enqueue(stream, [point = *event] { return advance_to(point.stream, point.mark); });
+    return fault;
+}
+
+/* ---- work ---- */
+
+cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream)
+{
+    if (emu::kind_of(devPtr, count) != emu::memory_kind::device)
+        emu::die("cudaMemsetAsync of host memory");
+    emu::enqueue(stream, [=] { return memset(devPtr, value, count) != nullptr; });
+    return fault;
+}
+
+/* A copy from pageable memory takes its bytes at once, and one to it waits. */
+cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpyKind kind,
+                            cudaStream_t stream)
+{
+    using emu::memory_kind;
+    const memory_kind to = emu::kind_of(dst, count), from = emu::kind_of(src, count);
+    if ((to == memory_kind::device) != (kind != cudaMemcpyDeviceToHost) ||
+        (from == memory_kind::device) != (kind != cudaMemcpyHostToDevice))
+        emu::die("a copy's direction does not fit its addresses");
+    if (kind != cudaMemcpyDeviceToDevice)
+        forbid_capture(stream, "a trip to the host");
+    const std::string taken(static_cast<const char *>(src),
+                            from == memory_kind::pageable ? count : 0);
+    emu::enqueue(stream,
+                 [=] { return memcpy(dst, taken.empty() ? src : taken.data(), count) != nullptr; });
+    return to == memory_kind::pageable ? cudaStreamSynchronize(stream) : fault;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *)
+{
+    *attr = {};
+    return emu::setting("FAULT") == "image" ? cudaErrorNoKernelImageForDevice : cudaSuccess;
+}
+
+cudaError_t cudaFuncSetAttribute(const void *func, cudaFuncAttribute attr, int value)
+{
+    const emu::lock held;
+    if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize || size_t(value) > MOST_SHARED_BYTES)
+        return cudaErrorInvalidValue;
+    kernels.at(func).shared_limit = size_t(value);
+    return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernel(const void *func, dim3 grid, dim3 threads, void **args,
+                             size_t sharedMem, cudaStream_t stream)
+{
+    static const long last_good = emu::number("LAUNCHES", -1);
+    const emu::lock held;
+    const kernel_record &record = kernels.at(func);
+    const size_t bytes = record.kernel.parameter_bytes;
+    if (grid.x == 0 || grid.y == 0 || grid.y > 65535 || sharedMem > record.shared_limit ||
+        bytes > MOST_PARAMETER_BYTES)
+        emu::die("a launch of %u x %u blocks, with %zu shared bytes, is beyond a GPU's limits",
+                 grid.x, grid.y, sharedMem);
+    std::vector<uint4> parameters(bytes / sizeof(uint4) + 1);
+    memcpy(parameters.data(), args[0], bytes);
+    check_pointers(record.kernel, parameters);
+
+    const bool fails = counts.launches++ == last_good;
+    emu::enqueue(stream, [=, &record] {
+        fault = fails ? cudaErrorIllegalAddress : fault;
+        if (fault == cudaSuccess)
+            emu::run_kernel(record.kernel, grid, threads.x, sharedMem, parameters.data());
+        return true;
+    });
+    return fault;
+}
+
+/* ---- graphs ---- */
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode)
+{
+    const emu::lock held;
+    forbid_capture(stream, "a second capture");
+    checked(stream).capture = std::make_unique<CUgraph_st>();
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph)
+{
+    const emu::lock held;
+    *pGraph = checked(stream).capture.release();
+    return *pGraph ? cudaSuccess : cudaErrorIllegalState;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
+                                          unsigned long long)
+{
+    counts.graphs++;
+    counts.graph_nodes += long(graph->nodes.size());
+    *pGraphExec = new CUgraphExec_st{std::make_shared<std::vector<emu::work>>(graph->nodes)};
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream)
+{
+    counts.replays++;
+    emu::enqueue(stream, [nodes = graphExec->nodes] {
+        for (const emu::work &node : *nodes)
+            node();
+        return true;
+    });
+    return fault;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph)
+{
+    delete graph;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec)
+{
+    delete graphExec;
+    return cudaSuccess;
+}

@@ -1,0 +1,30 @@
+import json
+
+import pytest
+from harness import TINY, Ranks
+
+
+@pytest.fixture(scope="session")
+def short(expected, tmp_path_factory):
+    """The flags for the tiny model and a prompt that is just long enough for the indexer."""
+    prompt = tmp_path_factory.mktemp("short") / "prompt.txt"
+    prompt.write_text(" ".join(str(token) for token in expected["input_ids"][:60]))
+    return ["-m", TINY, "--tokens", prompt]
+
+
+@pytest.fixture(scope="session")
+def short_score(emulator, short, tmp_path_factory):
+    return Ranks(emulator, tmp_path_factory.mktemp("short-score")).score(*short)
+
+
+@pytest.fixture
+def counted(emu, tmp_path):
+    """Runs a job, and gives each rank's counts of launches and graphs."""
+
+    def run(*args, **options):
+        log = tmp_path / "counts.jsonl"
+        log.unlink(missing_ok=True)
+        emu.run(*args, env={"DSV4_EMU_LOG": str(log)}, **options).succeeded()
+        return [json.loads(line) for line in log.read_text().splitlines()]
+
+    return run

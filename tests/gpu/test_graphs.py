@@ -1,0 +1,31 @@
+"""A step of a size that has been seen is one replayed graph."""
+
+from harness import TINY
+
+# The tiny model's layers have ratios 0, 0, 4, 128, 4 and 128.
+LAUNCHES_PER_LAYER, INDEXER_LAUNCHES, HEAD_LAUNCHES = 18, 3, 2
+
+
+def bench(flags):
+    return ["bench", "-m", TINY, "-r", 1, "--no-warmup", *flags.split()]
+
+
+def test_decoding_through_groups_and_pages_records_once(counted):
+    """From position 250 to 262, groups of 4 and of 128 close and a page begins."""
+    (counts,) = counted(*bench("-p 0 -d 250 -n 12"))
+    assert (counts["graphs"], counts["replays"]) == (2, 2 * 11)  # the layers, and the head
+    assert counts["leaked"] == 0
+
+    embedding = 1
+    layers = 6 * LAUNCHES_PER_LAYER + 2 * INDEXER_LAUNCHES
+    assert counts["graph_nodes"] == embedding + layers + HEAD_LAUNCHES
+
+
+def test_each_batch_size_is_recorded_once_whatever_comes_between(counted):
+    (counts,) = counted(*bench("-p 0 -n 3 --parallel 3,4,3,1 -d 0,1"))
+    assert counts["graphs"] == 2 * 3
+
+
+def test_graphs_can_be_turned_off(counted):
+    ranks = counted(*bench("-p 0 -n 3 --no-cuda-graphs"), ranks=2)
+    assert [(counts["graphs"], counts["leaked"]) for counts in ranks] == [(0, 0), (0, 0)]

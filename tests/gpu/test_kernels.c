@@ -1,0 +1,244 @@
+/* Every CUDA kernel against `ref`, at V4-Flash's shapes and at awkward ones. It runs on a GPU or
+ * under the emulator, and uses no test library so that it builds wherever nvcc does.
+ *
+ *   test_kernels [--full] [FAMILY...]      --full adds the matrices of real size
+ *
+ * Exits with 77 if there is no GPU. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "kernels/check/self_check.h"
+#include "kernels/cuda/cuda.h"
+#include "kernels/ref/ref.h"
+#include "tests/gpu/flash.h"
+
+#define CONSTANTS .sinkhorn_iterations = 20, 1e-6f, 1e-6f, 1.5f, 2
+static const dsv4_shape ODD = {.hidden = 37,
+                               .heads = 35,
+                               .head_size = 43,
+                               .rope_size = 6,
+                               .out_groups = 1,
+                               .window = 5,
+                               .index_heads = 19,
+                               .index_size = 16,
+                               .index_picks = 70,
+                               .experts = 300,
+                               .active_experts = 7,
+                               .expert_size = 21,
+                               CONSTANTS};
+/* Fit for tensor cores, but no multiple of their tiles. */
+static const dsv4_shape RAGGED = {.hidden = 288,
+                                  .heads = 75,
+                                  .head_size = 112,
+                                  .rope_size = 8,
+                                  .out_groups = 1,
+                                  .window = 3,
+                                  .index_heads = 70,
+                                  .index_size = 32,
+                                  .index_picks = 7,
+                                  .experts = 3,
+                                  .active_experts = 2,
+                                  .expert_size = 160,
+                                  CONSTANTS};
+static const dsv4_shape LARGEST = {.hidden = 256,
+                                   .heads = 2,
+                                   .head_size = 576,
+                                   .rope_size = 64,
+                                   .out_groups = 1,
+                                   .window = 128,
+                                   .index_heads = 2,
+                                   .index_size = 512,
+                                   .index_picks = 1,
+                                   .experts = 2,
+                                   .active_experts = 2,
+                                   .expert_size = 256,
+                                   CONSTANTS};
+
+static const dsv4_weight_format F32 = {DSV4_F32}, BF16 = {DSV4_BF16}, FP4 = {DSV4_E2M1, DSV4_E8M0};
+static const dsv4_weight_format FP8 = {DSV4_E4M3, DSV4_E8M0, 128};
+
+static bool full;
+static size_t passed, failed;
+
+static dsv4_status examine_in(dsv4_precision precision, const dsv4_shape *shape,
+                              const dsv4_trial *trial, dsv4_error *err)
+{
+    const dsv4_backend_options options = {.precision = precision,
+                                          .max_rows = trial->rows,
+                                          .max_entries = trial->position / 4 + 1,
+                                          .prefer_wide = true};
+    dsv4_backend *cuda = NULL, *ref = NULL;
+    dsv4_status status = dsv4_cuda_create(shape, &options, &cuda, err);
+    if (status == DSV4_OK)
+        status = dsv4_ref_create(shape, &options, &ref, err);
+    if (status == DSV4_OK)
+        status = dsv4_examine(trial, cuda, ref, precision == DSV4_PRECISION_FAST,
+                              dsv4_min(trial->rows - 1, 2), err);
+    dsv4_backend_free(cuda);
+    dsv4_backend_free(ref);
+    return status;
+}
+
+static void record(dsv4_status status, const char *what, const dsv4_error *err)
+{
+    passed += status == DSV4_OK;
+    failed += status != DSV4_OK;
+    if (status != DSV4_OK)
+        printf("FAILED %s: %s\n", what, err->message);
+}
+
+/* On tensor cores and plainly. The plain kernels read both kinds of cache. */
+static void examine(const dsv4_shape *shape, dsv4_trial trial)
+{
+    const bool caches = trial.family >= DSV4_TRIAL_CACHES && trial.family <= DSV4_TRIAL_ATTENTION;
+    for (int variant = 0; variant < 2 + caches; variant++) {
+        dsv4_error err, what;
+        trial.packed = variant < 2;
+        dsv4_error_set(&what,
+                       "hidden %zu, %zu rows, %s %zu x %zu, position %zu, ratio %zu, packed %d",
+                       shape->hidden, trial.rows, dsv4_dtypes[trial.format.type].name,
+                       trial.outputs, trial.inputs, trial.position, trial.ratio, trial.packed);
+        record(examine_in(variant ? DSV4_PRECISION_F32 : DSV4_PRECISION_FAST, shape, &trial, &err),
+               what.message, &err);
+    }
+}
+
+/* A NaN weight must spoil its own output, and outputs in other tiles not. */
+static dsv4_status multiply_nan(dsv4_backend *cuda, dsv4_weight_format format, dsv4_arena *arena,
+                                dsv4_error *err)
+{
+    enum { ROWS = 256, COLS = 256 };
+    dsv4_matrix matrix = dsv4_random_matrix(arena, &(uint64_t){1}, format, ROWS, COLS);
+    if (format.type == DSV4_E2M1)
+        memset((uint8_t *)matrix.scales.data, 0xff, dsv4_dtype_bytes(format.scale_type, 1));
+    else
+        memset((uint8_t *)matrix.data, 0xff, dsv4_dtypes[format.type].block_bytes);
+    DSV4_TRY(cuda->ops.adopt(cuda, &matrix, (dsv4_offer){.stay_on_host = true}, err));
+    float y[ROWS], *x = cuda->ops.allocate(cuda, COLS + ROWS, sizeof *x);
+    cuda->ops.multiply(cuda, 1, &(dsv4_product){&matrix, 0, ROWS, x, COLS, x + COLS, ROWS}, 1);
+    cuda->ops.download(cuda, y, x + COLS, sizeof y);
+    DSV4_TRY(cuda->ops.check(cuda, err));
+    return isnan(y[0]) && y[16] == 0 ? DSV4_OK
+                                     : DSV4_FAIL(err, "the outputs are %g and %g", y[0], y[16]);
+}
+
+static void nan_reaches_the_result(dsv4_weight_format format, dsv4_precision precision)
+{
+    dsv4_backend *cuda;
+    dsv4_arena arena = {0};
+    dsv4_error err;
+    dsv4_status status = dsv4_cuda_create(
+        &LARGEST, &(dsv4_backend_options){.precision = precision, .max_rows = 1}, &cuda, &err);
+    if (status == DSV4_OK)
+        status = multiply_nan(cuda, format, &arena, &err);
+    record(status, dsv4_dtypes[format.type].name, &err);
+    dsv4_backend_free(cuda);
+    dsv4_arena_free(&arena);
+}
+
+static void products(dsv4_trial trial)
+{
+    /* rows, outputs, inputs, first output. The last needs several reads to load. */
+    static const size_t SIZES[][4] = {{1, 5, 1, 0},       {2, 7, 33, 0},    {67, 24, 300, 0},
+                                      {19, 150, 164, 37}, {9, 17, 8192, 0}, {1, 2100, 1024, 1990}};
+    for (size_t f = 0; f < DSV4_WEIGHT_FORMATS; f++) {
+        trial.format = dsv4_weight_formats[f];
+        for (size_t s = 0; s < DSV4_COUNT(SIZES); s++)
+            examine(SIZES[s][2] > 1024 ? &FLASH : &ODD,
+                    (dsv4_trial){trial.family, SIZES[s][0], trial.format, SIZES[s][1], SIZES[s][2],
+                                 SIZES[s][3]});
+        nan_reaches_the_result(trial.format, DSV4_PRECISION_FAST);
+        nan_reaches_the_result(trial.format, DSV4_PRECISION_F32);
+    }
+    if (full) {
+        examine(&FLASH, (dsv4_trial){trial.family, 9, FP8, 4096, 8192});
+        examine(&FLASH, (dsv4_trial){trial.family, 2, {DSV4_Q8_0}, 32768, 1024});
+    }
+}
+
+static void embedding(dsv4_trial trial)
+{
+    trial.rows = 20;
+    for (size_t f = 0; f < DSV4_WEIGHT_FORMATS; f++) {
+        trial.format = dsv4_weight_formats[f];
+        examine(dsv4_fit_columns(trial.format, 1) == 1 ? &ODD : &LARGEST, trial);
+    }
+    examine(&FLASH, (dsv4_trial){trial.family, 2, BF16});
+}
+
+static void streams(dsv4_trial trial)
+{
+    examine(&FLASH, (dsv4_trial){trial.family, 2, F32});
+    examine(&ODD, (dsv4_trial){trial.family, 19, BF16});
+    examine(&RAGGED, (dsv4_trial){trial.family, 19, {DSV4_Q8_0}});
+}
+
+static void caches(dsv4_trial trial)
+{
+    const dsv4_shape *const shapes[] = {&FLASH, &ODD, &RAGGED, &LARGEST};
+    for (size_t s = 0; s < DSV4_COUNT(shapes); s++)
+        for (size_t ratio = 0; ratio <= 128; ratio = ratio ? 32 * ratio : 4)
+            examine(shapes[s], (dsv4_trial){trial.family, 6, .position = 1048575, .ratio = ratio});
+}
+
+static void selection(dsv4_trial trial)
+{
+    examine(&FLASH, (dsv4_trial){trial.family, 4, .position = 5000, .ratio = 4});
+    examine(&ODD, (dsv4_trial){trial.family, 4, .position = 40000, .ratio = 4});
+    examine(&RAGGED, (dsv4_trial){trial.family, 67, .position = 200, .ratio = 4});
+    examine(&LARGEST, (dsv4_trial){trial.family, 4, .position = 9, .ratio = 4});
+}
+
+static void attention(dsv4_trial trial)
+{
+    examine(&FLASH, (dsv4_trial){trial.family, 3, .position = 2559, .ratio = 4});
+    examine(&FLASH, (dsv4_trial){trial.family, 2, .position = 200});
+    examine(&ODD, (dsv4_trial){trial.family, 4, .position = 999, .ratio = 4});
+    examine(&RAGGED, (dsv4_trial){trial.family, 67, .position = 99, .ratio = 4});
+    /* More chunks than parts. */
+    examine(&LARGEST, (dsv4_trial){trial.family, 3, .position = 300000, .ratio = 128});
+    examine(full ? &FLASH : &RAGGED,
+            (dsv4_trial){trial.family, 3, .position = 140000, .ratio = 128});
+}
+
+static void experts(dsv4_trial trial)
+{
+    dsv4_shape narrow = FLASH;
+    narrow.hidden = narrow.expert_size = 64;
+    for (int by_token = 0; by_token < 2; by_token++) {
+        examine(&narrow, (dsv4_trial){trial.family, 12, FP4, .by_token = by_token});
+        examine(&ODD, (dsv4_trial){trial.family, 5, BF16, .by_token = by_token});
+        examine(&RAGGED, (dsv4_trial){trial.family, 70, {DSV4_MXFP4}, .by_token = by_token});
+    }
+    examine(&LARGEST, (dsv4_trial){trial.family, 40, {DSV4_IQ2_XXS}});
+    if (full)
+        examine(&FLASH, (dsv4_trial){trial.family, 1, FP4});
+}
+
+int main(int count, char **args)
+{
+    static void (*const TESTS[DSV4_TRIAL_FAMILIES])(dsv4_trial) = {
+        products, embedding, streams, caches, selection, attention, experts};
+    dsv4_gpu gpu;
+    dsv4_error err;
+    if (dsv4_gpu_open(0, &gpu, &err) != DSV4_OK || !gpu.present) {
+        printf("%s\n", gpu.absence[0] ? gpu.absence : err.message);
+        return gpu.absence[0] ? 77 : 1;
+    }
+    full = count > 1 && strcmp(args[1], "--full") == 0;
+    for (dsv4_trial_family family = 0; family < DSV4_TRIAL_FAMILIES; family++) {
+        bool wanted = count == 1 + full;
+        for (int i = 1; i < count; i++)
+            wanted |= strcmp(args[i], dsv4_trial_names[family]) == 0;
+        if (!wanted)
+            continue;
+        const double started = dsv4_now();
+        TESTS[family]((dsv4_trial){family});
+        printf("%s: %.1f s\n", dsv4_trial_names[family], dsv4_now() - started);
+        fflush(stdout);
+    }
+    printf("%zu passed and %zu failed on %s\n", passed, failed, gpu.name);
+    return failed > 0 || passed == 0;
+}
