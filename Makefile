@@ -12,7 +12,7 @@ MAKEFLAGS += --no-print-directory
 
 all:
 	@scripts/install-packages build
-	$(call build,build)
+	$(call build,build,-UCMAKE_CUDA_ARCHITECTURES)
 
 # The settings let Open MPI start in a container: as root, or with a single core.
 demo: all

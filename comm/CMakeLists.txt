@@ -5,7 +5,7 @@ target_link_libraries(dsv4_comm PUBLIC dsv4_base PRIVATE MPI::MPI_C Threads::Thr
 if(CUDAToolkit_FOUND AND DSV4_NCCL_INCLUDE_DIR)
   add_library(dsv4_link OBJECT link.c nccl_library.c)
   target_include_directories(dsv4_link SYSTEM PRIVATE ${DSV4_NCCL_INCLUDE_DIR})
-  target_link_libraries(dsv4_link PUBLIC ${CMAKE_DL_LIBS} PRIVATE dsv4_cuda_headers)
+  target_link_libraries(dsv4_link PUBLIC ${CMAKE_DL_LIBS} Threads::Threads PRIVATE dsv4_cuda_headers)
 else()
   add_library(dsv4_link OBJECT link_absent.c)
 endif()

@@ -54,6 +54,22 @@ double dsv4_comm_timeout(const dsv4_comm *comm)
     return comm->timeout;
 }
 
+void dsv4_comm_set_chore(dsv4_comm *comm, dsv4_chore *chore, void *context)
+{
+    comm->chore = chore;
+    comm->chore_context = context;
+}
+
+void dsv4_comm_set_busy(dsv4_comm *comm, bool busy)
+{
+    atomic_store(&comm->busy, busy);
+}
+
+bool dsv4_comm_previous_is_busy(dsv4_comm *comm)
+{
+    return atomic_load(&comm->previous_is_busy);
+}
+
 static void request_stop(int signal)
 {
     (void)signal;
@@ -78,17 +94,27 @@ typedef struct {
     void *context;
 } job_call;
 
+void dsv4_comm_conclude(dsv4_comm *comm, dsv4_status status, const dsv4_error *err)
+{
+    pthread_mutex_lock(&comm->lock);
+    if (!comm->job_done) {
+        comm->job_status = status;
+        comm->job_error = *err;
+    }
+    comm->job_done = comm->news = true;
+    pthread_cond_signal(&comm->wake_mpi);
+    pthread_mutex_unlock(&comm->lock);
+}
+
 static void *run_job(void *argument)
 {
     const job_call *call = argument;
     dsv4_error err = {0};
     const dsv4_status status = call->job(&world, call->context, &err);
     pthread_mutex_lock(&world.lock);
-    world.job_status = status;
-    world.job_error = err;
-    world.job_done = world.news = true;
-    pthread_cond_signal(&world.wake_mpi);
+    world.job_returned = true;
     pthread_mutex_unlock(&world.lock);
+    dsv4_comm_conclude(&world, status, &err);
     return NULL;
 }
 
@@ -147,9 +173,9 @@ static bool unwind_job(dsv4_comm *comm)
     pthread_mutex_lock(&comm->lock);
     comm->ended = true;
     pthread_cond_signal(&comm->wake_job);
-    while (!comm->job_done && dsv4_now() < deadline)
+    while (!comm->job_returned && dsv4_now() < deadline)
         sleep_on(comm, UNWIND_SECONDS / 10);
-    const bool returned = comm->job_done;
+    const bool returned = comm->job_returned;
     pthread_mutex_unlock(&comm->lock);
     return returned;
 }
@@ -190,6 +216,7 @@ int dsv4_comm_run(dsv4_job *job, void *context)
     dsv4_comm *comm = &world;
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART},
               NULL);
+    setenv("NCCL_DEBUG_FILE", "/dev/stderr", 0); /* or its log would mix with the results */
     start_mpi(comm);
     signal(SIGPIPE, SIG_IGN); /* a closed pipe shows as a failed write */
 

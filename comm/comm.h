@@ -30,7 +30,20 @@ enum { DSV4_DEFAULT_TIMEOUT_SECONDS = 60 };
 void dsv4_comm_set_timeout(dsv4_comm *comm, double seconds);
 double dsv4_comm_timeout(const dsv4_comm *comm);
 
-/* Fails as a wait would, once the job has ended. */
+/* Settles how this rank's job ends before it returns, for a clean-up that might hang. The process
+ * then exits a second after the job's end at the latest. No waits may follow. */
+void dsv4_comm_conclude(dsv4_comm *comm, dsv4_status status, const dsv4_error *err);
+
+/* For work that goes on behind the job thread's back, as a GPU's does. While the thread waits, it
+ * calls `chore` now and then, and fails if that does. NULL stops that. */
+typedef dsv4_status dsv4_chore(void *context, dsv4_error *err);
+void dsv4_comm_set_chore(dsv4_comm *comm, dsv4_chore *chore, void *context);
+
+/* Heartbeats tell the next rank that this one is still computing what it has announced. */
+void dsv4_comm_set_busy(dsv4_comm *comm, bool busy);
+bool dsv4_comm_previous_is_busy(dsv4_comm *comm);
+
+/* For other waits than those here. Does the chore, and fails once the job has ended. */
 dsv4_status dsv4_comm_check(dsv4_comm *comm, dsv4_error *err);
 
 /* USR1 always asks for a stop. From now on so does the first INT or TERM, instead of killing. */

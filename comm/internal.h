@@ -31,11 +31,13 @@ struct dsv4_comm {
     dsv4_arena arena;
     dsv4_transfer collective;
     size_t collective_capacity;
+    dsv4_chore *chore;
+    void *chore_context;
 
     /* The MPI thread's. */
     dsv4_transfer *active;
 
-    atomic_bool stop_requested;
+    atomic_bool stop_requested, busy, previous_is_busy;
 
     /* Under the lock. */
     pthread_mutex_t lock;
@@ -45,7 +47,7 @@ struct dsv4_comm {
     double timeout;
     bool news;  /* the job thread has changed something since the MPI thread looked */
     bool ended; /* the MPI thread moves no more messages */
-    bool job_done;
+    bool job_done, job_returned; /* its status is known; its thread is through */
     dsv4_status job_status;
     dsv4_error job_error;
 };

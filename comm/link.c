@@ -4,6 +4,7 @@
 #include "comm/link.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -38,32 +39,29 @@ static dsv4_status fail(const dsv4_link *link, const char *cause, dsv4_error *er
                      cause);
 }
 
-static dsv4_status break_off(const dsv4_link *link, const char *cause, dsv4_error *err)
+static dsv4_status from_cuda(cudaError_t result, dsv4_error *err)
 {
-    dsv4_error text;
-    dsv4_error_set(&text, "has failed: %s", cause);
-    return fail(link, text.message, err);
-}
-
-static dsv4_status from_cuda(const dsv4_link *link, cudaError_t result, dsv4_error *err)
-{
-    return result == cudaSuccess ? DSV4_OK : break_off(link, cudaGetErrorString(result), err);
+    return result == cudaSuccess
+               ? DSV4_OK
+               : DSV4_FAIL(err, "the GPU has failed: %s", cudaGetErrorString(result));
 }
 
 static dsv4_status from_nccl(const dsv4_link *link, ncclResult_t result, dsv4_error *err)
 {
     if (result == ncclSuccess || result == ncclInProgress)
         return DSV4_OK;
-    return break_off(link, link->nccl.GetErrorString(result), err);
+    dsv4_error cause;
+    dsv4_error_set(&cause, "has failed: %s", link->nccl.GetErrorString(result));
+    return fail(link, cause.message, err);
 }
 
-#define CUDA(call) DSV4_TRY(from_cuda(link, call, err))
+#define CUDA(call) DSV4_TRY(from_cuda(call, err))
 #define NCCL(call) DSV4_TRY(from_nccl(link, link->nccl.call, err))
 
 /* Until NCCL has finished its last call and `event`, if there is one, has happened. */
 static dsv4_status await(const dsv4_link *link, cudaEvent_t event, double seconds, dsv4_error *err)
 {
-    double waited = 0;
+    double waited = 0, excused = 0;
     for (double then = dsv4_now();;) {
         ncclResult_t state = ncclSuccess;
         NCCL(CommGetAsyncError(link->communicator, &state));
@@ -75,11 +73,14 @@ static dsv4_status await(const dsv4_link *link, cudaEvent_t event, double second
             return DSV4_OK;
         DSV4_TRY(dsv4_comm_check(link->comm, err));
 
-        /* Time in which this rank was suspended is not held against the link. */
+        /* Time in which this rank was suspended, or the sender computes, is not held against the
+         * link. */
         const double now = dsv4_now();
         waited += fmin(now - then, 1);
+        if (!link->options.sending && dsv4_comm_previous_is_busy(link->comm))
+            excused = waited;
         then = now;
-        if (waited > seconds)
+        if (waited - excused > seconds)
             return fail(
                 link, "does not answer; check the network, raise --timeout, or use --transport mpi",
                 err);
@@ -104,19 +105,36 @@ static dsv4_status transfer(dsv4_link *link, void *data, size_t bytes, cudaEvent
     else
         NCCL(Recv(data, bytes, ncclUint8, SENDER, link->communicator, link->stream));
     DSV4_TRY(await_in_time(link, NULL, err));
-    return from_cuda(link, cudaEventRecord(done, link->stream), err);
+    return from_cuda(cudaEventRecord(done, link->stream), err);
+}
+
+/* The sender has gone on by the time that its GPU fails or finishes. */
+static dsv4_status watch_sends(void *context, dsv4_error *err)
+{
+    const dsv4_link *link = context;
+    const cudaError_t state =
+        cudaEventQuery(link->buffers[(link->messages - 1) % DSV4_LINK_BUFFERS].filled);
+    if (state == cudaErrorNotReady)
+        return DSV4_OK;
+    dsv4_comm_set_busy(link->comm, false);
+    dsv4_comm_set_chore(link->comm, NULL, NULL);
+    return from_cuda(state, err);
 }
 
 dsv4_status dsv4_link_send(dsv4_link *link, const void *data, size_t bytes, dsv4_error *err)
 {
-    const buffer *b = &link->buffers[link->messages++ % DSV4_LINK_BUFFERS];
+    const buffer *b = &link->buffers[link->messages % DSV4_LINK_BUFFERS];
     /* The peer may be busy for long. If it is dead or the link is, heartbeats or its deadline tell.
      */
     DSV4_TRY(await(link, b->emptied, INFINITY, err));
     CUDA(cudaMemcpyAsync(b->data, data, bytes, cudaMemcpyDeviceToDevice, link->options.stream));
     CUDA(cudaEventRecord(b->filled, link->options.stream));
     CUDA(cudaStreamWaitEvent(link->stream, b->filled, 0));
-    return transfer(link, b->data, bytes, b->emptied, err);
+    link->messages++;
+    DSV4_TRY(transfer(link, b->data, bytes, b->emptied, err));
+    dsv4_comm_set_busy(link->comm, true);
+    dsv4_comm_set_chore(link->comm, watch_sends, link);
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_link_receive(dsv4_link *link, void *data, size_t bytes, dsv4_error *err)
@@ -126,7 +144,7 @@ dsv4_status dsv4_link_receive(dsv4_link *link, void *data, size_t bytes, dsv4_er
     DSV4_TRY(transfer(link, b->data, bytes, b->filled, err));
     DSV4_TRY(await_in_time(link, b->filled, err));
     CUDA(cudaMemcpyAsync(data, b->data, bytes, cudaMemcpyDeviceToDevice, link->options.stream));
-    return from_cuda(link, cudaEventRecord(b->emptied, link->options.stream), err);
+    return from_cuda(cudaEventRecord(b->emptied, link->options.stream), err);
 }
 
 dsv4_status dsv4_link_flush(dsv4_link *link, dsv4_error *err)
@@ -216,19 +234,41 @@ dsv4_status dsv4_link_open(dsv4_comm *comm, dsv4_link_options options, dsv4_link
             continue;
         if (status == DSV4_OK)
             *err = ends[ends[RECEIVER].status != DSV4_OK ? RECEIVER : SENDER].error;
-        dsv4_link_close(link);
-        return status;
+        if (dsv4_link_close(link))
+            return status;
+        dsv4_error_prefix(err, "NCCL does not let go after a failure");
+        return DSV4_FAILED;
     }
     *out = link;
     return DSV4_OK;
 }
 
-void dsv4_link_close(dsv4_link *link)
+static void *abort_communicator(void *argument)
+{
+    const dsv4_link *link = argument;
+    link->nccl.CommAbort(link->communicator);
+    return NULL;
+}
+
+/* An abort can wait for the peer's, or for other kernels, so it too gets a deadline. */
+static bool abort_in_time(dsv4_link *link)
+{
+    pthread_t thread;
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += 2 * (time_t)dsv4_comm_timeout(link->comm);
+    return pthread_create(&thread, NULL, abort_communicator, link) == 0 &&
+           pthread_timedjoin_np(thread, NULL, &deadline) == 0;
+}
+
+bool dsv4_link_close(dsv4_link *link)
 {
     if (!link)
-        return;
-    if (link->communicator) /* unlike ncclCommDestroy, it never waits for the peer */
-        link->nccl.CommAbort(link->communicator);
+        return true;
+    if (link->options.sending)
+        dsv4_comm_set_chore(link->comm, NULL, NULL);
+    if (link->communicator && !abort_in_time(link))
+        return false;
     cudaStreamSynchronize(link->options.stream);
     for (const buffer *b = link->buffers; b < link->buffers + DSV4_LINK_BUFFERS; b++) {
         cudaFree(b->data);
@@ -240,4 +280,5 @@ void dsv4_link_close(dsv4_link *link)
     if (link->stream)
         cudaStreamDestroy(link->stream);
     free(link);
+    return true;
 }

@@ -1,4 +1,4 @@
-/* A one-way NCCL connection between two ranks' GPUs. In a build without NCCL's header,
+/* A one-way NCCL connection from a rank's GPU to the next rank's. In a build without NCCL's header,
  * link_absent.c stands in and never makes one.
  *
  * A link has its own stream and two buffers, so a message travels while both ends compute. The
@@ -30,14 +30,15 @@ dsv4_status dsv4_link_open(dsv4_comm *comm, dsv4_link_options options, dsv4_link
  * overwrite it. Waits only for a free buffer. */
 dsv4_status dsv4_link_send(dsv4_link *link, const void *data, size_t bytes, dsv4_error *err);
 
-/* Waits for a message that the peer has sent, for at most the job's timeout. The stream's later
- * work finds it in `data`; its earlier work is not waited for. */
+/* Waits for a message that the peer has sent, for at most the job's timeout once it is computed.
+ * The stream's later work finds it in `data`; its earlier work is not waited for. */
 dsv4_status dsv4_link_receive(dsv4_link *link, void *data, size_t bytes, dsv4_error *err);
 
 /* Both ends call it, after the same messages. Then none is under way, and either may close. */
 dsv4_status dsv4_link_flush(dsv4_link *link, dsv4_error *err);
 
-/* Abandons whatever is under way. NULL is allowed. The stream must still exist. */
-void dsv4_link_close(dsv4_link *link);
+/* Abandons whatever is under way. NULL is allowed. The stream must still exist. False if NCCL
+ * hangs; then so may any later use of the GPU, and the process should end. */
+bool dsv4_link_close(dsv4_link *link);
 
 #endif

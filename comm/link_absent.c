@@ -30,7 +30,7 @@ dsv4_status dsv4_link_flush(dsv4_link *link, dsv4_error *err)
     return DSV4_FAIL(err, ABSENCE);
 }
 
-void dsv4_link_close(dsv4_link *link)
+bool dsv4_link_close(dsv4_link *link)
 {
-    (void)link;
+    return !link;
 }

@@ -4,6 +4,8 @@
 #include "base/log.h"
 #include "comm/internal.h"
 
+static const double CHORE_SECONDS = 0.25;
+
 bool dsv4_sleep_on(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds)
 {
     double whole;
@@ -41,15 +43,25 @@ dsv4_status dsv4_transfer_wait(dsv4_comm *comm, const dsv4_transfer *transfer, d
     }
     /* A peer stuck in its file system still sends heartbeats, so long waits are made visible.
      * Rank 0 speaks for the job, and rank 1 for when rank 0 is the one. */
-    for (double waited = 0, pause = 1.5 * comm->timeout; !transfer->done && !comm->ended;)
-        if (!dsv4_sleep_on(&comm->wake_job, &comm->lock, pause) && comm->rank < 2) {
-            pause = waited += pause;
+    dsv4_status status = DSV4_OK;
+    for (double waited = 0, next_log = 1.5 * comm->timeout;
+         status == DSV4_OK && !transfer->done && !comm->ended;) {
+        if (dsv4_sleep_on(&comm->wake_job, &comm->lock, CHORE_SECONDS))
+            continue;
+        waited += CHORE_SECONDS;
+        if (waited >= next_log && comm->rank < 2) {
+            next_log *= 2;
             dsv4_log("rank %d has waited %.0f s for rank %d on %s", comm->rank, waited,
                      transfer->first_peer, comm->hosts[transfer->first_peer]);
         }
+        pthread_mutex_unlock(&comm->lock);
+        status = dsv4_comm_check(comm, err);
+        pthread_mutex_lock(&comm->lock);
+    }
     comm->awaited = NULL;
+    const bool ended = comm->ended;
     pthread_mutex_unlock(&comm->lock);
-    return dsv4_comm_check(comm, err);
+    return ended ? dsv4_comm_check(comm, err) : status;
 }
 
 dsv4_status dsv4_comm_check(dsv4_comm *comm, dsv4_error *err)
@@ -57,7 +69,9 @@ dsv4_status dsv4_comm_check(dsv4_comm *comm, dsv4_error *err)
     pthread_mutex_lock(&comm->lock);
     const bool ended = comm->ended;
     pthread_mutex_unlock(&comm->lock);
-    return ended ? DSV4_FAIL(err, "another rank has ended the job") : DSV4_OK;
+    if (ended)
+        return DSV4_FAIL(err, "another rank has ended the job");
+    return comm->chore ? comm->chore(comm->chore_context, err) : DSV4_OK;
 }
 
 static void start(dsv4_transfer *t)

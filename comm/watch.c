@@ -13,6 +13,8 @@ enum {
     NOTICE_END,      /* from rank 0 */
 };
 
+enum { BEAT_PLAIN, BEAT_BUSY, BEAT_LAST };
+
 static const double HEARTBEAT_SECONDS = 0.25;
 /* After this long without an answer from rank 0, a rank tells the user itself. */
 static const double PATIENCE_SECONDS = 5;
@@ -30,10 +32,10 @@ static void send_and_forget(const void *data, size_t bytes, int peer, int tag)
     MPI_Request_free(&request);
 }
 
-static void send_heartbeat(const dsv4_comm *comm, bool last)
+static void send_heartbeat(const dsv4_comm *comm, int kind)
 {
-    static const int IS_LAST[] = {false, true};
-    send_and_forget(&IS_LAST[last], sizeof(int), neighbour(comm, 1), TAG_HEARTBEAT);
+    static const int BEATS[] = {BEAT_PLAIN, BEAT_BUSY, BEAT_LAST};
+    send_and_forget(&BEATS[kind], sizeof(int), neighbour(comm, 1), TAG_HEARTBEAT);
 }
 
 static void expect_heartbeat(dsv4_watch *watch)
@@ -132,7 +134,8 @@ static void take_messages(dsv4_watch *watch)
     while (!watch->heartbeats_over &&
            (MPI_Test(&watch->heartbeat_request, &arrived, MPI_STATUS_IGNORE), arrived)) {
         watch->silence = 0;
-        watch->heartbeats_over = watch->heartbeat;
+        watch->heartbeats_over = watch->heartbeat == BEAT_LAST;
+        atomic_store(&watch->comm->previous_is_busy, watch->heartbeat == BEAT_BUSY);
         if (!watch->heartbeats_over)
             expect_heartbeat(watch);
     }
@@ -152,7 +155,7 @@ void dsv4_watch_poll(dsv4_watch *watch, double timeout)
         return;
 
     if (now - watch->last_beat >= HEARTBEAT_SECONDS) {
-        send_heartbeat(comm, false);
+        send_heartbeat(comm, atomic_load(&comm->busy) ? BEAT_BUSY : BEAT_PLAIN);
         watch->last_beat = now;
     }
     if (watch->silence > timeout)
@@ -178,7 +181,7 @@ void dsv4_watch_stop(dsv4_watch *watch)
 {
     const struct timespec pause = {.tv_nsec = 200000};
     const double deadline = dsv4_now() + PATIENCE_SECONDS;
-    send_heartbeat(watch->comm, true);
+    send_heartbeat(watch->comm, BEAT_LAST);
     for (take_messages(watch); !watch->heartbeats_over && dsv4_now() < deadline;
          take_messages(watch))
         nanosleep(&pause, NULL);

@@ -1,5 +1,7 @@
 #include "kernels/backend.h"
 
+#include <unistd.h>
+
 #include "base/log.h"
 #include "kernels/check/self_check.h"
 #include "kernels/cpu/cpu.h"
@@ -15,10 +17,12 @@ static dsv4_status create_checked_cuda(const dsv4_shape *shape, dsv4_backend_opt
         const dsv4_error first = *err;
         options.no_tensor_cores = true;
         status = dsv4_self_check(dsv4_cuda_create, options, err);
+        char host[256] = "";
+        gethostname(host, sizeof host - 1);
         if (status == DSV4_OK)
-            dsv4_log("warning: %s; going on with the plain CUDA kernels, which are slower and "
-                     "give other bits",
-                     first.message);
+            dsv4_log("warning: on %s, %s; going on with the plain CUDA kernels, which are slower "
+                     "and give other bits",
+                     host, first.message);
     }
     if (status == DSV4_OK)
         return dsv4_cuda_create(shape, &options, out, err);

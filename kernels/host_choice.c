@@ -29,7 +29,7 @@ void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indic
             break;
     }
     /* Without branches, which would be mispredicted half the time. */
-    for (size_t i = 0, found = 0; found < wanted; i++) {
+    for (size_t i = 0, found = 0; i < count && found < wanted; i++) {
         const uint32_t rank = dsv4_rank_of(scores[i]) & known;
         const bool tie_wins = (rank == threshold) & (ties > 0);
         indices[found] = (int32_t)i;

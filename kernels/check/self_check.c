@@ -66,11 +66,11 @@ dsv4_status dsv4_examine(const dsv4_trial *trial, dsv4_backend *backend, dsv4_ba
     return status;
 }
 
-enum { ROWS = 10, POSITION = 383 };
+enum { ROWS = 10, POSITION = 383, FAR_POSITION = 8999 };
 
 static const dsv4_shape SHAPE = {
     .hidden = 160,
-    .heads = 3,
+    .heads = 25,
     .head_size = 80,
     .rope_size = 16,
     .out_groups = 1,
@@ -108,7 +108,10 @@ static dsv4_status examine_all(dsv4_backend *backend, dsv4_backend *ref, bool te
                                   1, err));
         }
     }
-    return DSV4_OK;
+    /* So many entries that attention's blocks take several chunks each. */
+    trial = (dsv4_trial){DSV4_TRIAL_ATTENTION, 1, .position = FAR_POSITION, .ratio = 8,
+                         .packed = tensor_cores};
+    return dsv4_examine(&trial, backend, ref, tensor_cores, 0, err);
 }
 
 dsv4_status dsv4_self_check(dsv4_backend_maker *make, dsv4_backend_options options, dsv4_error *err)

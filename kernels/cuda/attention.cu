@@ -187,7 +187,7 @@ struct head_tile {
         const uint8_t *keys =
             dynamic_shared() + (lane / 16 * 8 + lane % 8) * stride + lane / 8 % 2 * 16;
         float squares[2] = {};
-#pragma unroll 4
+#pragma unroll 8
         for (int first = 0; first < size; first += 16) {
             const int c = first + 4 * (lane % 4);
             quad queries[2];
@@ -250,8 +250,17 @@ struct head_tile {
                 round_pair(shares[i / 2][i % 2 * 2], shares[i / 2][i % 2 * 2 + 1]);
         const int size = int(p.shape.head_size), stride = int(vector_stride(p.shape.head_size));
         const uint8_t *values = dynamic_shared() + lane_id() % 16 * stride + lane_id() / 16 * 16;
-#pragma unroll 2
-        for (int first = 0; first < size; first += 16) {
+        const auto output = [&](int half, int first) {
+            return reinterpret_cast<float4 *>(p.outputs + p.slot(blockIdx.x, heads[half]) * size +
+                                              first + 4 * (lane_id() % 4));
+        };
+        struct earlier_sums {
+            float4 of[2];
+        };
+        const auto earlier = [&](int first) {
+            return is_first ? earlier_sums{} : earlier_sums{{*output(0, first), *output(1, first)}};
+        };
+        for_each_loaded<4>(0, size, 16, earlier, [&](int first, const earlier_sums &sums) INLINED {
             float even[4] = {}, odd[4] = {};
             UNROLLED
             for (int k = 0; k < TENSOR_CHUNK / 16; k++) {
@@ -263,16 +272,13 @@ struct head_tile {
             for (int half = 0; half < 2; half++) {
                 if (half >= real_halves)
                     continue;
-                float4 *output =
-                    reinterpret_cast<float4 *>(p.outputs + p.slot(blockIdx.x, heads[half]) * size +
-                                               first + 4 * (lane_id() % 4));
-                const float4 old = is_first ? float4{} : *output;
+                const float4 old = sums.of[half];
                 const float fade = fades[half];
-                *output = {fmaf(old.x, fade, even[2 * half]), fmaf(old.y, fade, odd[2 * half]),
-                           fmaf(old.z, fade, even[2 * half + 1]),
-                           fmaf(old.w, fade, odd[2 * half + 1])};
+                *output(half, first) = {
+                    fmaf(old.x, fade, even[2 * half]), fmaf(old.y, fade, odd[2 * half]),
+                    fmaf(old.z, fade, even[2 * half + 1]), fmaf(old.w, fade, odd[2 * half + 1])};
             }
-        }
+        });
     }
 };
 

@@ -5,7 +5,7 @@
 namespace
 {
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 512;
 
 struct updating {
     dsv4_cache_update op;
@@ -13,21 +13,22 @@ struct updating {
     float eps;
 };
 
-/* A softmax over the pending items, for each channel apart. */
-DEVICE float pool_channel(const dsv4_compression &op, const dsv4_row *rows, size_t r, size_t c)
+/* A softmax over the items, for each channel apart. */
+DEVICE float pool_channel(const dsv4_pooled_item *items, int count, size_t c)
 {
-    const size_t span = dsv4_pooled_span(&op, &rows[r]);
     float top = -INFINITY, total = 0, sum = 0;
-    for (size_t back = span; back-- > 0;) {
-        const dsv4_pooled_item item = dsv4_pooled(&op, rows, r, back);
-        top = fmaxf(top, item.scores[c] + item.bias[c]);
-    }
-    for (size_t back = span; back-- > 0;) {
-        const dsv4_pooled_item item = dsv4_pooled(&op, rows, r, back);
-        const float share = expf(item.scores[c] + item.bias[c] - top);
-        total += share;
-        sum = fmaf(share, item.values[c], sum);
-    }
+    const auto score = [&](int i) { return items[i].scores[c] + items[i].bias[c]; };
+    for_each_loaded<16>(0, count, 1, score, [&](int, float v) { top = fmaxf(top, v); });
+    for_each_loaded<16>(
+        0, count, 1,
+        [&](int i) {
+            return float2{score(i), items[i].values[c]};
+        },
+        [&](int, float2 item) {
+            const float share = expf(item.x - top);
+            total += share;
+            sum = fmaf(share, item.y, sum);
+        });
     return sum / total;
 }
 
@@ -44,9 +45,13 @@ KERNEL(THREADS) cache_vectors(PARAMETERS updating p)
     if (end % ratio != 0)
         return;
 
+    auto *items = reinterpret_cast<dsv4_pooled_item *>(dynamic_shared());
+    const int span = is_window ? 0 : int(dsv4_pooled_span(&compression, &p.rows[r]));
+    for (int i = thread_id(); i < span; i += THREADS)
+        items[i] = dsv4_pooled(&compression, p.rows, r, size_t(span - 1) - i);
+    __syncthreads();
     for (size_t c = threadIdx.x; c < size; c += THREADS)
-        vector[c] =
-            is_window ? p.op.vectors[r * size + c] : pool_channel(compression, p.rows, r, c);
+        vector[c] = is_window ? p.op.vectors[r * size + c] : pool_channel(items, span, c);
     normalise_vector(vector, recipe.norm, int(size), p.eps);
     __syncthreads();
     if (warp_id() > 0)
@@ -62,8 +67,11 @@ KERNEL(THREADS) cache_vectors(PARAMETERS updating p)
 
 void update_caches(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_update *op)
 {
-    launch(cuda_of(backend), cache_vectors, {rows.count, 1 + op->compression_count}, THREADS, 0,
-           {*op, rows.at, backend->shape.norm_eps});
+    size_t items = 0;
+    for (size_t i = 0; i < op->compression_count; i++)
+        items = dsv4_max(items, 2 * op->compressions[i].entries.ratio);
+    launch(cuda_of(backend), cache_vectors, {rows.count, 1 + op->compression_count}, THREADS,
+           items * sizeof(dsv4_pooled_item), {*op, rows.at, backend->shape.norm_eps});
 }
 
 struct keeping {

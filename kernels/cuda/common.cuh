@@ -77,6 +77,24 @@ template <typename T> DEVICE T load_as(const void *from)
     return *static_cast<const T *>(from);
 }
 
+/* use(i, load(i)) for i = first, first + stride, ... below end, in order. TOGETHER loads are under
+ * way at once; in a plain loop each would wait for the store before it. */
+template <int TOGETHER, typename Load, typename Use>
+DEVICE void for_each_loaded(int first, int end, int stride, Load load, Use use)
+{
+    for (; first < end; first += TOGETHER * stride) {
+        decltype(load(0)) held[TOGETHER] = {};
+        UNROLLED
+        for (int i = 0; i < TOGETHER; i++)
+            if (first + i * stride < end)
+                held[i] = load(first + i * stride);
+        UNROLLED
+        for (int i = 0; i < TOGETHER; i++)
+            if (first + i * stride < end)
+                use(first + i * stride, held[i]);
+    }
+}
+
 /* Over each LANES adjacent lanes, all of which get the result. */
 template <int LANES = WARP> DEVICE float lanes_sum(float value)
 {
@@ -114,12 +132,18 @@ DEVICE float inverse_rms(float squares, size_t size, float eps)
 /* x = weight * x / rms(x), by a whole block. Thread t alone touches x[t], x[t + threads], ... */
 DEVICE void normalise_vector(float *x, const float *weight, int size, float eps)
 {
+    const int threads = int(blockDim.x);
     float squares = 0;
-    for (int c = thread_id(); c < size; c += int(blockDim.x))
-        squares = fmaf(x[c], x[c], squares);
+    for_each_loaded<16>(
+        thread_id(), size, threads, [&](int c) { return x[c]; },
+        [&](int, float v) { squares = fmaf(v, v, squares); });
     const float scale = inverse_rms(block_sum(squares), size_t(size), eps);
-    for (int c = thread_id(); c < size; c += int(blockDim.x))
-        x[c] = x[c] * scale * weight[c];
+    for_each_loaded<16>(
+        thread_id(), size, threads,
+        [&](int c) {
+            return float2{x[c], weight[c]};
+        },
+        [&](int c, float2 v) { x[c] = v.x * scale * v.y; });
 }
 
 /* True in just one of the `blocks` that share the counter, once all the others' writes can be read

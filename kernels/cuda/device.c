@@ -48,9 +48,13 @@ dsv4_status dsv4_gpu_open(size_t turn, dsv4_gpu *out, dsv4_error *err)
     if (device.major < 8)
         return ABSENT(out, "%s is sm_%d%d, and dsv4 needs sm_80 or later", out->name, device.major,
                       device.minor);
-    if (!dsv4_cuda_has_kernels())
+    fault = dsv4_cuda_load_a_kernel();
+    if (fault == cudaErrorNoKernelImageForDevice || fault == cudaErrorInvalidDeviceFunction)
         return ABSENT(out, "%s is sm_%d%d, which this build's CMAKE_CUDA_ARCHITECTURES lacks",
                       out->name, device.major, device.minor);
+    if (fault != cudaSuccess)
+        return DSV4_FAIL(err, "GPU %d cannot load the kernels: %s", out->index,
+                         cudaGetErrorString(fault));
     memcpy(out->uuid, device.uuid.bytes, sizeof out->uuid);
     out->free_bytes = free_bytes;
     out->present = true;

@@ -55,7 +55,7 @@ struct tile_source {
     METHOD uint32_t read_scale(int row, int col) const
     {
         const dsv4_scales &scales = slice.matrix.scales;
-        if (!holds(row, col))
+        if (!holds(row, col) || !scales.data)
             return 0;
         const size_t line = (top + row) / scales.block_rows - slice.first_row / scales.block_rows;
         const size_t index = line * scales.per_row + (left + col) / scales.block_cols;

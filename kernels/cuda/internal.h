@@ -47,11 +47,13 @@ typedef struct {
     uint8_t *landing; /* [half_bytes] on the device, for weights on their way to being tiles */
 } dsv4_staging;
 
-/* cudaMalloc rounds up to 2 MB, which would waste a third of an expert. */
+/* Matrices share large blocks, because cudaMalloc rounds up to a page. */
+enum { DSV4_CUDA_PAGE_BYTES = 2 << 20, DSV4_OPEN_SLABS = 8 };
+
 typedef struct {
-    uint8_t *next;
-    size_t left, taken;
-} dsv4_slab;
+    uint8_t *end[DSV4_OPEN_SLABS];
+    size_t left[DSV4_OPEN_SLABS], taken;
+} dsv4_slabs;
 
 typedef struct {
     dsv4_routine *routine;
@@ -73,7 +75,7 @@ typedef struct {
     size_t allocated;
     dsv4_buffer device_blocks, pinned_blocks; /* arrays of pointers to free */
     dsv4_staging staging;
-    dsv4_slab device_slab, pinned_slab;
+    dsv4_slabs device_slabs, pinned_slabs;
     dsv4_cuda_space space;
 
     size_t recording_count;
@@ -112,8 +114,8 @@ void dsv4_cuda_free_graphs(dsv4_cuda *cuda);
 size_t dsv4_cuda_tiled_bytes(const dsv4_matrix *matrix);
 void dsv4_cuda_make_tiles(dsv4_cuda *cuda, const dsv4_cuda_slice *slice);
 
-/* Whether this build has code that the current device can run. */
-bool dsv4_cuda_has_kernels(void);
+/* Shows whether this build has code that the current device can run. */
+cudaError_t dsv4_cuda_load_a_kernel(void);
 
 /* ---- products.cu ---- */
 

@@ -5,7 +5,7 @@
 
 enum { ALIGNMENT = 256 };
 static const size_t LARGEST_HALF_BYTES = (size_t)32 << 20;
-static const size_t SMALLEST_SLAB_BYTES = (size_t)2 << 20, LARGEST_SLAB_BYTES = (size_t)512 << 20;
+static const size_t LARGEST_SLAB_BYTES = (size_t)256 << 20;
 
 /* NULL after any fault. Pinned memory has the same address on the device. */
 static void *new_block(dsv4_cuda *cuda, size_t bytes, bool pinned)
@@ -38,27 +38,33 @@ static void *allocate(dsv4_backend *backend, size_t count, size_t item_bytes)
     return memory;
 }
 
-/* Slabs grow with the model. A matrix that would leave much of one unused gets its own block. */
+/* Slabs grow with the model. Each holds a whole number of the matrix that opens it, since most are
+ * experts of one size. A matrix that fits none opens another, in the place of the fullest. */
 static uint8_t *take_from_slab(dsv4_cuda *cuda, size_t bytes, bool pinned)
 {
-    dsv4_slab *slab = pinned ? &cuda->pinned_slab : &cuda->device_slab;
+    dsv4_slabs *slabs = pinned ? &cuda->pinned_slabs : &cuda->device_slabs;
     bytes = dsv4_round_up(bytes, ALIGNMENT);
-    if (bytes > slab->left) {
-        const size_t usual =
-            dsv4_min(dsv4_max(slab->taken, SMALLEST_SLAB_BYTES), LARGEST_SLAB_BYTES);
-        if (bytes > usual / 64 && bytes >= SMALLEST_SLAB_BYTES) {
-            slab->taken += bytes;
-            return new_block(cuda, bytes, pinned);
-        }
-        slab->next = new_block(cuda, usual, pinned);
-        slab->left = slab->next ? usual : 0;
-        if (!slab->next)
-            return NULL;
+    size_t tightest = DSV4_OPEN_SLABS, fullest = 0;
+    for (size_t i = 0; i < DSV4_OPEN_SLABS; i++) {
+        if (slabs->left[i] >= bytes &&
+            (tightest == DSV4_OPEN_SLABS || slabs->left[i] < slabs->left[tightest]))
+            tightest = i;
+        fullest = slabs->left[i] < slabs->left[fullest] ? i : fullest;
     }
-    slab->next += bytes;
-    slab->left -= bytes;
-    slab->taken += bytes;
-    return slab->next - bytes;
+    if (tightest == DSV4_OPEN_SLABS) {
+        const size_t usual =
+            dsv4_min(dsv4_max(slabs->taken, DSV4_CUDA_PAGE_BYTES), LARGEST_SLAB_BYTES);
+        const size_t size = dsv4_round_up(dsv4_max(usual / bytes, 1) * bytes, DSV4_CUDA_PAGE_BYTES);
+        uint8_t *block = new_block(cuda, size, pinned);
+        if (!block)
+            return NULL;
+        tightest = fullest;
+        slabs->end[tightest] = block + size;
+        slabs->left[tightest] = size;
+    }
+    slabs->taken += bytes;
+    slabs->left[tightest] -= bytes;
+    return slabs->end[tightest] - slabs->left[tightest] - bytes;
 }
 
 /* Pinned room for the next copy that is queued, of at most half_bytes. NULL after any fault. */

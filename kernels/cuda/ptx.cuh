@@ -70,6 +70,12 @@ static __device__ __forceinline__ uint4 load_matrices_transposed(const void *row
     return m;
 }
 
+/* A hint for the L1 cache. */
+static __device__ __forceinline__ void prefetch(const void *global)
+{
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(__cvta_generic_to_global(global)));
+}
+
 /* Starts copying 16 bytes from global to shared memory. */
 static __device__ __forceinline__ void copy_async(void *to, const void *from)
 {

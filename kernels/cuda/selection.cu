@@ -195,11 +195,14 @@ DEVICE cutoff find_cutoff(const float *scores, int count, int wanted)
         if (thread_id() < 256)
             histogram[thread_id()] = 0;
         __syncthreads();
-        for (int i = thread_id(); i < count; i += PICK_THREADS) {
-            const uint32_t rank = dsv4_rank_of(scores[i]);
-            if ((rank ^ cut.rank) >> shift < 256)
-                atomicAdd(&histogram[rank >> shift & 255], 1);
-        }
+        const uint32_t known = cut.rank;
+        for_each_loaded<16>(
+            thread_id(), count, PICK_THREADS, [&](int i) { return scores[i]; },
+            [&](int, float score) {
+                const uint32_t rank = dsv4_rank_of(score);
+                if ((rank ^ known) >> shift < 256)
+                    atomicAdd(&histogram[rank >> shift & 255], 1);
+            });
         __syncthreads();
         if (warp_id() == 0)
             refine(histogram, shift, cut);
@@ -222,17 +225,21 @@ KERNEL(PICK_THREADS) pick_entries(PARAMETERS selecting p)
     const cutoff cut = find_cutoff(p.scores(), count, p.picks);
     const int stretch = (count + PICK_THREADS - 1) / PICK_THREADS * WARP;
     const int start = warp_id() * stretch, end = min(start + stretch, count);
-    const auto scan = [&](int2 seen, bool listing) {
-        for (int i = start + lane_id(); i - lane_id() < end; i += WARP) {
-            const uint32_t rank = i < end ? dsv4_rank_of(p.scores()[i]) : 0; /* no score has 0 */
+    const auto rank_at = [&](int first) { /* no score has rank 0 */
+                                          return first + lane_id() < end
+                                                     ? dsv4_rank_of(p.scores()[first + lane_id()])
+                                                     : 0;
+    };
+    const auto scan = [&](int2 seen, bool listing) INLINED {
+        for_each_loaded<8>(start, end, WARP, rank_at, [&](int first, uint32_t rank) INLINED {
             const uint32_t above = __ballot_sync(ALL_LANES, rank > cut.rank);
             const uint32_t level = __ballot_sync(ALL_LANES, rank == cut.rank);
             const uint32_t before = (1u << lane_id()) - 1;
             const int ties = seen.y + __popc(level & before);
             if (listing && (rank > cut.rank || (rank == cut.rank && ties < cut.ties)))
-                picks[seen.x + __popc(above & before) + min(ties, cut.ties)] = i;
+                picks[seen.x + __popc(above & before) + min(ties, cut.ties)] = first + lane_id();
             seen = {seen.x + __popc(above), seen.y + __popc(level)};
-        }
+        });
         return seen;
     };
     const int2 mine = scan({0, 0}, false);

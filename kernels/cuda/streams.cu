@@ -5,7 +5,7 @@ namespace
 {
 
 constexpr int THREADS = 2 * PLAIN_WARPS * WARP; /* for a mixer's two rows of tiles */
-constexpr int SLICE_COLS = 512;
+constexpr int SLICE_COLS = 256;
 constexpr int SQUARES = DSV4_MIX_SIZE; /* where in a slice's partial sums */
 static_assert(THREADS / WARP == PLAIN_TOKENS && SQUARES < WARP);
 
@@ -53,8 +53,9 @@ DEVICE void sum_slice(const mixing_in &p, int first_row, int rows)
     if (r >= rows)
         return;
     float squares = 0, sum = 0;
-    for (int c = first + i; c < end; c += WARP)
-        squares = fmaf(streams_of(r)[c], streams_of(r)[c], squares);
+    for_each_loaded<SLICE_COLS / WARP>(
+        first + i, end, WARP, [&](int c) { return streams_of(r)[c]; },
+        [&](int, float v) { squares = fmaf(v, v, squares); });
     squares = lanes_sum(squares);
     for (int warp = 0; warp < PLAIN_WARPS && i < p.coefficients; warp++)
         sum += sums[i / TILE_ROWS * PLAIN_WARPS + warp][r][i % TILE_ROWS];
@@ -81,8 +82,10 @@ DEVICE void find_coefficients(const mixing_in &p, size_t r)
 {
     const int i = lane_id();
     float sum = 0;
-    for (unsigned slice = 0; slice < gridDim.y; slice++)
-        sum += __ldcg(p.partials + (r * gridDim.y + slice) * WARP + i);
+    const float *partials = p.partials + r * gridDim.y * WARP;
+    for_each_loaded<32>(
+        i, int(gridDim.y) * WARP, WARP, [&](int at) { return __ldcg(partials + at); },
+        [&](int, float v) { sum += v; });
     sum *= inverse_rms(__shfl_sync(ALL_LANES, sum, SQUARES), size_t(p.fn.cols), p.norm_eps);
     const float raw = i < p.coefficients ? p.scale[min(i / DSV4_STREAMS, 2)] * sum + p.base[i] : 0;
     const float carry =
@@ -109,11 +112,16 @@ KERNEL(THREADS) mix_streams_in(PARAMETERS mixing_in p)
 
     for (size_t r = first_row; r < size_t(first_row) + rows; r++) {
         const float4 pre = load_as<float4>(p.mix + r * DSV4_MIX_SIZE);
-        const float *__restrict__ s = p.streams + r * p.fn.cols;
-        float *__restrict__ x = p.x + r * hidden;
-        for (int c = thread_id(); c < hidden; c += THREADS)
-            x[c] = fmaf(pre.w, s[3 * hidden + c],
-                        fmaf(pre.z, s[2 * hidden + c], fmaf(pre.y, s[hidden + c], pre.x * s[c])));
+        const float *s = p.streams + r * p.fn.cols;
+        float *x = p.x + r * hidden;
+        for_each_loaded<8>(
+            thread_id(), hidden, THREADS,
+            [&](int c) {
+                return float4{s[c], s[hidden + c], s[2 * hidden + c], s[3 * hidden + c]};
+            },
+            [&](int c, float4 v) {
+                x[c] = fmaf(pre.w, v.w, fmaf(pre.z, v.z, fmaf(pre.y, v.y, pre.x * v.x)));
+            });
         normalise_vector(x, p.norm, hidden, p.norm_eps);
     }
 }

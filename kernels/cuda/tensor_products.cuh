@@ -160,6 +160,10 @@ DEVICE void multiply_narrow(const block_job &job,
             const int col = (first + i) * F::COLS + b * BLOCK_COLS;
             return round_steps(job.input(x, col), job.input(x, col + STEP_COLS));
         };
+        UNROLLED
+        for (int line = 0; line < F::COLS; line += 4 * BLOCK_COLS) /* the next tile's inputs */
+            prefetch(x + min((first + i + 1) * F::COLS + line + lane_id() % 4 * BLOCK_COLS,
+                             job.matrix.cols - 1));
         add_tile<F, 1>(stream.take(i), job.grids, x_of, sums);
     }
     UNROLLED

@@ -98,10 +98,10 @@ void dsv4_cuda_make_tiles(dsv4_cuda *cuda, const dsv4_cuda_slice *slice)
            {*slice, dsv4_dtype_bytes(matrix.type, matrix.cols)});
 }
 
-bool dsv4_cuda_has_kernels(void)
+cudaError_t dsv4_cuda_load_a_kernel(void)
 {
     cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, entry_of(embed_rows)) == cudaSuccess;
+    return cudaFuncGetAttributes(&attributes, entry_of(embed_rows));
 }
 
 void dsv4_cuda_install_tiles(dsv4_cuda *cuda)

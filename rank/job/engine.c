@@ -224,8 +224,10 @@ dsv4_status dsv4_engine_start(dsv4_engine *engine, dsv4_limits limits, dsv4_deli
     return engine->arithmetic.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
-void dsv4_engine_close(dsv4_engine *engine)
+void dsv4_engine_close(dsv4_engine *engine, dsv4_status status, const dsv4_error *err)
 {
+    if (engine->site.gpu.present && (status != DSV4_OK || engine->links.in || engine->links.out))
+        dsv4_comm_conclude(engine->comm, status, err);
     dsv4_links_close(&engine->links);
     dsv4_stage_free(engine->stage);
     dsv4_arena_free(&engine->arena);

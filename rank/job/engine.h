@@ -39,8 +39,9 @@ dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, ds
 dsv4_status dsv4_engine_start(dsv4_engine *engine, dsv4_limits limits, dsv4_delivery delivery,
                               dsv4_reply *reply, dsv4_error *err);
 
-/* Not collective. */
-void dsv4_engine_close(dsv4_engine *engine);
+/* The last thing that a job does. `status` is how it ends, which is made known first in case a
+ * GPU does not let go. */
+void dsv4_engine_close(dsv4_engine *engine, dsv4_status status, const dsv4_error *err);
 
 static inline bool dsv4_engine_leads(const dsv4_engine *engine)
 {

@@ -114,14 +114,19 @@ static void add_shortfall(char *list, size_t capacity, size_t rank, double bytes
                  dsv4_bytes_text(bytes, amount), where);
 }
 
-static dsv4_status check_fit(const draft *d, bool automatic, dsv4_error *err)
+static dsv4_status check_fit(const draft *d, dsv4_error *err)
 {
-    char list[sizeof err->message - 160] = "";
-    for (size_t rank = 0; rank < d->layout->split.ranks; rank++) {
+    const dsv4_split *split = &d->layout->split;
+    char list[sizeof err->message - 200] = "";
+    bool could_move_more = false, taken = false;
+    for (size_t rank = 0; rank < split->ranks; rank++) {
         const dsv4_site *site = &d->sites[rank];
         if (!site->gpu.present)
             continue;
         add_shortfall(list, sizeof list, rank, shortfall(d, rank), "on its GPU");
+        could_move_more |= shortfall(d, rank) > 0 && d->layout->ranks[rank].host_expert_layers <
+                                                         split->cuts[rank + 1] - split->cuts[rank];
+        taken |= site->gpu.free_bytes < site->gpu_overhead;
         /* Ranks on a host share its lack as they share its pinned memory. */
         const double pinned = (double)pinned_on_host(d, site->host);
         const double lack = pinned - MOST_PINNED * (double)site->machine.memory;
@@ -130,9 +135,13 @@ static dsv4_status check_fit(const draft *d, bool automatic, dsv4_error *err)
     }
     if (!list[0])
         return DSV4_OK;
-    return DSV4_REFUSE(err, "the model does not fit%s: %s; use more GPUs, %sor lower -c or -ub",
-                       automatic ? ", even with experts in host memory" : "", list,
-                       automatic ? "" : "leave --n-cpu-moe out, ");
+    return DSV4_REFUSE(err, "the model does not fit%s: %s; %s",
+                       could_move_more ? "" : ", even with experts in host memory", list,
+                       taken ? "a GPU has less free than a rank needs with no weights at all, so "
+                               "see what else uses it, lower -ub, or use --backend cpu"
+                       : could_move_more
+                           ? "use more GPUs, leave --n-cpu-moe out, or lower -c or -ub"
+                           : "use more GPUs, or lower -c or -ub");
 }
 
 /* What the CPU ranks of a host copy into memory must fit there together. */
@@ -176,5 +185,5 @@ dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, 
         while (assigned->gpu_owner < rank && !same_gpu(&sites[assigned->gpu_owner], &sites[rank]))
             assigned->gpu_owner++;
     }
-    return check_fit(&d, wishes.host_expert_layers < 0, err);
+    return check_fit(&d, err);
 }

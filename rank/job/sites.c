@@ -7,22 +7,26 @@
 #include "rank/job/binding.h"
 #include "rank/job/flags.h"
 
-dsv4_status dsv4_claim_site(const dsv4_comm *comm, int choice, const dsv4_shape *shape,
-                            dsv4_site *out, dsv4_error *err)
+dsv4_status dsv4_claim_site(dsv4_comm *comm, int choice, const dsv4_shape *shape, dsv4_site *out,
+                            dsv4_error *err)
 {
     memset(out, 0, sizeof *out);
     const size_t rank = dsv4_comm_rank(comm);
-    size_t local_rank = 0;
+    const bool wanted = choice == DSV4_CHOICE_AUTO || choice == DSV4_CHOICE_CUDA;
+    bool wanting[DSV4_MAX_LAYERS];
+    DSV4_TRY(dsv4_comm_gather(comm, &wanted, sizeof wanted, wanting, err));
+    DSV4_TRY(dsv4_comm_broadcast(comm, wanting, dsv4_comm_size(comm) * sizeof wanted, err));
+    size_t turn = 0;
     out->host = rank;
     for (size_t other = rank; other-- > 0;)
         if (strcmp(dsv4_comm_host(comm, other), dsv4_comm_host(comm, rank)) == 0) {
             out->host = other;
-            local_rank++;
+            turn += wanting[other];
         }
 
     dsv4_gpu *gpu = &out->gpu;
-    if (choice == DSV4_CHOICE_AUTO || choice == DSV4_CHOICE_CUDA)
-        DSV4_TRY(dsv4_gpu_open(local_rank, gpu, err));
+    if (wanted)
+        DSV4_TRY(dsv4_gpu_open(turn, gpu, err));
     if (gpu->present && dsv4_cuda_check_shape(shape, err) != DSV4_OK) {
         gpu->present = false;
         snprintf(gpu->absence, sizeof gpu->absence, "%.159s", err->message);
@@ -66,6 +70,8 @@ void dsv4_note_sites(const dsv4_comm *comm, const dsv4_site *sites, const dsv4_l
         dsv4_log("note: the GPUs lack room, so the routed experts of %zu layer%s stay in host "
                  "memory, as with --n-cpu-moe %zu; more GPUs would be faster",
                  host_layers, host_layers > 1 ? "s" : "", host_layers);
+    if (host_layers == 0 && wishes.host_expert_layers > 0)
+        dsv4_log("note: --n-cpu-moe has no effect without a GPU");
     if (sharer > 0)
         dsv4_log("note: ranks %zu and %zu share a GPU, so MPI carries what passes between ranks on "
                  "it; one rank for each GPU is faster",

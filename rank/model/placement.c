@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 static const double SHARE_FOR_WEIGHTS = 0.85;
-static const double GPU_SPEEDUP = 20; /* roughly, by the bandwidth of their memories */
+static const double GPU_FAVOUR = 1000; /* so great that CPUs get only what GPUs cannot hold */
 
 dsv4_status dsv4_check_rank_count(size_t ranks, size_t layers, dsv4_error *err)
 {
@@ -119,7 +119,7 @@ static double time_burden(const problem *p, size_t rank, const dsv4_weight_sizes
         return INFINITY;
     const double read = (double)sizes->bytes[DSV4_USE_WHOLE] +
                         (double)sizes->bytes[DSV4_USE_IF_ROUTED] * p->model->routed_share;
-    return p->rooms[rank].is_gpu ? read / GPU_SPEEDUP : read;
+    return p->rooms[rank].is_gpu ? read / GPU_FAVOUR : read;
 }
 
 /* Minimises the heaviest rank's burden by dynamic programming, and returns it. */

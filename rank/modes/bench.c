@@ -216,7 +216,7 @@ static dsv4_status run(dsv4_comm *comm, int count, char *const *args, dsv4_error
     if (status == DSV4_OK)
         status = bench(&b, err);
     dsv4_suite_free(&b.suite);
-    dsv4_engine_close(&b.engine);
+    dsv4_engine_close(&b.engine, status, err);
     return status;
 }
 

@@ -175,7 +175,7 @@ static dsv4_status run(dsv4_comm *comm, int count, char *const *args, dsv4_error
     dsv4_transcript_free(&g.transcript);
     dsv4_input_free(&g.input);
     dsv4_reply_free(&g.reply);
-    dsv4_engine_close(&g.engine);
+    dsv4_engine_close(&g.engine, status, err);
     return status;
 }
 

@@ -144,7 +144,7 @@ static dsv4_status run(dsv4_comm *comm, int count, char *const *args, dsv4_error
     dsv4_sha256_abandon(&s.hash);
     dsv4_logits_file_close(s.file);
     dsv4_input_free(&s.input);
-    dsv4_engine_close(&s.engine);
+    dsv4_engine_close(&s.engine, status, err);
     return status;
 }
 

@@ -67,6 +67,10 @@ inline unsigned thread_index()
     return threadIdx.x;
 }
 
+inline void prefetch(const void *)
+{
+}
+
 void mma(float (&c)[4], const uint32_t (&a)[4], uint2 b);
 uint4 load_matrices(const void *row);
 uint4 load_matrices_transposed(const void *row);

@@ -81,6 +81,7 @@ void enqueue(cudaStream_t stream, work w);
 bool advance(cudaStream_t stream);
 void finish_all_streams();
 bool is_capturing(cudaStream_t stream);
+bool has_faulted();
 std::string device_identity();
 
 /* Held by whoever touches the emulator's state. */

@@ -1,5 +1,5 @@
-/* Device memory is one reservation, which faults whenever no work is running. New memory is full
- * of NaN, no address is used twice until all are free, and AddressSanitizer guards the gaps. */
+/* Device memory is one reservation, which faults whenever no work is running. New memory begins
+ * with NaN, no address is used twice until all are free, and AddressSanitizer guards the gaps. */
 #include <sys/mman.h>
 
 #include <cstring>
@@ -18,6 +18,7 @@ namespace
 {
 
 constexpr size_t RESERVED_BYTES = size_t(1) << 40, PAGE_BYTES = 4096, GAP_BYTES = 256;
+constexpr size_t MOST_SPOILT_BYTES = 4 << 20;
 
 struct allocation {
     size_t bytes;
@@ -32,6 +33,12 @@ bool is_open;
 size_t round_up(size_t bytes, size_t unit)
 {
     return (bytes + unit - 1) / unit * unit;
+}
+
+/* As NVIDIA's driver counts it. */
+size_t charged(size_t bytes)
+{
+    return bytes < (1 << 20) ? bytes : round_up(bytes, 2 << 20);
 }
 
 void protect(uint8_t *from, size_t bytes, bool open)
@@ -62,7 +69,7 @@ size_t release(void *memory, emu::memory_kind kind)
         emu::die("freeing memory that was not allocated so");
     const size_t bytes = found->second.bytes;
     allocations.erase(found);
-    in_use -= kind == emu::memory_kind::device ? bytes : 0;
+    in_use -= kind == emu::memory_kind::device ? charged(bytes) : 0;
     return bytes;
 }
 
@@ -105,8 +112,8 @@ emu::memory_kind emu::kind_of(const void *address, size_t bytes)
 bool emu::is_pageable_address(uintptr_t word)
 {
     unsigned char resident;
-    void *page = reinterpret_cast<void *>(word / PAGE_BYTES *
-                                          PAGE_BYTES); // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    void *page = reinterpret_cast<void *>(word / PAGE_BYTES * PAGE_BYTES);
     /* Two ints can spell an address, and so can a bool, an int or a float before stale padding.
      * So only what looks like the start of a buffer counts. */
     const bool likely =
@@ -119,7 +126,7 @@ bool emu::is_pageable_address(uintptr_t word)
 cudaError_t cudaMalloc(void **devPtr, size_t size)
 {
     const emu::lock held;
-    if (in_use + size > emu::device_bytes())
+    if (in_use + charged(size) > emu::device_bytes())
         return cudaErrorMemoryAllocation;
     if (!reservation)
         reservation =
@@ -130,10 +137,10 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
         emu::die("out of addresses");
     uint8_t *memory = reservation + used;
     used += padded;
-    in_use += size;
+    in_use += charged(size);
     allocations[uintptr_t(memory)] = {size, emu::memory_kind::device};
     protect(memory, padded, true);
-    memset(memory, 0xff, padded);
+    memset(memory, 0xff, std::min(padded, MOST_SPOILT_BYTES));
     protect(memory, padded, false);
     ASAN_POISON_MEMORY_REGION(memory + size, padded - size);
     *devPtr = memory;

@@ -1,10 +1,11 @@
 /* NCCL for communicators of two, over a Unix socket, with the rules of the real one:
  *
  *   - two ranks on one GPU are refused;
- *   - a call that returns ncclInProgress has not reached its stream, and no other may follow until
- *     ncclCommGetAsyncError says that it is complete;
+ *   - a call that returns ncclInProgress has not reached its stream, and no other, on any
+ *     communicator, may follow until ncclCommGetAsyncError says that it is complete;
  *   - sends and receives match in order, with equal sizes, and block their streams until they do;
- *   - buffers are device memory.
+ *   - buffers are device memory, and nothing leaves a GPU after a fault;
+ *   - an abort waits for the peer's, as it can within a node.
  *
  * A receive asks the sender's helper thread for its data, and only then does the sender's stream
  * run. Blocking communicators and capture are refused, since dsv4 must not rely on them. */
@@ -24,6 +25,8 @@
 
 namespace
 {
+
+int calls_in_progress;
 
 struct message {
     cudaStream_t stream;
@@ -121,6 +124,8 @@ struct ncclComm {
             std::shared_ptr<message> next;
             while (!*aborted && !(next = release_next_send(bytes)))
                 usleep(100);
+            if (emu::has_faulted())
+                return;
             if (next && is_faulty("damage", number))
                 next->data[bytes / 2] ^= 1;
             if (!next || !move(next->data.data(), bytes, true))
@@ -141,11 +146,11 @@ struct ncclComm {
         return m.arrived == m.bytes;
     }
 
-    /* The first transfer sets up the connection, and so is still in progress when it returns. */
+    /* The first transfer, and every third, is still in progress when it returns. */
     ncclResult_t start(const void *buffer, size_t count, ncclDataType_t type, int peer,
                        cudaStream_t stream, const std::function<void()> &call)
     {
-        if (state == ncclInProgress)
+        if (state == ncclInProgress || calls_in_progress > 0)
             emu::die("an NCCL call while another is in progress");
         if (type != ncclUint8 || peer != 1 - rank || emu::is_capturing(stream) ||
             emu::kind_of(buffer, count) != emu::memory_kind::device)
@@ -154,11 +159,12 @@ struct ncclComm {
             state = ncclRemoteError;
         if (state != ncclSuccess)
             return state;
-        if (messages++ > 0) {
+        if (messages++ % 3 > 0) {
             call();
             return ncclSuccess;
         }
         unfinished_call = call;
+        calls_in_progress++;
         return state = ncclInProgress;
     }
 };
@@ -204,6 +210,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
     if (comm->unfinished_call) {
         comm->unfinished_call();
         comm->unfinished_call = nullptr;
+        calls_in_progress--;
         comm->state = ncclSuccess;
     }
     return ncclSuccess;
@@ -239,8 +246,12 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     *comm->aborted = true;
     comm->helper.join();
-    if (comm->socket >= 0)
+    if (comm->socket >= 0) {
+        shutdown(comm->socket, SHUT_WR);
+        for (char rest[4096]; recv(comm->socket, rest, sizeof rest, 0) > 0;)
+            continue;
         close(comm->socket);
+    }
     delete comm;
     return ncclSuccess;
 }

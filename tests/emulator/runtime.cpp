@@ -119,6 +119,7 @@ void check_pointers(const emu::kernel &k, const std::vector<uint4> &parameters)
     }
 }
 
+const bool IS_IDLE = emu::setting("FAULT") == "idle";
 [[maybe_unused]] const int NCCL_IS_CHOSEN = setenv("DSV4_NCCL_LIBRARY", DSV4_EMULATED_NCCL, 0);
 
 } // namespace
@@ -197,12 +198,20 @@ bool is_capturing(cudaStream_t stream)
     return streams.count(stream) && stream->capture;
 }
 
+bool has_faulted()
+{
+    return fault != cudaSuccess;
+}
+
 std::string device_identity()
 {
     return "emulated-" + std::to_string(number("FIRST_GPU", 0) + device);
 }
 
 } // namespace emu
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): `device` and `gridDim` are
+// taken
 
 /* ---- devices ---- */
 
@@ -358,8 +367,9 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
         forbid_capture(stream, "a trip to the host");
     const std::string taken(static_cast<const char *>(src),
                             from == memory_kind::pageable ? count : 0);
-    emu::enqueue(stream,
-                 [=] { return memcpy(dst, taken.empty() ? src : taken.data(), count) != nullptr; });
+    emu::enqueue(stream, [=] {
+        return IS_IDLE || memcpy(dst, taken.empty() ? src : taken.data(), count) != nullptr;
+    });
     return to == memory_kind::pageable ? cudaStreamSynchronize(stream) : fault;
 }
 
@@ -396,7 +406,7 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 grid, dim3 threads, void **a
     const bool fails = counts.launches++ == last_good;
     emu::enqueue(stream, [=, &record] {
         fault = fails ? cudaErrorIllegalAddress : fault;
-        if (fault == cudaSuccess)
+        if (fault == cudaSuccess && !IS_IDLE)
             emu::run_kernel(record.kernel, grid, threads.x, sharedMem, parameters.data());
         return true;
     });
@@ -451,3 +461,5 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec)
     delete graphExec;
     return cudaSuccess;
 }
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

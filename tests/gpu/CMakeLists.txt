@@ -23,9 +23,18 @@ if(dsv4_has_nvcc)
   set_tests_properties(gpu-kernels PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 if(TARGET dsv4_emulated_gpu)
+  if(DSV4_SANITIZE)
+    set(size --full)
+  endif()
   foreach(order forward reverse)
-    add_test(NAME emulated-kernels-${order} COMMAND dsv4-kernel-tests-emu)
-    set_tests_properties(emulated-kernels-${order} PROPERTIES TIMEOUT 900
+    add_test(NAME emulated-kernels-${order} COMMAND dsv4-kernel-tests-emu ${size})
+    set_tests_properties(emulated-kernels-${order} PROPERTIES TIMEOUT 1800
                          ENVIRONMENT DSV4_EMU_ORDER=${order})
   endforeach()
+
+  add_executable(test_device_memory test_memory.c)
+  target_link_libraries(test_device_memory PRIVATE dsv4_model dsv4_emulated_gpu dsv4_cuda_headers)
+  add_test(NAME device-memory COMMAND test_device_memory)
+  set_tests_properties(device-memory PROPERTIES
+                       ENVIRONMENT "DSV4_EMU_FAULT=idle;DSV4_EMU_MEMORY=80000000000")
 endif()

@@ -144,7 +144,9 @@ static dsv4_status prepare(bench *b, dsv4_error *err)
     const dsv4_backend_options options = {DSV4_BACKEND_CUDA, .max_rows = chunk,
                                           .max_entries = positions / 4};
     const double started = dsv4_now();
-    DSV4_TRY(dsv4_backend_create(&shape, &options, &b->backend, err));
+    dsv4_backend *backend;
+    DSV4_TRY(dsv4_backend_create(&shape, &options, &backend, err));
+    b->backend = backend;
     printf("%s, arithmetic %s; the self-check and set-up took %.2f s\n", b->backend->name,
            b->backend->arithmetic, dsv4_now() - started);
     b->bandwidth = dsv4_measure_bandwidth(b->backend, f->tiny ? 1 << 20 : (size_t)2 << 30);

@@ -54,6 +54,13 @@ def test_ranks_take_the_gpus_in_turn(emu):
     assert record["gpu_info"] == "emulated"
 
 
+def test_a_cpu_rank_takes_no_turn(emu):
+    gpu = ["bench", *TOKEN]
+    outcome = emu.run_each(gpu, [*gpu, "--backend", "cpu"], gpu, env={"DSV4_EMU_GPUS": "2"})
+    assert devices(outcome) == [0, 1]
+    assert outcome.json()[0]["n_gpu_layers"] == 5
+
+
 def test_ranks_that_each_see_one_gpu(emu):
     def rank(first):
         own = ["env", "DSV4_EMU_GPUS=1", f"DSV4_EMU_FIRST_GPU={first}"]
@@ -85,14 +92,14 @@ def topology(cpus):
     )
 
 
-def test_a_rank_binds_near_its_gpu(emu, tmp_path):
+def test_a_rank_binds_near_its_gpu(emu, short, tmp_path):
     cpus = sorted(os.sched_getaffinity(0))[:2]
     if len(cpus) < 2:
         pytest.skip("needs two CPUs")
     (tmp_path / "node.xml").write_text(topology(cpus))
     env = {"HWLOC_XMLFILE": str(tmp_path / "node.xml"), "HWLOC_THISSYSTEM": "1"}
 
-    job = emu.start("-n", 100000, "--ignore-eos", "-p", "hello", env=env)
+    job = emu.start("-n", 100000, "--ignore-eos", *short, env=env)
     while b"layers" not in (line := job.stderr.readline()):
         assert line, "the job ended early"
     bound = os.sched_getaffinity(job.pid)
@@ -125,7 +132,7 @@ def test_a_fault_in_the_middle_of_a_job_ends_it(emu, short, counted, transport):
     launches = min(counts["launches"] for counts in counted(*flags, ranks=2))
     faulty = ["env", f"DSV4_EMU_LAUNCHES={launches - 50}", emu.program, *flags]
     outcome = finish(emu.launch(["mpirun", "-np", 1, *faulty, ":", "-np", 1, emu.program, *flags]))
-    assert re.search("has failed|does not answer", outcome.error(status=1))
+    assert "has failed: an emulated fault (rank 0 on " in outcome.error(status=1)
     assert outcome.stdout == ""
 
 
@@ -140,6 +147,7 @@ def test_experts_move_to_the_host_as_memory_shrinks(emu, short, short_score):
     reserve = 1 << 30
     refused = run(reserve)
     assert "even with experts in host memory" in refused.error() and "layers" not in refused.stderr
+    assert "--backend cpu" in refused.error()
     least, all_on_gpu = shortfall(refused), shortfall(run(reserve, "--n-cpu-moe", 0))
     assert 1e6 < all_on_gpu - least < 2e6  # the routed experts
 

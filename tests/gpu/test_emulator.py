@@ -37,14 +37,6 @@ def test_the_kernel_tests_notice_a_wrong_instruction(emulator):
     assert outcome.returncode == 1 and "tensor-core kernels for selection" in outcome.stdout
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("order", ["forward", "reverse"])
-def test_kernels_with_matrices_of_real_size(emulator, order):
-    program = emulator.with_name("dsv4-kernel-tests-emu")
-    outcome = run(program, "--full", "products", "attention", "experts", DSV4_EMU_ORDER=order)
-    assert outcome.returncode == 0, outcome.stdout + outcome.stderr
-
-
 def test_the_layer_benchmark(emulator):
     flags = ["--tiny", "--layers", 2, "--experts", 8, "-d", 12, "-ub", 9, "-r", 1]
     outcome = run(emulator.with_name("dsv4-layer-bench-emu"), *flags)

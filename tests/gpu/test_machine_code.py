@@ -61,7 +61,7 @@ def test_every_target_by_way_of_the_gpu_script(program):
     """The script builds with no libraries, and then stops for want of a GPU."""
     build = ROOT / "build-gpu"
     targets = ";".join(f"{target}-real" for target in TARGETS)
-    env = {"DSV4_BUILD_DIR": str(build), "CUDAARCHS": targets, "CUDA_VISIBLE_DEVICES": ""}
+    env = {"CUDAARCHS": targets, "CUDA_VISIBLE_DEVICES": ""}
     outcome = subprocess.run(
         [ROOT / "scripts" / "gpu-check"], capture_output=True, text=True, env=os.environ | env
     )

@@ -63,6 +63,12 @@ def test_a_link_that_breaks_ends_the_job(score, fault, message):
     assert "the NCCL link" in error and message in error and outcome.stdout == ""
 
 
+def test_a_slow_sender_is_no_broken_link(emu, tiny):
+    """Its step takes several times the timeout."""
+    flags = ["--split", "5,1", "--precision", "f32", "--timeout", 1, "--transport", "nccl"]
+    assert emu.score(*tiny, *flags, ranks=2)["prompt_tokens"] == 300
+
+
 def test_a_signal_stops_a_job_on_nccl_in_good_order(emu, short):
     job = emu.start(*short, "-n", 100000, "--ignore-eos", ranks=3)
     os.read(job.stdout.fileno(), 1)
@@ -70,6 +76,6 @@ def test_a_signal_stops_a_job_on_nccl_in_good_order(emu, short):
     assert finish(job).status == 75
 
 
-def test_forks_and_reopened_pipelines(emu):
+def test_links_outlast_the_closing_of_the_pipeline(emu):
     flags = ["-p", 3, "-n", 2, "-d", "0,4", "--parallel", 3, "-r", 2, "-o", "json"]
     assert len(emu.run("bench", *flags, "--transport", "nccl", ranks=3).json()) == 4

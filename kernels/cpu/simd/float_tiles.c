@@ -251,10 +251,12 @@ static void stream_shifted_fp8(const dsv4_tile tiles[MAX_BUNDLE], const float *s
     const uint32_t sign_and_code = 0x87f00000;
     vfloat sums[MAX_BUNDLE][2];
     load_sums(out, PANEL, MAX_BUNDLE, sums);
-    dsv4_lookahead ahead[LOOKING_TILES] = {tiles[0].ahead, tiles[1].ahead};
+    dsv4_lookahead ahead[MAX_BUNDLE];
+    for (size_t i = 0; i < MAX_BUNDLE; i++)
+        ahead[i] = tiles[i].ahead;
     const size_t cols = tiles->blocks * BLOCK;
     for (size_t col = 0; col < cols; col += 4) {
-        for (size_t i = 0; MAX_BUNDLE == LOOKING_TILES && i < LOOKING_TILES; i++)
+        for (size_t i = 0, count = MAX_BUNDLE; count <= LOOKING_TILES && i < count; i++)
             dsv4_look_ahead(&ahead[i], dsv4_ceil_div(WORD_ROW, 64));
         UNROLLED
         for (size_t i = 0; i < 2 * MAX_BUNDLE; i++) {
