@@ -5,7 +5,10 @@ add_library(dsv4_model STATIC
   model/weights.c)
 target_link_libraries(dsv4_model PUBLIC dsv4_files dsv4_kernels)
 
-add_library(dsv4_decode STATIC decode/loop.c decode/reply.c sample/sampler.c sample/seed.c)
+add_library(dsv4_decode STATIC
+  decode/budget.c decode/loop.c decode/reply.c decode/stop_strings.c
+  sample/draw.c sample/field.c sample/filters.c sample/heap.c sample/logprobs.c sample/mirostat.c
+  sample/repetition.c sample/sampler.c sample/seed.c sample/top_p.c)
 target_link_libraries(dsv4_decode PUBLIC dsv4_base PkgConfig::JANSSON)
 
 add_library(dsv4_job STATIC
@@ -17,7 +20,8 @@ add_subdirectory(bench)
 
 add_library(dsv4_modes OBJECT
   main.c modes/admission.c modes/generate.c modes/input.c modes/mode.c modes/score.c
-  modes/transcript.c modes/bench.c)
+  modes/transcript.c modes/bench.c
+  modes/biases.c modes/breakers.c modes/chain.c modes/logprobs_json.c modes/sampling_flags.c)
 target_link_libraries(dsv4_modes PUBLIC dsv4_bench dsv4_job dsv4_hdf5 dsv4_text)
 
 add_executable(dsv4-rank)

@@ -1,7 +1,8 @@
 #include "rank/decode/reply.h"
 
-#include <stdlib.h>
+#include <string.h>
 
+#include "rank/sample/mirostat.h"
 #include "rank/sample/seed.h"
 
 dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
@@ -9,32 +10,76 @@ dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size
 {
     *reply = (dsv4_reply){
         .request = *request,
-        .tokens = calloc(request->limit + 1, sizeof *reply->tokens),
         .digest = request->seed,
         .finish = request->limit > 0 ? DSV4_UNFINISHED : DSV4_FINISH_LENGTH,
+        .mu = dsv4_mirostat_first_mu(&request->sampling),
+        .drawn.token = -1,
     };
-    return reply->tokens ? dsv4_sampler_init(&reply->sampler, vocabulary, err)
-                         : DSV4_NO_MEMORY(err);
+    const size_t longest = request->prompt_length + request->limit + DSV4_MAX_AHEAD;
+    DSV4_TRY(dsv4_sampler_init(&reply->sampler, &request->sampling, vocabulary, longest, err));
+    dsv4_arena *arena = &reply->sampler.arena;
+    reply->history = dsv4_arena_take(arena, longest, sizeof *reply->history);
+    if (request->wants_logprobs)
+        reply->logprobs = dsv4_arena_take(arena, request->limit + 1, sizeof *reply->logprobs);
+    if (arena->failed)
+        return DSV4_NO_MEMORY(err);
+    reply->tokens = reply->history + request->prompt_length;
+    return DSV4_OK;
 }
 
 void dsv4_reply_free(dsv4_reply *reply)
 {
     dsv4_sampler_free(&reply->sampler);
-    free(reply->tokens);
-    reply->tokens = NULL;
+    reply->history = reply->tokens = NULL;
+    reply->logprobs = NULL;
+}
+
+static dsv4_status draw_after(dsv4_reply *reply, size_t count, const float *logits, dsv4_draw *out,
+                              dsv4_error *err)
+{
+    const size_t position = reply->request.prompt_length + count;
+    const dsv4_occasion occasion = {
+        reply->request.seed, position, {reply->history, position}, reply->mu};
+    return dsv4_sample(&reply->sampler, logits, &occasion, out, err);
 }
 
 dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *token,
                               dsv4_error *err)
 {
     const dsv4_request *request = &reply->request;
-    return dsv4_sample(&reply->sampler, &request->sampling, logits, request->seed,
-                       request->prompt_length + reply->count, token, err);
+    dsv4_draw draw;
+    DSV4_TRY(draw_after(reply, reply->count, logits, &draw, err));
+    reply->drawn = draw;
+    *token = dsv4_budget_apply(&request->budget, reply->budget, request->limit - reply->count,
+                               draw.token);
+    if (reply->logprobs)
+        dsv4_logprobs_of(&reply->sampler.field, logits, *token, request->alternatives,
+                         &reply->logprobs[reply->count]);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32_t *ahead,
+                             size_t count, int32_t *token, dsv4_error *err)
+{
+    if (count > DSV4_MAX_AHEAD)
+        return DSV4_FAIL(err, "a guess can look %d tokens ahead, not %zu", DSV4_MAX_AHEAD, count);
+    if (count > 0)
+        memmove(reply->tokens + reply->count, ahead, count * sizeof *ahead);
+    dsv4_draw draw;
+    DSV4_TRY(draw_after(reply, reply->count + count, logits, &draw, err));
+    *token = draw.token;
+    return DSV4_OK;
 }
 
 void dsv4_reply_commit(dsv4_reply *reply, int32_t token)
 {
     const dsv4_request *request = &reply->request;
+    if (token == reply->drawn.token)
+        reply->mu = reply->drawn.next_mu;
+    reply->drawn.token = -1;
+    reply->budget =
+        dsv4_budget_after(&request->budget, reply->budget, request->limit - reply->count, token);
+
     reply->tokens[reply->count++] = token;
     reply->digest = dsv4_token_key(dsv4_position_key(reply->digest, reply->count), (uint64_t)token);
     if (reply->count == request->limit)

@@ -3,8 +3,12 @@
 #ifndef DSV4_RANK_DECODE_REPLY_H
 #define DSV4_RANK_DECODE_REPLY_H
 
+#include "rank/decode/budget.h"
 #include "rank/model/config.h"
+#include "rank/sample/logprobs.h"
 #include "rank/sample/sampler.h"
+
+enum { DSV4_MAX_AHEAD = 16 };
 
 /* Plain data, so that it can be sent to other ranks. */
 typedef struct {
@@ -13,12 +17,16 @@ typedef struct {
     dsv4_sampling sampling;
     size_t end_token_count;
     int32_t end_tokens[DSV4_MAX_END_TOKENS];
+    dsv4_budget budget;
+    bool wants_logprobs;
+    size_t alternatives; /* how many of the likeliest tokens they list */
 } dsv4_request;
 
 typedef enum {
     DSV4_UNFINISHED,
     DSV4_FINISH_END_TOKEN,
     DSV4_FINISH_LENGTH,
+    DSV4_FINISH_STOP_STRING, /* set by whoever turns the tokens into text */
     DSV4_FINISH_CANCELLED,
     DSV4_FINISH_ERROR,
 } dsv4_finish;
@@ -26,20 +34,32 @@ typedef enum {
 typedef struct {
     dsv4_request request;
     dsv4_sampler sampler;
-    int32_t *tokens; /* the end token, if there is one, included */
+    int32_t *history; /* the prompt, then `tokens` */
+    int32_t *tokens;  /* the end token, if there is one, included */
     size_t count;
     uint64_t digest; /* of the tokens, for ranks to compare */
     dsv4_finish finish;
+    dsv4_logprobs *logprobs; /* if they are wanted: one for each token that was chosen here */
+
+    dsv4_budget_state budget;
+    double mu;
+    dsv4_draw drawn; /* since the last commit; its token is -1 if there was no draw */
 } dsv4_reply;
 
-/* The caller frees the reply whether or not this succeeds. */
+/* The caller then copies the prompt into `history` and fills the sampler's biases and breakers.
+ * It frees the reply whether or not this succeeds. */
 dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
                             dsv4_error *err);
 void dsv4_reply_free(dsv4_reply *reply);
 
-/* Draws the next token without committing it. */
+/* Gives the token to commit next: a draw, unless the thinking budget overrules it. */
 dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *token,
                               dsv4_error *err);
+
+/* What would be drawn if the `count` tokens `ahead`, at most DSV4_MAX_AHEAD, had been committed.
+ * It uses the present mu, ignores the budget, and has no effect on later choices and commits. */
+dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32_t *ahead,
+                             size_t count, int32_t *token, dsv4_error *err);
 
 /* Only for an unfinished reply, which this may finish. */
 void dsv4_reply_commit(dsv4_reply *reply, int32_t token);

@@ -1,107 +1,25 @@
 #include "rank/modes/admission.h"
 
 #include <inttypes.h>
-#include <math.h>
+#include <string.h>
 
 #include "base/log.h"
+#include "io/text/dialect.h"
+#include "io/text/encoder.h"
+#include "rank/modes/biases.h"
+#include "rank/modes/breakers.h"
+#include "rank/modes/chain.h"
 #include "rank/sample/seed.h"
 
-#define UNSET INT64_MIN
-#define FIELD(name) offsetof(dsv4_sampling_flags, name)
-
-const dsv4_sampling_flags dsv4_unset_sampling_flags = {UNSET, UNSET, 0,   UNSET,
-                                                       NAN,   NAN,   NAN, false};
-
-const dsv4_option dsv4_sampling_options[] = {
-    {"-n, --predict, --n-predict", "N",
-     "most tokens to generate; -1 fills the context [8192, or 65536 thinking]", DSV4_OPTION_INTEGER,
-     FIELD(limit), -1, INT64_MAX},
-    {"--ignore-eos", NULL, "never draw the end token", DSV4_OPTION_SWITCH, FIELD(ignore_eos)},
-    {"-s, --seed", "N", "-1 takes a random one and prints it [the prompt's hash]",
-     DSV4_OPTION_INTEGER, FIELD(seed), -1, INT64_MAX},
-    {"--seed-salt", "N", "goes into the prompt's hash, for another answer [0]", DSV4_OPTION_INTEGER,
-     FIELD(salt), INT64_MIN, INT64_MAX},
-    {"--temp, --temperature", "T", "0 always takes the likeliest token [1]", DSV4_OPTION_REAL,
-     FIELD(temperature), 0, 1000000},
-    {"--top-k", "N", "keep the N likeliest tokens [0: all]", DSV4_OPTION_INTEGER, FIELD(top_k), -1,
-     INT32_MAX},
-    {"--top-p", "P", "keep the likeliest tokens that together reach P [1]", DSV4_OPTION_REAL,
-     FIELD(top_p), 0, 1},
-    {"--min-p", "P", "keep tokens at least P times as likely as the best [0]", DSV4_OPTION_REAL,
-     FIELD(min_p), 0, 1},
-    {0},
-};
-
-/* The fields of an OpenAI request that stand for these flags. The first one given wins. */
-static const struct {
-    const char *key;
-    size_t field;
-} REQUEST_FIELDS[] = {
-    {"max_completion_tokens", FIELD(limit)},
-    {"max_tokens", FIELD(limit)},
-    {"seed", FIELD(seed)},
-    {"temperature", FIELD(temperature)},
-    {"top_k", FIELD(top_k)},
-    {"top_p", FIELD(top_p)},
-    {"min_p", FIELD(min_p)},
-};
-
-static dsv4_status take_field(const json_t *value, const char *key, size_t offset,
-                              dsv4_sampling_flags *flags, dsv4_error *err)
-{
-    const dsv4_option *option = dsv4_sampling_options;
-    while (option->offset != offset)
-        option++;
-    const bool whole = option->kind == DSV4_OPTION_INTEGER;
-    const double number = json_number_value(value);
-    if (!(whole ? json_is_integer(value) : json_is_number(value)) ||
-        number < (double)option->least || number > (double)option->most)
-        return DSV4_REFUSE(err, "%s in --messages must be a %snumber from %" PRId64 " to %" PRId64,
-                           key, whole ? "whole " : "", option->least, option->most);
-
-    void *field = (char *)flags + offset;
-    if (whole && *(int64_t *)field == UNSET)
-        *(int64_t *)field = json_integer_value(value);
-    else if (!whole && isnan(*(double *)field))
-        *(double *)field = number;
-    return DSV4_OK;
-}
-
-static void warn_of_unused_fields(const json_t *request)
-{
-    static const struct {
-        const char *key;
-        double harmless; /* a number that asks for nothing */
-    } UNUSED[] = {{"stop", NAN},           {"logit_bias", NAN},      {"logprobs", 0},      {"n", 1},
-                  {"presence_penalty", 0}, {"frequency_penalty", 0}, {"repeat_penalty", 1}};
-    for (size_t i = 0; i < DSV4_COUNT(UNUSED); i++) {
-        const json_t *value = json_object_get(request, UNUSED[i].key);
-        if (value && !json_is_null(value) && !json_is_false(value) &&
-            !(json_is_number(value) && json_number_value(value) == UNUSED[i].harmless))
-            dsv4_log("warning: %s in --messages is not supported, and has no effect",
-                     UNUSED[i].key);
-    }
-}
-
-static dsv4_status take_request_fields(const json_t *request, dsv4_sampling_flags *flags,
-                                       dsv4_error *err)
-{
-    for (size_t i = 0; i < DSV4_COUNT(REQUEST_FIELDS); i++) {
-        const json_t *value = json_object_get(request, REQUEST_FIELDS[i].key);
-        if (value && !json_is_null(value))
-            DSV4_TRY(take_field(value, REQUEST_FIELDS[i].key, REQUEST_FIELDS[i].field, flags, err));
-    }
-    warn_of_unused_fields(request);
-    return DSV4_OK;
-}
+enum { DEFAULT_REASONING_RESERVE = 0 };
 
 static dsv4_status settle_limit(int64_t asked, const dsv4_prompt *prompt, size_t context,
                                 size_t *limit, dsv4_error *err)
 {
     const size_t length = prompt->tokens.count, room = context - length;
-    *limit = asked == UNSET ? dsv4_min(prompt->default_length, room)
-             : asked < 0    ? room
-                            : (size_t)asked;
+    *limit = asked == DSV4_UNSET ? dsv4_min(prompt->default_length, room)
+             : asked < 0         ? room
+                                 : (size_t)asked;
     if (*limit > room)
         return DSV4_REFUSE(err,
                            "the prompt's %zu tokens and %zu new ones exceed the context of %zu; "
@@ -116,7 +34,7 @@ static dsv4_status settle_limit(int64_t asked, const dsv4_prompt *prompt, size_t
 static dsv4_status settle_seed(const dsv4_sampling_flags *flags, const dsv4_tokens *prompt,
                                uint64_t *seed, dsv4_error *err)
 {
-    if (flags->seed == UNSET)
+    if (flags->seed == DSV4_UNSET)
         return dsv4_seed_of_prompt(prompt->ids, prompt->count, flags->salt, seed, err);
     if (flags->salt != 0)
         return DSV4_REFUSE(err,
@@ -130,30 +48,116 @@ static dsv4_status settle_seed(const dsv4_sampling_flags *flags, const dsv4_toke
     return DSV4_OK;
 }
 
-static double given_or(double value, double fallback)
+static dsv4_status take_lead_in(const char *message, const dsv4_tokenizer *tokenizer,
+                                dsv4_budget *budget, dsv4_error *err)
 {
-    return isnan(value) ? fallback : value;
+    dsv4_encoder encoder = {.tokenizer = tokenizer};
+    dsv4_tokens tokens = {0};
+    dsv4_encoder_write_text(&encoder, message, strlen(message));
+    dsv4_status status = dsv4_encoder_finish(&encoder, &tokens, err);
+    if (status == DSV4_OK && tokens.count >= DSV4_MAX_CLOSE_TOKENS)
+        status = DSV4_REFUSE(err, "it has %zu tokens, and at most %d fit", tokens.count,
+                             DSV4_MAX_CLOSE_TOKENS - 1);
+    if (status != DSV4_OK)
+        dsv4_error_prefix(err, "--reasoning-budget-message");
+    for (size_t i = 0; status == DSV4_OK && i < tokens.count; i++)
+        budget->close[budget->close_count++] = tokens.ids[i];
+    dsv4_tokens_free(&tokens);
+    return status;
 }
 
-dsv4_status dsv4_admit(dsv4_sampling_flags flags, const dsv4_prompt *prompt,
-                       const dsv4_config *config, size_t context, dsv4_request *out,
+static dsv4_status settle_budget(const dsv4_sampling_flags *flags, const dsv4_input *input,
+                                 size_t vocabulary, dsv4_request *request, dsv4_error *err)
+{
+    if (!input->tokenizer && (flags->reasoning_budget >= 0 || flags->reasoning_reserve > 0))
+        return DSV4_REFUSE(err, "a thinking budget needs the model's tokenizer, to find </think>");
+    dsv4_budget *budget = &request->budget;
+    budget->reserve = dsv4_budget_reserve(
+        request->limit, dsv4_count_or(flags->reasoning_reserve, DEFAULT_REASONING_RESERVE),
+        dsv4_count_or(flags->reasoning_budget, SIZE_MAX));
+    if (!input->prompt.in_reasoning || budget->reserve == 0)
+        return DSV4_OK;
+    if (flags->budget_message)
+        DSV4_TRY(take_lead_in(flags->budget_message, input->tokenizer, budget, err));
+    budget->close[budget->close_count++] =
+        dsv4_tokenizer_find(input->tokenizer, DSV4_TOKEN_THINK_END);
+    for (size_t i = 0; i < budget->close_count; i++)
+        if ((size_t)budget->close[i] >= vocabulary)
+            return DSV4_REFUSE(err, "the model's vocabulary lacks a token that the thinking budget "
+                                    "needs to end reasoning");
+    return DSV4_OK;
+}
+
+static dsv4_status settle_tables(const dsv4_sampling_flags *flags, const dsv4_input *input,
+                                 const dsv4_config *config, dsv4_admission *out, dsv4_error *err)
+{
+    const json_t *body = input->prompt.request;
+    dsv4_sampling *sampling = &out->request.sampling;
+    DSV4_TRY(dsv4_collect_biases(flags, body, config, &out->biases, err));
+    if (dsv4_chain_has(sampling, DSV4_DRY))
+        DSV4_TRY(dsv4_collect_breakers(flags, body, input->tokenizer, config->shape.vocabulary,
+                                       &out->breakers, err));
+    sampling->bias_count = out->biases.size / sizeof(dsv4_bias);
+    sampling->breaker_count = out->breakers.size / sizeof(dsv4_breaker);
+
+    DSV4_TRY(
+        dsv4_take_strings(&flags->stop_strings, "--stop", body, "stop", &out->stop_strings, err));
+    if (json_array_size(out->stop_strings) > 0 && !input->tokenizer)
+        return DSV4_REFUSE(err, "stop strings need the model's tokenizer");
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_admit(dsv4_sampling_flags flags, const dsv4_input *input,
+                       const dsv4_config *config, size_t context, dsv4_admission *out,
                        dsv4_error *err)
 {
-    _Static_assert((int)DSV4_MAX_BANNED >= (int)DSV4_MAX_END_TOKENS, "--ignore-eos bans them all");
-    DSV4_TRY(take_request_fields(prompt->request, &flags, err));
-    *out = (dsv4_request){
-        .prompt_length = prompt->tokens.count,
-        .end_token_count = config->end_token_count,
-        /* llama.cpp's order, with DeepSeek's defaults. */
-        .sampling = {.filter_count = 4,
-                     .filters = {{DSV4_TOP_K, flags.top_k == UNSET ? 0 : (double)flags.top_k},
-                                 {DSV4_TOP_P, given_or(flags.top_p, 1)},
-                                 {DSV4_MIN_P, given_or(flags.min_p, 0)},
-                                 {DSV4_TEMPERATURE, given_or(flags.temperature, 1)}},
-                     .banned_count = flags.ignore_eos ? config->end_token_count : 0},
+    const dsv4_prompt *prompt = &input->prompt;
+    DSV4_TRY(dsv4_take_request_numbers(prompt->request, &flags, err));
+    *out = (dsv4_admission){
+        .request = {.prompt_length = prompt->tokens.count,
+                    .end_token_count = config->end_token_count,
+                    .wants_logprobs = flags.alternatives != DSV4_UNSET,
+                    .alternatives = dsv4_count_or(flags.alternatives, 0)},
+        .prompt = prompt->tokens.ids,
     };
-    for (size_t i = 0; i < config->end_token_count; i++)
-        out->end_tokens[i] = out->sampling.banned[i] = config->end_tokens[i];
-    DSV4_TRY(settle_limit(flags.limit, prompt, context, &out->limit, err));
-    return settle_seed(&flags, &prompt->tokens, &out->seed, err);
+    dsv4_request *request = &out->request;
+    memcpy(request->end_tokens, config->end_tokens, sizeof request->end_tokens);
+    DSV4_TRY(dsv4_build_chain(&flags, &request->sampling, err));
+    DSV4_TRY(settle_tables(&flags, input, config, out, err));
+    DSV4_TRY(settle_limit(flags.limit, prompt, context, &request->limit, err));
+    DSV4_TRY(settle_budget(&flags, input, config->shape.vocabulary, request, err));
+    return settle_seed(&flags, &prompt->tokens, &request->seed, err);
+}
+
+static dsv4_status share_array(dsv4_comm *comm, const void *from, void *to, size_t bytes,
+                               dsv4_error *err)
+{
+    if (bytes == 0)
+        return DSV4_OK;
+    if (dsv4_comm_rank(comm) == 0)
+        memcpy(to, from, bytes);
+    return dsv4_comm_broadcast(comm, to, bytes, err);
+}
+
+dsv4_status dsv4_admission_share(dsv4_comm *comm, dsv4_admission *admission, size_t vocabulary,
+                                 dsv4_reply *reply, dsv4_error *err)
+{
+    DSV4_TRY(dsv4_comm_broadcast(comm, &admission->request, sizeof admission->request, err));
+    dsv4_request request = admission->request;
+    request.wants_logprobs &= dsv4_comm_rank(comm) == 0; /* no other rank would report them */
+    DSV4_TRY(dsv4_reply_init(reply, &request, vocabulary, err));
+    DSV4_TRY(share_array(comm, admission->prompt, reply->history,
+                         request.prompt_length * sizeof(int32_t), err));
+    DSV4_TRY(share_array(comm, admission->biases.data, reply->sampler.biases,
+                         request.sampling.bias_count * sizeof(dsv4_bias), err));
+    return share_array(comm, admission->breakers.data, reply->sampler.repetition.breakers,
+                       request.sampling.breaker_count * sizeof(dsv4_breaker), err);
+}
+
+void dsv4_admission_free(dsv4_admission *admission)
+{
+    dsv4_buffer_free(&admission->biases);
+    dsv4_buffer_free(&admission->breakers);
+    json_decref(admission->stop_strings);
+    admission->stop_strings = NULL;
 }

@@ -1,22 +1,30 @@
-/* From the sampling flags and a prompt to a request that is sure to fit. For rank 0. */
+/* From the sampling flags and a prompt to a request that is sure to fit, on every rank. */
 #ifndef DSV4_RANK_MODES_ADMISSION_H
 #define DSV4_RANK_MODES_ADMISSION_H
 
-#include "io/text/prompt.h"
 #include "rank/decode/reply.h"
+#include "rank/modes/input.h"
+#include "rank/modes/sampling_flags.h"
 
-/* What no flag gave is INT64_MIN or NAN, and is then taken from --messages or the defaults. */
 typedef struct {
-    int64_t limit, seed, salt, top_k;
-    double temperature, top_p, min_p;
-    bool ignore_eos;
-} dsv4_sampling_flags;
+    dsv4_request request;
 
-extern const dsv4_sampling_flags dsv4_unset_sampling_flags;
-extern const dsv4_option dsv4_sampling_options[];
+    /* On rank 0. */
+    const int32_t *prompt;        /* borrowed from the input */
+    dsv4_buffer biases, breakers; /* arrays of dsv4_bias and dsv4_breaker */
+    json_t *stop_strings;         /* an array, or NULL */
+} dsv4_admission;
 
-dsv4_status dsv4_admit(dsv4_sampling_flags flags, const dsv4_prompt *prompt,
-                       const dsv4_config *config, size_t context, dsv4_request *out,
+/* For rank 0. The caller frees `out`, zero-initialised, whether or not this succeeds. */
+dsv4_status dsv4_admit(dsv4_sampling_flags flags, const dsv4_input *input,
+                       const dsv4_config *config, size_t context, dsv4_admission *out,
                        dsv4_error *err);
+
+/* Collective. Gives every rank the request, and a reply that is ready to draw. The caller frees the
+ * reply whether or not this succeeds. */
+dsv4_status dsv4_admission_share(dsv4_comm *comm, dsv4_admission *admission, size_t vocabulary,
+                                 dsv4_reply *reply, dsv4_error *err);
+
+void dsv4_admission_free(dsv4_admission *admission);
 
 #endif

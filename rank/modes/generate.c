@@ -5,6 +5,7 @@
 #include "rank/job/feed.h"
 #include "rank/modes/admission.h"
 #include "rank/modes/input.h"
+#include "rank/modes/logprobs_json.h"
 #include "rank/modes/mode.h"
 #include "rank/modes/transcript.h"
 
@@ -35,6 +36,7 @@ typedef struct {
     /* On rank 0. */
     bool asked_default;
     dsv4_input input;
+    dsv4_admission admission;
     dsv4_transcript transcript;
     double first_token_time;
 } generation;
@@ -57,14 +59,18 @@ static dsv4_status emit(void *context, int32_t token, dsv4_error *err)
     generation *g = context;
     if (g->reply.count == 1)
         g->first_token_time = dsv4_now();
-    return dsv4_transcript_add(&g->transcript, token, g->reply.finish == DSV4_FINISH_END_TOKEN,
-                               err);
+    DSV4_TRY(
+        dsv4_transcript_add(&g->transcript, token, g->reply.finish == DSV4_FINISH_END_TOKEN, err));
+    if (g->transcript.stop.found)
+        g->reply.finish = DSV4_FINISH_STOP_STRING;
+    return DSV4_OK;
 }
 
 static json_t *describe(const generation *g)
 {
     static const char *const REASONS[] = {[DSV4_FINISH_END_TOKEN] = "stop",
                                           [DSV4_FINISH_LENGTH] = "length",
+                                          [DSV4_FINISH_STOP_STRING] = "stop",
                                           [DSV4_FINISH_CANCELLED] = "cancelled"};
     const dsv4_reply *reply = &g->reply;
     const dsv4_buffer *answer = &g->transcript.answer, *reasoning = &g->transcript.reasoning;
@@ -101,7 +107,8 @@ static dsv4_status lead(generation *g, dsv4_error *err)
     if (g->asked_default)
         dsv4_log("no prompt was given, so the question is: %s", DEFAULT_QUESTION);
     g->transcript =
-        dsv4_transcript_start(g->input.tokenizer, g->input.prompt.in_reasoning, !g->output.json);
+        dsv4_transcript_start(g->input.tokenizer, g->input.prompt.in_reasoning, !g->output.json,
+                              g->admission.stop_strings, g->reply.request.limit);
     const dsv4_decode_hooks hooks = {g, forward, cancelled, emit};
     const double started = dsv4_now();
     DSV4_TRY(dsv4_decode(&g->reply, g->input.prompt.tokens.ids, &hooks, err));
@@ -110,7 +117,8 @@ static dsv4_status lead(generation *g, dsv4_error *err)
     DSV4_TRY(dsv4_pipeline_close(&g->engine.pipeline, err));
     DSV4_TRY(dsv4_transcript_finish(&g->transcript, err));
     if (g->output.json)
-        DSV4_TRY(dsv4_print_json(describe(g), err));
+        DSV4_TRY(
+            dsv4_print_json(dsv4_with_logprobs(describe(g), &g->reply, g->input.tokenizer), err));
     log_timings(g, started, ended);
     if (g->reply.finish != DSV4_FINISH_CANCELLED)
         return DSV4_OK;
@@ -122,14 +130,16 @@ static dsv4_status generate(generation *g, dsv4_error *err)
 {
     dsv4_engine *engine = &g->engine;
     const dsv4_config *config = &engine->checkpoint.config;
-    dsv4_request request = {0};
     if (dsv4_engine_leads(engine)) {
         DSV4_TRY(dsv4_input_read(engine, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
-        DSV4_TRY(dsv4_admit(g->sampling_flags, &g->input.prompt, config, engine->context, &request,
-                            err));
+        DSV4_TRY(
+            dsv4_admit(g->sampling_flags, &g->input, config, engine->context, &g->admission, err));
+        if (g->admission.request.wants_logprobs && !g->output.json)
+            return DSV4_REFUSE(err, "log-probabilities are printed only with --json; add it");
     }
-    DSV4_TRY(dsv4_comm_broadcast(engine->comm, &request, sizeof request, err));
-    DSV4_TRY(dsv4_reply_init(&g->reply, &request, config->shape.vocabulary, err));
+    DSV4_TRY(dsv4_admission_share(engine->comm, &g->admission, config->shape.vocabulary, &g->reply,
+                                  err));
+    const dsv4_request request = g->admission.request;
 
     const size_t positions = request.prompt_length + request.limit;
     const dsv4_limits limits = {
@@ -139,8 +149,10 @@ static dsv4_status generate(generation *g, dsv4_error *err)
         .positions = positions,
         .total_positions = positions,
     };
-    /* A greedy choice involves no draw, so there is nothing for the other ranks to repeat. */
-    const bool all_draw = !g->output.sample_on_last && !dsv4_sampling_is_greedy(&request.sampling);
+    /* A greedy choice involves no draw, so there is nothing for the other ranks to repeat.
+     * Log-probabilities need the logits on rank 0. */
+    const bool all_draw = request.wants_logprobs || (!g->output.sample_on_last &&
+                                                     !dsv4_sampling_is_greedy(&request.sampling));
     DSV4_TRY(dsv4_engine_start(engine, limits, all_draw ? DSV4_LOGITS_TO_ALL : DSV4_TOKEN_TO_FIRST,
                                &g->reply, err));
     return dsv4_engine_leads(engine) ? lead(g, err) : dsv4_pipeline_follow(&engine->pipeline, err);
@@ -173,6 +185,7 @@ static dsv4_status run(dsv4_comm *comm, int count, char *const *args, dsv4_error
     if (status == DSV4_OK)
         status = generate(&g, err);
     dsv4_transcript_free(&g.transcript);
+    dsv4_admission_free(&g.admission);
     dsv4_input_free(&g.input);
     dsv4_reply_free(&g.reply);
     dsv4_engine_close(&g.engine, status, err);

@@ -2,15 +2,22 @@
 
 #include "rank/modes/mode.h"
 
+/* Several times the average, so that the text need not grow while tokens come. */
+enum { AMPLE_BYTES_PER_TOKEN = 16 };
+
 dsv4_transcript dsv4_transcript_start(const dsv4_tokenizer *tokenizer, bool in_reasoning,
-                                      bool printing)
+                                      bool printing, const json_t *stop_strings, size_t limit)
 {
-    return (dsv4_transcript){
+    dsv4_transcript transcript = {
+        .stop.strings = stop_strings,
         .stream.tokenizer = tokenizer,
         .printing = printing,
         .in_reasoning = in_reasoning,
         .think_end = tokenizer ? dsv4_tokenizer_find(tokenizer, "</think>") : -1,
     };
+    dsv4_buffer_reserve(&transcript.reasoning, limit * AMPLE_BYTES_PER_TOKEN);
+    dsv4_buffer_reserve(&transcript.answer, limit * AMPLE_BYTES_PER_TOKEN);
+    return transcript;
 }
 
 static void print(const dsv4_transcript *transcript, const char *text)
@@ -23,13 +30,24 @@ static void print(const dsv4_transcript *transcript, const char *text)
 static void extend(dsv4_transcript *transcript, int32_t token)
 {
     dsv4_buffer *part = transcript->in_reasoning ? &transcript->reasoning : &transcript->answer;
-    const size_t before = part->size;
     if (token >= 0)
         dsv4_detokenizer_push(&transcript->stream, token, part);
     else
         dsv4_detokenizer_finish(&transcript->stream, part);
-    if (transcript->printing && part->size > before)
-        fwrite(part->data + before, 1, part->size - before, stdout);
+
+    size_t printable = part->size;
+    if (!transcript->in_reasoning && !part->failed) {
+        dsv4_stop_scan_advance(&transcript->stop, part->data, part->size);
+        if (transcript->stop.found) {
+            part->size = transcript->stop.safe;
+            part->data[part->size] = '\0';
+        }
+        /* What may yet become a stop string is held back until the end. */
+        printable = token >= 0 ? transcript->stop.safe : part->size;
+    }
+    if (transcript->printing && printable > transcript->printed)
+        fwrite(part->data + transcript->printed, 1, printable - transcript->printed, stdout);
+    transcript->printed = printable;
 }
 
 static dsv4_status settle(const dsv4_transcript *transcript, dsv4_error *err)
@@ -53,6 +71,7 @@ dsv4_status dsv4_transcript_add(dsv4_transcript *transcript, int32_t token, bool
     } else if (transcript->in_reasoning && token == transcript->think_end) {
         extend(transcript, -1);
         transcript->in_reasoning = false;
+        transcript->printed = 0;
         print(transcript, "</think>\n");
     } else if (!is_end_token) {
         extend(transcript, token);

@@ -3,19 +3,22 @@
 #define DSV4_RANK_MODES_TRANSCRIPT_H
 
 #include "io/text/detokenizer.h"
+#include "rank/decode/stop_strings.h"
 
 typedef struct {
     dsv4_buffer reasoning, answer;
+    dsv4_stop_scan stop; /* of the answer, which ends before a stop string that is found */
 
     dsv4_detokenizer stream;
     bool printing, in_reasoning;
     int32_t think_end;
-    size_t tokens;
+    size_t tokens, printed; /* printed: bytes of the current part */
 } dsv4_transcript;
 
-/* Without a tokenizer there is no text, and what is printed is the ids. */
+/* Without a tokenizer there is no text, and what is printed is the ids. `stop_strings` is
+ * borrowed, and may be NULL. `limit` is the most tokens that will come. */
 dsv4_transcript dsv4_transcript_start(const dsv4_tokenizer *tokenizer, bool in_reasoning,
-                                      bool printing);
+                                      bool printing, const json_t *stop_strings, size_t limit);
 
 /* An end token has no text. */
 dsv4_status dsv4_transcript_add(dsv4_transcript *transcript, int32_t token, bool is_end_token,

@@ -1,191 +1,187 @@
 #include "rank/sample/sampler.h"
 
-#include <math.h>
-#include <stdlib.h>
-
-#include "base/maths.h"
+#include "rank/sample/draw.h"
+#include "rank/sample/filters.h"
+#include "rank/sample/mirostat.h"
 #include "rank/sample/seed.h"
 
-/* Never empty, and in no particular order. */
-typedef struct {
-    dsv4_candidate *at;
-    size_t count;
-} field;
+/* Other random numbers are keyed as if they were tokens beyond every vocabulary. */
+static const uint64_t DIST_KEY = 1ull << 32, XTC_KEY = (1ull << 32) + 1;
 
-static bool precedes(dsv4_candidate a, dsv4_candidate b)
+static double uniform_for(uint64_t purpose, const dsv4_occasion *occasion)
 {
-    return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
+    const uint64_t position_key = dsv4_position_key(occasion->seed, occasion->position);
+    return dsv4_key_uniform(dsv4_token_key(position_key, purpose));
 }
 
-static dsv4_candidate *leader(field f)
+bool dsv4_filter_is_on(const dsv4_filter *filter)
 {
-    dsv4_candidate *best = f.at;
-    for (size_t i = 1; i < f.count; i++)
-        if (precedes(f.at[i], *best))
-            best = &f.at[i];
-    return best;
-}
-
-/* A heap yields just as much of the canonical order as a filter needs. */
-static void sift_down(field heap, size_t at)
-{
-    const dsv4_candidate moving = heap.at[at];
-    for (size_t child; (child = 2 * at + 1) < heap.count; at = child) {
-        child += child + 1 < heap.count && precedes(heap.at[child + 1], heap.at[child]);
-        if (!precedes(heap.at[child], moving))
-            break;
-        heap.at[at] = heap.at[child];
+    switch (filter->kind) {
+    case DSV4_PENALTIES:
+        return filter->last_n > 0 &&
+               (filter->value != 1 || filter->frequency != 0 || filter->presence != 0);
+    case DSV4_DRY:
+        return filter->last_n > 0 && filter->value != 0 && filter->base >= 1;
+    case DSV4_TOP_K:
+        return filter->value >= 1;
+    case DSV4_TAIL_FREE:
+    case DSV4_TYPICAL:
+    case DSV4_TOP_P:
+        return filter->value < 1;
+    case DSV4_TOP_N_SIGMA:
+    case DSV4_MIN_P:
+        return filter->value > 0;
+    case DSV4_XTC:
+        return filter->value > 0 && filter->threshold <= 0.5;
+    case DSV4_TEMPERATURE:
+        return filter->value != 1 || filter->range > 0;
+    default:
+        return false;
     }
-    heap.at[at] = moving;
 }
 
-static field make_heap(field f)
+bool dsv4_sampling_is_greedy(const dsv4_sampling *sampling)
 {
-    for (size_t i = f.count / 2; i-- > 0;)
-        sift_down(f, i);
-    return f;
-}
-
-/* What is taken gathers just past the heap's end. */
-static dsv4_candidate take_first(field *heap)
-{
-    const dsv4_candidate first = heap->at[0];
-    heap->at[0] = heap->at[--heap->count];
-    sift_down(*heap, 0);
-    return heap->at[heap->count] = first;
-}
-
-static field taken_from(field all, field heap)
-{
-    return (field){all.at + heap.count, all.count - heap.count};
-}
-
-static field top_k(field f, double k)
-{
-    if (k < 1 || k >= (double)f.count)
-        return f;
-    field heap = make_heap(f);
-    for (size_t i = 0; i < (size_t)k; i++)
-        take_first(&heap);
-    return taken_from(f, heap);
-}
-
-static field top_p(field f, double p)
-{
-    if (p >= 1)
-        return f;
-    const double top = leader(f)->logit;
-    double total = 0, mass = 0;
-    for (size_t i = 0; i < f.count; i++)
-        total += dsv4_exp(f.at[i].logit - top);
-    field heap = make_heap(f);
-    do
-        mass += dsv4_exp(take_first(&heap).logit - top);
-    while (heap.count > 0 && mass < p * total);
-    return taken_from(f, heap);
-}
-
-static field min_p(field f, double p)
-{
-    if (p <= 0)
-        return f;
-    const double least = leader(f)->logit + dsv4_ln(fmin(p, 1));
-    size_t kept = 0;
-    for (size_t i = 0; i < f.count; i++)
-        if (f.at[i].logit >= least)
-            f.at[kept++] = f.at[i];
-    return (field){f.at, kept};
-}
-
-static field temperature(field f, double t)
-{
-    if (t <= 0)
-        return (field){leader(f), 1};
-    t = fmax(t, 1e-30); /* keeps the logits finite */
-    for (size_t i = 0; t != 1 && i < f.count; i++)
-        f.at[i].logit /= t;
-    return f;
-}
-
-/* The highest logit plus Gumbel noise is an exact sample of the softmax. */
-static int32_t keyed_draw(field f, uint64_t position_key)
-{
-    dsv4_candidate best = f.at[0];
-    double best_score = -INFINITY;
-    for (size_t i = 0; i < f.count; i++) {
-        const uint64_t key = dsv4_token_key(position_key, (uint64_t)f.at[i].token);
-        /* With n leading ones in the key, the noise is below (n + 1) log 2, so few candidates
-         * need its logarithms. The spare 1 covers rounding, even of a uniform next to 1. */
-        const int ones = __builtin_clzll(~key | 1);
-        if (ones < 52 && f.at[i].logit + (ones + 2) * M_LN2 < best_score)
-            continue;
-        const double score = f.at[i].logit + dsv4_key_gumbel(key);
-        if (score > best_score || (score == best_score && precedes(f.at[i], best))) {
-            best = f.at[i];
-            best_score = score;
-        }
+    for (size_t i = 0; i < sampling->filter_count; i++) {
+        const dsv4_filter *filter = &sampling->filters[i];
+        if (filter->kind == DSV4_TEMPERATURE && filter->value <= 0 && filter->range <= 0)
+            return true;
     }
-    return best.token;
+    return sampling->selector == DSV4_SELECT_GREEDY;
+}
+
+static void apply_biases(dsv4_sampler *sampler)
+{
+    for (size_t i = 0; i < sampler->sampling.bias_count; i++) {
+        const dsv4_bias bias = sampler->biases[i];
+        dsv4_candidate *biased = dsv4_field_single_out(&sampler->field, bias.token);
+        if (biased && bias.amount == -INFINITY)
+            sampler->field.list.count--;
+        else if (biased)
+            biased->logit = dsv4_bounded_logit(biased->logit + bias.amount);
+    }
+}
+
+static void apply_filter(dsv4_sampler *sampler, const dsv4_filter *filter,
+                         const dsv4_occasion *occasion)
+{
+    static void (*const BY_LOGITS[])(dsv4_field *, const dsv4_filter *) = {
+        [DSV4_TOP_N_SIGMA] = dsv4_apply_top_n_sigma,
+        [DSV4_TOP_K] = dsv4_apply_top_k,
+        [DSV4_TAIL_FREE] = dsv4_apply_tail_free,
+        [DSV4_TYPICAL] = dsv4_apply_typical,
+        [DSV4_TOP_P] = dsv4_apply_top_p,
+        [DSV4_MIN_P] = dsv4_apply_min_p,
+        [DSV4_XTC] = dsv4_apply_xtc,
+        [DSV4_TEMPERATURE] = dsv4_apply_temperature,
+    };
+    if (filter->kind == DSV4_PENALTIES)
+        dsv4_apply_penalties(&sampler->field, filter, occasion->history, &sampler->repetition);
+    else if (filter->kind == DSV4_DRY)
+        dsv4_apply_dry(&sampler->field, filter, occasion->history, &sampler->repetition);
+    else if (filter->kind != DSV4_XTC || uniform_for(XTC_KEY, occasion) <= filter->value)
+        BY_LOGITS[filter->kind](&sampler->field, filter);
+}
+
+static dsv4_draw select_token(dsv4_field *field, const dsv4_sampling *sampling,
+                              const dsv4_occasion *occasion)
+{
+    const uint64_t key = dsv4_position_key(occasion->seed, occasion->position);
+    const double mu = occasion->mu;
+    switch (sampling->selector) {
+    case DSV4_SELECT_KEYED:
+        return (dsv4_draw){DSV4_DRAWN, dsv4_keyed_draw(field, key).token, mu};
+    case DSV4_SELECT_GREEDY:
+        return (dsv4_draw){DSV4_DRAWN, dsv4_field_leader(field).token, mu};
+    case DSV4_SELECT_DIST:
+        return (dsv4_draw){DSV4_DRAWN,
+                           dsv4_walking_draw(field, uniform_for(DIST_KEY, occasion)).token, mu};
+    case DSV4_SELECT_MIROSTAT_1:
+        dsv4_mirostat_1_truncate(field, mu);
+        break;
+    case DSV4_SELECT_MIROSTAT_2:
+        dsv4_mirostat_2_truncate(field, mu);
+        break;
+    default:
+        return (dsv4_draw){DSV4_NO_SELECTION, -1, mu};
+    }
+    const dsv4_candidate drawn = dsv4_keyed_draw(field, key);
+    return (dsv4_draw){DSV4_DRAWN, drawn.token,
+                       dsv4_mirostat_next_mu(sampling, mu, dsv4_surprise(field, drawn.logit))};
+}
+
+static size_t first_invalid(const float *logits, size_t vocabulary)
+{
+    size_t token = 0;
+    while (token < vocabulary && logits[token] < INFINITY)
+        token++;
+    return token;
+}
+
+static dsv4_draw run_chain(dsv4_sampler *sampler, const float *logits,
+                           const dsv4_occasion *occasion)
+{
+    const dsv4_sampling *sampling = &sampler->sampling;
+    if (sampler->vocabulary == 0)
+        return (dsv4_draw){DSV4_NO_LOGITS, -1};
+    if (!dsv4_field_load(&sampler->field, logits))
+        return (dsv4_draw){DSV4_INVALID_LOGIT, (int32_t)first_invalid(logits, sampler->vocabulary)};
+    apply_biases(sampler);
+    if (dsv4_field_leader(&sampler->field).token < 0)
+        return (dsv4_draw){DSV4_ALL_MASKED, -1};
+    for (size_t i = 0; i < sampling->filter_count; i++)
+        if (dsv4_filter_is_on(&sampling->filters[i]))
+            apply_filter(sampler, &sampling->filters[i], occasion);
+    return select_token(&sampler->field, sampling, occasion);
+}
+
+dsv4_status dsv4_sample(dsv4_sampler *sampler, const float *logits, const dsv4_occasion *occasion,
+                        dsv4_draw *out, dsv4_error *err)
+{
+    *out = run_chain(sampler, logits, occasion);
+    switch (out->outcome) {
+    case DSV4_DRAWN:
+        return DSV4_OK;
+    case DSV4_NO_LOGITS:
+        return DSV4_REFUSE(err, "there are no logits for position %zu", occasion->position);
+    case DSV4_INVALID_LOGIT:
+        return dsv4_check_logits(logits, sampler->vocabulary, occasion->position, err);
+    case DSV4_ALL_MASKED:
+        return DSV4_REFUSE(err, "every token is masked at position %zu", occasion->position);
+    default:
+        return DSV4_REFUSE(err, "the sampler chain has no stage that selects a token");
+    }
 }
 
 dsv4_status dsv4_check_logits(const float *logits, size_t vocabulary, size_t position,
                               dsv4_error *err)
 {
-    for (size_t token = 0; token < vocabulary; token++)
-        if (!(logits[token] < INFINITY))
-            return DSV4_REFUSE(err,
-                               "the model gave %s logits for position %zu, first at token "
-                               "%zu; its weights are probably damaged",
-                               isnan(logits[token]) ? "NaN" : "infinite", position, token);
-    return DSV4_OK;
+    const size_t token = first_invalid(logits, vocabulary);
+    if (token == vocabulary)
+        return DSV4_OK;
+    return DSV4_REFUSE(err,
+                       "the model gave %s logits for position %zu, first at token "
+                       "%zu; its weights are probably damaged",
+                       isnan(logits[token]) ? "NaN" : "infinite", position, token);
 }
 
-static bool is_banned(const dsv4_sampling *sampling, int32_t token)
+dsv4_status dsv4_sampler_init(dsv4_sampler *sampler, const dsv4_sampling *sampling,
+                              size_t vocabulary, size_t longest_history, dsv4_error *err)
 {
-    for (size_t i = 0; i < sampling->banned_count; i++)
-        if (sampling->banned[i] == token)
-            return true;
-    return false;
-}
-
-dsv4_status dsv4_sample(dsv4_sampler *sampler, const dsv4_sampling *sampling, const float *logits,
-                        uint64_t seed, size_t position, int32_t *token, dsv4_error *err)
-{
-    static field (*const FILTERS[])(field, double) = {[DSV4_TOP_K] = top_k,
-                                                      [DSV4_TOP_P] = top_p,
-                                                      [DSV4_MIN_P] = min_p,
-                                                      [DSV4_TEMPERATURE] = temperature};
-    DSV4_TRY(dsv4_check_logits(logits, sampler->vocabulary, position, err));
-    field f = {sampler->candidates, 0};
-    for (size_t t = 0; t < sampler->vocabulary; t++)
-        if (logits[t] > -INFINITY && !is_banned(sampling, (int32_t)t))
-            f.at[f.count++] = (dsv4_candidate){logits[t], (int32_t)t};
-    if (f.count == 0)
-        return DSV4_REFUSE(err, "every token is masked at position %zu", position);
-
-    for (size_t i = 0; i < sampling->filter_count; i++)
-        f = FILTERS[sampling->filters[i].kind](f, sampling->filters[i].value);
-    sampler->kept = f.count;
-    *token = keyed_draw(f, dsv4_position_key(seed, position));
-    return DSV4_OK;
-}
-
-bool dsv4_sampling_is_greedy(const dsv4_sampling *sampling)
-{
-    for (size_t i = 0; i < sampling->filter_count; i++)
-        if (sampling->filters[i].kind == DSV4_TEMPERATURE && sampling->filters[i].value <= 0)
-            return true;
-    return false;
-}
-
-dsv4_status dsv4_sampler_init(dsv4_sampler *sampler, size_t vocabulary, dsv4_error *err)
-{
-    *sampler = (dsv4_sampler){vocabulary, calloc(vocabulary, sizeof(dsv4_candidate)), 0};
-    return sampler->candidates ? DSV4_OK : DSV4_NO_MEMORY(err);
+    *sampler = (dsv4_sampler){.sampling = *sampling, .vocabulary = vocabulary};
+    dsv4_arena *arena = &sampler->arena;
+    sampler->biases = dsv4_arena_take(arena, sampling->bias_count + 1, sizeof(dsv4_bias));
+    sampler->repetition = (dsv4_repetition){
+        .breakers = dsv4_arena_take(arena, sampling->breaker_count + 1, sizeof(dsv4_breaker)),
+        .breaker_count = sampling->breaker_count,
+        .marks = dsv4_arena_take(arena, vocabulary + 1, sizeof(uint32_t)),
+        .matches = dsv4_arena_take(arena, longest_history + 1, sizeof(uint32_t)),
+    };
+    dsv4_field_init(&sampler->field, vocabulary, arena);
+    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
 void dsv4_sampler_free(dsv4_sampler *sampler)
 {
-    free(sampler->candidates);
-    sampler->candidates = NULL;
+    dsv4_arena_free(&sampler->arena);
 }

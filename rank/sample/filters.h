@@ -1,0 +1,17 @@
+/* The stages that judge candidates by their logits alone. Each leaves at least one. */
+#ifndef DSV4_RANK_SAMPLE_FILTERS_H
+#define DSV4_RANK_SAMPLE_FILTERS_H
+
+#include "rank/sample/field.h"
+#include "rank/sample/settings.h"
+
+void dsv4_apply_top_n_sigma(dsv4_field *field, const dsv4_filter *filter);
+void dsv4_apply_top_k(dsv4_field *field, const dsv4_filter *filter);
+void dsv4_apply_tail_free(dsv4_field *field, const dsv4_filter *filter);
+void dsv4_apply_typical(dsv4_field *field, const dsv4_filter *filter);
+void dsv4_apply_top_p(dsv4_field *field, const dsv4_filter *filter);
+void dsv4_apply_min_p(dsv4_field *field, const dsv4_filter *filter);
+void dsv4_apply_xtc(dsv4_field *field, const dsv4_filter *filter); /* once its coin has said so */
+void dsv4_apply_temperature(dsv4_field *field, const dsv4_filter *filter);
+
+#endif
