@@ -56,6 +56,7 @@ add_subdirectory(kernels)
 add_subdirectory(comm)
 add_subdirectory(rank)
 add_subdirectory(launcher)
+add_subdirectory(bench/sampler)
 
 # The programs look for the built-in model beside themselves.
 file(GLOB toy_model CONFIGURE_DEPENDS demo/model/*)

@@ -92,11 +92,11 @@ def test_a_reply_can_fill_the_context(dsv4, tiny, limit, count):
 def test_a_request_body_brings_its_sampling_settings(dsv4, tmp_path):
     body = tmp_path / "request.json"
     messages = [{"role": "user", "content": QUESTION[1]}]
-    settings = {"max_tokens": 9, "seed": 4, "temperature": 50, "stop": "."}
+    settings = {"max_tokens": 9, "seed": 4, "temperature": 50, "n": 2}
     body.write_text(json.dumps({"messages": messages, **settings}))
     outcome = dsv4.run("--messages", body, "--json")
     assert outcome.json() == dsv4.generate(*QUESTION, "-n", 9, "-s", 4, "--temp", 50)
-    assert "stop in --messages is not supported" in outcome.stderr
+    assert "n in --messages is not supported" in outcome.stderr
     overridden = dsv4.generate("--messages", body, "--temp", 0, "-n", 3)
     assert overridden["tokens"] == dsv4.generate(*QUESTION, "--temp", 0, "-n", 3)["tokens"]
 

@@ -1,3 +1,7 @@
 dsv4_unit_test(seed dsv4_decode dsv4_files dsv4_count_allocations OpenSSL::Crypto Threads::Threads)
 dsv4_unit_test(sampler dsv4_decode dsv4_files)
 dsv4_unit_test(loop dsv4_decode)
+dsv4_unit_test(chain dsv4_decode dsv4_files)
+dsv4_unit_test(draws dsv4_plain_sampler)
+dsv4_unit_test(reply dsv4_decode dsv4_count_allocations)
+dsv4_unit_test(stop_strings dsv4_decode)

@@ -32,9 +32,13 @@ static dsv4_status draw(size_t vocabulary, const dsv4_sampling *sampling, uint64
                         size_t position, int32_t *token, size_t *kept, dsv4_error *err)
 {
     dsv4_sampler sampler;
-    DSV4_TRY(dsv4_sampler_init(&sampler, vocabulary, err));
-    const dsv4_status status = dsv4_sample(&sampler, sampling, logits, seed, position, token, err);
-    *kept = sampler.kept;
+    DSV4_TRY(dsv4_sampler_init(&sampler, sampling, vocabulary, 0, err));
+    sampler.biases[0] = (dsv4_bias){1, -INFINITY}; /* if the settings count one */
+    dsv4_draw drawn;
+    const dsv4_status status =
+        dsv4_sample(&sampler, logits, &(dsv4_occasion){seed, position}, &drawn, err);
+    *token = drawn.token;
+    *kept = dsv4_field_list_all(&sampler.field).count;
     dsv4_sampler_free(&sampler);
     return status;
 }
@@ -93,7 +97,7 @@ static void the_tightest_filters_keep_the_first_best_token(void **state)
     static const dsv4_filter FILTERS[] = {{DSV4_TEMPERATURE, 0}, {DSV4_TOP_K, 1}, {DSV4_TOP_P, 0}};
     memcpy(logits, (float[]){1, 9, 3, 3, -INFINITY}, 5 * sizeof(float));
     for (size_t i = 0; i < 20 * DSV4_COUNT(FILTERS); i++) {
-        const dsv4_sampling sampling = {1, 1, {FILTERS[i % DSV4_COUNT(FILTERS)]}, .banned = {1}};
+        const dsv4_sampling sampling = {1, {FILTERS[i % DSV4_COUNT(FILTERS)]}, .bias_count = 1};
         dsv4_error err;
         int32_t token = -1;
         size_t kept;
