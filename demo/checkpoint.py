@@ -1,4 +1,4 @@
-"""Reads and writes a network in the layout of DeepSeek's releases."""
+"""Reads and writes a network and its drafter in the layout of DeepSeek's releases."""
 
 import json
 from collections import defaultdict
@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from config import Config
+from drafter import Drafter
 from network import Fp4Linear, Fp8Linear, Network
 from quantization import decode_fp4, decode_fp8, encode_fp4, encode_fp8, round_fp4, round_fp8
 
@@ -58,42 +59,88 @@ def _decode(stored: dict[str, Tensor], name: str) -> Tensor:
             return stored[name]
 
 
-def _shard_file(name: str, layers: int) -> str:
-    """The embedding comes first, then one shard per layer, then the head."""
-    count = layers + 2
+def _shard_file(name: str, config: Config) -> str:
+    """The embedding comes first, then one shard per layer, then the head, then any drafter."""
+    head = config.num_hidden_layers + 2
+    count = head + 1 if config.dspark_block_size else head
     match name.split("."):
         case ["embed", *_]:
             number = 1
         case ["layers", layer, *_]:
             number = int(layer) + 2
-        case _:
+        case ["mtp", *_]:
             number = count
+        case _:
+            number = head
     return f"model-{number:05}-of-{count:05}.safetensors"
 
 
-def save(network: Network, folder: Path) -> None:
-    shards: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+def _encode_all(network: nn.Module) -> dict[str, Tensor]:
+    stored: dict[str, Tensor] = {}
     for name, tensor in network.state_dict().items():
-        file = _shard_file(name, network.config.num_hidden_layers)
-        shards[file] |= _encode(network, name, tensor)
+        stored |= _encode(network, name, tensor)
+    return stored
+
+
+def _shard_files(folder: Path) -> set[str]:
+    index = json.loads((folder / INDEX_FILE).read_text(encoding="utf-8"))
+    return set(index["weight_map"].values())
+
+
+def _read(folder: Path) -> dict[str, Tensor]:
+    stored: dict[str, Tensor] = {}
+    for file in _shard_files(folder):
+        # Copies, since the mapped file may be rewritten.
+        stored |= {name: tensor.clone() for name, tensor in load_file(folder / file).items()}
+    return stored
+
+
+def _write(stored: dict[str, Tensor], config: Config, folder: Path) -> None:
+    """Replaces the folder's checkpoint, whose shards may have had other names."""
+    old_files = _shard_files(folder) if (folder / INDEX_FILE).exists() else set()
+    shards: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+    for name, tensor in stored.items():
+        shards[_shard_file(name, config)][name] = tensor
     for file, tensors in shards.items():
         save_file(tensors, folder / file, metadata={"format": "pt"})
-    size = sum(tensor.nbytes for tensors in shards.values() for tensor in tensors.values())
     index = {
-        "metadata": {"total_size": size},
+        "metadata": {"total_size": sum(tensor.nbytes for tensor in stored.values())},
         "weight_map": {name: file for file, tensors in shards.items() for name in tensors},
     }
     text = json.dumps(index, indent=2, sort_keys=True)
     (folder / INDEX_FILE).write_text(text + "\n", encoding="utf-8")
-    network.config.write(folder / "config.json")
+    config.write(folder / "config.json")
+    for file in old_files - shards.keys():
+        (folder / file).unlink()
+
+
+def _fill(network: nn.Module, folder: Path) -> None:
+    stored = _read(folder)
+    network.load_state_dict({name: _decode(stored, name) for name in network.state_dict()})
+    network.eval()
+
+
+def save(network: Network, folder: Path) -> None:
+    _write(_encode_all(network), network.config, folder)
+
+
+def save_drafter(drafter: Drafter, folder: Path) -> None:
+    """Adds the drafter to the folder's trunk, whose tensors are copied without decoding."""
+    trunk = {name: tensor for name, tensor in _read(folder).items() if not name.startswith("mtp.")}
+    _write(trunk | _encode_all(drafter), drafter.config, folder)
 
 
 def load(folder: Path) -> Network:
     """The checkpoint's trunk, decoded to float32. A drafter's tensors are ignored."""
-    index = json.loads((folder / INDEX_FILE).read_text(encoding="utf-8"))
-    stored: dict[str, Tensor] = {}
-    for file in set(index["weight_map"].values()):
-        stored |= load_file(folder / file)
     network = Network(Config.read(folder / "config.json"))
-    network.load_state_dict({name: _decode(stored, name) for name in network.state_dict()})
-    return network.eval()
+    _fill(network, folder)
+    return network
+
+
+def load_drafter(folder: Path) -> Drafter:
+    config = Config.read(folder / "config.json")
+    if not config.dspark_block_size:
+        raise ValueError(f"{folder} has no DSpark drafter")
+    drafter = Drafter(config)
+    _fill(drafter, folder)
+    return drafter

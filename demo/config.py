@@ -80,12 +80,24 @@ class Config:
     hc_sinkhorn_iters: int = 4  # the releases' 20 would take a large share of training time
     hc_eps: float = 1e-6
 
+    dspark_block_size: int = 0  # 0 without a drafter; config.json then has no dspark keys
+    dspark_noise_token_id: int = 0
+    dspark_target_layer_ids: list[int] = field(default_factory=list)
+    dspark_markov_rank: int = 0
+
     @classmethod
     def read(cls, path: Path) -> Self:
         stored = json.loads(path.read_text(encoding="utf-8"))
         stored["rope_scaling"] = Yarn(**stored["rope_scaling"])
-        return cls(**{key.name: stored[key.name] for key in fields(cls)})
+        return cls(**{key: stored[key] for key in cls._keys("dspark_block_size" in stored)})
 
     def write(self, path: Path) -> None:
-        text = json.dumps(FIXED_KEYS | asdict(self), indent=2, sort_keys=True)
+        values = asdict(self)
+        stored = {key: values[key] for key in self._keys(self.dspark_block_size > 0)}
+        text = json.dumps(FIXED_KEYS | stored, indent=2, sort_keys=True)
         path.write_text(text + "\n", encoding="utf-8")
+
+    @classmethod
+    def _keys(cls, with_drafter: bool) -> list[str]:
+        names = [key.name for key in fields(cls)]
+        return [name for name in names if with_drafter or not name.startswith("dspark_")]

@@ -6,7 +6,7 @@ streams, H the number of heads, d their width and W the window.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -188,12 +188,15 @@ class Attention(nn.Module):
         queries = self.wq_b(latent).unflatten(-1, (-1, config.head_dim))
         queries = queries * (inverse_rms(queries, config.rms_norm_eps) * config.head_dim**-0.5)
         queries = self.rotary(queries, positions[:, None])
-        rows = self._cached(self.rotary(self.kv_norm(self.wkv(x)), positions), batch)
-        heads = self._attend(queries, rows, positions, self._entries(x, latent, batch))
+        rows = self._rows(x, positions, batch)
+        heads = self._attend(queries, rows, batch, self._entries(x, latent, batch))
         groups = self.rotary(heads, -positions[:, None]).view(len(x), config.o_groups, -1)
         wo_a = self.wo_a.weight.view(config.o_groups, config.o_lora_rank, -1)
         output: Tensor = self.wo_b(torch.einsum("ngi,gri->ngr", groups, wo_a).flatten(1))
         return output
+
+    def _rows(self, x: Tensor, positions: Tensor, batch: Batch) -> Tensor:
+        return self._cached(self.rotary(self.kv_norm(self.wkv(x)), positions), batch)
 
     def _cached(self, rows: Tensor, batch: Batch) -> Tensor:
         if batch.rounding.caches:
@@ -213,11 +216,11 @@ class Attention(nn.Module):
         self,
         queries: Tensor,
         rows: Tensor,
-        positions: Tensor,
+        batch: Batch,
         compressed: tuple[Tensor, Tensor] | None,
     ) -> Tensor:
         """One softmax over the window, the sink and the entries. A key is its own value."""
-        count, window = len(rows), self.config.sliding_window
+        count, window, positions = len(rows), self.config.sliding_window, batch.positions
         # The windows of a block of W tokens lie within that block and the one before it.
         blocks = in_blocks(rows, window)
         nearby = torch.cat([blocks.roll(1, 0), blocks], 1)  # [blocks, 2W, d]
@@ -354,13 +357,28 @@ def hyper_connection_parameters(config: Config) -> tuple[nn.Parameter, nn.Parame
     return nn.Parameter(fn), nn.Parameter(base), nn.Parameter(torch.full((3,), 0.1))
 
 
+def collapse_parameters(config: Config) -> tuple[nn.Parameter, nn.Parameter, nn.Parameter]:
+    """fn, base and scale, starting close to an even blend."""
+    size = config.hc_mult
+    fn = 0.02 * torch.randn(size, size * config.hidden_size)
+    return nn.Parameter(fn), nn.Parameter(torch.zeros(size)), nn.Parameter(torch.full((1,), 0.1))
+
+
+def collapse(config: Config, streams: Tensor, fn: Tensor, base: Tensor, scale: Tensor) -> Tensor:
+    """The streams as one vector for the head: [N, D]."""
+    features = scale * stream_features(config, fn, streams) + base[:, None]
+    return blend(streams, features.sigmoid() + config.hc_eps)
+
+
 class Block(nn.Module):
-    def __init__(self, config: Config, ratio: int, hashed: bool) -> None:
+    def __init__(
+        self, config: Config, ratio: int, hashed: bool, attention: type[Attention] = Attention
+    ) -> None:
         super().__init__()
         self.config = config
         self.hc_attn_fn, self.hc_attn_base, self.hc_attn_scale = hyper_connection_parameters(config)
         self.attn_norm = norm(config, config.hidden_size)
-        self.attn = Attention(config, ratio)
+        self.attn = attention(config, ratio)
         self.hc_ffn_fn, self.hc_ffn_base, self.hc_ffn_scale = hyper_connection_parameters(config)
         self.ffn_norm = norm(config, config.hidden_size)
         self.ffn = MixtureOfExperts(config, hashed)
@@ -380,27 +398,32 @@ class Network(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
-        size, width = config.hc_mult, config.hidden_size
+        width = config.hidden_size
         self.embed = nn.Embedding(config.vocab_size, width)
         self.layers = nn.ModuleList(
             Block(config, config.compress_ratios[layer], hashed=layer < config.num_hash_layers)
             for layer in range(config.num_hidden_layers)
         )
-        self.hc_head_fn = nn.Parameter(0.02 * torch.randn(size, size * width))
-        self.hc_head_base = nn.Parameter(torch.zeros(size))
-        self.hc_head_scale = nn.Parameter(torch.full((1,), 0.1))
+        self.hc_head_fn, self.hc_head_base, self.hc_head_scale = collapse_parameters(config)
         self.norm = norm(config, width)
         self.head = Linear(width, config.vocab_size)
 
-    def forward(self, batch: Batch) -> Tensor:
-        """The streams that leave the last layer: [N, S, D]."""
-        streams: Tensor = self.embed(batch.tokens)[:, None].repeat(1, self.config.hc_mult, 1)
+    def first_streams(self, tokens: Tensor) -> Tensor:
+        streams: Tensor = self.embed(tokens)[:, None].repeat(1, self.config.hc_mult, 1)
+        return streams
+
+    def layer_outputs(self, batch: Batch) -> Iterator[Tensor]:
+        streams = self.first_streams(batch.tokens)
         for layer in self.layers:
             streams = layer(streams, batch)
+            yield streams
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The streams that leave the last layer: [N, S, D]."""
+        *_, streams = self.layer_outputs(batch)
         return streams
 
     def logits(self, streams: Tensor) -> Tensor:
-        features = self.hc_head_scale * stream_features(self.config, self.hc_head_fn, streams)
-        weights = (features + self.hc_head_base[:, None]).sigmoid() + self.config.hc_eps
-        logits: Tensor = self.head(self.norm(blend(streams, weights)))
+        x = collapse(self.config, streams, self.hc_head_fn, self.hc_head_base, self.hc_head_scale)
+        logits: Tensor = self.head(self.norm(x))
         return logits

@@ -1,12 +1,12 @@
 """Muon for the hidden matrices and Adam for the rest, with quantisation-aware updates."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from checkpoint import storage_rounding
-from network import Network
 
 MUON_RATE = 0.008
 MUON_MOMENTUM = 0.9
@@ -14,6 +14,17 @@ MUON_DECAY = 0.05
 ADAM_RATE = 0.004
 EMBEDDING_RATE = 0.03  # embeddings start about ten times as large as other weights
 GRADIENT_LIMIT = 1.0
+WARMUP_STEPS = 40
+DECAY_SHARE = 0.7  # the last part of the run, over which the learning rate falls to zero
+QUANTIZED_SHARE = 0.35  # the last part of the run, which sees all of the runtime's rounding
+
+
+def schedule(steps: int) -> Iterator[tuple[int, float, bool]]:
+    """Each step's number, its factor on the learning rates, and whether it is quantised."""
+    for step in range(1, steps + 1):
+        remaining = 1 - (step - 1) / steps
+        rate_factor = min(step / WARMUP_STEPS, 1, remaining / DECAY_SHARE)
+        yield step, rate_factor, remaining <= QUANTIZED_SHARE
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
@@ -53,20 +64,23 @@ class Muon:
 class Optimizer:
     """Updates float32 master weights and gives the network a copy, rounded as stored if asked."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: nn.Module) -> None:
         self.parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
         self.masters = {name: p.detach().clone() for name, p in self.parameters.items()}
         self.roundings = {name: storage_rounding(network, name) for name in self.parameters}
-        matrices, others = [], []
+        matrices, embeddings, others = [], [], []
         for name, master in self.masters.items():
-            if name.startswith("layers.") and name.endswith(".weight") and _is_large(master):
+            in_block = name.startswith(("layers.", "mtp."))
+            if name.endswith(("embed.weight", "markov_w1.weight")):
+                embeddings.append(master)
+            elif in_block and name.endswith(".weight") and _is_large(master):
                 matrices.append(master)
-            elif name != "embed.weight":
+            else:
                 others.append(master)
         self.muon = Muon(matrices)
         groups = [
             {"params": others, "peak": ADAM_RATE},
-            {"params": [self.masters["embed.weight"]], "peak": EMBEDDING_RATE},
+            {"params": embeddings, "peak": EMBEDDING_RATE},
         ]
         self.adam = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
 

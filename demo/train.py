@@ -15,14 +15,11 @@ from config import Config
 from evaluate import MODEL_FOLDER
 from examples import Example, reply_losses
 from network import Network, Rounding
-from optimizer import Optimizer
+from optimizer import Optimizer, schedule
 from tokenizer import save_tokenizer, train_tokenizer
 
 TOKENIZER_CHATS = 20_000
 TOKENS_PER_STEP = 1000
-WARMUP_STEPS = 40
-DECAY_SHARE = 0.7  # the last part of the run, over which the learning rate falls to zero
-QUANTIZED_SHARE = 0.35  # the last part of the run, which sees all of the runtime's rounding
 REPORT_EVERY = 50
 
 
@@ -38,13 +35,11 @@ def train(network: Network, data: Iterator[list[Example]], steps: int) -> None:
     optimizer = Optimizer(network)
     started = time.monotonic()
     tokens, loss_sum = 0, 0.0
-    for step in range(1, steps + 1):
-        remaining = 1 - (step - 1) / steps
-        quantized = remaining <= QUANTIZED_SHARE
+    for step, rate_factor, quantized in schedule(steps):
         examples = next(data)
         rounding = Rounding(caches=quantized, expert_inputs=quantized)
         loss = reply_losses(network, examples, rounding).mean()
-        optimizer.step(loss, min(step / WARMUP_STEPS, 1, remaining / DECAY_SHARE), quantized)
+        optimizer.step(loss, rate_factor, quantized)
 
         tokens += sum(len(example.tokens) for example in examples)
         loss_sum += loss.item()
