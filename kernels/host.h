@@ -14,7 +14,7 @@ typedef struct {
     dsv4_arena arena;
 } dsv4_host;
 
-/* Fills the operations that compute nothing. */
+/* Fills the operations that compute next to nothing. */
 void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape);
 
 /* 1 / sqrt(mean of squares + eps) */

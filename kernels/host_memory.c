@@ -1,4 +1,4 @@
-/* The operations that compute nothing. */
+/* The operations that compute next to nothing. */
 #include <string.h>
 
 #include "kernels/host.h"
@@ -16,12 +16,21 @@ static void copy(dsv4_backend *backend, void *to, const void *from, size_t bytes
 
 static void embed(dsv4_backend *backend, dsv4_rows rows, const dsv4_matrix *table, float *streams)
 {
-    const size_t hidden = backend->shape.hidden;
+    (void)backend;
+    const size_t hidden = table->cols;
     for (size_t r = 0; r < rows.count; r++, streams += DSV4_STREAMS * hidden) {
         dsv4_matrix_row(table, (size_t)rows.at[r].token, streams);
         for (size_t i = 1; i < DSV4_STREAMS; i++)
             memcpy(streams + i * hidden, streams, hidden * sizeof *streams);
     }
+}
+
+static void tap(dsv4_backend *backend, size_t rows, const float *streams, float *out, size_t stride)
+{
+    const size_t hidden = backend->shape.hidden;
+    for (size_t r = 0; r < rows; r++, streams += DSV4_STREAMS * hidden)
+        for (size_t c = 0; c < hidden; c++)
+            out[r * stride + c] = dsv4_mean_of_streams(streams + c, hidden);
 }
 
 static void keep_ring(dsv4_rows rows, const dsv4_ring *ring)
@@ -70,5 +79,6 @@ void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape)
     ops->check = check;
     ops->repeat = repeat;
     ops->embed = embed;
+    ops->tap = tap;
     ops->keep = keep;
 }

@@ -32,7 +32,7 @@ typedef struct {
     dsv4_matrix fn;
     const float *base;  /* [fn.rows] */
     const float *scale; /* one each for pre, post and carry */
-    const float *norm;  /* [hidden] */
+    const float *norm;  /* [hidden]; NULL leaves x without a norm */
 } dsv4_mixer;
 
 /* The last treatment of a vector that is to be cached: norm, rotation, rounding. */
@@ -80,6 +80,8 @@ typedef struct {
     dsv4_ring window;
     dsv4_paged entries;   /* ratio 0: none */
     const int32_t *picks; /* NULL: every entry */
+    /* Each row sees the window that ends before its segment, and the whole segment. */
+    bool whole_segment;
 } dsv4_attention;
 
 typedef struct {
@@ -143,6 +145,9 @@ typedef struct {
                    float *mix, float *x);
     /* streams[r][j] = post[j] * y[r] + sum of carry[i][j] * streams[r][i] */
     void (*mix_out)(dsv4_backend *, size_t rows, const float *mix, const float *y, float *streams);
+
+    /* out[r * stride + c] = the mean of streams[r][each of 4][c] */
+    void (*tap)(dsv4_backend *, size_t rows, const float *streams, float *out, size_t stride);
 
     /* No product reads what another one writes. */
     void (*multiply)(dsv4_backend *, size_t rows, const dsv4_product *, size_t count);

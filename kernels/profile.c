@@ -121,6 +121,11 @@ static void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const 
     TIME(backend, mix_out, PLAIN, rows, mix, y, streams);
 }
 
+static void tap(dsv4_backend *backend, size_t rows, const float *streams, float *out, size_t stride)
+{
+    TIME(backend, tap, PLAIN, rows, streams, out, stride);
+}
+
 static void multiply(dsv4_backend *backend, size_t rows, const dsv4_product *products, size_t count)
 {
     size_t outputs = 0;
@@ -176,6 +181,7 @@ static const dsv4_ops OPS = {
     .embed = embed,
     .mix_in = mix_in,
     .mix_out = mix_out,
+    .tap = tap,
     .multiply = multiply,
     .normalise = normalise,
     .update_caches = update_caches,
@@ -184,7 +190,7 @@ static const dsv4_ops OPS = {
     .keep = keep,
     .run_experts = run_experts,
 };
-_Static_assert(sizeof OPS == 19 * sizeof OPS.destroy, "a new operation needs a wrapper here");
+_Static_assert(sizeof OPS == 20 * sizeof OPS.destroy, "a new operation needs a wrapper here");
 
 dsv4_status dsv4_profile_wrap(dsv4_profile *profile, dsv4_backend **backend, dsv4_error *err)
 {

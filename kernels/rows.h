@@ -11,6 +11,12 @@ DSV4_INLINE uint32_t dsv4_rank_of(float score)
     return isnan(score) ? UINT32_MAX : bits ^ ((0 - (bits >> 31)) | 0x80000000u);
 }
 
+DSV4_INLINE float dsv4_mean_of_streams(const float *first, size_t hidden)
+{
+    return ((first[0] + first[hidden]) + (first[2 * hidden] + first[3 * hidden])) /
+           (float)DSV4_STREAMS;
+}
+
 /* How many pending items the entry that a row finishes pools. */
 DSV4_INLINE size_t dsv4_pooled_span(const dsv4_compression *op, const dsv4_row *row)
 {
@@ -42,7 +48,11 @@ typedef struct {
 DSV4_INLINE dsv4_attended dsv4_attended_by(const dsv4_shape *shape, const dsv4_attention *op,
                                            const dsv4_row *row)
 {
-    const size_t in_window = dsv4_min((size_t)row->position + 1, shape->window);
+    const size_t segment = (size_t)row->earlier + 1 + (size_t)row->later;
+    const size_t in_window =
+        op->whole_segment
+            ? dsv4_min((size_t)(row->position - row->earlier), shape->window) + segment
+            : dsv4_min((size_t)row->position + 1, shape->window);
     const size_t entries = dsv4_paged_count(&op->entries, row);
     const dsv4_attended attended = {
         in_window, in_window + (op->picks ? dsv4_min(entries, shape->index_picks) : entries)};
@@ -53,8 +63,9 @@ DSV4_INLINE const uint8_t *dsv4_attended_item(const dsv4_shape *shape, const dsv
                                               const dsv4_row *rows, size_t r,
                                               dsv4_attended attended, size_t i)
 {
+    const size_t newest = op->whole_segment ? r + (size_t)rows[r].later : r;
     if (i < attended.in_window)
-        return dsv4_ring_item(&op->window, rows, r, attended.in_window - 1 - i);
+        return dsv4_ring_item(&op->window, rows, newest, attended.in_window - 1 - i);
     i -= attended.in_window;
     return dsv4_paged_item(&op->entries, &rows[r],
                            op->picks ? (size_t)op->picks[r * shape->index_picks + i] : i);

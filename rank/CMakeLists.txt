@@ -2,25 +2,25 @@
 add_library(dsv4_model STATIC
   model/checkpoint.c model/config.c model/config_gguf.c model/config_json.c model/gguf_names.c
   model/layer.c model/loader.c model/pages.c model/placement.c model/stage.c model/state.c
-  model/weights.c)
+  model/weights.c model/drafter.c model/drafter_files.c)
 target_link_libraries(dsv4_model PUBLIC dsv4_files dsv4_kernels)
 
 add_library(dsv4_decode STATIC
-  decode/budget.c decode/loop.c decode/reply.c decode/stop_strings.c
+  decode/budget.c decode/lookup.c decode/loop.c decode/pacer.c decode/reply.c decode/stop_strings.c
   sample/draw.c sample/field.c sample/filters.c sample/heap.c sample/logprobs.c sample/mirostat.c
   sample/repetition.c sample/sampler.c sample/seed.c sample/top_p.c)
 target_link_libraries(dsv4_decode PUBLIC dsv4_base PkgConfig::JANSSON)
 
 add_library(dsv4_job STATIC
   job/binding.c job/bus_error.c job/engine.c job/feed.c job/flags.c job/identity.c job/layout.c
-  job/machine.c job/pipeline.c job/sites.c job/transport.c)
+  job/machine.c job/pipeline.c job/round_costs.c job/sites.c job/transport.c)
 target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_model PRIVATE PkgConfig::HWLOC)
 
 add_subdirectory(bench)
 
 add_library(dsv4_modes OBJECT
   main.c modes/admission.c modes/generate.c modes/input.c modes/mode.c modes/score.c
-  modes/transcript.c modes/bench.c
+  modes/speculation.c modes/transcript.c modes/bench.c
   modes/biases.c modes/breakers.c modes/chain.c modes/logprobs_json.c modes/sampling_flags.c)
 target_link_libraries(dsv4_modes PUBLIC dsv4_bench dsv4_job dsv4_hdf5 dsv4_text)
 

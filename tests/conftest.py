@@ -55,6 +55,12 @@ def tiny(expected, tmp_path_factory):
     return ["-m", TINY, "--tokens", prompt]
 
 
+@pytest.fixture(scope="session")
+def tiny_dspark(build_dir):
+    """The tiny model's folder with DSpark in place of MTP."""
+    return build_dir / "tiny-dspark"
+
+
 @pytest.fixture
 def tiny_copy(tmp_path):
     """A copy of the tiny model to change."""

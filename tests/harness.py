@@ -108,7 +108,10 @@ class Ranks:
         return finish(self.launch(["mpirun", *words[1:]], **options))
 
     def generate(self, *args, **options):
-        return self.run("generate", "--json", *args, **options).json()
+        """The reply, without the counts of drafts, which depend on the layout."""
+        reply = self.run("generate", "--json", *args, **options).json()
+        self.counts = {key: reply.pop(key, None) for key in ("drafted", "accepted", "rounds")}
+        return reply
 
     def score(self, *args, **options):
         return self.run("score", "--json", *args, **options).json()

@@ -175,6 +175,8 @@ static dsv4_trial_results streams(run *t)
     ops->mix_in(t->backend, rows, &mixer, values, mix, x);
     ops->normalise(t->backend, rows, floats(t, hidden, 1), hidden, x);
     ops->mix_out(t->backend, rows, mix, x, values);
+    ops->tap(t->backend, rows, values, x, hidden);
+    ops->mix_out(t->backend, rows, mix, x, values);
     return fetch_rows(t, values, width);
 }
 

@@ -122,7 +122,8 @@ KERNEL(THREADS) mix_streams_in(PARAMETERS mixing_in p)
             [&](int c, float4 v) {
                 x[c] = fmaf(pre.w, v.w, fmaf(pre.z, v.z, fmaf(pre.y, v.y, pre.x * v.x)));
             });
-        normalise_vector(x, p.norm, hidden, p.norm_eps);
+        if (p.norm)
+            normalise_vector(x, p.norm, hidden, p.norm_eps);
     }
 }
 
@@ -177,6 +178,27 @@ void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const float *
            {mix, y, streams, hidden});
 }
 
+struct tapping {
+    const float *streams;
+    float *out;
+    size_t hidden, stride;
+};
+
+KERNEL(THREADS) tap_streams(PARAMETERS tapping p)
+{
+    const size_t r = blockIdx.x, c = blockIdx.y * THREADS + threadIdx.x;
+    if (c < p.hidden)
+        p.out[r * p.stride + c] =
+            dsv4_mean_of_streams(p.streams + r * DSV4_STREAMS * p.hidden + c, p.hidden);
+}
+
+void tap(dsv4_backend *backend, size_t rows, const float *streams, float *out, size_t stride)
+{
+    const size_t hidden = backend->shape.hidden;
+    launch(cuda_of(backend), tap_streams, {rows, dsv4_ceil_div(hidden, THREADS)}, THREADS, 0,
+           {streams, out, hidden, stride});
+}
+
 } // namespace
 
 void dsv4_cuda_install_streams(dsv4_cuda *cuda)
@@ -188,4 +210,5 @@ void dsv4_cuda_install_streams(dsv4_cuda *cuda)
     ops.normalise = normalise;
     ops.mix_in = mix_in;
     ops.mix_out = mix_out;
+    ops.tap = tap;
 }

@@ -64,7 +64,8 @@ static void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer,
             x[r * hidden + c] = (float)sum;
         }
     }
-    normalise(backend, rows, mixer->norm, hidden, x);
+    if (mixer->norm)
+        normalise(backend, rows, mixer->norm, hidden, x);
 }
 
 static void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const float *y,

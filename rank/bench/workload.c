@@ -74,7 +74,7 @@ static dsv4_status submit(dsv4_workload *work, size_t segment_count, dsv4_error 
     for (size_t r = 0, rows = dsv4_step_rows(&step); r < rows; r++)
         work->tokens[r] = (int32_t)((size_t)nrand48(work->random) % pipeline->vocabulary);
     DSV4_TRY(drain(pipeline, dsv4_comm_size(pipeline->comm) - 1, err));
-    return dsv4_pipeline_submit(pipeline, &step, err);
+    return dsv4_pipeline_submit(pipeline, &step, 0, err);
 }
 
 static dsv4_segment segment(size_t slot, size_t position, size_t count, size_t logit_rows)

@@ -1,34 +1,93 @@
 #include "rank/decode/loop.h"
 
-static dsv4_status next_token(dsv4_reply *reply, const int32_t *prompt,
-                              const dsv4_decode_hooks *hooks, dsv4_error *err)
+/* `hooks` is NULL on a rank that only follows. */
+static dsv4_status commit_tokens(dsv4_reply *reply, const dsv4_prediction *next,
+                                 const int32_t *drafts, size_t draft_count,
+                                 const dsv4_decode_hooks *hooks, size_t *accepted, dsv4_error *err)
 {
-    const size_t prompt_length = reply->request.prompt_length;
-    dsv4_prediction next = {0};
-    if (reply->count == 0)
-        DSV4_TRY(hooks->forward(hooks->context, prompt, prompt_length, 0, &next, err));
-    else
-        DSV4_TRY(hooks->forward(hooks->context, &reply->tokens[reply->count - 1], 1,
-                                prompt_length + reply->count - 1, &next, err));
-
-    if (next.logits && next.logit_count != reply->sampler.vocabulary)
-        return DSV4_FAIL(err, "a step gave %zu logits for a vocabulary of %zu", next.logit_count,
-                         reply->sampler.vocabulary);
-    if (next.logits)
-        DSV4_TRY(dsv4_reply_choose(reply, next.logits, &next.token, err));
-    if (hooks->cancelled(hooks->context))
-        return DSV4_STOPPED;
-    dsv4_reply_commit(reply, next.token);
-    return hooks->emit(hooks->context, next.token, err);
+    for (size_t i = 0; reply->finish == DSV4_UNFINISHED; i++) {
+        int32_t token;
+        if (next->logits)
+            DSV4_TRY(dsv4_reply_choose(reply, next->logits + i * reply->sampler.vocabulary, &token,
+                                       err));
+        else if (i < next->token_count)
+            token = next->tokens[i];
+        else
+            return DSV4_FAIL(err, "a step gave %zu tokens, which is too few", next->token_count);
+        if (hooks && hooks->cancelled(hooks->context))
+            return DSV4_STOPPED;
+        dsv4_reply_commit(reply, token);
+        if (hooks)
+            DSV4_TRY(hooks->emit(hooks->context, token, err));
+        if (i == draft_count || token != drafts[i])
+            break;
+        ++*accepted;
+    }
+    return DSV4_OK;
 }
 
-dsv4_status dsv4_decode(dsv4_reply *reply, const int32_t *prompt, const dsv4_decode_hooks *hooks,
-                        dsv4_error *err)
+dsv4_status dsv4_follow_round(dsv4_reply *reply, const float *logits, const int32_t *drafts,
+                              size_t draft_count, dsv4_error *err)
 {
+    size_t accepted = 0;
+    return commit_tokens(reply, &(dsv4_prediction){logits}, drafts, draft_count, NULL, &accepted,
+                         err);
+}
+
+size_t dsv4_drafts_that_fit(const dsv4_reply *reply, size_t wanted)
+{
+    return reply->finish == DSV4_UNFINISHED
+               ? dsv4_min(wanted, reply->request.limit - reply->count - 1)
+               : 0;
+}
+
+typedef struct {
+    dsv4_reply *reply;
+    const dsv4_decode_hooks *hooks;
+    dsv4_pacer *pacer;
+    dsv4_decode_counts *counts;
+    size_t planned; /* drafts; decided a round ahead, for a drafter on another rank */
+} decoding;
+
+static dsv4_status play_round(decoding *d, dsv4_error *err)
+{
+    dsv4_reply *reply = d->reply;
+    const dsv4_decode_hooks *hooks = d->hooks;
+    int32_t window[1 + DSV4_MAX_DRAFTS];
+    dsv4_round round = {reply->history, reply->request.prompt_length};
+    if (reply->count > 0) {
+        size_t drafts = dsv4_drafts_that_fit(reply, d->planned);
+        if (drafts > 0)
+            DSV4_TRY(hooks->draft(hooks->context, window + 1, &drafts, err));
+        window[0] = reply->tokens[reply->count - 1];
+        round = (dsv4_round){window, 1 + drafts, round.count + reply->count - 1, drafts};
+        d->counts->rounds++;
+    }
+    round.next_drafts = d->planned = hooks->draft ? dsv4_pacer_choose(d->pacer) : 0;
+
+    dsv4_prediction next = {0};
+    DSV4_TRY(hooks->forward(hooks->context, &round, &next, err));
+    if (next.logits && next.logit_count != (1 + round.drafts) * reply->sampler.vocabulary)
+        return DSV4_FAIL(err, "a step gave %zu logits for %zu rows of %zu", next.logit_count,
+                         1 + round.drafts, reply->sampler.vocabulary);
+    size_t accepted = 0;
+    const dsv4_status status =
+        commit_tokens(reply, &next, window + 1, round.drafts, hooks, &accepted, err);
+    d->counts->drafted += round.drafts;
+    d->counts->accepted += accepted;
+    if (hooks->draft)
+        dsv4_pacer_learn(d->pacer, round.drafts, accepted);
+    return status;
+}
+
+dsv4_status dsv4_decode(dsv4_reply *reply, const dsv4_decode_hooks *hooks, dsv4_pacer *pacer,
+                        dsv4_decode_counts *counts, dsv4_error *err)
+{
+    decoding d = {reply, hooks, pacer, counts};
+    *counts = (dsv4_decode_counts){0};
     dsv4_status status = DSV4_OK;
     while (status == DSV4_OK && reply->finish == DSV4_UNFINISHED)
-        status =
-            hooks->cancelled(hooks->context) ? DSV4_STOPPED : next_token(reply, prompt, hooks, err);
+        status = hooks->cancelled(hooks->context) ? DSV4_STOPPED : play_round(&d, err);
     if (status != DSV4_OK)
         reply->finish = status == DSV4_STOPPED ? DSV4_FINISH_CANCELLED : DSV4_FINISH_ERROR;
     return status == DSV4_STOPPED ? DSV4_OK : status;

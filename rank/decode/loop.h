@@ -1,30 +1,57 @@
-/* The decode loop. It knows nothing of ranks, layers or devices. */
+/* The decode loop. It knows nothing of ranks, layers or devices.
+ *
+ * A *round* feeds the newest token and any drafts after it, and then commits tokens exactly as
+ * single steps would, for as long as they agree with the drafts. So drafts change only the speed.
+ */
 #ifndef DSV4_RANK_DECODE_LOOP_H
 #define DSV4_RANK_DECODE_LOOP_H
 
+#include "rank/decode/pacer.h"
 #include "rank/decode/reply.h"
 
-/* What follows the last token fed: its logits, or the token if it has been drawn elsewhere. */
 typedef struct {
-    const float *logits; /* NULL if `token` holds; valid until the next forward step */
+    const int32_t *tokens;
+    size_t count, position; /* of the first token; it undoes whatever was fed from there on */
+    size_t drafts;          /* how many of the last tokens are guesses */
+    size_t next_drafts;     /* at most how many the next round will ask for */
+} dsv4_round;
+
+/* What follows the last token that is no guess, and each guess: the logits, or else the tokens that
+ * have been committed elsewhere. Both are valid until the next round. */
+typedef struct {
+    const float *logits; /* [1 + drafts][vocabulary], or NULL */
     size_t logit_count;
-    int32_t token;
+    const int32_t *tokens;
+    size_t token_count;
 } dsv4_prediction;
 
 typedef struct {
     void *context;
-    /* Feeds tokens, the first of which is at `position`. DSV4_STOPPED means that it gave up
-     * because the request was cancelled. */
-    dsv4_status (*forward)(void *context, const int32_t *tokens, size_t count, size_t position,
-                           dsv4_prediction *out, dsv4_error *err);
+    /* DSV4_STOPPED means that it gave up because the request was cancelled. */
+    dsv4_status (*forward)(void *context, const dsv4_round *round, dsv4_prediction *out,
+                           dsv4_error *err);
     bool (*cancelled)(void *context);
     /* Called once the token is committed, so the reply shows whether it is the last. */
     dsv4_status (*emit)(void *context, int32_t token, dsv4_error *err);
+    /* Guesses up to *count tokens after the reply's last, and sets *count. NULL if nothing does. */
+    dsv4_status (*draft)(void *context, int32_t *drafts, size_t *count, dsv4_error *err);
 } dsv4_decode_hooks;
 
+typedef struct {
+    size_t rounds, drafted, accepted; /* the prompt's step is no round */
+} dsv4_decode_counts;
+
 /* Always leaves the reply finished, with the reason; being cancelled is no failure.
- * The last token generated is never fed. */
-dsv4_status dsv4_decode(dsv4_reply *reply, const int32_t *prompt, const dsv4_decode_hooks *hooks,
-                        dsv4_error *err);
+ * The last token generated is never fed, unless as a draft. `pacer` is used only with a drafter. */
+dsv4_status dsv4_decode(dsv4_reply *reply, const dsv4_decode_hooks *hooks, dsv4_pacer *pacer,
+                        dsv4_decode_counts *counts, dsv4_error *err);
+
+/* A round as the other ranks that draw see it: commits its tokens to their own reply. */
+dsv4_status dsv4_follow_round(dsv4_reply *reply, const float *logits, const int32_t *drafts,
+                              size_t draft_count, dsv4_error *err);
+
+/* How many of `wanted` drafts leave room in the reply for the token after them. Since a reply fits
+ * its context, so does then every window, and all that a drafter writes. */
+size_t dsv4_drafts_that_fit(const dsv4_reply *reply, size_t wanted);
 
 #endif

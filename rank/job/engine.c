@@ -32,6 +32,24 @@ dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, ds
     return dsv4_claim_site(comm, flags->backend, &config->shape, &out->site, err);
 }
 
+static void drop_drafter(dsv4_engine *engine)
+{
+    engine->checkpoint.config.drafter = (dsv4_drafter_config){0};
+    engine->sizes.drafter = (dsv4_weight_sizes){0};
+}
+
+dsv4_status dsv4_engine_offer_drafter(dsv4_engine *engine, const dsv4_drafter_config *drafter,
+                                      bool required, dsv4_error *err)
+{
+    engine->checkpoint.config.drafter = *drafter;
+    engine->drafter_required = required;
+    const dsv4_status status =
+        dsv4_measure_drafter(&engine->checkpoint, &engine->sizes.drafter, err);
+    if (status != DSV4_OK)
+        drop_drafter(engine);
+    return status;
+}
+
 /* What rank 0 decides for all. */
 typedef struct {
     dsv4_limits limits;
@@ -39,6 +57,7 @@ typedef struct {
     dsv4_precision precision;
     bool cache_rounding;
     dsv4_transport transport;
+    dsv4_drafter_config drafter; /* if there is room */
 } job_settings;
 
 /* What each rank tells rank 0 once it has loaded. */
@@ -77,18 +96,38 @@ static dsv4_stage_options stage_options(const dsv4_engine *engine, const job_set
 
 static size_t cut_bytes(const dsv4_engine *engine, const job_settings *settings)
 {
-    return settings->limits.rows * dsv4_cut_floats(&engine->checkpoint.config) * sizeof(float);
+    const dsv4_config *config = &engine->checkpoint.config;
+    return settings->limits.rows * dsv4_cut_floats(config, config->layer_count) * sizeof(float);
 }
 
-/* On rank 0. */
+/* This and the next: on rank 0. */
+static dsv4_status try_layout(dsv4_engine *engine, const job_settings *settings,
+                              const dsv4_site *sites, dsv4_layout_wishes wishes, dsv4_error *err)
+{
+    const dsv4_config *config = &engine->checkpoint.config;
+    DSV4_TRY(
+        dsv4_measure_working_memory(config, stage_options(engine, settings), &engine->sizes, err));
+    DSV4_TRY(dsv4_lay_out(&engine->sizes, sites, dsv4_comm_size(engine->comm), wishes,
+                          &engine->layout, err));
+    engine->layout.drafter = config->drafter;
+    return DSV4_OK;
+}
+
 static dsv4_status lay_out(dsv4_engine *engine, const job_settings *settings,
                            const dsv4_site *sites, dsv4_error *err)
 {
     const dsv4_layout_wishes wishes = {engine->flags->split, engine->flags->host_expert_layers};
-    const size_t ranks = dsv4_comm_size(engine->comm);
-    DSV4_TRY(dsv4_measure_working_memory(&engine->checkpoint.config,
-                                         stage_options(engine, settings), &engine->sizes, err));
-    DSV4_TRY(dsv4_lay_out(&engine->sizes, sites, ranks, wishes, &engine->layout, err));
+    const dsv4_status status = try_layout(engine, settings, sites, wishes, err);
+    const bool optional = settings->drafter.kind && !engine->drafter_required;
+    if (optional && (status != DSV4_OK || !dsv4_is_all_in_place(&engine->layout, wishes))) {
+        drop_drafter(engine);
+        DSV4_TRY(try_layout(engine, settings, sites, wishes, err));
+        dsv4_log("note: the model's %s drafter is left out for lack of memory; --spec-type would "
+                 "load it",
+                 dsv4_drafter_names[settings->drafter.kind]);
+    } else {
+        DSV4_TRY(status);
+    }
     DSV4_TRY(dsv4_check_transport(settings->transport, &engine->layout, err));
     dsv4_note_sites(engine->comm, sites, &engine->layout, wishes);
     return DSV4_OK;
@@ -197,11 +236,16 @@ dsv4_status dsv4_engine_start(dsv4_engine *engine, dsv4_limits limits, dsv4_deli
                               dsv4_reply *reply, dsv4_error *err)
 {
     const double started = dsv4_now();
-    job_settings settings = {limits, delivery, (dsv4_precision)engine->flags->precision,
+    job_settings settings = {limits,
+                             delivery,
+                             (dsv4_precision)engine->flags->precision,
                              !engine->flags->no_cache_rounding,
-                             (dsv4_transport)engine->flags->transport};
+                             (dsv4_transport)engine->flags->transport,
+                             engine->checkpoint.config.drafter};
     DSV4_TRY(dsv4_comm_broadcast(engine->comm, &settings, sizeof settings, err));
+    engine->checkpoint.config.drafter = settings.drafter;
     DSV4_TRY(agree_on_layout(engine, &settings, err));
+    engine->checkpoint.config.drafter = engine->layout.drafter;
     dsv4_comm_catch_signals();
     if (dsv4_engine_leads(engine) && !engine->flags->model)
         dsv4_log("using the built-in model, a toy that knows two-digit sums and a few stories; "

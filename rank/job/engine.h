@@ -24,6 +24,7 @@ typedef struct {
 
     /* On rank 0. */
     dsv4_model_sizes sizes;
+    bool drafter_required;
     double load_seconds;
     dsv4_buffer arithmetic; /* "0-5:cpu.2-fast+rounding": the id of each run of layers */
 } dsv4_engine;
@@ -32,6 +33,11 @@ typedef struct {
  * GPUs. The caller closes the engine whether or not this succeeds. */
 dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, dsv4_engine *out,
                              dsv4_error *err);
+
+/* On rank 0, before the start. Checks the drafter's tensors. The job uses it if it is `required`,
+ * or else if all the weights fit in memory with it; layout.drafter tells. */
+dsv4_status dsv4_engine_offer_drafter(dsv4_engine *engine, const dsv4_drafter_config *drafter,
+                                      bool required, dsv4_error *err);
 
 /* Collective. Lays the model out, loads each rank's stage and connects the pipeline; see
  * dsv4_pipeline_open. Rank 0's `limits` and `delivery` hold. From here on a signal stops the job in

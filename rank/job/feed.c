@@ -11,10 +11,13 @@ static dsv4_status submit_chunk(dsv4_pipeline *pipeline, const dsv4_feed *feed, 
                                 dsv4_error *err)
 {
     const size_t rows = chunk_at(pipeline, feed, first);
-    const size_t logit_rows = feed->sink ? rows : first + rows == feed->count;
+    const size_t logit_rows = feed->sink                    ? rows
+                              : first + rows == feed->count ? 1 + feed->drafts
+                                                            : 0;
     const dsv4_segment segment = {0, (uint32_t)(feed->position + first), (uint32_t)rows,
                                   (uint32_t)logit_rows};
-    return dsv4_pipeline_submit(pipeline, &(dsv4_step){&segment, 1, feed->tokens + first}, err);
+    return dsv4_pipeline_submit(pipeline, &(dsv4_step){&segment, 1, feed->tokens + first},
+                                feed->next_drafts, err);
 }
 
 /* Progress is what rank 0 can see: its own share of the work, and results coming back. Filling the
@@ -59,7 +62,7 @@ dsv4_status dsv4_feed_run(dsv4_pipeline *pipeline, const dsv4_feed *feed, dsv4_p
     const size_t draining = (dsv4_comm_size(pipeline->comm) - 1) * chunk_at(pipeline, feed, 0);
     feed_progress p = {dsv4_progress_start("reading the prompt", feed->count + draining), 0, 0,
                        draining};
-    dsv4_stage_watch(pipeline->stage, feed->count > 1 ? watch_stage : NULL, &p);
+    dsv4_stage_watch(pipeline->stage, feed->count > 1 + feed->drafts ? watch_stage : NULL, &p);
     const dsv4_status status = feed_chunks(pipeline, feed, &p, last, err);
     dsv4_stage_watch(pipeline->stage, NULL, NULL);
     return status;

@@ -12,8 +12,10 @@ typedef dsv4_status dsv4_logits_sink(void *context, size_t first_row, size_t row
 typedef struct {
     const int32_t *tokens;
     size_t count, position;
-    dsv4_logits_sink *sink; /* NULL: only the last row needs logits */
+    dsv4_logits_sink *sink; /* NULL: only the drafts and the row before them need logits */
     void *context;
+    size_t drafts;      /* the last tokens that are guesses; with any, all must fit in one step */
+    size_t next_drafts; /* for the model's drafter to make afterwards */
 } dsv4_feed;
 
 /* `last` receives the last chunk's result. Returns DSV4_STOPPED, with the pipeline empty, if the

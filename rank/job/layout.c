@@ -62,7 +62,10 @@ static uint64_t pinned_bytes(const draft *d, size_t rank)
 {
     const size_t first = d->layout->split.cuts[rank];
     const size_t end = first + d->layout->ranks[rank].host_expert_layers;
-    return dsv4_bytes_as_tiles(dsv4_stage_sizes(d->model, first, end).bytes[DSV4_USE_IF_ROUTED]);
+    uint64_t bytes = 0;
+    for (size_t l = first; l < end; l++)
+        bytes += d->model->layers[l].bytes[DSV4_USE_IF_ROUTED];
+    return dsv4_bytes_as_tiles(bytes);
 }
 
 /* Negative if the rank's GPU has room to spare. */
@@ -186,4 +189,15 @@ dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, 
             assigned->gpu_owner++;
     }
     return check_fit(&d, err);
+}
+
+bool dsv4_is_all_in_place(const dsv4_layout *layout, dsv4_layout_wishes wishes)
+{
+    for (size_t rank = 0; rank < layout->split.ranks; rank++) {
+        const dsv4_assignment *assigned = &layout->ranks[rank];
+        if (assigned->adoption < DSV4_ADOPT_ALL ||
+            (assigned->host_expert_layers > 0 && wishes.host_expert_layers < 0))
+            return false;
+    }
+    return true;
 }

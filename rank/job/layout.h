@@ -25,6 +25,7 @@ typedef struct {
 /* Plain data, so that it can be sent to other ranks. */
 typedef struct {
     dsv4_split split;
+    dsv4_drafter_config drafter; /* the one that room was found for; dsv4_lay_out leaves none */
     dsv4_assignment ranks[DSV4_MAX_LAYERS];
 } dsv4_layout;
 
@@ -36,5 +37,8 @@ typedef struct {
 /* Refuses a model that the GPUs, with their hosts' help, have no room for. */
 dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, size_t ranks,
                          dsv4_layout_wishes wishes, dsv4_layout *out, dsv4_error *err);
+
+/* Whether no weights are paged from disk, or held by a GPU's host without being asked to be. */
+bool dsv4_is_all_in_place(const dsv4_layout *layout, dsv4_layout_wishes wishes);
 
 #endif

@@ -13,12 +13,14 @@ typedef struct {
     uint64_t digest; /* of the sender's reply, if has_digest */
     uint32_t has_digest;
     uint32_t segment_count;
+    uint64_t next_drafts;
 } frame;
 
 typedef struct {
     uint64_t number;
-    uint64_t logit_count; /* 0 if the step asked for none, or `token` was drawn from them */
-    int32_t token;
+    uint64_t logit_count; /* 0 if the step asked for none, or `tokens` were drawn from them */
+    uint32_t token_count, draft_count;
+    int32_t tokens[1 + DSV4_MAX_DRAFTS], drafts[DSV4_MAX_DRAFTS];
     alignas(64) float logits[];
 } result;
 
@@ -27,14 +29,15 @@ static bool is_last(const dsv4_pipeline *p)
     return dsv4_comm_rank(p->comm) + 1 == dsv4_comm_size(p->comm);
 }
 
-static size_t cut_bytes(const dsv4_pipeline *p, size_t rows)
+static size_t cut_bytes(const dsv4_pipeline *p, bool out, size_t rows)
 {
-    return rows * p->cut_floats * sizeof(float);
+    return rows * (out ? dsv4_stage_output_floats : dsv4_stage_input_floats)(p->stage) *
+           sizeof(float);
 }
 
-static size_t frame_bytes(const dsv4_pipeline *p, const dsv4_link *link, size_t rows)
+static size_t frame_bytes(const dsv4_pipeline *p, bool out, size_t rows)
 {
-    return p->plan_bytes + (link ? 0 : cut_bytes(p, rows));
+    return p->plan_bytes + ((out ? p->links.out : p->links.in) ? 0 : cut_bytes(p, out, rows));
 }
 
 static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
@@ -47,12 +50,10 @@ static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
 
     if (rank < last)
         DSV4_TRY(dsv4_channel_open_to(comm, rank + 1, rank + 2, FRAMES,
-                                      frame_bytes(p, p->links.out, p->limits.rows), &p->frames_out,
-                                      err));
+                                      frame_bytes(p, true, p->limits.rows), &p->frames_out, err));
     if (rank > 0)
         DSV4_TRY(dsv4_channel_open_from(comm, rank - 1, FRAMES,
-                                        frame_bytes(p, p->links.in, p->limits.rows), &p->frames_in,
-                                        err));
+                                        frame_bytes(p, false, p->limits.rows), &p->frames_in, err));
     if (rank == 0)
         return dsv4_channel_open_from(comm, last, RESULTS, result_bytes, &p->results_in, err);
     if (rank == last)
@@ -77,7 +78,6 @@ dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links li
         .delivery = delivery,
         .limits = *limits,
         .vocabulary = dsv4_stage_backend(stage)->shape.vocabulary,
-        .cut_floats = dsv4_stage_cut_floats(stage),
         .plan_bytes = dsv4_round_up(plan_bytes, 64),
     };
     if (dsv4_comm_rank(comm) == 0 || delivery == DSV4_LOGITS_TO_ALL ||
@@ -103,20 +103,20 @@ static dsv4_status pass_on(dsv4_pipeline *p, frame header, const dsv4_step *step
         float *output = p->links.out ? NULL : (float *)((char *)out + p->plan_bytes);
         DSV4_TRY(dsv4_stage_run(p->stage, step, input, output, err));
         if (p->links.out && rows > 0)
-            DSV4_TRY(
-                dsv4_link_send(p->links.out, dsv4_stage_cut(p->stage), cut_bytes(p, rows), err));
+            DSV4_TRY(dsv4_link_send(p->links.out, dsv4_stage_cut(p->stage),
+                                    cut_bytes(p, true, rows), err));
         dsv4_segment *segments = (dsv4_segment *)(out + 1);
         memcpy(segments, step->segments, step->segment_count * sizeof *segments);
         memcpy(segments + step->segment_count, step->tokens, rows * sizeof(int32_t));
     }
-    dsv4_channel_send(p->frames_out, frame_bytes(p, p->links.out, rows));
+    dsv4_channel_send(p->frames_out, frame_bytes(p, true, rows));
     return DSV4_OK;
 }
 
 static dsv4_status run_last_stage(dsv4_pipeline *p, uint64_t number, const dsv4_step *step,
                                   const float *input, result *out, dsv4_error *err)
 {
-    *out = (result){number, dsv4_step_logit_rows(step) * p->vocabulary, -1};
+    *out = (result){number, dsv4_step_logit_rows(step) * p->vocabulary};
     return dsv4_stage_run(p->stage, step, input, out->logits, err);
 }
 
@@ -127,6 +127,28 @@ static dsv4_status check_number(const dsv4_pipeline *p, uint64_t found, uint64_t
         return DSV4_OK;
     return DSV4_FAIL(err, "rank %zu got step %" PRIu64 " when it expected step %" PRIu64,
                      dsv4_comm_rank(p->comm), found, expected);
+}
+
+static dsv4_status guess(void *reply, const float *logits, float confidence, int32_t *drafts,
+                         size_t index, dsv4_error *err)
+{
+    (void)confidence;
+    /* A damaged drafter must cost only speed, so logits that cannot be drawn from give any token.
+     */
+    if (dsv4_reply_guess(reply, logits, drafts, index, &drafts[index], err) != DSV4_OK)
+        drafts[index] = 0;
+    return DSV4_OK;
+}
+
+/* On the last rank. Drafts are drawn with the noise that the trunk's tokens will get. */
+static dsv4_status run_drafter(dsv4_pipeline *p, int32_t *drafts, size_t *count, dsv4_error *err)
+{
+    dsv4_reply *reply = p->reply;
+    *count = dsv4_drafts_that_fit(reply, *count);
+    const size_t newest = reply->request.prompt_length + reply->count - 1;
+    const dsv4_draft_request request = {0,      newest - 1, reply->history[newest],
+                                        *count, guess,      reply};
+    return *count > 0 ? dsv4_stage_draft(p->stage, &request, drafts, err) : DSV4_OK;
 }
 
 /* ---- rank 0 ---- */
@@ -143,15 +165,18 @@ bool dsv4_pipeline_is_empty(const dsv4_pipeline *pipeline)
 
 static frame next_header(dsv4_pipeline *p, size_t segment_count)
 {
-    /* After a cancel, followers may hold a token that rank 0 has discarded. */
-    const bool comparable = p->reply && p->reply->finish != DSV4_FINISH_CANCELLED;
+    /* After what only rank 0 sees, followers may hold tokens that it has discarded. */
+    const bool comparable = p->reply && p->reply->finish != DSV4_FINISH_CANCELLED &&
+                            p->reply->finish != DSV4_FINISH_STOP_STRING;
     return (frame){p->submitted++, comparable ? p->reply->digest : 0, comparable,
                    (uint32_t)segment_count};
 }
 
-dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_step *step, dsv4_error *err)
+dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_step *step, size_t next_drafts,
+                                 dsv4_error *err)
 {
-    const frame header = next_header(pipeline, step->segment_count);
+    frame header = next_header(pipeline, step->segment_count);
+    header.next_drafts = next_drafts;
     if (is_last(pipeline))
         return run_last_stage(pipeline, header.number, step, NULL, pipeline->own_result, err);
     return pass_on(pipeline, header, step, NULL, err);
@@ -162,9 +187,21 @@ dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_prediction *out,
     const void *message = pipeline->own_result;
     if (!is_last(pipeline))
         DSV4_TRY(dsv4_channel_receive(pipeline->results_in, &message, err));
-    const result *in = message;
-    *out = (dsv4_prediction){in->logit_count > 0 ? in->logits : NULL, in->logit_count, in->token};
+    const result *in = pipeline->last_result = message;
+    *out = (dsv4_prediction){in->logit_count > 0 ? in->logits : NULL, in->logit_count, in->tokens,
+                             in->token_count};
     return check_number(pipeline, in->number, pipeline->collected++, err);
+}
+
+dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, int32_t *drafts, size_t *count,
+                                dsv4_error *err)
+{
+    if (is_last(pipeline))
+        return run_drafter(pipeline, drafts, count, err);
+    const result *last = pipeline->last_result;
+    *count = dsv4_min(*count, last->draft_count);
+    memcpy(drafts, last->drafts, *count * sizeof *drafts);
+    return DSV4_OK;
 }
 
 static dsv4_status flush_all(dsv4_pipeline *p, dsv4_error *err)
@@ -203,10 +240,24 @@ static dsv4_status check_frame(dsv4_pipeline *p, const frame *in, dsv4_error *er
                      dsv4_comm_rank(p->comm), p->reply->count);
 }
 
-static dsv4_status draw(dsv4_pipeline *p, const float *logits, int32_t *token, dsv4_error *err)
+static dsv4_status draw(dsv4_pipeline *p, const dsv4_step *step, const float *logits,
+                        dsv4_error *err)
 {
-    DSV4_TRY(dsv4_reply_choose(p->reply, logits, token, err));
-    dsv4_reply_commit(p->reply, *token);
+    const size_t drafts = dsv4_step_logit_rows(step) - 1;
+    return dsv4_follow_round(p->reply, logits, step->tokens + dsv4_step_rows(step) - drafts, drafts,
+                             err);
+}
+
+/* Adds the round's tokens and the next one's drafts to the result. */
+static dsv4_status draw_and_draft(dsv4_pipeline *p, const dsv4_step *step, size_t drafts,
+                                  result *out, dsv4_error *err)
+{
+    const size_t before = p->reply->count;
+    DSV4_TRY(draw(p, step, out->logits, err));
+    out->token_count = (uint32_t)(p->reply->count - before);
+    memcpy(out->tokens, p->reply->tokens + before, out->token_count * sizeof *out->tokens);
+    DSV4_TRY(run_drafter(p, out->drafts, &drafts, err));
+    out->draft_count = (uint32_t)drafts;
     return DSV4_OK;
 }
 
@@ -217,9 +268,8 @@ static dsv4_status follow_in_middle(dsv4_pipeline *p, const frame *in, const dsv
     if (!p->logits_in || dsv4_step_logit_rows(step) == 0)
         return DSV4_OK;
     const void *logits;
-    int32_t token;
     DSV4_TRY(dsv4_channel_receive(p->logits_in, &logits, err));
-    return draw(p, logits, &token, err);
+    return draw(p, step, logits, err);
 }
 
 static dsv4_status follow_at_end(dsv4_pipeline *p, const frame *in, const dsv4_step *step,
@@ -228,26 +278,24 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const frame *in, const dsv4_s
     void *buffer;
     DSV4_TRY(dsv4_channel_draft(p->results_out, &buffer, err));
     result *out = buffer;
-    *out = (result){in->number, 0, -1};
+    *out = (result){in->number};
     if (step->segment_count > 0)
         DSV4_TRY(run_last_stage(p, in->number, step, input, out, err));
 
-    if (out->logit_count > 0 && p->delivery == DSV4_TOKEN_TO_FIRST) {
-        DSV4_TRY(draw(p, out->logits, &out->token, err));
-        out->logit_count = 0;
-    }
-    const size_t logit_bytes = out->logit_count * sizeof(float);
-    dsv4_channel_send(p->results_out, sizeof *out + logit_bytes);
-    if (logit_bytes == 0 || p->delivery != DSV4_LOGITS_TO_ALL)
-        return DSV4_OK;
-
-    if (p->logits_out) {
+    const bool draws = out->logit_count > 0 && p->delivery != DSV4_LOGITS_TO_FIRST;
+    if (draws && p->logits_out) {
         DSV4_TRY(dsv4_channel_draft(p->logits_out, &buffer, err));
-        memcpy(buffer, out->logits, logit_bytes);
-        dsv4_channel_send(p->logits_out, logit_bytes);
+        memcpy(buffer, out->logits, out->logit_count * sizeof(float));
+        dsv4_channel_send(p->logits_out, out->logit_count * sizeof(float));
     }
-    int32_t token;
-    return draw(p, out->logits, &token, err);
+    /* Unless the result needs this rank's draw, all ranks draw at the same time. */
+    const bool draws_first = draws && (p->delivery == DSV4_TOKEN_TO_FIRST || in->next_drafts > 0);
+    if (draws_first)
+        DSV4_TRY(draw_and_draft(p, step, in->next_drafts, out, err));
+    if (p->delivery == DSV4_TOKEN_TO_FIRST)
+        out->logit_count = 0;
+    dsv4_channel_send(p->results_out, sizeof *out + out->logit_count * sizeof(float));
+    return draws && !draws_first ? draw(p, step, out->logits, err) : DSV4_OK;
 }
 
 /* *input is NULL if the activations are already with the stage. */
@@ -260,7 +308,7 @@ static dsv4_status take_input(dsv4_pipeline *p, const frame *in, const dsv4_step
         return dsv4_stage_wait(p->stage, err);
     if (*input || rows == 0)
         return DSV4_OK;
-    return dsv4_link_receive(p->links.in, dsv4_stage_cut(p->stage), cut_bytes(p, rows), err);
+    return dsv4_link_receive(p->links.in, dsv4_stage_cut(p->stage), cut_bytes(p, false, rows), err);
 }
 
 dsv4_status dsv4_pipeline_follow(dsv4_pipeline *pipeline, dsv4_error *err)

@@ -16,7 +16,7 @@
 typedef enum {
     DSV4_LOGITS_TO_FIRST, /* nobody else draws */
     DSV4_LOGITS_TO_ALL,   /* every rank draws for itself */
-    DSV4_TOKEN_TO_FIRST,  /* it draws, and sends the token */
+    DSV4_TOKEN_TO_FIRST,  /* it draws, and sends the tokens */
 } dsv4_delivery;
 
 typedef struct {
@@ -26,15 +26,17 @@ typedef struct {
     dsv4_reply *reply; /* NULL on a rank that keeps none */
     dsv4_delivery delivery;
     dsv4_limits limits;
-    size_t vocabulary, cut_floats, plan_bytes;
+    size_t vocabulary, plan_bytes;
     dsv4_channel *frames_in, *frames_out, *results_in, *results_out, *logits_in, *logits_out;
     uint64_t submitted, collected;
     void *own_result; /* of a lone rank */
+    const void *last_result;
 } dsv4_pipeline;
 
 /* Every rank opens one, with the same limits and delivery. All arguments are borrowed. `reply`,
  * which followers commit their draws to, may be NULL with DSV4_LOGITS_TO_FIRST. With the other
- * deliveries a step asks for one row of logits at most. */
+ * deliveries a step has one segment, and its rows of logits are a round: the later ones' tokens are
+ * drafts. */
 dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
                                const dsv4_limits *limits, dsv4_delivery delivery, dsv4_reply *reply,
                                dsv4_arena *arena, dsv4_pipeline *out, dsv4_error *err);
@@ -45,11 +47,17 @@ dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links li
 bool dsv4_pipeline_has_room(const dsv4_pipeline *pipeline);
 bool dsv4_pipeline_is_empty(const dsv4_pipeline *pipeline);
 
-/* Runs the first stage and passes the step on. */
-dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_step *step, dsv4_error *err);
+/* Runs the first stage and passes the step on. If the model has a drafter and the step is a round,
+ * the last rank goes on to make up to `next_drafts`, which saves a trip through the ranks. */
+dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_step *step, size_t next_drafts,
+                                 dsv4_error *err);
 
 /* Waits for the oldest step in flight. Its logits are valid until the next submit or collect. */
 dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_prediction *out, dsv4_error *err);
+
+/* Up to *count of the model's drafts, once the reply has all the tokens of the last round. */
+dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, int32_t *drafts, size_t *count,
+                                dsv4_error *err);
 
 /* Lets the followers go, and waits until every stage is idle. The pipeline must be empty. */
 dsv4_status dsv4_pipeline_close(dsv4_pipeline *pipeline, dsv4_error *err);

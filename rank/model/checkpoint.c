@@ -5,7 +5,6 @@
 
 #include "io/gguf_split.h"
 #include "io/safetensors.h"
-#include "rank/model/gguf_names.h"
 
 static int add_to_hash(const char *text, size_t size, void *hash)
 {
@@ -87,6 +86,7 @@ dsv4_status dsv4_checkpoint_open(const char *path, dsv4_checkpoint *out, dsv4_er
 void dsv4_checkpoint_close(dsv4_checkpoint *checkpoint)
 {
     dsv4_tensors_free(&checkpoint->tensors);
+    dsv4_tensors_free(&checkpoint->drafter_tensors);
 }
 
 /* transformers' save_pretrained puts "model." before most names, and changes these endings. */
@@ -125,16 +125,19 @@ dsv4_tensor_place dsv4_checkpoint_find(const dsv4_checkpoint *checkpoint, const 
 {
     dsv4_tensor_place place = {0};
     dsv4_gguf_name gguf;
-    if (checkpoint->format == DSV4_FORMAT_SAFETENSORS) {
+    const bool apart = checkpoint->drafter_names.prefix && strncmp(name, "mtp.", 4) == 0;
+    if (!apart && checkpoint->format == DSV4_FORMAT_SAFETENSORS) {
         place.tensor = find_in_safetensors(checkpoint, name);
-    } else if (dsv4_gguf_name_for(name, &gguf)) {
-        name = gguf.usual;
-        place.tensor = dsv4_tensors_find(&checkpoint->tensors, gguf.usual);
-        if (!place.tensor)
-            place.tensor = dsv4_tensors_find(&checkpoint->tensors, gguf.early);
+    } else if (dsv4_gguf_name_for(name, checkpoint->drafter_names, &gguf)) {
+        name = gguf.spellings[0];
+        for (size_t i = 0; !place.tensor && i < DSV4_COUNT(gguf.spellings) && gguf.spellings[i][0];
+             i++)
+            place.tensor = dsv4_tensors_find(
+                apart ? &checkpoint->drafter_tensors : &checkpoint->tensors, gguf.spellings[i]);
         place.slices = gguf.stacked ? checkpoint->config.shape.experts : 0;
         place.slice = gguf.expert;
     }
+    place.path = apart ? checkpoint->drafter_tensors.files->path : checkpoint->path.text;
     if (!place.tensor)
         snprintf(place.name, sizeof place.name, "%s", name);
     return place;

@@ -6,6 +6,7 @@
 #include "io/model_path.h"
 #include "io/tensors.h"
 #include "rank/model/config_formats.h"
+#include "rank/model/gguf_names.h"
 
 typedef struct {
     dsv4_model_format format;
@@ -13,6 +14,8 @@ typedef struct {
     dsv4_config config;
     dsv4_digest config_digest; /* of what config.json or the keys say, in whatever order */
     dsv4_tensors tensors;
+    dsv4_tensors drafter_tensors; /* this and the next: of a drafter in a file of its own */
+    dsv4_gguf_blocks drafter_names;
 } dsv4_checkpoint;
 
 /* Not collective. `path` is what -m gave, or NULL for the built-in model.
@@ -23,6 +26,7 @@ void dsv4_checkpoint_close(dsv4_checkpoint *checkpoint);
 typedef struct {
     const dsv4_tensor *tensor; /* NULL if the checkpoint lacks it */
     char name[192];            /* then, what its format calls it */
+    const char *path;          /* of the model or drafter that should have it */
     size_t slices, slice;      /* with slices > 0, only this index of the first dimension */
 } dsv4_tensor_place;
 

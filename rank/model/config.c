@@ -4,6 +4,8 @@
 
 #include "base/maths.h"
 
+const char *const dsv4_drafter_names[] = {[DSV4_MTP] = "MTP", [DSV4_DSPARK] = "DSpark"};
+
 dsv4_status dsv4_config_check(const dsv4_config *config, dsv4_error *err)
 {
     const dsv4_shape *shape = &config->shape;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "kernels/shape.h"
+#include "rank/model/step.h"
 
 enum { DSV4_MAX_LAYERS = 256, DSV4_MAX_END_TOKENS = 8, DSV4_LARGEST_SIZE = 1 << 24 };
 
@@ -22,10 +23,32 @@ typedef struct {
     double original_positions, beta_fast, beta_slow;
 } dsv4_rope_config;
 
+typedef enum { DSV4_NO_DRAFTER, DSV4_MTP, DSV4_DSPARK } dsv4_drafter_kind;
+extern const char *const dsv4_drafter_names[];
+
+/* The taps together are no wider than the streams. */
+enum { DSV4_MAX_DRAFT_BLOCKS = 8, DSV4_MAX_TAPS = DSV4_STREAMS };
+
+typedef struct {
+    dsv4_drafter_kind kind;
+    size_t blocks; /* layers of its own, each with a window alone */
+    /* The rest is DSpark's. */
+    size_t block; /* tokens that one pass drafts */
+    size_t markov_rank;
+    int32_t noise_token;
+    size_t tap_count, taps[DSV4_MAX_TAPS]; /* the layers whose output it reads, ascending */
+} dsv4_drafter_config;
+
+static inline size_t dsv4_most_drafts(const dsv4_drafter_config *drafter)
+{
+    return drafter->kind == DSV4_DSPARK ? drafter->block : (size_t)DSV4_MAX_DRAFTS;
+}
+
 typedef struct {
     dsv4_shape shape;
     size_t layer_count, context;
-    size_t draft_layers; /* not run, though a GGUF file numbers them on from the others */
+    size_t draft_layers;         /* not run, though a GGUF file numbers them on from the others */
+    dsv4_drafter_config drafter; /* the one in use; none as a model is opened */
     dsv4_layer_config layers[DSV4_MAX_LAYERS];
     dsv4_rope_config window_rope, compressed_rope; /* for layers of ratio 0, and the others */
     size_t fp8_block_rows, fp8_block_cols;         /* 0 for GGUF, which has no FP8 */

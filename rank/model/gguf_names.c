@@ -6,7 +6,8 @@
 #include <string.h>
 
 typedef struct {
-    const char *released, *usual, *early;
+    const char *released, *usual, *other;
+    const char *unprefixed;
 } spellings;
 
 static const spellings OUTSIDE_LAYERS[] = {
@@ -70,6 +71,25 @@ static const spellings IN_EXPERT[] = {
     {0},
 };
 
+/* After "mtp.N.", beside those of a layer. */
+static const spellings IN_DRAFTER[] = {
+    {"hc_head_fn", "hc_head_fn.weight", NULL, "output_hc_fn.weight"},
+    {"hc_head_base", "hc_head_base.weight", NULL, "output_hc_base.weight"},
+    {"hc_head_scale", "hc_head_scale.weight", NULL, "output_hc_scale.weight"},
+    {"norm.weight", "nextn.shared_head_norm.weight", "norm.weight", "output_norm.weight"},
+    {"enorm.weight", "nextn.enorm.weight", "enorm.weight"},
+    {"hnorm.weight", "nextn.hnorm.weight", "hnorm.weight"},
+    {"e_proj.weight", "e_proj.weight"},
+    {"h_proj.weight", "h_proj.weight"},
+    {"eh_proj.weight", "nextn.eh_proj.weight"},
+    {"main_proj.weight", NULL, NULL, "fc.weight"},
+    {"main_norm.weight", NULL, NULL, "enc.output_norm.weight"},
+    {"markov_head.markov_w1.weight", NULL, NULL, "markov_w1.weight"},
+    {"markov_head.markov_w2.weight", NULL, NULL, "markov_w2.weight"},
+    {"confidence_head.proj.weight", NULL, NULL, "conf_proj.weight"},
+    {0},
+};
+
 /* Moves *name past `prefix`, a number and a dot, if it starts with them. */
 static bool take_numbered(const char **name, const char *prefix, size_t *number)
 {
@@ -84,22 +104,34 @@ static bool take_numbered(const char **name, const char *prefix, size_t *number)
     return true;
 }
 
-bool dsv4_gguf_name_for(const char *released, dsv4_gguf_name *out)
+static const spellings *look_up(const spellings *row, const char *released)
 {
-    *out = (dsv4_gguf_name){0};
-    const spellings *row = OUTSIDE_LAYERS;
-    char prefix[32] = "";
-    size_t layer;
-    if (take_numbered(&released, "layers.", &layer)) {
-        snprintf(prefix, sizeof prefix, "blk.%zu.", layer);
-        out->stacked = take_numbered(&released, "ffn.experts.", &out->expert);
-        row = out->stacked ? IN_EXPERT : IN_LAYER;
-    }
     while (row->released && strcmp(row->released, released) != 0)
         row++;
-    if (!row->released)
+    return row->released ? row : NULL;
+}
+
+bool dsv4_gguf_name_for(const char *released, dsv4_gguf_blocks drafter, dsv4_gguf_name *out)
+{
+    *out = (dsv4_gguf_name){0};
+    const spellings *row = look_up(OUTSIDE_LAYERS, released);
+    char prefix[32] = "";
+    size_t layer;
+    const bool drafts = drafter.prefix && take_numbered(&released, "mtp.", &layer);
+    if (drafts || take_numbered(&released, "layers.", &layer)) {
+        snprintf(prefix, sizeof prefix, "%s%zu.", drafts ? drafter.prefix : "blk.",
+                 layer + (drafts ? drafter.first : 0));
+        out->stacked = take_numbered(&released, "ffn.experts.", &out->expert);
+        row = look_up(out->stacked ? IN_EXPERT : IN_LAYER, released);
+    }
+    if (!row && drafts)
+        row = look_up(IN_DRAFTER, released);
+    if (!row)
         return false;
-    snprintf(out->usual, sizeof out->usual, "%s%s", prefix, row->usual);
-    snprintf(out->early, sizeof out->early, "%s%s", prefix, row->early ? row->early : row->usual);
+    const char *const names[] = {row->usual, row->other, row->unprefixed};
+    for (size_t i = 0, count = 0; i < 3; i++)
+        if (names[i])
+            snprintf(out->spellings[count++], sizeof *out->spellings, "%s%s", i < 2 ? prefix : "",
+                     names[i]);
     return true;
 }

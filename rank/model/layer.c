@@ -7,14 +7,14 @@ static void *per_row(dsv4_backend *backend, size_t rows, size_t words, bool *fai
     return memory;
 }
 
-dsv4_status dsv4_workspace_plan(dsv4_backend *backend, size_t rows, dsv4_arena *arena,
-                                dsv4_workspace *out, dsv4_error *err)
+dsv4_status dsv4_workspace_plan(dsv4_backend *backend, size_t rows, size_t cut_floats,
+                                dsv4_arena *arena, dsv4_workspace *out, dsv4_error *err)
 {
     const dsv4_shape *s = &backend->shape;
     bool failed = false;
     out->backend = backend;
     out->group_products = dsv4_arena_take(arena, s->out_groups, sizeof *out->group_products);
-    out->streams = per_row(backend, rows, DSV4_STREAMS * s->hidden, &failed);
+    out->streams = per_row(backend, rows, cut_floats, &failed);
     out->mix = per_row(backend, rows, DSV4_MIX_SIZE, &failed);
     out->x = per_row(backend, rows, s->hidden, &failed);
     out->y = per_row(backend, rows, s->hidden, &failed);
@@ -33,15 +33,15 @@ dsv4_status dsv4_workspace_plan(dsv4_backend *backend, size_t rows, dsv4_arena *
     return DSV4_OK;
 }
 
-static dsv4_product product(const dsv4_matrix *matrix, const float *x, float *y)
+dsv4_product dsv4_whole_product(const dsv4_matrix *matrix, const float *x, float *y)
 {
     return (dsv4_product){matrix, 0, matrix->rows, x, matrix->cols, y, matrix->rows};
 }
 
-static void apply(dsv4_backend *backend, size_t rows, const dsv4_matrix *matrix, const float *x,
-                  float *y)
+void dsv4_apply(dsv4_backend *backend, size_t rows, const dsv4_matrix *matrix, const float *x,
+                float *y)
 {
-    const dsv4_product one = product(matrix, x, y);
+    const dsv4_product one = dsv4_whole_product(matrix, x, y);
     backend->ops.multiply(backend, rows, &one, 1);
 }
 
@@ -51,8 +51,8 @@ static dsv4_product *add_pending_products(const dsv4_compressor_weights *w,
                                           dsv4_product *out)
 {
     float *items = (float *)state->pending.fresh;
-    out[0] = product(&w->values, x, items);
-    out[1] = product(&w->scores, x, items + w->values.rows);
+    out[0] = dsv4_whole_product(&w->values, x, items);
+    out[1] = dsv4_whole_product(&w->scores, x, items + w->values.rows);
     out[0].y_stride = out[1].y_stride = 2 * w->values.rows;
     return out + 2;
 }
@@ -62,13 +62,13 @@ static void project_input(const dsv4_layer *layer, const dsv4_workspace *work, s
 {
     const dsv4_attention_weights *w = &layer->weights.attention;
     dsv4_product products[7], *end = products;
-    *end++ = product(&w->query_down, work->x, work->query);
-    *end++ = product(&w->key_value, work->x, work->key_value);
+    *end++ = dsv4_whole_product(&w->query_down, work->x, work->query);
+    *end++ = dsv4_whole_product(&w->key_value, work->x, work->key_value);
     if (layer->config.ratio > 0)
         end = add_pending_products(&w->compressor, &layer->state->compressor, work->x, end);
     if (layer->config.indexed) {
         end = add_pending_products(&w->key_compressor, &layer->state->key_compressor, work->x, end);
-        *end++ = product(&w->index_weights, work->x, work->index_weights);
+        *end++ = dsv4_whole_product(&w->index_weights, work->x, work->index_weights);
     }
     work->backend->ops.multiply(work->backend, rows, products, (size_t)(end - products));
 }
@@ -108,8 +108,9 @@ static void attend(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_row
 
     backend->ops.normalise(backend, rows.count, w->query_norm, backend->shape.query_rank,
                            work->query);
-    const dsv4_product queries[] = {product(&w->query_up, work->query, work->heads),
-                                    product(&w->index_queries, work->query, work->index_queries)};
+    const dsv4_product queries[] = {
+        dsv4_whole_product(&w->query_up, work->query, work->heads),
+        dsv4_whole_product(&w->index_queries, work->query, work->index_queries)};
     backend->ops.multiply(backend, rows.count, queries, indexed ? 2 : 1);
     if (indexed) {
         const dsv4_selection op = {
@@ -123,7 +124,8 @@ static void attend(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_row
                                layer->entry_format,
                                state->window,
                                state->compressor.entries,
-                               indexed ? work->picks : NULL};
+                               indexed ? work->picks : NULL,
+                               layer->sees_whole_segment};
     backend->ops.attend(backend, rows, &op);
 }
 
@@ -142,13 +144,13 @@ static void project_output(const dsv4_attention_weights *w, const dsv4_workspace
             .y_stride = w->out_down.rows,
         };
     work->backend->ops.multiply(work->backend, rows, work->group_products, s->out_groups);
-    apply(work->backend, rows, &w->out_up, work->groups, work->y);
+    dsv4_apply(work->backend, rows, &w->out_up, work->groups, work->y);
 }
 
 static void run_mixture(const dsv4_mixture_weights *w, const dsv4_workspace *work, dsv4_rows rows)
 {
     dsv4_backend *backend = work->backend;
-    apply(backend, rows.count, &w->router, work->x, work->router_logits);
+    dsv4_apply(backend, rows.count, &w->router, work->x, work->router_logits);
     const dsv4_routing routing = {work->router_logits, w->bias, w->token_table, work->chosen,
                                   work->chosen_weights};
     const dsv4_mixture mixture = {w->experts, w->resident_experts, routing, work->x, work->y};
@@ -166,7 +168,8 @@ void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv
     project_input(layer, work, rows.count);
     ops->update_caches(backend, rows, &caches);
     attend(layer, work, rows);
-    ops->keep(backend, rows, &caches);
+    if (!layer->sees_whole_segment)
+        ops->keep(backend, rows, &caches);
     project_output(&w->attention, work, rows.count);
     ops->mix_out(backend, rows.count, work->mix, work->y, work->streams);
 
@@ -175,9 +178,18 @@ void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv
     ops->mix_out(backend, rows.count, work->mix, work->y, work->streams);
 }
 
+void dsv4_layer_remember(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
+{
+    const dsv4_cache_update caches = cache_update(layer, work);
+    dsv4_apply(work->backend, rows.count, &layer->weights.attention.key_value, work->x,
+               work->key_value);
+    work->backend->ops.update_caches(work->backend, rows, &caches);
+    work->backend->ops.keep(work->backend, rows, &caches);
+}
+
 void dsv4_head_forward(const dsv4_head_weights *head, const dsv4_workspace *work, size_t rows,
                        const float *streams, float *logits)
 {
     work->backend->ops.mix_in(work->backend, rows, &head->mixer, streams, work->mix, work->x);
-    apply(work->backend, rows, &head->output, work->x, logits);
+    dsv4_apply(work->backend, rows, &head->output, work->x, logits);
 }

@@ -41,23 +41,23 @@ typedef struct {
 typedef struct {
     dsv4_backend *backend;
     dsv4_product *group_products; /* host memory: [out_groups] */
-    float *streams;               /* [DSV4_STREAMS][hidden] */
-    float *mix;                   /* [DSV4_MIX_SIZE] */
-    float *x, *y;                 /* [hidden]: a sublayer's input and output */
-    float *query;                 /* [query_rank] */
-    float *key_value;             /* [head_size] */
-    float *heads;                 /* [heads][head_size] */
-    float *groups;                /* [out_groups][out_rank] */
-    float *index_queries;         /* [index_heads][index_size] */
-    float *index_weights;         /* [index_heads] */
-    int32_t *picks;               /* [index_picks] */
-    float *router_logits;         /* [experts] */
-    int32_t *chosen;              /* [active_experts] */
-    float *chosen_weights;        /* [active_experts] */
+    float *streams;        /* [DSV4_STREAMS][hidden]; the rest of a cut follows the last row */
+    float *mix;            /* [DSV4_MIX_SIZE] */
+    float *x, *y;          /* [hidden]: a sublayer's input and output */
+    float *query;          /* [query_rank] */
+    float *key_value;      /* [head_size] */
+    float *heads;          /* [heads][head_size] */
+    float *groups;         /* [out_groups][out_rank] */
+    float *index_queries;  /* [index_heads][index_size] */
+    float *index_weights;  /* [index_heads] */
+    int32_t *picks;        /* [index_picks] */
+    float *router_logits;  /* [experts] */
+    int32_t *chosen;       /* [active_experts] */
+    float *chosen_weights; /* [active_experts] */
 } dsv4_workspace;
 
-dsv4_status dsv4_workspace_plan(dsv4_backend *backend, size_t rows, dsv4_arena *arena,
-                                dsv4_workspace *out, dsv4_error *err);
+dsv4_status dsv4_workspace_plan(dsv4_backend *backend, size_t rows, size_t cut_floats,
+                                dsv4_arena *arena, dsv4_workspace *out, dsv4_error *err);
 
 typedef struct {
     dsv4_layer_config config;
@@ -65,10 +65,20 @@ typedef struct {
     const dsv4_layer_state *state;
     dsv4_cache_format entry_format, key_format;
     const float *frequencies;
+    bool sees_whole_segment; /* as DSpark's slots do; they are then not added to the state */
 } dsv4_layer;
 
 /* Takes work->streams through the layer, and adds the rows to its state. */
 void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows);
+
+/* For a layer with a window alone: adds the rows whose attention input is in work->x, and no more.
+ */
+void dsv4_layer_remember(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows);
+
+/* y = matrix * x, with no gaps between the rows of either. */
+dsv4_product dsv4_whole_product(const dsv4_matrix *matrix, const float *x, float *y);
+void dsv4_apply(dsv4_backend *backend, size_t rows, const dsv4_matrix *matrix, const float *x,
+                float *y);
 
 /* logits[rows][vocabulary] from streams[rows] */
 void dsv4_head_forward(const dsv4_head_weights *head, const dsv4_workspace *work, size_t rows,

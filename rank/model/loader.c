@@ -45,10 +45,12 @@ static bool find(dsv4_loader *loader, const char *name, extent wanted, dsv4_use 
     const dsv4_tensor_place place = dsv4_checkpoint_find(loader->checkpoint, full_name);
     if (!place.tensor) {
         loader->status = DSV4_REFUSE(loader->err, "tensor %s is missing from the model in %s",
-                                     place.name, loader->checkpoint->path.text);
+                                     place.name, place.path);
         return false;
     }
     *out = *place.tensor;
+    if (wanted.dimensions == 2 && wanted.sides[0] == 1 && out->dimensions == 1)
+        wanted = (extent){1, {wanted.sides[1]}}; /* GGUF drops sides of 1 */
     if (place.slices > 0) {
         wanted = (extent){3, {place.slices, wanted.sides[0], wanted.sides[1]}};
         out->bytes /= place.slices;
@@ -156,6 +158,27 @@ dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows,
     if (loading(loader) && loader->on_progress)
         loader->status = loader->on_progress(loader->context, loader->adopted, loader->err);
     return matrix;
+}
+
+void dsv4_load_halves(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
+                      dsv4_matrix halves[2])
+{
+    dsv4_tensor tensor;
+    const dsv4_matrix both =
+        describe(loader, name, (extent){2, {rows, 2 * cols}}, DSV4_USE_WHOLE, &tensor);
+    if (loader->status == DSV4_OK &&
+        (both.scales.per_row > 0 || cols % dsv4_dtypes[both.type].block_values != 0))
+        map(loader, &tensor, false);
+    const size_t bytes = dsv4_dtype_bytes(both.type, cols);
+    for (size_t i = 0; i < 2 && loading(loader); i++) {
+        uint8_t *data = dsv4_arena_take(loader->arena, rows, bytes);
+        for (size_t row = 0; data && row < rows; row++)
+            memcpy(data + row * bytes, both.data + (2 * row + i) * bytes, bytes);
+        halves[i] = (dsv4_matrix){both.type, rows, cols, data};
+        loader->status = data ? loader->backend->ops.adopt(loader->backend, &halves[i],
+                                                           (dsv4_offer){0}, loader->err)
+                              : DSV4_NO_MEMORY(loader->err);
+    }
 }
 
 const void *dsv4_load_copy(dsv4_loader *loader, const void *host, size_t bytes)

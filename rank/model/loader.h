@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     const dsv4_checkpoint *checkpoint;
     dsv4_backend *backend; /* NULL only checks and measures: nothing is read, nothing returned */
+    dsv4_arena *arena;     /* lasts as long as the back end */
     dsv4_adoption adoption;
     /* Optional. Told of the bytes adopted so far; a failure that it returns ends the load. */
     dsv4_status (*on_progress)(void *context, uint64_t adopted, dsv4_error *err);
@@ -41,6 +42,10 @@ typedef struct {
 /* An FP8 or FP4 matrix NAME.weight has its scales in NAME.scale. */
 dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
                              dsv4_use use);
+
+/* The left and right halves of a matrix of 2 * cols columns, copied into the loader's arena. */
+void dsv4_load_halves(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
+                      dsv4_matrix halves[2]);
 
 /* Small tensors become float32 in back-end memory. */
 const float *dsv4_load_vector(dsv4_loader *loader, const char *name, size_t size);

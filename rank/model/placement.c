@@ -60,8 +60,12 @@ dsv4_weight_sizes dsv4_stage_sizes(const dsv4_model_sizes *model, size_t first, 
         dsv4_add_sizes(&sum, &model->embedding);
     for (size_t l = first; l < end; l++)
         dsv4_add_sizes(&sum, &model->layers[l]);
-    if (end == model->layer_count)
-        dsv4_add_sizes(&sum, &model->head);
+    if (end < model->layer_count)
+        return sum;
+    dsv4_add_sizes(&sum, &model->head);
+    dsv4_add_sizes(&sum, &model->drafter);
+    if (first > 0 && model->drafter.bytes[DSV4_USE_WHOLE] > 0)
+        dsv4_add_sizes(&sum, &model->embedding);
     return sum;
 }
 

@@ -6,13 +6,15 @@ struct dsv4_stage {
     dsv4_backend *backend;
     dsv4_arena arena;
     dsv4_limits limits;
-    size_t cut_floats;
+    const dsv4_config *config;
+    size_t first_layer, stream_floats, input_floats, output_floats;
     bool is_first, is_last;
 
     dsv4_matrix embedding;
     dsv4_layer *layers;
     size_t layer_count;
     dsv4_head_weights head;
+    dsv4_drafter *drafter; /* or NULL */
 
     dsv4_state state;
     dsv4_workspace work;
@@ -23,9 +25,11 @@ struct dsv4_stage {
     void *watcher_context;
 };
 
-size_t dsv4_cut_floats(const dsv4_config *config)
+size_t dsv4_cut_floats(const dsv4_config *config, size_t layer)
 {
-    return DSV4_STREAMS * config->shape.hidden;
+    const dsv4_drafter_config *drafter = &config->drafter;
+    return (DSV4_STREAMS + (layer > drafter->taps[0] ? drafter->tap_count : 0)) *
+           config->shape.hidden;
 }
 
 static const float *upload_frequencies(dsv4_backend *backend, const dsv4_rope_config *rope)
@@ -52,7 +56,7 @@ dsv4_backend_options dsv4_stage_backend_options(const dsv4_config *config,
                                                 const dsv4_stage_options *options)
 {
     dsv4_backend_options out = options->backend;
-    out.max_rows = options->limits.rows;
+    out.max_rows = dsv4_max(options->limits.rows, config->drafter.block);
     out.max_entries = most_index_keys(config, options->limits.positions);
     return out;
 }
@@ -61,7 +65,11 @@ static dsv4_stage outline(const dsv4_config *config, const dsv4_stage_options *o
 {
     return (dsv4_stage){
         .limits = options->limits,
-        .cut_floats = dsv4_cut_floats(config),
+        .config = config,
+        .first_layer = options->first_layer,
+        .stream_floats = DSV4_STREAMS * config->shape.hidden,
+        .input_floats = dsv4_cut_floats(config, options->first_layer),
+        .output_floats = dsv4_cut_floats(config, options->end_layer),
         .is_first = options->first_layer == 0,
         .is_last = options->end_layer == config->layer_count,
         .layer_count = options->end_layer - options->first_layer,
@@ -75,14 +83,20 @@ static dsv4_status plan_memory(dsv4_stage *stage, const dsv4_config *config,
     dsv4_backend *backend = stage->backend;
     DSV4_TRY(dsv4_state_plan(config, options->first_layer, options->end_layer, limits,
                              options->cache_rounding, backend, &stage->arena, &stage->state, err));
-    DSV4_TRY(dsv4_workspace_plan(backend, limits->rows, &stage->arena, &stage->work, err));
+    DSV4_TRY(dsv4_workspace_plan(backend, dsv4_max(limits->rows, config->drafter.block),
+                                 dsv4_cut_floats(config, config->layer_count), &stage->arena,
+                                 &stage->work, err));
+    const dsv4_drafter_home home = {config, &stage->state, stage->state.layers + stage->layer_count,
+                                    &stage->work, limits->rows};
+    if (stage->is_last && config->drafter.kind)
+        DSV4_TRY(dsv4_drafter_plan(home, &stage->arena, &stage->drafter, err));
 
     const size_t logit_rows = stage->is_last ? limits->logit_rows : 0;
     stage->layers = dsv4_arena_take(&stage->arena, stage->layer_count, sizeof *stage->layers);
     stage->host_rows = dsv4_arena_take(&stage->arena, limits->rows, sizeof(dsv4_row));
     stage->rows = backend->ops.allocate(backend, limits->rows, sizeof(dsv4_row));
     stage->head_streams =
-        backend->ops.allocate(backend, logit_rows, stage->cut_floats * sizeof(float));
+        backend->ops.allocate(backend, logit_rows, stage->stream_floats * sizeof(float));
     stage->logits =
         backend->ops.allocate(backend, logit_rows, config->shape.vocabulary * sizeof(float));
     if (stage->arena.failed || !stage->rows || !stage->head_streams || !stage->logits)
@@ -146,6 +160,7 @@ static dsv4_status load_weights(dsv4_stage *stage, dsv4_loader *loader,
         return DSV4_NO_MEMORY(loader->err);
 
     loader->backend = stage->backend;
+    loader->arena = &stage->arena;
     if (stage->is_first)
         stage->embedding = dsv4_load_embedding(loader);
     for (size_t i = 0; i < stage->layer_count; i++) {
@@ -160,8 +175,12 @@ static dsv4_status load_weights(dsv4_stage *stage, dsv4_loader *loader,
             .frequencies = layer->ratio > 0 ? scaled : plain,
         };
     }
+    loader->experts_on_host = false;
     if (stage->is_last)
         stage->head = dsv4_load_head(loader);
+    if (stage->drafter)
+        dsv4_drafter_load(stage->drafter, loader, stage->is_first ? &stage->embedding : NULL,
+                          &stage->head.output, plain);
     DSV4_TRY(loader->status);
     return dsv4_stage_wait(stage, loader->err);
 }
@@ -234,6 +253,21 @@ static dsv4_status admit_rows(dsv4_stage *stage, const dsv4_step *step, dsv4_err
     return DSV4_OK;
 }
 
+static float *taps_of(const dsv4_stage *stage, size_t rows)
+{
+    return stage->work.streams + rows * stage->stream_floats;
+}
+
+static void tap_layer(const dsv4_stage *stage, size_t layer, size_t rows)
+{
+    const dsv4_drafter_config *drafter = &stage->config->drafter;
+    const size_t hidden = stage->config->shape.hidden;
+    for (size_t i = 0; i < drafter->tap_count; i++)
+        if (drafter->taps[i] == layer)
+            stage->backend->ops.tap(stage->backend, rows, stage->work.streams,
+                                    taps_of(stage, rows) + i * hidden, drafter->tap_count * hidden);
+}
+
 /* This and the next are the same operations for every step of so many rows. */
 static void run_layers(void *context, size_t count)
 {
@@ -243,6 +277,7 @@ static void run_layers(void *context, size_t count)
         stage->backend->ops.embed(stage->backend, rows, &stage->embedding, stage->work.streams);
     for (size_t i = 0; i < stage->layer_count; i++) {
         dsv4_layer_forward(&stage->layers[i], &stage->work, rows);
+        tap_layer(stage, stage->first_layer + i, count);
         if (stage->watcher)
             stage->watcher(stage->watcher_context, (double)(i + 1) / (double)stage->layer_count);
     }
@@ -257,7 +292,7 @@ static void run_head(void *context, size_t rows)
 static void find_logits(dsv4_stage *stage, const dsv4_step *step, float *output)
 {
     dsv4_backend *backend = stage->backend;
-    const size_t width = stage->cut_floats;
+    const size_t width = stage->stream_floats;
     size_t end = 0, gathered = 0, wanted = 0;
     for (size_t s = 0; s < step->segment_count; s++) {
         const dsv4_segment *segment = &step->segments[s];
@@ -285,9 +320,14 @@ float *dsv4_stage_cut(const dsv4_stage *stage)
     return stage->work.streams;
 }
 
-size_t dsv4_stage_cut_floats(const dsv4_stage *stage)
+size_t dsv4_stage_input_floats(const dsv4_stage *stage)
 {
-    return stage->cut_floats;
+    return stage->input_floats;
+}
+
+size_t dsv4_stage_output_floats(const dsv4_stage *stage)
+{
+    return stage->output_floats;
 }
 
 dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float *input,
@@ -295,18 +335,30 @@ dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float
 {
     DSV4_TRY(admit_rows(stage, step, err));
     dsv4_backend *backend = stage->backend;
-    const size_t rows = dsv4_step_rows(step), cut_bytes = rows * stage->cut_floats * sizeof(float);
+    const size_t rows = dsv4_step_rows(step);
     if (rows == 0)
         return backend->ops.check(backend, err);
 
     if (!stage->is_first && input)
-        backend->ops.upload(backend, stage->work.streams, input, cut_bytes);
+        backend->ops.upload(backend, stage->work.streams, input,
+                            rows * stage->input_floats * sizeof(float));
     backend->ops.repeat(backend, run_layers, stage, rows);
     if (stage->is_last)
         find_logits(stage, step, output);
     else if (output)
-        backend->ops.download(backend, output, stage->work.streams, cut_bytes);
+        backend->ops.download(backend, output, stage->work.streams,
+                              rows * stage->output_floats * sizeof(float));
+    if (stage->drafter)
+        dsv4_drafter_absorb(stage->drafter, stage->host_rows, (dsv4_rows){stage->rows, rows},
+                            taps_of(stage, rows));
     return backend->ops.check(backend, err);
+}
+
+dsv4_status dsv4_stage_draft(dsv4_stage *stage, const dsv4_draft_request *request, int32_t *drafts,
+                             dsv4_error *err)
+{
+    return stage->drafter ? dsv4_drafter_run(stage->drafter, request, drafts, err)
+                          : DSV4_FAIL(err, "this stage has no drafter");
 }
 
 dsv4_status dsv4_stage_wait(dsv4_stage *stage, dsv4_error *err)

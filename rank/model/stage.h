@@ -1,9 +1,10 @@
 /* A range of layers with its weights and state. It knows nothing of ranks; nothing here is
- * collective. The first stage also has the embedding, and the last the head. */
+ * collective. The first stage also has the embedding, and the last the head and the config's
+ * drafter. */
 #ifndef DSV4_RANK_MODEL_STAGE_H
 #define DSV4_RANK_MODEL_STAGE_H
 
-#include "rank/model/weights.h"
+#include "rank/model/drafter.h"
 
 typedef struct dsv4_stage dsv4_stage;
 
@@ -33,12 +34,14 @@ dsv4_status dsv4_measure_working_memory(const dsv4_config *config, dsv4_stage_op
 const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage);
 const dsv4_state *dsv4_stage_state(const dsv4_stage *stage);
 
-/* How many floats cross a cut with each row. */
-size_t dsv4_cut_floats(const dsv4_config *config);
+/* How many floats cross the cut before `layer` with each row. All the rows' streams come first.
+ * Past DSpark's first tap, all their taps follow, as [row][tap][hidden]. */
+size_t dsv4_cut_floats(const dsv4_config *config, size_t layer);
 
 /* What crosses a cut, in back-end memory: a step's input before it, and its output after. */
 float *dsv4_stage_cut(const dsv4_stage *stage);
-size_t dsv4_stage_cut_floats(const dsv4_stage *stage);
+size_t dsv4_stage_input_floats(const dsv4_stage *stage); /* for each row */
+size_t dsv4_stage_output_floats(const dsv4_stage *stage);
 
 /* `input` is what the stage before gave, and is ignored by the first. `output` receives what
  * crosses the next cut, or from the last stage the logits that the step asks for. Both are host
@@ -47,6 +50,10 @@ size_t dsv4_stage_cut_floats(const dsv4_stage *stage);
  * started afresh. */
 dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const float *input,
                            float *output, dsv4_error *err);
+
+/* For the last stage of a model with a drafter, after a step. */
+dsv4_status dsv4_stage_draft(dsv4_stage *stage, const dsv4_draft_request *request, int32_t *drafts,
+                             dsv4_error *err);
 
 dsv4_status dsv4_stage_wait(dsv4_stage *stage, dsv4_error *err);
 

@@ -62,21 +62,29 @@ typedef struct {
     uint8_t *window, *pending, *key_pending;
 } fresh_buffers;
 
+static size_t draft_blocks(const dsv4_config *config, size_t end_layer)
+{
+    return end_layer == config->layer_count ? config->drafter.blocks : 0;
+}
+
 static void lay_out(dsv4_state *state, const dsv4_config *config, size_t first_layer,
                     size_t end_layer, fresh_buffers fresh)
 {
     layout l = {state, 0, 0};
-    for (size_t i = first_layer; i < end_layer; i++) {
+    for (size_t i = first_layer; i < end_layer + draft_blocks(config, end_layer); i++) {
         const dsv4_layer_config *layer = &config->layers[i];
         dsv4_layer_state *out = &state->layers[i - first_layer];
         out->window = lay_ring(&l, config->shape.window, dsv4_cache_bytes(&state->entry_format),
                                fresh.window);
-        if (layer->ratio == 0)
+        if (i >= end_layer || layer->ratio == 0)
             continue;
         out->compressor = lay_compressor(&l, layer, &state->entry_format, fresh.pending);
         if (layer->indexed)
             out->key_compressor = lay_compressor(&l, layer, &state->key_format, fresh.key_pending);
     }
+    if (draft_blocks(config, end_layer) > 0 && config->drafter.kind == DSV4_MTP)
+        state->recent_streams =
+            lay_ring(&l, 1, DSV4_STREAMS * config->shape.hidden * sizeof(float), NULL);
     state->slot_bytes = l.slot_used;
     state->page_bytes = l.page_used;
 }
@@ -113,13 +121,15 @@ dsv4_status dsv4_state_plan(const dsv4_config *config, size_t first_layer, size_
         dsv4_ceil_div(limits->total_positions, out->page_positions) + limits->slots - 1;
     out->pages = dsv4_pages_plan(pages, limits->slots, per_slot, arena);
     out->extents = dsv4_arena_take(arena, limits->slots, sizeof *out->extents);
-    out->layers = dsv4_arena_take(arena, end_layer - first_layer, sizeof *out->layers);
+    out->layers = dsv4_arena_take(arena, end_layer - first_layer + draft_blocks(config, end_layer),
+                                  sizeof *out->layers);
     if (arena->failed)
         return DSV4_NO_MEMORY(err);
 
     void *(*allocate)(dsv4_backend *, size_t, size_t) = backend->ops.allocate;
     const fresh_buffers fresh = {
-        allocate(backend, limits->rows, dsv4_cache_bytes(&out->entry_format)),
+        allocate(backend, dsv4_max(limits->rows, config->drafter.block),
+                 dsv4_cache_bytes(&out->entry_format)),
         allocate(backend, limits->rows, pending_bytes(config->shape.head_size, true)),
         allocate(backend, limits->rows, pending_bytes(config->shape.index_size, true)),
     };

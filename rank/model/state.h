@@ -22,7 +22,8 @@ typedef struct {
 
 typedef struct {
     dsv4_cache_format entry_format, key_format;
-    dsv4_layer_state *layers; /* [layers of the range] */
+    dsv4_layer_state *layers; /* [layers of the range], and at the model's end the drafter's */
+    dsv4_ring recent_streams; /* the trunk's last, for MTP; it has no fresh items of its own */
 
     dsv4_backend *backend;
     dsv4_limits limits;

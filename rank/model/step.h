@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 /* How far behind the furthest position that it has reached a sequence can go on. */
-enum { DSV4_MAX_REWIND = 16 };
+enum { DSV4_MAX_REWIND = 16, DSV4_MAX_DRAFTS = DSV4_MAX_REWIND - 1 };
 
 /* Consecutive tokens of one sequence. Position 0 starts the slot afresh, and a position before
  * the sequence's end first undoes the tokens from there on. */

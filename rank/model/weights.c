@@ -22,11 +22,11 @@ static dsv4_mixer load_mixer(dsv4_loader *loader, size_t coefficients, size_t sc
     return mixer;
 }
 
-static dsv4_mixer load_sublayer_mixer(dsv4_loader *loader, size_t layer, const char *sublayer)
+static dsv4_mixer load_sublayer_mixer(dsv4_loader *loader, const char *block, const char *sublayer)
 {
-    ENTER(loader, "layers.%zu.hc_%s_", layer, sublayer);
+    ENTER(loader, "%s.hc_%s_", block, sublayer);
     dsv4_mixer mixer = load_mixer(loader, DSV4_MIX_SIZE, 3);
-    ENTER(loader, "layers.%zu.%s_", layer, sublayer);
+    ENTER(loader, "%s.%s_", block, sublayer);
     mixer.norm = dsv4_load_vector(loader, "norm.weight", loader->checkpoint->config.shape.hidden);
     return mixer;
 }
@@ -44,14 +44,14 @@ static dsv4_compressor_weights load_compressor(dsv4_loader *loader, const dsv4_l
     return w;
 }
 
-static dsv4_attention_weights load_attention(dsv4_loader *loader, size_t l)
+static dsv4_attention_weights load_attention(dsv4_loader *loader, const char *block,
+                                             const dsv4_layer_config *layer)
 {
     const dsv4_shape *s = &loader->checkpoint->config.shape;
-    const dsv4_layer_config *layer = &loader->checkpoint->config.layers[l];
     const size_t all_heads = s->heads * s->head_size, all_groups = s->out_groups * s->out_rank;
-    dsv4_attention_weights w = {.mixer = load_sublayer_mixer(loader, l, "attn")};
+    dsv4_attention_weights w = {.mixer = load_sublayer_mixer(loader, block, "attn")};
 
-    ENTER(loader, "layers.%zu.attn.", l);
+    ENTER(loader, "%s.attn.", block);
     w.query_down = dense(loader, "wq_a.weight", s->query_rank, s->hidden);
     w.query_norm = dsv4_load_vector(loader, "q_norm.weight", s->query_rank);
     w.query_up = dense(loader, "wq_b.weight", all_heads, s->query_rank);
@@ -63,7 +63,7 @@ static dsv4_attention_weights load_attention(dsv4_loader *loader, size_t l)
     if (layer->ratio > 0)
         w.compressor = load_compressor(loader, layer, s->head_size);
     if (layer->indexed) {
-        ENTER(loader, "layers.%zu.attn.indexer.", l);
+        ENTER(loader, "%s.attn.indexer.", block);
         w.key_compressor = load_compressor(loader, layer, s->index_size);
         w.index_queries =
             dense(loader, "wq_b.weight", s->index_heads * s->index_size, s->query_rank);
@@ -82,15 +82,16 @@ static dsv4_expert load_expert(dsv4_loader *loader, dsv4_use use)
     return expert;
 }
 
-static dsv4_mixture_weights load_mixture(dsv4_loader *loader, size_t l, dsv4_expert *experts)
+static dsv4_mixture_weights load_mixture(dsv4_loader *loader, const char *block,
+                                         const dsv4_layer_config *layer, dsv4_expert *experts)
 {
-    const dsv4_config *config = &loader->checkpoint->config;
-    const dsv4_shape *s = &config->shape;
-    dsv4_mixture_weights w = {.mixer = load_sublayer_mixer(loader, l, "ffn"), .experts = experts};
+    const dsv4_shape *s = &loader->checkpoint->config.shape;
+    dsv4_mixture_weights w = {.mixer = load_sublayer_mixer(loader, block, "ffn"),
+                              .experts = experts};
 
-    ENTER(loader, "layers.%zu.ffn.gate.", l);
+    ENTER(loader, "%s.ffn.gate.", block);
     w.router = dense(loader, "weight", s->experts, s->hidden);
-    if (config->layers[l].hash_routed)
+    if (layer->hash_routed)
         w.token_table =
             dsv4_load_indices(loader, "tid2eid", s->vocabulary, s->active_experts, s->experts);
     else
@@ -99,9 +100,9 @@ static dsv4_mixture_weights load_mixture(dsv4_loader *loader, size_t l, dsv4_exp
     for (size_t e = 0; e <= s->experts; e++) {
         const bool routed = e < s->experts;
         if (routed)
-            ENTER(loader, "layers.%zu.ffn.experts.%zu.", l, e);
+            ENTER(loader, "%s.ffn.experts.%zu.", block, e);
         else
-            ENTER(loader, "layers.%zu.ffn.shared_experts.", l);
+            ENTER(loader, "%s.ffn.shared_experts.", block);
         const dsv4_expert expert =
             load_expert(loader, routed ? DSV4_USE_IF_ROUTED : DSV4_USE_WHOLE);
         if (experts)
@@ -111,12 +112,20 @@ static dsv4_mixture_weights load_mixture(dsv4_loader *loader, size_t l, dsv4_exp
     return w;
 }
 
+static dsv4_layer_weights load_block(dsv4_loader *loader, const char *family, size_t number,
+                                     const dsv4_layer_config *layer, dsv4_expert *experts)
+{
+    char block[16];
+    snprintf(block, sizeof block, "%s.%zu", family, number);
+    dsv4_layer_weights w;
+    w.attention = load_attention(loader, block, layer);
+    w.mixture = load_mixture(loader, block, layer, experts);
+    return w;
+}
+
 dsv4_layer_weights dsv4_load_layer(dsv4_loader *loader, size_t layer, dsv4_expert *experts)
 {
-    dsv4_layer_weights w;
-    w.attention = load_attention(loader, layer);
-    w.mixture = load_mixture(loader, layer, experts);
-    return w;
+    return load_block(loader, "layers", layer, &loader->checkpoint->config.layers[layer], experts);
 }
 
 dsv4_matrix dsv4_load_embedding(dsv4_loader *loader)
@@ -126,15 +135,65 @@ dsv4_matrix dsv4_load_embedding(dsv4_loader *loader)
     return dsv4_load_matrix(loader, "weight", s->vocabulary, s->hidden, DSV4_USE_ONE_ROW);
 }
 
+static dsv4_mixer load_head_mixer(dsv4_loader *loader, const char *owner)
+{
+    ENTER(loader, "%shc_head_", owner);
+    dsv4_mixer mixer = load_mixer(loader, DSV4_STREAMS, 1);
+    ENTER(loader, "%s", owner);
+    mixer.norm = dsv4_load_vector(loader, "norm.weight", loader->checkpoint->config.shape.hidden);
+    return mixer;
+}
+
 dsv4_head_weights dsv4_load_head(dsv4_loader *loader)
 {
     const dsv4_shape *s = &loader->checkpoint->config.shape;
-    ENTER(loader, "hc_head_");
-    dsv4_head_weights w = {.mixer = load_mixer(loader, DSV4_STREAMS, 1)};
-    ENTER(loader, "norm.");
-    w.mixer.norm = dsv4_load_vector(loader, "weight", s->hidden);
-    ENTER(loader, "head.");
-    w.output = dense(loader, "weight", s->vocabulary, s->hidden);
+    dsv4_head_weights w = {.mixer = load_head_mixer(loader, "")};
+    w.output = dense(loader, "head.weight", s->vocabulary, s->hidden);
+    return w;
+}
+
+static void load_mtp_inputs(dsv4_loader *loader, dsv4_drafter_weights *w)
+{
+    const size_t hidden = loader->checkpoint->config.shape.hidden;
+    dsv4_matrix halves[2] = {0};
+    if (dsv4_checkpoint_find(loader->checkpoint, "mtp.0.eh_proj.weight").tensor) {
+        dsv4_load_halves(loader, "eh_proj.weight", hidden, hidden, halves);
+    } else {
+        halves[0] = dense(loader, "e_proj.weight", hidden, hidden);
+        halves[1] = dense(loader, "h_proj.weight", hidden, hidden);
+    }
+    w->from_token = halves[0];
+    w->from_stream = halves[1];
+    w->token_norm = dsv4_load_vector(loader, "enorm.weight", hidden);
+    w->stream_norm = dsv4_load_vector(loader, "hnorm.weight", hidden);
+}
+
+/* The prefix is the last block's. */
+static void load_dspark_ends(dsv4_loader *loader, dsv4_drafter_weights *w)
+{
+    const dsv4_config *config = &loader->checkpoint->config;
+    const size_t hidden = config->shape.hidden, vocabulary = config->shape.vocabulary;
+    const size_t rank = config->drafter.markov_rank;
+    w->markov_in = dsv4_load_matrix(loader, "markov_head.markov_w1.weight", vocabulary, rank,
+                                    DSV4_USE_ONE_ROW);
+    w->markov_out = dense(loader, "markov_head.markov_w2.weight", vocabulary, rank);
+    w->confidence = dense(loader, "confidence_head.proj.weight", 1, hidden + rank);
+    ENTER(loader, "mtp.0.");
+    w->from_taps = dense(loader, "main_proj.weight", hidden, config->drafter.tap_count * hidden);
+    w->tap_norm = dsv4_load_vector(loader, "main_norm.weight", hidden);
+}
+
+dsv4_drafter_weights dsv4_load_drafter(dsv4_loader *loader, dsv4_expert *experts)
+{
+    const dsv4_config *config = &loader->checkpoint->config;
+    dsv4_drafter_weights w = {0};
+    for (size_t i = 0; i < config->drafter.blocks; i++)
+        w.blocks[i] = load_block(loader, "mtp", i, &(dsv4_layer_config){0},
+                                 experts ? experts + i * (config->shape.experts + 1) : NULL);
+    char last[32];
+    snprintf(last, sizeof last, "mtp.%zu.", config->drafter.blocks - 1);
+    w.mixer = load_head_mixer(loader, last);
+    (config->drafter.kind == DSV4_MTP ? load_mtp_inputs : load_dspark_ends)(loader, &w);
     return w;
 }
 
@@ -185,5 +244,14 @@ dsv4_status dsv4_measure_model(const dsv4_checkpoint *checkpoint, dsv4_model_siz
     out->head = take_sizes(&loader);
     if (loader.status == DSV4_OK)
         warn_of_unused_tensors(checkpoint);
+    return loader.status;
+}
+
+dsv4_status dsv4_measure_drafter(const dsv4_checkpoint *checkpoint, dsv4_weight_sizes *out,
+                                 dsv4_error *err)
+{
+    dsv4_loader loader = {.checkpoint = checkpoint, .err = err};
+    dsv4_load_drafter(&loader, NULL);
+    *out = loader.sizes;
     return loader.status;
 }

@@ -11,7 +11,7 @@
 #include "rank/modes/chain.h"
 #include "rank/sample/seed.h"
 
-enum { DEFAULT_REASONING_RESERVE = 0 };
+enum { DEFAULT_REASONING_RESERVE = 4096 };
 
 static dsv4_status settle_limit(int64_t asked, const dsv4_prompt *prompt, size_t context,
                                 size_t *limit, dsv4_error *err)

@@ -7,6 +7,7 @@
 #include "rank/modes/input.h"
 #include "rank/modes/logprobs_json.h"
 #include "rank/modes/mode.h"
+#include "rank/modes/speculation.h"
 #include "rank/modes/transcript.h"
 
 static const char DEFAULT_QUESTION[] = "What is 47 + 38?";
@@ -28,25 +29,35 @@ typedef struct {
     dsv4_engine_flags engine_flags;
     dsv4_prompt_flags prompt_flags;
     dsv4_sampling_flags sampling_flags;
+    dsv4_speculation_flags speculation_flags;
     output_flags output;
 
     dsv4_engine engine;
     dsv4_reply reply;
+    dsv4_speculation speculation;
 
     /* On rank 0. */
     bool asked_default;
     dsv4_input input;
     dsv4_admission admission;
     dsv4_transcript transcript;
+    dsv4_decode_counts counts;
     double first_token_time;
 } generation;
 
-static dsv4_status forward(void *context, const int32_t *tokens, size_t count, size_t position,
-                           dsv4_prediction *out, dsv4_error *err)
+static dsv4_status forward(void *context, const dsv4_round *round, dsv4_prediction *out,
+                           dsv4_error *err)
 {
     generation *g = context;
-    const dsv4_feed feed = {.tokens = tokens, .count = count, .position = position};
+    const dsv4_feed feed = {
+        round->tokens, round->count, round->position, .drafts = round->drafts,
+        .next_drafts = g->speculation.source == DSV4_DRAFTS_BY_MODEL ? round->next_drafts : 0};
     return dsv4_feed_run(&g->engine.pipeline, &feed, out, err);
+}
+
+static dsv4_status draft(void *context, int32_t *drafts, size_t *count, dsv4_error *err)
+{
+    return dsv4_speculation_draft(&((generation *)context)->speculation, drafts, count, err);
 }
 
 static bool cancelled(void *context)
@@ -80,12 +91,20 @@ static json_t *describe(const generation *g)
             json_decref(tokens);
             return NULL;
         }
-    return json_pack("{s:I, s:o, s:s%, s:s%, s:I, s:s, s:s}", "prompt_tokens",
-                     (json_int_t)reply->request.prompt_length, "tokens", tokens, "text",
-                     answer->data ? answer->data : "", answer->size, "reasoning",
-                     reasoning->data ? reasoning->data : "", reasoning->size, "seed",
-                     (json_int_t)reply->request.seed, "finish_reason", REASONS[reply->finish],
-                     "arithmetic", g->engine.arithmetic.data);
+    json_t *object = json_pack("{s:I, s:o, s:s%, s:s%, s:I, s:s, s:s}", "prompt_tokens",
+                               (json_int_t)reply->request.prompt_length, "tokens", tokens, "text",
+                               answer->data ? answer->data : "", answer->size, "reasoning",
+                               reasoning->data ? reasoning->data : "", reasoning->size, "seed",
+                               (json_int_t)reply->request.seed, "finish_reason",
+                               REASONS[reply->finish], "arithmetic", g->engine.arithmetic.data);
+    const dsv4_decode_counts *c = &g->counts;
+    if (!object || !g->speculation.source ||
+        json_object_update_new(
+            object, json_pack("{s:I, s:I, s:I}", "drafted", (json_int_t)c->drafted, "accepted",
+                              (json_int_t)c->accepted, "rounds", (json_int_t)c->rounds)) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
 }
 
 /* The first token comes with the prompt's step, so the reply's rate counts the others. */
@@ -100,6 +119,9 @@ static void log_timings(const generation *g, double started, double ended)
              g->engine.load_seconds, reply->request.prompt_length, reading,
              any ? (double)reply->request.prompt_length / reading : 0, reply->count, writing,
              reply->count > 1 ? (double)(reply->count - 1) / writing : 0, reply->request.seed);
+    if (g->speculation.source && g->counts.rounds > 0)
+        dsv4_log("%zu of %zu drafts were right: %.2f tokens a round", g->counts.accepted,
+                 g->counts.drafted, (double)(reply->count - 1) / (double)g->counts.rounds);
 }
 
 static dsv4_status lead(generation *g, dsv4_error *err)
@@ -109,9 +131,11 @@ static dsv4_status lead(generation *g, dsv4_error *err)
     g->transcript =
         dsv4_transcript_start(g->input.tokenizer, g->input.prompt.in_reasoning, !g->output.json,
                               g->admission.stop_strings, g->reply.request.limit);
-    const dsv4_decode_hooks hooks = {g, forward, cancelled, emit};
+    dsv4_speculation_start(&g->speculation);
+    const dsv4_decode_hooks hooks = {g, forward, cancelled, emit,
+                                     g->speculation.source ? draft : NULL};
     const double started = dsv4_now();
-    DSV4_TRY(dsv4_decode(&g->reply, g->input.prompt.tokens.ids, &hooks, err));
+    DSV4_TRY(dsv4_decode(&g->reply, &hooks, &g->speculation.pacer, &g->counts, err));
     const double ended = dsv4_now();
 
     DSV4_TRY(dsv4_pipeline_close(&g->engine.pipeline, err));
@@ -142,13 +166,14 @@ static dsv4_status generate(generation *g, dsv4_error *err)
     const dsv4_request request = g->admission.request;
 
     const size_t positions = request.prompt_length + request.limit;
-    const dsv4_limits limits = {
+    dsv4_limits limits = {
         .rows = dsv4_min((size_t)g->engine_flags.chunk, request.prompt_length),
-        .logit_rows = 1,
         .slots = 1,
         .positions = positions,
         .total_positions = positions,
     };
+    DSV4_TRY(dsv4_speculation_open(&g->speculation_flags, engine, &g->reply, &limits,
+                                   &g->speculation, err));
     /* A greedy choice involves no draw, so there is nothing for the other ranks to repeat.
      * Log-probabilities need the logits on rank 0. */
     const bool all_draw = request.wants_logprobs || (!g->output.sample_on_last &&
@@ -161,13 +186,15 @@ static dsv4_status generate(generation *g, dsv4_error *err)
 static dsv4_status run(dsv4_comm *comm, int count, char *const *args, dsv4_error *err)
 {
     generation g = {.engine_flags = dsv4_default_engine_flags,
-                    .sampling_flags = dsv4_unset_sampling_flags};
+                    .sampling_flags = dsv4_unset_sampling_flags,
+                    .speculation_flags = dsv4_default_speculation_flags};
     dsv4_prompt_flags *prompt = &g.prompt_flags;
     const dsv4_option_group groups[] = {
         {"Prompt", dsv4_text_options, prompt},
         {NULL, dsv4_chat_options, prompt},
         {"Sampling and output", dsv4_sampling_options, &g.sampling_flags},
         {NULL, OUTPUT_OPTIONS, &g.output},
+        {"Speculation", dsv4_speculation_options, &g.speculation_flags},
         {"Model and ranks", dsv4_engine_options, &g.engine_flags},
     };
     bool answered;
@@ -184,6 +211,7 @@ static dsv4_status run(dsv4_comm *comm, int count, char *const *args, dsv4_error
     dsv4_status status = dsv4_engine_open(comm, &g.engine_flags, &g.engine, err);
     if (status == DSV4_OK)
         status = generate(&g, err);
+    dsv4_speculation_free(&g.speculation);
     dsv4_transcript_free(&g.transcript);
     dsv4_admission_free(&g.admission);
     dsv4_input_free(&g.input);

@@ -130,7 +130,8 @@ dsv4_status dsv4_random_layers_make(dsv4_backend *backend, size_t count, const d
         config->layers[l] = (dsv4_layer_config){l % 2 ? 128 : 4, l % 2 == 0};
     DSV4_TRY(
         dsv4_state_plan(config, 0, count, limits, true, backend, &out->arena, &out->state, err));
-    DSV4_TRY(dsv4_workspace_plan(backend, limits->rows, &out->arena, &out->work, err));
+    DSV4_TRY(dsv4_workspace_plan(backend, limits->rows, DSV4_STREAMS * config->shape.hidden,
+                                 &out->arena, &out->work, err));
 
     maker m = {backend, out, .err = err};
     for (size_t l = 0; l < count; l++)

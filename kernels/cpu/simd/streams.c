@@ -54,7 +54,8 @@ static void mix_in_row(const void *context, size_t r, size_t thread)
             sum = v_fma(v_splat(mix[i]), v_load_upto(streams + i * hidden + c, hidden - c), sum);
         v_store_upto(x + c, hidden - c, sum);
     }
-    normalise_vector(op->mixer->norm, hidden, op->shape->norm_eps, x);
+    if (op->mixer->norm)
+        normalise_vector(op->mixer->norm, hidden, op->shape->norm_eps, x);
 }
 
 static void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer,

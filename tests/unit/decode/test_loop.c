@@ -19,13 +19,13 @@ typedef struct {
     dsv4_finish finish;
 } script;
 
-static dsv4_status forward(void *context, const int32_t *tokens, size_t count, size_t position,
-                           dsv4_prediction *out, dsv4_error *err)
+static dsv4_status forward(void *context, const dsv4_round *round, dsv4_prediction *out,
+                           dsv4_error *err)
 {
     script *s = context;
-    assert_int_equal(position, s->fed_count);
-    memcpy(s->fed + position, tokens, count * sizeof *tokens);
-    s->fed_count += count;
+    assert_int_equal(round->position, s->fed_count);
+    memcpy(s->fed + round->position, round->tokens, round->count * sizeof *s->fed);
+    s->fed_count += round->count;
     const int32_t next = s->says[s->steps++];
     if (s->steps == s->fail_in_step)
         return DSV4_FAIL(err, "scripted");
@@ -35,7 +35,7 @@ static dsv4_status forward(void *context, const int32_t *tokens, size_t count, s
         s->logits[t] = t == next ? 0 : -INFINITY;
     *out = (dsv4_prediction){s->as_tokens ? NULL : s->logits,
                              VOCABULARY - (s->steps == s->short_logits_in_step),
-                             s->as_tokens ? next : -1};
+                             &s->says[s->steps - 1], s->as_tokens};
     return DSV4_OK;
 }
 
@@ -59,8 +59,9 @@ static script play(script s, size_t limit)
     dsv4_reply reply;
     dsv4_error err;
     assert_ok(dsv4_reply_init(&reply, &request, VOCABULARY, &err));
-    s.status =
-        dsv4_decode(&reply, PROMPT, &(dsv4_decode_hooks){&s, forward, cancelled, emit}, &err);
+    memcpy(reply.history, PROMPT, sizeof PROMPT);
+    s.status = dsv4_decode(&reply, &(dsv4_decode_hooks){&s, forward, cancelled, emit}, NULL,
+                           &(dsv4_decode_counts){0}, &err);
     s.finish = reply.finish;
     assert_int_equal(reply.count, s.emits);
     assert_memory_equal(reply.tokens, s.emitted, s.emits * sizeof(int32_t));

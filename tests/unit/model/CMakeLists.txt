@@ -1,2 +1,15 @@
 dsv4_unit_test(layout dsv4_job)
 dsv4_unit_test(stage dsv4_model dsv4_no_gpu dsv4_count_allocations)
+
+# The tiny model as a DSpark release: its own files, with those of dspark/ over them.
+set(tiny ${PROJECT_SOURCE_DIR}/tests/data/v4-tiny)
+file(GLOB trunk ${tiny}/model-0000[1-8]-*)
+file(COPY ${trunk} ${tiny}/dspark/ DESTINATION ${PROJECT_BINARY_DIR}/tiny-dspark)
+
+set(drafter_libraries dsv4_model dsv4_decode dsv4_count_allocations)
+add_compile_definitions(DSV4_TINY_DSPARK="${PROJECT_BINARY_DIR}/tiny-dspark")
+dsv4_unit_test(drafters ${drafter_libraries} dsv4_no_gpu)
+if(TARGET dsv4_emulated_gpu)
+  dsv4_unit_test(emulated_drafters SOURCE test_drafters.c ${drafter_libraries} dsv4_emulated_gpu)
+  set_tests_properties(emulated_drafters PROPERTIES TIMEOUT 1800)
+endif()

@@ -1,0 +1,11 @@
+/* What a speculative round should take, going by the bytes that it reads and where they lie. */
+#ifndef DSV4_RANK_JOB_ROUND_COSTS_H
+#define DSV4_RANK_JOB_ROUND_COSTS_H
+
+#include "rank/job/layout.h"
+
+/* costs[k] is for k drafts, the making of them included, in plain steps. */
+void dsv4_estimate_round_costs(const dsv4_model_sizes *model, const dsv4_layout *layout,
+                               double costs[DSV4_MAX_DRAFTS + 1]);
+
+#endif

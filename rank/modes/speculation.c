@@ -1,0 +1,168 @@
+#include "rank/modes/speculation.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "io/file.h"
+#include "rank/job/round_costs.h"
+#include "rank/model/drafter_files.h"
+
+enum { TYPE_AUTO, TYPE_NONE, TYPE_DSPARK, TYPE_MTP, TYPE_LOOKUP };
+enum { MTP_DRAFTS = 3, OTHER_DRAFTS = 5 };
+
+const dsv4_speculation_flags dsv4_default_speculation_flags = {.most = -1};
+
+#define FIELD(name) offsetof(dsv4_speculation_flags, name)
+
+const dsv4_option dsv4_speculation_options[] = {
+    {"--spec-type", "auto|none|draft-dspark|draft-mtp|ngram-simple",
+     "what guesses ahead; it never changes a token [auto: the model's drafter, if it fits]",
+     DSV4_OPTION_CHOICE, FIELD(type)},
+    {"--spec-draft-n-max", "N", "most drafts in a round [DSpark's block; 3 for MTP; 5]",
+     DSV4_OPTION_INTEGER, FIELD(most), 0, DSV4_MAX_DRAFTS},
+    {"--spec-draft-n-min", "N", "fewest to ask for, however poor they are [0]", DSV4_OPTION_INTEGER,
+     FIELD(least), 0, DSV4_MAX_DRAFTS},
+    {"-md, --model-draft", "FILE", "a GGUF drafter, in place of the model's own", DSV4_OPTION_TEXT,
+     FIELD(model)},
+    {"--spec-script", "FILE", "take the drafts from these token ids, a guess at the whole reply",
+     DSV4_OPTION_TEXT, FIELD(script)},
+    {0},
+};
+
+/* What rank 0 tells the others. */
+typedef struct {
+    dsv4_drafter_config drafter;
+    dsv4_path file; /* empty for the model's own */
+} choice;
+
+static dsv4_status read_script(const char *path, size_t vocabulary, dsv4_tokens *out,
+                               dsv4_error *err)
+{
+    dsv4_buffer text = {0};
+    DSV4_TRY(dsv4_read_text(path, &text, err));
+    dsv4_status status = dsv4_tokens_parse(text.data, text.size, out, err);
+    dsv4_buffer_free(&text);
+    for (size_t i = 0; status == DSV4_OK && i < out->count; i++)
+        if ((size_t)out->ids[i] >= vocabulary)
+            status = DSV4_REFUSE(err, "token %d is outside the vocabulary of %zu", out->ids[i],
+                                 vocabulary);
+    if (status != DSV4_OK)
+        dsv4_error_prefix(err, "%s", path);
+    return status;
+}
+
+/* A drafter that nobody asked for must not keep the model from running. */
+static dsv4_status choose_drafter(const dsv4_speculation_flags *flags, dsv4_engine *engine,
+                                  choice *out, dsv4_error *err)
+{
+    const bool required = flags->type != TYPE_AUTO || flags->model;
+    dsv4_status status = dsv4_find_drafter(&engine->checkpoint, flags->model, &out->drafter, err);
+    const dsv4_drafter_kind found = out->drafter.kind;
+    if (status == DSV4_OK && flags->type != TYPE_AUTO &&
+        found != (flags->type == TYPE_MTP ? DSV4_MTP : DSV4_DSPARK))
+        return DSV4_REFUSE(err, "--spec-type asks for %s, but %s has %s%s",
+                           flags->type == TYPE_MTP ? "MTP" : "DSpark",
+                           flags->model ? flags->model : "the model",
+                           found ? dsv4_drafter_names[found] : "no drafter",
+                           found ? "" : "; -md names a GGUF one, and ngram-simple needs none");
+    if (status == DSV4_OK && found)
+        status = dsv4_engine_offer_drafter(engine, &out->drafter, required, err);
+    if (status != DSV4_OK && !required) {
+        dsv4_log("warning: going on without the model's drafter: %s", err->message);
+        out->drafter = (dsv4_drafter_config){0};
+        return DSV4_OK;
+    }
+    snprintf(out->file.text, sizeof out->file.text, "%s", flags->model ? flags->model : "");
+    return status;
+}
+
+static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation *s, choice *out,
+                          dsv4_error *err)
+{
+    dsv4_engine *engine = s->engine;
+    const bool by_model = !flags->script && flags->type != TYPE_NONE && flags->type != TYPE_LOOKUP;
+    if (flags->script && (flags->type != TYPE_AUTO || flags->model))
+        return DSV4_REFUSE(err,
+                           "--spec-script takes the place of --spec-type and -md; use one of them");
+    if (flags->model && flags->type == TYPE_LOOKUP)
+        return DSV4_REFUSE(err, "ngram-simple uses no drafter; leave out -md or --spec-type");
+    if (flags->most >= 0 && flags->least > flags->most)
+        return DSV4_REFUSE(err, "--spec-draft-n-min is above --spec-draft-n-max");
+    if (flags->type == TYPE_NONE || flags->most == 0)
+        return DSV4_OK;
+
+    const size_t positions = s->reply->request.prompt_length + s->reply->request.limit;
+    if (by_model)
+        DSV4_TRY(choose_drafter(flags, engine, out, err));
+    else if (flags->script)
+        DSV4_TRY(read_script(flags->script, engine->checkpoint.config.shape.vocabulary, &s->script,
+                             err));
+    else
+        s->lookup = dsv4_lookup_plan(positions, &engine->arena);
+    s->source = flags->script       ? DSV4_DRAFTS_BY_SCRIPT
+                : !by_model         ? DSV4_DRAFTS_BY_LOOKUP
+                : out->drafter.kind ? DSV4_DRAFTS_BY_MODEL
+                                    : DSV4_NO_DRAFTS;
+
+    const dsv4_drafter_config *drafter = &out->drafter;
+    const size_t usual = drafter->kind == DSV4_DSPARK ? drafter->block
+                         : drafter->kind == DSV4_MTP  ? MTP_DRAFTS
+                                                      : OTHER_DRAFTS;
+    size_t most = flags->most < 0 ? dsv4_max(usual, (size_t)flags->least) : (size_t)flags->most;
+    most =
+        s->source
+            ? dsv4_min(most, dsv4_min(dsv4_most_drafts(drafter), (size_t)engine->flags->chunk - 1))
+            : 0;
+    s->pacer = dsv4_pacer_start(dsv4_min((size_t)flags->least, most), most);
+    return engine->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+dsv4_status dsv4_speculation_open(const dsv4_speculation_flags *flags, dsv4_engine *engine,
+                                  const dsv4_reply *reply, dsv4_limits *limits,
+                                  dsv4_speculation *out, dsv4_error *err)
+{
+    out->engine = engine;
+    out->reply = reply;
+    choice chosen;
+    memset(&chosen, 0, sizeof chosen);
+    if (dsv4_engine_leads(engine))
+        DSV4_TRY(choose(flags, out, &chosen, err));
+    limits->logit_rows = 1 + out->pacer.most;
+    limits->rows = dsv4_max(limits->rows, limits->logit_rows);
+
+    DSV4_TRY(dsv4_comm_broadcast(engine->comm, &chosen, sizeof chosen, err));
+    const size_t rank = dsv4_comm_rank(engine->comm);
+    if (rank == 0 || rank + 1 < dsv4_comm_size(engine->comm) || !chosen.file.text[0])
+        return DSV4_OK;
+    return dsv4_find_drafter(&engine->checkpoint, chosen.file.text, &chosen.drafter, err);
+}
+
+void dsv4_speculation_start(dsv4_speculation *s)
+{
+    const dsv4_engine *engine = s->engine;
+    if (s->source == DSV4_DRAFTS_BY_MODEL && !engine->layout.drafter.kind)
+        s->source = DSV4_NO_DRAFTS;
+    dsv4_estimate_round_costs(&engine->sizes, &engine->layout, s->pacer.costs);
+}
+
+dsv4_status dsv4_speculation_draft(dsv4_speculation *s, int32_t *drafts, size_t *count,
+                                   dsv4_error *err)
+{
+    const dsv4_reply *reply = s->reply;
+    if (s->source == DSV4_DRAFTS_BY_MODEL)
+        return dsv4_pipeline_draft(&s->engine->pipeline, drafts, count, err);
+    if (s->source == DSV4_DRAFTS_BY_LOOKUP) {
+        *count = dsv4_lookup_propose(&s->lookup, reply->history,
+                                     reply->request.prompt_length + reply->count, *count, drafts);
+        return DSV4_OK;
+    }
+    *count = dsv4_min(*count, s->script.count - dsv4_min(s->script.count, reply->count));
+    for (size_t i = 0; i < *count; i++)
+        drafts[i] = s->script.ids[reply->count + i];
+    return DSV4_OK;
+}
+
+void dsv4_speculation_free(dsv4_speculation *speculation)
+{
+    dsv4_tokens_free(&speculation->script);
+}
