@@ -28,6 +28,7 @@ MPI_SETTINGS = {
     "OMPI_MCA_ess_singleton_isolated": "1",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
 }
+DRAFT_COUNTS = ("drafted", "accepted", "rounds")
 NO_REAL_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
 # Open MPI leaks, and telling its leaks from ours is slow, so one test does that alone.
 SANITIZER_SETTINGS = {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
@@ -45,6 +46,10 @@ class Outcome:
 
     def json(self):
         return json.loads(self.succeeded().stdout)
+
+    def reply(self):
+        """generate's JSON without the counts of drafts, which depend on the layout."""
+        return {key: value for key, value in self.json().items() if key not in DRAFT_COUNTS}
 
     def error(self, status=2):
         """The job's one error message."""
@@ -108,10 +113,9 @@ class Ranks:
         return finish(self.launch(["mpirun", *words[1:]], **options))
 
     def generate(self, *args, **options):
-        """The reply, without the counts of drafts, which depend on the layout."""
-        reply = self.run("generate", "--json", *args, **options).json()
-        self.counts = {key: reply.pop(key, None) for key in ("drafted", "accepted", "rounds")}
-        return reply
+        outcome = self.run("generate", "--json", *args, **options)
+        self.counts = {key: outcome.json().get(key) for key in DRAFT_COUNTS}
+        return outcome.reply()
 
     def score(self, *args, **options):
         return self.run("score", "--json", *args, **options).json()

@@ -1,5 +1,16 @@
 #include "rank/decode/loop.h"
 
+static dsv4_status token_of_row(dsv4_reply *reply, const dsv4_prediction *next, size_t row,
+                                int32_t *token, dsv4_error *err)
+{
+    if (next->logits)
+        return dsv4_reply_choose(reply, next->logits + row * reply->sampler.vocabulary, token, err);
+    if (row >= next->token_count)
+        return DSV4_FAIL(err, "a step gave %zu tokens, which is too few", next->token_count);
+    *token = next->tokens[row];
+    return DSV4_OK;
+}
+
 /* `hooks` is NULL on a rank that only follows. */
 static dsv4_status commit_tokens(dsv4_reply *reply, const dsv4_prediction *next,
                                  const int32_t *drafts, size_t draft_count,
@@ -7,13 +18,11 @@ static dsv4_status commit_tokens(dsv4_reply *reply, const dsv4_prediction *next,
 {
     for (size_t i = 0; reply->finish == DSV4_UNFINISHED; i++) {
         int32_t token;
-        if (next->logits)
-            DSV4_TRY(dsv4_reply_choose(reply, next->logits + i * reply->sampler.vocabulary, &token,
-                                       err));
-        else if (i < next->token_count)
-            token = next->tokens[i];
-        else
-            return DSV4_FAIL(err, "a step gave %zu tokens, which is too few", next->token_count);
+        const dsv4_status status = token_of_row(reply, next, i, &token, err);
+        /* A later row only ends the round, since a stop string that rank 0 alone knows may come
+         * first. If the row is needed, it fails as the first of the next round. */
+        if (status != DSV4_OK)
+            return i == 0 ? status : DSV4_OK;
         if (hooks && hooks->cancelled(hooks->context))
             return DSV4_STOPPED;
         dsv4_reply_commit(reply, token);

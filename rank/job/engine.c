@@ -122,9 +122,9 @@ static dsv4_status lay_out(dsv4_engine *engine, const job_settings *settings,
     if (optional && (status != DSV4_OK || !dsv4_is_all_in_place(&engine->layout, wishes))) {
         drop_drafter(engine);
         DSV4_TRY(try_layout(engine, settings, sites, wishes, err));
-        dsv4_log("note: the model's %s drafter is left out for lack of memory; --spec-type would "
-                 "load it",
-                 dsv4_drafter_names[settings->drafter.kind]);
+        dsv4_log("note: the model's %s drafter is left out for lack of memory%s",
+                 dsv4_drafter_names[settings->drafter.kind],
+                 status == DSV4_OK ? "; naming its type in --spec-type would load it" : "");
     } else {
         DSV4_TRY(status);
     }

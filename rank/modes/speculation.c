@@ -88,7 +88,9 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation 
         return DSV4_REFUSE(err, "ngram-simple uses no drafter; leave out -md or --spec-type");
     if (flags->most >= 0 && flags->least > flags->most)
         return DSV4_REFUSE(err, "--spec-draft-n-min is above --spec-draft-n-max");
-    if (flags->type == TYPE_NONE || flags->most == 0)
+    if (flags->model && !*flags->model)
+        return DSV4_REFUSE(err, "-md needs the name of a file");
+    if (flags->type == TYPE_NONE || flags->most == 0 || engine->flags->chunk == 1)
         return DSV4_OK;
 
     const size_t positions = s->reply->request.prompt_length + s->reply->request.limit;
@@ -113,6 +115,8 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation 
         s->source
             ? dsv4_min(most, dsv4_min(dsv4_most_drafts(drafter), (size_t)engine->flags->chunk - 1))
             : 0;
+    if (s->source && (int64_t)most < (flags->most < 0 ? flags->least : flags->most))
+        dsv4_log("note: the drafter and -ub allow at most %zu drafts a round", most);
     s->pacer = dsv4_pacer_start(dsv4_min((size_t)flags->least, most), most);
     return engine->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }

@@ -43,13 +43,16 @@ def test_a_long_prompt_shows_progress_and_can_be_cancelled(dsv4, tmp_path):
     assert list(logits.parent.iterdir()) == []
 
 
-@pytest.mark.parametrize(("victim", "draw"), [(0, 3), (1, 3), (1, 8)])
-def test_a_rank_that_draws_another_token_stops_the_job(dsv4, build_dir, tiny, victim, draw):
+@pytest.mark.parametrize(
+    ("victim", "draw", "drafts"), [(0, 3, 0), (1, 3, 0), (1, 8, 0), (0, 3, 1), (1, 3, 1)]
+)
+def test_a_rank_that_draws_another_token_stops_the_job(dsv4, build_dir, tiny, victim, draw, drafts):
     fault = {
         "LD_PRELOAD": str(build_dir / "tests" / "unit" / "libcorrupt_logits.so"),
         "CORRUPT_LOGITS": f"{victim} {draw} 512",
     }
     command = [dsv4.program, *tiny, "-n", 8, "--json"]
+    command += ["--spec-draft-n-min", drafts, "--spec-draft-n-max", drafts]
     settings = [f"{name}={value}" for name, value in fault.items()]
     outcome = finish(
         dsv4.launch(["mpirun", "-np", 2, *command, ":", "-np", 1, "env", *settings, *command])

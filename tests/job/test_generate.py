@@ -40,7 +40,7 @@ def test_a_random_seed_is_printed_and_repeats_the_run(dsv4, tiny):
     first, second = (dsv4.run(*tiny, "--json", "-n", 8, "-s", -1, ranks=3) for _ in range(2))
     assert f"random seed: {first.json()['seed']}" in first.stderr
     assert first.json()["seed"] != second.json()["seed"]
-    assert dsv4.generate(*tiny, "-n", 8, "-s", first.json()["seed"]) == first.json()
+    assert dsv4.generate(*tiny, "-n", 8, "-s", first.json()["seed"]) == first.reply()
 
 
 def test_tokens_follow_the_formula(dsv4):
@@ -95,7 +95,7 @@ def test_a_request_body_brings_its_sampling_settings(dsv4, tmp_path):
     settings = {"max_tokens": 9, "seed": 4, "temperature": 50, "n": 2}
     body.write_text(json.dumps({"messages": messages, **settings}))
     outcome = dsv4.run("--messages", body, "--json")
-    assert outcome.json() == dsv4.generate(*QUESTION, "-n", 9, "-s", 4, "--temp", 50)
+    assert outcome.reply() == dsv4.generate(*QUESTION, "-n", 9, "-s", 4, "--temp", 50)
     assert "n in --messages is not supported" in outcome.stderr
     overridden = dsv4.generate("--messages", body, "--temp", 0, "-n", 3)
     assert overridden["tokens"] == dsv4.generate(*QUESTION, "--temp", 0, "-n", 3)["tokens"]

@@ -114,7 +114,7 @@ def test_request_fields_stand_for_the_flags(dsv4):
     flags += ["--stop", "e", "--reasoning-budget", 3]
     body = request_file(dsv4, temperature=8, max_tokens=24, **fields)
     outcome = dsv4.run("--messages", body, "--json")
-    assert outcome.json() == dsv4.generate(*HOT, *flags)
+    assert outcome.reply() == dsv4.generate(*HOT, *flags)
     assert "no effect" not in outcome.stderr
 
 

@@ -191,6 +191,12 @@ def test_a_drafter_that_does_not_fit_is_left_out(emu):
     assert "host memory" in forced.stderr and "drafted" in forced.json()
 
 
+def test_a_window_that_is_cut_brings_a_note(dsv4):
+    flags = ["-n", 2, "--spec-draft-n-max"]
+    assert "at most 5 drafts" in dsv4.run(*flags, 6).succeeded().stderr
+    assert "at most" not in dsv4.run(*flags, 5).succeeded().stderr
+
+
 def test_a_damaged_drafter_stops_only_those_who_ask_for_it(dsv4, tiny_copy):
     config = json.loads((tiny_copy / "config.json").read_text())
     (tiny_copy / "config.json").write_text(json.dumps(config | {"dspark_block_size": 5}))
@@ -205,6 +211,7 @@ def test_a_damaged_drafter_stops_only_those_who_ask_for_it(dsv4, tiny_copy):
         (["--spec-type", "draft-mtp"], "asks for MTP, but the model has DSpark"),
         (["--spec-draft-n-max", 16], "--spec-draft-n-max"),
         (["--spec-draft-n-min", 4, "--spec-draft-n-max", 3], "above"),
+        (["-md", ""], "-md needs"),
         (["-md", "missing.gguf"], "missing.gguf"),
         (["-md", ROOT / "README.md"], "README.md"),
         (["-md", "x", "--spec-type", "ngram-simple"], "uses no drafter"),

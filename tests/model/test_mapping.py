@@ -26,8 +26,12 @@ def mapped_shards(rank):
     return sorted(set(re.findall(r"[^/]+\.safetensors", (rank / "maps").read_text())))
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-repack"]], ids=["repacked", "mapped"])
-def test_rank_maps_only_its_own_shards(dsv4, tiny, flags):
+@pytest.mark.parametrize(
+    ("flags", "for_drafts"),
+    [(["--spec-type", "none"], []), (["--no-repack"], ["embed.", "mtp."])],
+    ids=["repacked", "mapped-with-drafter"],
+)
+def test_rank_maps_only_its_own_shards(dsv4, tiny, flags, for_drafts):
     endless = ["-n", 100000, "--ignore-eos", "--json"]
     job = dsv4.start("generate", *tiny, *endless, "--split", "1,3,2", *flags, ranks=3)
     try:
@@ -37,11 +41,13 @@ def test_rank_maps_only_its_own_shards(dsv4, tiny, flags):
         job.terminate()
         finish(job)
     assert loaded
-    assert sorted(mapped) == [
-        shards_with("embed.", "layers.0."),
-        shards_with("layers.1.", "layers.2.", "layers.3."),
-        shards_with("layers.4.", "layers.5.", "hc_head_", "norm.", "head."),
-    ]
+    assert sorted(mapped) == sorted(
+        [
+            shards_with("embed.", "layers.0."),
+            shards_with("layers.1.", "layers.2.", "layers.3."),
+            shards_with("layers.4.", "layers.5.", "hc_head_", "norm.", "head.", *for_drafts),
+        ]
+    )
 
 
 def widen_experts(model, factor):

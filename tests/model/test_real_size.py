@@ -85,6 +85,7 @@ def test_generates_on_two_ranks(dsv4, flash, question, words, flags, most_privat
         wanted.append(int(flash.logits(wanted[-1:]).argmax()))
 
     request = ["-m", flash.folder, "-p", QUESTION, "-n", 3, "--temp", 0, "--json"]
+    request += ["--reasoning-reserve", 0]
     job = dsv4.start("generate", *request, "--backend", "cpu", *flags, ranks=2)
     outcome, peaks = finish_and_measure(job, TIMEOUT)
     print(outcome.stderr, peaks)

@@ -162,12 +162,28 @@ static void lookup_takes_the_longest_and_then_the_latest_match(void **state)
     }
 }
 
+static void a_bad_row_fails_only_when_it_comes_first(void **state)
+{
+    (void)state;
+    float logits[2][VOCABULARY] = {{[5] = 100}, {NAN}};
+    dsv4_reply reply;
+    dsv4_error err;
+    assert_ok(dsv4_reply_init(&reply, &(dsv4_request){PROMPT_LENGTH, 4}, VOCABULARY, &err));
+    reply.history[0] = reply.history[1] = 3;
+    assert_ok(dsv4_follow_round(&reply, logits[0], (const int32_t[]){5}, 1, &err));
+    assert_int_equal(reply.count, 1);
+    assert_int_equal(reply.tokens[0], 5);
+    assert_int_not_equal(dsv4_follow_round(&reply, logits[1], NULL, 0, &err), DSV4_OK);
+    dsv4_reply_free(&reply);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_width_gives_the_plain_tokens_and_stays_within_the_reply),
         cmocka_unit_test(the_window_follows_the_drafts),
         cmocka_unit_test(drafts_that_get_better_are_noticed),
+        cmocka_unit_test(a_bad_row_fails_only_when_it_comes_first),
         cmocka_unit_test(lookup_takes_the_longest_and_then_the_latest_match),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
