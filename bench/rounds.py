@@ -11,7 +11,7 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ ENOUGH_ROUNDS = 5
 Command = Sequence[object]
 Job = Sequence[Command]  # commands that run at the same time
 Record = dict[str, Any]  # one test, as `-o json` gives it
+Reader = Callable[[str, str], Iterable[Record]]  # of stdout and stderr
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def find_records(output: str) -> Iterator[Record]:
+def find_records(output: str, _log: str = "") -> Iterator[Record]:
     """The tests in a program's stdout, where some peers also log."""
     decoder = json.JSONDecoder()
     for brace in re.finditer(r"\{", output):
@@ -94,7 +95,7 @@ def find_records(output: str) -> Iterator[Record]:
             yield record
 
 
-def run_job(name: str, job: Job) -> Result:
+def run_job(name: str, job: Job, read: Reader) -> Result:
     with ExitStack() as stack:
         running = []
         for command in job:
@@ -119,15 +120,15 @@ def run_job(name: str, job: Job) -> Result:
                 log = (folder / "err").read_text(errors="replace").splitlines()[-20:]
                 failure = f"{name} failed with status {process.returncode}: {shlex.join(words)}"
                 sys.exit("\n".join([*log, failure]))
-            records += find_records((folder / "out").read_text(errors="replace"))
+            records += read(*((folder / f).read_text(errors="replace") for f in ("out", "err")))
     return Result(name, records)
 
 
-def run_round(jobs: dict[str, Job], number: int) -> Round:
+def run_round(jobs: dict[str, Job], number: int, read: Reader) -> Round:
     """Each round starts one job later, so that no job always has the same place."""
     names = list(jobs)
     first = number % len(names)
-    return {name: run_job(name, jobs[name]) for name in names[first:] + names[:first]}
+    return {name: run_job(name, jobs[name], read) for name in names[first:] + names[:first]}
 
 
 def print_table(rows: list[list[str]]) -> None:
@@ -139,7 +140,9 @@ def print_table(rows: list[list[str]]) -> None:
         print("|", " | ".join(cells), "|")
 
 
-def compare(jobs: dict[str, Job], comparisons: list[Comparison], rounds: int) -> None:
+def compare(
+    jobs: dict[str, Job], comparisons: list[Comparison], rounds: int, read: Reader = find_records
+) -> None:
     """Runs the rounds, logging each one's figures, then prints the medians and their ratios."""
     for name, job in jobs.items():
         for command in job:
@@ -147,7 +150,7 @@ def compare(jobs: dict[str, Job], comparisons: list[Comparison], rounds: int) ->
     samples: list[list[tuple[float, float]]] = [[] for _ in comparisons]
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
-        results = run_round(jobs, number)
+        results = run_round(jobs, number, read)
         for comparison, pairs in zip(comparisons, samples, strict=True):
             figure, baseline = comparison.figure(results), comparison.baseline(results)
             pairs.append((figure, baseline))

@@ -126,3 +126,10 @@ def test_every_row_runs_on_the_toy_model(script, dsv4):
     shards = [shard.read_bytes() for shard in TOY.glob("*.safetensors")]
     size = sum(len(shard) - 8 - int.from_bytes(shard[:8], "little") for shard in shards)
     assert rows["peak memory of 2 ranks against the weights, MB"][1] == f"{size / 1e6:.2f}"
+
+
+def test_scripted_drafts_are_compared_on_the_toy_model(script, dsv4):
+    flags = ["--dsv4", dsv4.program, "-m", TOY, "-t", 1, "-p", 4, "-n", 12, "--rounds", 1]
+    rows = table(script("compare_drafts.py", *flags, "--right", 1, 0))
+    assert list(rows) == ["tg12, scripted, 100% right, t/s", "tg12, scripted, 0% right, t/s"]
+    assert all(float(figure) > 0 for row in rows.values() for figure in row[:2])
