@@ -248,7 +248,8 @@ static void errors_are_typed(void **state)
         assert_string_equal(NAMES[draw.outcome],
                             json_string_value(json_object_get(vector, "result")));
         assert_int_equal(status, draw.outcome == DSV4_DRAWN ? DSV4_OK : DSV4_BAD_INPUT);
-        assert_int_equal(draw.token, parameter(vector, "token", parameter(vector, "index", -1)));
+        assert_int_equal(draw.token,
+                         (int32_t)parameter(vector, "token", parameter(vector, "index", -1)));
         dsv4_sampler_free(&sampler);
     }
 }
