@@ -17,7 +17,7 @@ static dsv4_status commit_tokens(dsv4_reply *reply, const dsv4_prediction *next,
                                  const dsv4_decode_hooks *hooks, size_t *accepted, dsv4_error *err)
 {
     for (size_t i = 0; reply->finish == DSV4_UNFINISHED; i++) {
-        int32_t token;
+        int32_t token = -1;
         const dsv4_status status = token_of_row(reply, next, i, &token, err);
         /* A later row only ends the round, since a stop string that rank 0 alone knows may come
          * first. If the row is needed, it fails as the first of the next round. */

@@ -170,7 +170,7 @@ void dsv4_load_halves(dsv4_loader *loader, const char *name, size_t rows, size_t
         (both.scales.per_row > 0 || cols % dsv4_dtypes[both.type].block_values != 0))
         map(loader, &tensor, false);
     const size_t bytes = dsv4_dtype_bytes(both.type, cols);
-    for (size_t i = 0; i < 2 && loading(loader); i++) {
+    for (size_t i = 0; i < 2 && both.data && loading(loader); i++) {
         uint8_t *data = dsv4_arena_take(loader->arena, rows, bytes);
         for (size_t row = 0; data && row < rows; row++)
             memcpy(data + row * bytes, both.data + (2 * row + i) * bytes, bytes);

@@ -147,19 +147,19 @@ static dsv4_status prepare(bench *b, dsv4_error *err)
     dsv4_backend *backend;
     DSV4_TRY(dsv4_backend_create(&shape, &options, &backend, err));
     b->backend = backend;
-    printf("%s, arithmetic %s; the self-check and set-up took %.2f s\n", b->backend->name,
-           b->backend->arithmetic, dsv4_now() - started);
-    b->bandwidth = dsv4_measure_bandwidth(b->backend, f->tiny ? 1 << 20 : (size_t)2 << 30);
-    b->mma_rate = dsv4_measure_mma_rate(b->backend, f->tiny ? 1 : 10000);
+    printf("%s, arithmetic %s; the self-check and set-up took %.2f s\n", backend->name,
+           backend->arithmetic, dsv4_now() - started);
+    b->bandwidth = dsv4_measure_bandwidth(backend, f->tiny ? 1 << 20 : (size_t)2 << 30);
+    b->mma_rate = dsv4_measure_mma_rate(backend, f->tiny ? 1 : 10000);
     printf("measured limits: %.1f GB/s of reads, %.2f TFLOP/s of BF16 mma.sync\n\n",
            b->bandwidth / 1e9, b->mma_rate / 1e12);
 
     const dsv4_limits limits = {chunk, 0, 2, positions, 2 * positions + 512};
-    DSV4_TRY(dsv4_random_layers_make(b->backend, (size_t)f->layers, &limits, &b->model, err));
+    DSV4_TRY(dsv4_random_layers_make(backend, (size_t)f->layers, &limits, &b->model, err));
     b->host_rows = dsv4_arena_take(&b->model.arena, chunk, sizeof *b->host_rows);
-    b->rows = b->backend->ops.allocate(b->backend, chunk, sizeof *b->rows);
-    b->input = dsv4_random_vector(b->backend, &b->model.arena, chunk * DSV4_STREAMS * shape.hidden,
-                                  0, 1000);
+    b->rows = backend->ops.allocate(backend, chunk, sizeof *b->rows);
+    b->input =
+        dsv4_random_vector(backend, &b->model.arena, chunk * DSV4_STREAMS * shape.hidden, 0, 1000);
     if (!b->host_rows || !b->rows || !b->input)
         return DSV4_NO_MEMORY(err);
     double unused = 0;
