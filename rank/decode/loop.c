@@ -62,7 +62,7 @@ static dsv4_status play_round(decoding *d, dsv4_error *err)
 {
     dsv4_reply *reply = d->reply;
     const dsv4_decode_hooks *hooks = d->hooks;
-    int32_t window[1 + DSV4_MAX_DRAFTS];
+    int32_t window[1 + DSV4_MAX_DRAFTS] = {0};
     dsv4_round round = {reply->history, reply->request.prompt_length};
     if (reply->count > 0) {
         size_t drafts = dsv4_drafts_that_fit(reply, d->planned);
