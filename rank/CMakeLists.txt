@@ -6,6 +6,7 @@ add_library(dsv4_model STATIC
 target_link_libraries(dsv4_model PUBLIC dsv4_files dsv4_kernels)
 
 add_library(dsv4_decode STATIC
+  decode/capacity.c
   decode/budget.c decode/lookup.c decode/loop.c decode/pacer.c decode/reply.c decode/stop_strings.c
   sample/draw.c sample/field.c sample/filters.c sample/heap.c sample/logprobs.c sample/mirostat.c
   sample/repetition.c sample/sampler.c sample/seed.c sample/top_p.c)

@@ -46,6 +46,7 @@ typedef struct {
     size_t slots;            /* sequences at once */
     size_t positions;        /* of one sequence */
     size_t total_positions;  /* of all sequences together */
+    size_t parcel_bytes;     /* of the replies that one step hands to the ranks that draw */
 } dsv4_limits;
 
 #endif

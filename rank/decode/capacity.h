@@ -1,0 +1,27 @@
+/* What a job that runs many sequences at once plans its memory for. */
+#ifndef DSV4_RANK_DECODE_CAPACITY_H
+#define DSV4_RANK_DECODE_CAPACITY_H
+
+#include "base/options.h"
+#include "rank/model/step.h"
+
+/* Slots beside the sequences' own, for prefixes that they share. */
+enum { DSV4_PREFIX_SLOTS = 16 };
+
+/* Zero-initialised, it holds the defaults. Neither changes a result. */
+typedef struct {
+    int64_t parallel, cache_tokens;
+} dsv4_capacity_flags;
+
+extern const dsv4_option dsv4_capacity_options[];
+
+typedef struct {
+    size_t ranks, context, chunk, vocabulary;
+    size_t most_drafts; /* in a round */
+} dsv4_capacity_facts;
+
+/* Refuses a cache that a single sequence could overflow. */
+dsv4_status dsv4_capacity_limits(const dsv4_capacity_flags *flags, dsv4_capacity_facts facts,
+                                 dsv4_limits *out, dsv4_error *err);
+
+#endif
