@@ -3,7 +3,8 @@ add_library(dsv4_kernels STATIC
   host_choice.c host_memory.c host_mixing.c host_vectors.c
   check/self_check.c check/synthetic.c check/trials.c
   ref/ref.c
-  cpu/cpu.c cpu/pool.c)
+  cpu/cpu.c cpu/pool.c
+  cuda/space.c)
 target_link_libraries(dsv4_kernels PUBLIC dsv4_base Threads::Threads)
 
 set(simd_sources

@@ -10,22 +10,10 @@ dsv4_status dsv4_gpu_open(size_t turn, dsv4_gpu *out, dsv4_error *err)
     return DSV4_OK;
 }
 
-dsv4_status dsv4_cuda_check_shape(const dsv4_shape *shape, dsv4_error *err)
-{
-    (void)shape;
-    return DSV4_REFUSE(err, ABSENCE);
-}
-
-uint64_t dsv4_cuda_working_bytes(const dsv4_shape *shape, const dsv4_backend_options *options)
-{
-    (void)shape, (void)options;
-    return 0;
-}
-
 dsv4_status dsv4_cuda_create(const dsv4_shape *shape, const dsv4_backend_options *options,
                              dsv4_backend **out, dsv4_error *err)
 {
-    (void)options;
+    (void)shape, (void)options;
     *out = NULL;
-    return dsv4_cuda_check_shape(shape, err);
+    return DSV4_REFUSE(err, ABSENCE);
 }

@@ -8,7 +8,7 @@
 namespace
 {
 
-constexpr int PARTS = 16;
+constexpr int PARTS = DSV4_CUDA_PARTS;
 constexpr int TENSOR_CHUNK = 64, TENSOR_THREADS = 128, TILE_HEADS = 16;
 constexpr int PLAIN_CHUNK = WARP, PLAIN_THREADS = 256;
 constexpr int JOIN_THREADS = 128;
@@ -370,9 +370,5 @@ void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *op)
 
 void dsv4_cuda_install_attention(dsv4_cuda *cuda)
 {
-    const dsv4_shape &s = cuda->base.shape;
-    const size_t slots = dsv4_min(cuda->options.max_rows, ROW_BATCH) * PARTS * s.heads;
-    take(cuda, cuda->space.part_outputs, slots * s.head_size);
-    take(cuda, cuda->space.part_totals, slots * 2);
     cuda->base.ops.attend = attend;
 }

@@ -21,12 +21,12 @@ extern "C" {
 #define PARAMETERS const __grid_constant__
 #define UNROLLED _Pragma("unroll")
 
-constexpr int WARP = 32;
+constexpr int WARP = DSV4_CUDA_WARP;
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr size_t USUAL_SHARED_BYTES = 32 << 10; /* beside a kernel's static arrays */
 
 /* Attention and the indexer take this many rows at a time, which bounds their working memory. */
-constexpr size_t ROW_BATCH = 64;
+constexpr size_t ROW_BATCH = DSV4_CUDA_ROW_BATCH;
 
 static inline dsv4_cuda *cuda_of(dsv4_backend *backend)
 {

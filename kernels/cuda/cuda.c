@@ -70,23 +70,6 @@ static void identify(dsv4_cuda *cuda)
     cuda->base.arithmetic = cuda->arithmetic;
 }
 
-dsv4_status dsv4_cuda_check_shape(const dsv4_shape *shape, dsv4_error *err)
-{
-    const size_t size = dsv4_max(shape->head_size, shape->index_size);
-    if (size <= DSV4_CUDA_MAX_HEAD_SIZE)
-        return DSV4_OK;
-    return DSV4_REFUSE(err,
-                       "the CUDA kernels take heads of up to %d values, and this model's have %zu",
-                       DSV4_CUDA_MAX_HEAD_SIZE, size);
-}
-
-uint64_t dsv4_cuda_working_bytes(const dsv4_shape *shape, const dsv4_backend_options *options)
-{
-    dsv4_cuda cuda = {.base.shape = *shape, .options = *options, .measuring = true};
-    install(&cuda);
-    return cuda.allocated;
-}
-
 dsv4_status dsv4_cuda_create(const dsv4_shape *shape, const dsv4_backend_options *options,
                              dsv4_backend **out, dsv4_error *err)
 {

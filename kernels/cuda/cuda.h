@@ -3,7 +3,7 @@
 #ifndef DSV4_KERNELS_CUDA_CUDA_H
 #define DSV4_KERNELS_CUDA_CUDA_H
 
-#include "kernels/backend.h"
+#include "kernels/cuda/space.h"
 
 enum { DSV4_GPU_UUID_BYTES = 16 };
 
@@ -20,12 +20,6 @@ typedef struct {
 /* Makes device `turn`, modulo the number that are visible, this thread's own. No driver, no device
  * or one that this build cannot use is an absence; a device that does not start is a failure. */
 dsv4_status dsv4_gpu_open(size_t turn, dsv4_gpu *out, dsv4_error *err);
-
-/* Refuses what the kernels have no room for. */
-dsv4_status dsv4_cuda_check_shape(const dsv4_shape *shape, dsv4_error *err);
-
-/* The device memory that a new back end takes. It needs no device. */
-uint64_t dsv4_cuda_working_bytes(const dsv4_shape *shape, const dsv4_backend_options *options);
 
 /* Without the self-check of dsv4_backend_create. */
 dsv4_status dsv4_cuda_create(const dsv4_shape *shape, const dsv4_backend_options *options,

@@ -138,12 +138,5 @@ void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixture *op)
 
 void dsv4_cuda_install_experts(dsv4_cuda *cuda)
 {
-    const dsv4_shape &s = cuda->base.shape;
-    const size_t visits = cuda->options.max_rows * (s.active_experts + 1);
-    take(cuda, cuda->space.visits, visits);
-    take(cuda, cuda->space.groups, visits);
-    take(cuda, cuda->space.group_count, 1);
-    take(cuda, cuda->space.expert_inner, visits * s.expert_size);
-    take(cuda, cuda->space.expert_outputs, visits * s.hidden);
     cuda->base.ops.run_experts = run_experts;
 }

@@ -5,13 +5,9 @@
 #include <cuda_runtime_api.h>
 
 #include "base/buffer.h"
-#include "kernels/backend.h"
+#include "kernels/cuda/space.h"
 
-enum {
-    DSV4_CUDA_MAX_HEAD_SIZE = 576, /* attention keeps 64 vectors in 99 KB of shared memory */
-    DSV4_TILE_ROWS = 16,
-    DSV4_CUDA_GRAPHS = 512,
-};
+enum { DSV4_CUDA_GRAPHS = 512 };
 
 /* Some rows of a matrix as the file stores them, in device memory, and where their tiles go. */
 typedef struct {
@@ -19,24 +15,6 @@ typedef struct {
     size_t first_row, end_row;
     uint8_t *tiles; /* of the whole matrix */
 } dsv4_cuda_slice;
-
-/* Up to a block's worth of the visits to one expert. */
-typedef struct {
-    int32_t expert, first, count;
-} dsv4_visit_group;
-
-/* Working memory on the device. Each family of operations takes its own. */
-typedef struct {
-    void *grids;         /* of the IQ formats */
-    unsigned *arrivals;  /* [max_rows] counters for last_to_arrive */
-    float *mix_partials; /* [row][slice][32] */
-    float *part_outputs; /* [row of a batch][part][head][head_size] */
-    float *part_totals;  /* [row of a batch][part][head][top, total] */
-    float *index_queries, *index_scores;
-    int32_t *visits, *group_count;
-    dsv4_visit_group *groups;
-    float *expert_inner, *expert_outputs; /* [visit][expert_size], [visit][hidden] */
-} dsv4_cuda_space;
 
 /* Pinned memory that every transfer passes through. The host fills one half while the device
  * empties the other. */
@@ -71,8 +49,6 @@ typedef struct {
     cudaStream_t stream;
     cudaError_t fault; /* the first */
 
-    bool measuring; /* `allocate` only adds up */
-    size_t allocated;
     dsv4_buffer device_blocks, pinned_blocks; /* arrays of pointers to free */
     dsv4_staging staging;
     dsv4_slabs device_slabs, pinned_slabs;
@@ -95,7 +71,7 @@ static inline void *dsv4_cuda_take(dsv4_cuda *cuda, size_t count, size_t item_by
     return cuda->base.ops.allocate(&cuda->base, count, item_bytes);
 }
 
-/* Each fills in one family's operations and takes its memory. Faults are noted. Memory is first. */
+/* Each fills in one family's operations. Faults are noted. Memory is first. */
 void dsv4_cuda_install_memory(dsv4_cuda *cuda);
 void dsv4_cuda_install_graphs(dsv4_cuda *cuda);
 void dsv4_cuda_install_tiles(dsv4_cuda *cuda);

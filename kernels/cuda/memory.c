@@ -4,14 +4,12 @@
 #include "kernels/cuda/internal.h"
 
 enum { ALIGNMENT = 256 };
-static const size_t LARGEST_HALF_BYTES = (size_t)32 << 20;
 static const size_t LARGEST_SLAB_BYTES = (size_t)256 << 20;
 
 /* NULL after any fault. Pinned memory has the same address on the device. */
 static void *new_block(dsv4_cuda *cuda, size_t bytes, bool pinned)
 {
-    cuda->allocated += pinned ? 0 : bytes;
-    if (cuda->measuring || cuda->fault != cudaSuccess)
+    if (cuda->fault != cudaSuccess)
         return NULL;
     void *block = NULL;
     bytes = dsv4_max(bytes, 1);
@@ -188,16 +186,14 @@ void dsv4_cuda_install_memory(dsv4_cuda *cuda)
     ops->copy = copy;
     ops->adopt = adopt;
 
-    /* Pinning is slow, so a small model gets small buffers. */
     dsv4_staging *s = &cuda->staging;
-    const size_t tile_row_bytes =
-        DSV4_TILE_ROWS * dsv4_widest_input(&cuda->base.shape) * sizeof(float);
-    s->half_bytes = dsv4_max(dsv4_min(32 * tile_row_bytes, LARGEST_HALF_BYTES), 2 * tile_row_bytes);
+    s->half_bytes = dsv4_cuda_staging_bytes(&cuda->base.shape);
     s->landing = new_block(cuda, s->half_bytes, false);
-    for (size_t i = 0; i < 2 && !cuda->measuring; i++) {
+    for (size_t i = 0; i < 2; i++) {
         s->halves[i] = new_block(cuda, s->half_bytes, true);
         dsv4_cuda_note(cuda, cudaEventCreateWithFlags(&s->emptied[i], cudaEventDisableTiming));
     }
+    cuda->space = dsv4_cuda_take_space(&cuda->base, &cuda->options);
 }
 
 static void free_blocks(dsv4_buffer *blocks, cudaError_t (*release)(void *))

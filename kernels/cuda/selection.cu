@@ -6,7 +6,7 @@ namespace
 {
 
 constexpr int THREADS = 256, WARPS = THREADS / WARP, PICK_THREADS = 512;
-constexpr int HEAD_BATCH = 64, TILE_KEYS = 16, RUN = DSV4_FP4_RUN;
+constexpr int HEAD_BATCH = DSV4_CUDA_HEAD_BATCH, TILE_KEYS = 16, RUN = DSV4_FP4_RUN;
 
 /* The grid's y is the row of the batch. */
 struct selecting {
@@ -285,10 +285,5 @@ void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection 
 
 void dsv4_cuda_install_selection(dsv4_cuda *cuda)
 {
-    const dsv4_shape &s = cuda->base.shape;
-    const size_t batch = dsv4_min(cuda->options.max_rows, ROW_BATCH);
-    take(cuda, cuda->space.index_queries,
-         batch * dsv4_round_up(s.index_heads, HEAD_BATCH) * s.index_size);
-    take(cuda, cuda->space.index_scores, batch * cuda->options.max_entries);
     cuda->base.ops.select = select_entries;
 }

@@ -5,7 +5,7 @@ namespace
 {
 
 constexpr int THREADS = 2 * PLAIN_WARPS * WARP; /* for a mixer's two rows of tiles */
-constexpr int SLICE_COLS = 256;
+constexpr int SLICE_COLS = DSV4_CUDA_SLICE_COLS;
 constexpr int SQUARES = DSV4_MIX_SIZE; /* where in a slice's partial sums */
 static_assert(THREADS / WARP == PLAIN_TOKENS && SQUARES < WARP);
 
@@ -127,18 +127,14 @@ KERNEL(THREADS) mix_streams_in(PARAMETERS mixing_in p)
     }
 }
 
-size_t slices_of(const dsv4_shape &shape)
-{
-    return dsv4_ceil_div(DSV4_STREAMS * shape.hidden, SLICE_COLS);
-}
-
 void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer, const float *streams,
             float *mix, float *x)
 {
     dsv4_cuda *cuda = cuda_of(backend);
     const dsv4_shape &s = backend->shape;
     const size_t rows_per_block = rows > 2 * PLAIN_TOKENS ? PLAIN_TOKENS : 1;
-    launch(cuda, mix_streams_in, {dsv4_ceil_div(rows, rows_per_block), slices_of(s)}, THREADS, 0,
+    launch(cuda, mix_streams_in, {dsv4_ceil_div(rows, rows_per_block), dsv4_cuda_mixer_slices(&s)},
+           THREADS, 0,
            {tiled(mixer->fn), static_cast<const quad *>(cuda->space.grids), mixer->base,
             mixer->scale, mixer->norm, streams, mix, x, cuda->space.mix_partials,
             cuda->space.arrivals, int(mixer->fn.rows), int(rows), int(rows_per_block),
@@ -203,9 +199,6 @@ void tap(dsv4_backend *backend, size_t rows, const float *streams, float *out, s
 
 void dsv4_cuda_install_streams(dsv4_cuda *cuda)
 {
-    const size_t rows = cuda->options.max_rows;
-    take(cuda, cuda->space.arrivals, rows);
-    take(cuda, cuda->space.mix_partials, rows * slices_of(cuda->base.shape) * WARP);
     dsv4_ops &ops = cuda->base.ops;
     ops.normalise = normalise;
     ops.mix_in = mix_in;

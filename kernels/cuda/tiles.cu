@@ -112,7 +112,7 @@ void dsv4_cuda_install_tiles(dsv4_cuda *cuda)
     fill_grid(quads + IQ2_S_QUADS, quads + IQ3_XXS_QUADS, dsv4_iq2_s_grid, 2);
     fill_grid(quads + IQ3_XXS_QUADS, quads + IQ3_S_QUADS, dsv4_iq3_xxs_grid, 1);
     fill_grid(quads + IQ3_S_QUADS, quads + GRID_QUADS, dsv4_iq3_s_grid, 1);
-    cuda->space.grids = dsv4_cuda_take(cuda, GRID_QUADS, sizeof(quad));
+    static_assert(sizeof quads == DSV4_CUDA_GRID_BYTES);
     if (cuda->space.grids)
         cuda->base.ops.upload(&cuda->base, cuda->space.grids, quads, sizeof quads);
     cuda->base.ops.embed = embed;

@@ -1,0 +1,70 @@
+#include "kernels/cuda/space.h"
+
+#include "base/util.h"
+
+static const size_t LARGEST_STAGING_BYTES = (size_t)32 << 20;
+
+size_t dsv4_cuda_mixer_slices(const dsv4_shape *shape)
+{
+    return dsv4_ceil_div(DSV4_STREAMS * shape->hidden, DSV4_CUDA_SLICE_COLS);
+}
+
+#define TAKE(field, count) \
+    (space.field = backend->ops.allocate(backend, count, sizeof *space.field))
+
+dsv4_cuda_space dsv4_cuda_take_space(dsv4_backend *backend, const dsv4_backend_options *options)
+{
+    const dsv4_shape *s = &backend->shape;
+    const size_t rows = options->max_rows, batch = dsv4_min(rows, DSV4_CUDA_ROW_BATCH);
+    const size_t parts = batch * DSV4_CUDA_PARTS * s->heads;
+    const size_t visits = rows * (s->active_experts + 1);
+    dsv4_cuda_space space = {.grids = backend->ops.allocate(backend, DSV4_CUDA_GRID_BYTES, 1)};
+    TAKE(arrivals, rows);
+    TAKE(mix_partials, rows * dsv4_cuda_mixer_slices(s) * DSV4_CUDA_WARP);
+    TAKE(index_queries,
+         batch * dsv4_round_up(s->index_heads, DSV4_CUDA_HEAD_BATCH) * s->index_size);
+    TAKE(index_scores, batch * options->max_entries);
+    TAKE(part_outputs, parts * s->head_size);
+    TAKE(part_totals, parts * 2);
+    TAKE(visits, visits);
+    TAKE(groups, visits);
+    TAKE(group_count, 1);
+    TAKE(expert_inner, visits * s->expert_size);
+    TAKE(expert_outputs, visits * s->hidden);
+    return space;
+}
+
+/* Pinning is slow, so a small model gets small buffers. */
+size_t dsv4_cuda_staging_bytes(const dsv4_shape *shape)
+{
+    const size_t tile_row_bytes = DSV4_TILE_ROWS * dsv4_widest_input(shape) * sizeof(float);
+    return dsv4_max(dsv4_min(32 * tile_row_bytes, LARGEST_STAGING_BYTES), 2 * tile_row_bytes);
+}
+
+typedef struct {
+    dsv4_backend base;
+    uint64_t bytes;
+} tally;
+
+static void *add_up(dsv4_backend *backend, size_t count, size_t item_bytes)
+{
+    ((tally *)backend)->bytes += count * item_bytes;
+    return NULL;
+}
+
+uint64_t dsv4_cuda_working_bytes(const dsv4_shape *shape, const dsv4_backend_options *options)
+{
+    tally counter = {{{.allocate = add_up}, *shape}, dsv4_cuda_staging_bytes(shape)};
+    dsv4_cuda_take_space(&counter.base, options);
+    return counter.bytes;
+}
+
+dsv4_status dsv4_cuda_check_shape(const dsv4_shape *shape, dsv4_error *err)
+{
+    const size_t size = dsv4_max(shape->head_size, shape->index_size);
+    if (size <= DSV4_CUDA_MAX_HEAD_SIZE)
+        return DSV4_OK;
+    return DSV4_REFUSE(err,
+                       "the CUDA kernels take heads of up to %d values, and this model's have %zu",
+                       DSV4_CUDA_MAX_HEAD_SIZE, size);
+}
