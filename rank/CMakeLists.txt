@@ -1,8 +1,8 @@
-# Three libraries, so that tests of the model and of decoding link no MPI.
+# Several libraries, so that the launcher and most unit tests link no MPI.
 add_library(dsv4_model STATIC
   model/checkpoint.c model/config.c model/config_gguf.c model/config_json.c model/gguf_names.c
   model/layer.c model/loader.c model/pages.c model/placement.c model/stage.c model/state.c
-  model/weights.c model/drafter.c model/drafter_files.c)
+  model/weights.c model/drafter.c model/drafter_files.c model/storage.c)
 target_link_libraries(dsv4_model PUBLIC dsv4_files dsv4_kernels)
 
 add_library(dsv4_decode STATIC
@@ -12,10 +12,13 @@ add_library(dsv4_decode STATIC
   sample/repetition.c sample/sampler.c sample/seed.c sample/top_p.c)
 target_link_libraries(dsv4_decode PUBLIC dsv4_base PkgConfig::JANSSON)
 
+add_library(dsv4_layout STATIC job/fitting.c job/flags.c job/layout.c)
+target_link_libraries(dsv4_layout PUBLIC dsv4_model)
+
 add_library(dsv4_job STATIC
-  job/binding.c job/bus_error.c job/engine.c job/feed.c job/flags.c job/identity.c job/layout.c
+  job/binding.c job/bus_error.c job/engine.c job/feed.c job/identity.c
   job/machine.c job/pipeline.c job/round_costs.c job/sites.c job/transport.c)
-target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_model PRIVATE PkgConfig::HWLOC)
+target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_layout PRIVATE PkgConfig::HWLOC)
 
 add_subdirectory(bench)
 

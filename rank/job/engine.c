@@ -5,11 +5,9 @@
 
 #include "base/log.h"
 #include "rank/job/bus_error.h"
+#include "rank/job/fitting.h"
 #include "rank/job/identity.h"
 #include "rank/job/sites.h"
-
-/* For graphs, kernels that load when first used, NCCL's buffers, and the end of the last slab. */
-static const uint64_t GPU_RESERVE_BYTES = (uint64_t)1 << 30;
 
 dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, dsv4_engine *out,
                              dsv4_error *err)
@@ -22,32 +20,18 @@ dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, ds
     DSV4_TRY(dsv4_checkpoint_open(flags->model, &out->checkpoint, err));
     const dsv4_config *config = &out->checkpoint.config;
     DSV4_TRY(dsv4_check_rank_count(dsv4_comm_size(comm), config->layer_count, err));
-    out->context = flags->context > 0 ? (size_t)flags->context : config->context;
-    if (out->context > config->context)
-        return DSV4_REFUSE(err, "-c %zu is beyond the model's context of %zu tokens", out->context,
-                           config->context);
+    DSV4_TRY(dsv4_choose_context(config, flags->context, &out->context, err));
     DSV4_TRY(dsv4_agree_on_model(comm, &out->checkpoint, err));
     if (dsv4_engine_leads(out))
         DSV4_TRY(dsv4_measure_model(&out->checkpoint, &out->sizes, err));
     return dsv4_claim_site(comm, flags->backend, &config->shape, &out->site, err);
 }
 
-static void drop_drafter(dsv4_engine *engine)
-{
-    engine->checkpoint.config.drafter = (dsv4_drafter_config){0};
-    engine->sizes.drafter = (dsv4_weight_sizes){0};
-}
-
 dsv4_status dsv4_engine_offer_drafter(dsv4_engine *engine, const dsv4_drafter_config *drafter,
                                       bool required, dsv4_error *err)
 {
-    engine->checkpoint.config.drafter = *drafter;
     engine->drafter_required = required;
-    const dsv4_status status =
-        dsv4_measure_drafter(&engine->checkpoint, &engine->sizes.drafter, err);
-    if (status != DSV4_OK)
-        drop_drafter(engine);
-    return status;
+    return dsv4_add_drafter(&engine->checkpoint, drafter, &engine->sizes, err);
 }
 
 /* What rank 0 decides for all. */
@@ -94,40 +78,21 @@ static dsv4_stage_options stage_options(const dsv4_engine *engine, const job_set
     };
 }
 
-static size_t cut_bytes(const dsv4_engine *engine, const job_settings *settings)
-{
-    const dsv4_config *config = &engine->checkpoint.config;
-    return settings->limits.rows * dsv4_cut_floats(config, config->layer_count) * sizeof(float);
-}
-
-/* This and the next: on rank 0. */
-static dsv4_status try_layout(dsv4_engine *engine, const job_settings *settings,
-                              const dsv4_site *sites, dsv4_layout_wishes wishes, dsv4_error *err)
-{
-    const dsv4_config *config = &engine->checkpoint.config;
-    DSV4_TRY(
-        dsv4_measure_working_memory(config, stage_options(engine, settings), &engine->sizes, err));
-    DSV4_TRY(dsv4_lay_out(&engine->sizes, sites, dsv4_comm_size(engine->comm), wishes,
-                          &engine->layout, err));
-    engine->layout.drafter = config->drafter;
-    return DSV4_OK;
-}
-
-static dsv4_status lay_out(dsv4_engine *engine, const job_settings *settings,
-                           const dsv4_site *sites, dsv4_error *err)
+/* On rank 0. */
+static dsv4_status lay_out(dsv4_engine *engine, const job_settings *settings, dsv4_site *sites,
+                           dsv4_error *err)
 {
     const dsv4_layout_wishes wishes = {engine->flags->split, engine->flags->host_expert_layers};
-    const dsv4_status status = try_layout(engine, settings, sites, wishes, err);
-    const bool optional = settings->drafter.kind && !engine->drafter_required;
-    if (optional && (status != DSV4_OK || !dsv4_is_all_in_place(&engine->layout, wishes))) {
-        drop_drafter(engine);
-        DSV4_TRY(try_layout(engine, settings, sites, wishes, err));
+    const dsv4_demands demands = {stage_options(engine, settings), wishes,
+                                  engine->drafter_required};
+    dsv4_drafter_fate fate;
+    DSV4_TRY(dsv4_fit(&engine->checkpoint.config, &engine->sizes, &demands, sites,
+                      dsv4_comm_size(engine->comm), &engine->layout, &fate, err));
+    if (fate != DSV4_DRAFTER_AS_OFFERED)
         dsv4_log("note: the model's %s drafter is left out for lack of memory%s",
                  dsv4_drafter_names[settings->drafter.kind],
-                 status == DSV4_OK ? "; naming its type in --spec-type would load it" : "");
-    } else {
-        DSV4_TRY(status);
-    }
+                 fate == DSV4_DRAFTER_DISPLACES ? "; naming its type in --spec-type would load it"
+                                                : "");
     DSV4_TRY(dsv4_check_transport(settings->transport, &engine->layout, err));
     dsv4_note_sites(engine->comm, sites, &engine->layout, wishes);
     return DSV4_OK;
@@ -136,15 +101,6 @@ static dsv4_status lay_out(dsv4_engine *engine, const job_settings *settings,
 static dsv4_status agree_on_layout(dsv4_engine *engine, const job_settings *settings,
                                    dsv4_error *err)
 {
-    const dsv4_config *config = &engine->checkpoint.config;
-    if (engine->site.gpu.present) {
-        const dsv4_stage_options stage = stage_options(engine, settings);
-        const dsv4_backend_options options = dsv4_stage_backend_options(config, &stage);
-        const size_t links = dsv4_min(dsv4_comm_size(engine->comm) - 1, 2);
-        engine->site.gpu_overhead = GPU_RESERVE_BYTES +
-                                    dsv4_cuda_working_bytes(&config->shape, &options) +
-                                    links * DSV4_LINK_BUFFERS * cut_bytes(engine, settings);
-    }
     dsv4_site sites[DSV4_MAX_LAYERS];
     DSV4_TRY(dsv4_comm_gather(engine->comm, &engine->site, sizeof engine->site, sites, err));
     if (dsv4_engine_leads(engine))
@@ -253,7 +209,7 @@ dsv4_status dsv4_engine_start(dsv4_engine *engine, dsv4_limits limits, dsv4_deli
 
     DSV4_TRY(load_stage(engine, &settings, err));
     DSV4_TRY(dsv4_links_open(engine->comm, settings.transport, &engine->layout,
-                             cut_bytes(engine, &settings),
+                             dsv4_cut_bytes(&engine->checkpoint.config, &settings.limits),
                              dsv4_stage_backend(engine->stage)->stream, &engine->links, err));
     DSV4_TRY(dsv4_pipeline_open(engine->comm, engine->stage, engine->links, &settings.limits,
                                 settings.delivery, reply, &engine->arena, &engine->pipeline, err));

@@ -68,13 +68,26 @@ static uint64_t pinned_bytes(const draft *d, size_t rank)
     return dsv4_bytes_as_tiles(bytes);
 }
 
+/* But for the shortfalls. */
+static dsv4_gpu_budget budget_of(const draft *d, size_t rank)
+{
+    const dsv4_weight_sizes *sizes = &d->layout->ranks[rank].sizes;
+    const uint64_t working = sizes->working + d->model->stage_working;
+    const uint64_t pinned = pinned_bytes(d, rank);
+    return (dsv4_gpu_budget){
+        .room = room_of(d->sites, d->layout->split.ranks, &d->sites[rank]).bytes,
+        .weights = dsv4_gpu_bytes(d->model, sizes) - working - pinned,
+        .working = working,
+        .overhead = d->sites[rank].gpu_overhead,
+        .pinned = pinned,
+    };
+}
+
 /* Negative if the rank's GPU has room to spare. */
 static double shortfall(const draft *d, size_t rank)
 {
-    const uint64_t needed =
-        dsv4_gpu_bytes(d->model, &d->layout->ranks[rank].sizes) + d->sites[rank].gpu_overhead;
-    return (double)(needed - pinned_bytes(d, rank)) -
-           (double)room_of(d->sites, d->layout->split.ranks, &d->sites[rank]).bytes;
+    const dsv4_gpu_budget budget = budget_of(d, rank);
+    return (double)(budget.weights + budget.working + budget.overhead) - (double)budget.room;
 }
 
 /* Layer by layer, each from the GPU that is shortest of memory. */
@@ -108,13 +121,26 @@ static uint64_t pinned_on_host(const draft *d, size_t host)
     return sum;
 }
 
-static void add_shortfall(char *list, size_t capacity, size_t rank, double bytes, const char *where)
+static dsv4_gpu_budget final_budget(const draft *d, size_t rank)
+{
+    const dsv4_site *site = &d->sites[rank];
+    dsv4_gpu_budget budget = budget_of(d, rank);
+    budget.gpu_shortfall = (uint64_t)fmax(0, shortfall(d, rank));
+    /* Ranks on a host share its lack as they share its pinned memory. */
+    const double pinned = (double)pinned_on_host(d, site->host);
+    const double lack = fmax(0, pinned - MOST_PINNED * (double)site->machine.memory);
+    budget.host_shortfall = (uint64_t)ceil(lack * (double)budget.pinned / (pinned + 1));
+    return budget;
+}
+
+static void add_shortfall(char *list, size_t capacity, size_t rank, uint64_t bytes,
+                          const char *where)
 {
     const size_t used = strlen(list);
     char amount[DSV4_AMOUNT_BYTES];
     if (bytes > 0)
         snprintf(list + used, capacity - used, "%srank %zu lacks %s %s", used ? ", " : "", rank,
-                 dsv4_bytes_text(bytes, amount), where);
+                 dsv4_bytes_text((double)bytes, amount), where);
 }
 
 static dsv4_status check_fit(const draft *d, dsv4_error *err)
@@ -124,18 +150,14 @@ static dsv4_status check_fit(const draft *d, dsv4_error *err)
     bool could_move_more = false, taken = false;
     for (size_t rank = 0; rank < split->ranks; rank++) {
         const dsv4_site *site = &d->sites[rank];
-        if (!site->gpu.present)
-            continue;
-        add_shortfall(list, sizeof list, rank, shortfall(d, rank), "on its GPU");
-        could_move_more |= shortfall(d, rank) > 0 && d->layout->ranks[rank].host_expert_layers <
-                                                         split->cuts[rank + 1] - split->cuts[rank];
-        taken |= site->gpu.free_bytes < site->gpu_overhead;
-        /* Ranks on a host share its lack as they share its pinned memory. */
-        const double pinned = (double)pinned_on_host(d, site->host);
-        const double lack = pinned - MOST_PINNED * (double)site->machine.memory;
-        add_shortfall(list, sizeof list, rank, lack * (double)pinned_bytes(d, rank) / (pinned + 1),
-                      "on its host");
+        const dsv4_assignment *assigned = &d->layout->ranks[rank];
+        add_shortfall(list, sizeof list, rank, assigned->budget.gpu_shortfall, "on its GPU");
+        add_shortfall(list, sizeof list, rank, assigned->budget.host_shortfall, "on its host");
+        could_move_more |= assigned->budget.gpu_shortfall > 0 &&
+                           assigned->host_expert_layers < split->cuts[rank + 1] - split->cuts[rank];
+        taken |= site->gpu.present && site->gpu.free_bytes < site->gpu_overhead;
     }
+    d->layout->lacks_room = list[0];
     if (!list[0])
         return DSV4_OK;
     return DSV4_REFUSE(err, "the model does not fit%s: %s; %s",
@@ -184,6 +206,8 @@ dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, 
         dsv4_assignment *assigned = &out->ranks[rank];
         assigned->adoption =
             sites[rank].gpu.present ? DSV4_ADOPT_TO_GPU : adoption_on_host(&d, &sites[rank]);
+        if (sites[rank].gpu.present)
+            assigned->budget = final_budget(&d, rank);
         assigned->threads = share_of_cpus(sites, ranks, &sites[rank]);
         while (assigned->gpu_owner < rank && !same_gpu(&sites[assigned->gpu_owner], &sites[rank]))
             assigned->gpu_owner++;

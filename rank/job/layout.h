@@ -14,17 +14,27 @@ typedef struct {
     char near_cpus[64];    /* those that it has been bound to, if any */
 } dsv4_site;
 
+/* In bytes. All zero for a rank without a GPU. */
+typedef struct {
+    uint64_t room;                       /* its share of the GPU's free memory */
+    uint64_t weights, working, overhead; /* what it takes there */
+    uint64_t pinned;                     /* the experts on its host */
+    uint64_t gpu_shortfall, host_shortfall;
+} dsv4_gpu_budget;
+
 typedef struct {
     size_t threads;
     dsv4_adoption adoption; /* DSV4_ADOPT_TO_GPU for just the ranks that have one */
     size_t gpu_owner;       /* the first rank on the same GPU */
     size_t host_expert_layers;
     dsv4_weight_sizes sizes;
+    dsv4_gpu_budget budget;
 } dsv4_assignment;
 
 /* Plain data, so that it can be sent to other ranks. */
 typedef struct {
     dsv4_split split;
+    bool lacks_room;
     dsv4_drafter_config drafter; /* the one that room was found for; dsv4_lay_out leaves none */
     dsv4_assignment ranks[DSV4_MAX_LAYERS];
 } dsv4_layout;
@@ -34,7 +44,8 @@ typedef struct {
     int64_t host_expert_layers; /* of the whole job, or negative for as few as will do */
 } dsv4_layout_wishes;
 
-/* Refuses a model that the GPUs, with their hosts' help, have no room for. */
+/* Refuses a model that the GPUs, with their hosts' help, have no room for. `out` is then complete
+ * even so, and has `lacks_room` set, as it has after no other failure. */
 dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, size_t ranks,
                          dsv4_layout_wishes wishes, dsv4_layout *out, dsv4_error *err);
 

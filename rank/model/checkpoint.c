@@ -12,23 +12,19 @@ static int add_to_hash(const char *text, size_t size, void *hash)
     return 0;
 }
 
-static dsv4_status read_config(dsv4_checkpoint *checkpoint, dsv4_error *err)
+static dsv4_status read_config(dsv4_checkpoint *checkpoint, const char *path, dsv4_error *err)
 {
-    dsv4_path path;
     json_t *json;
-    DSV4_TRY(dsv4_path_join(checkpoint->path.text, "config.json", &path, err));
-    if (access(path.text, F_OK) != 0)
-        return DSV4_REFUSE(err, "%s is missing; -m takes the folder of a checkpoint or a GGUF file",
-                           path.text);
-    DSV4_TRY(dsv4_read_json(path.text, &json, err));
-
+    DSV4_TRY(dsv4_read_json(path, &json, err));
     dsv4_status status = dsv4_config_from_json(json, &checkpoint->config, err);
+    if (status == DSV4_OK && checkpoint->config_only)
+        status = dsv4_storage_from_json(json, &checkpoint->config.shape, &checkpoint->storage, err);
     if (status == DSV4_OK) {
         dsv4_sha256 hash = dsv4_sha256_start();
         json_dump_callback(json, add_to_hash, &hash, JSON_SORT_KEYS);
         status = dsv4_sha256_finish(&hash, &checkpoint->config_digest, err);
     } else {
-        dsv4_error_prefix(err, "%s", path.text);
+        dsv4_error_prefix(err, "%s", path);
     }
     json_decref(json);
     return status;
@@ -36,7 +32,12 @@ static dsv4_status read_config(dsv4_checkpoint *checkpoint, dsv4_error *err)
 
 static dsv4_status open_safetensors(dsv4_checkpoint *checkpoint, dsv4_error *err)
 {
-    DSV4_TRY(read_config(checkpoint, err));
+    dsv4_path path;
+    DSV4_TRY(dsv4_path_join(checkpoint->path.text, "config.json", &path, err));
+    if (access(path.text, F_OK) != 0)
+        return DSV4_REFUSE(err, "%s is missing; -m takes the folder of a checkpoint or a GGUF file",
+                           path.text);
+    DSV4_TRY(read_config(checkpoint, path.text, err));
     DSV4_TRY(dsv4_safetensors_add_folder(&checkpoint->tensors, checkpoint->path.text, err));
     return dsv4_tensors_seal(&checkpoint->tensors, err);
 }
@@ -83,6 +84,14 @@ dsv4_status dsv4_checkpoint_open(const char *path, dsv4_checkpoint *out, dsv4_er
     return out->format == DSV4_FORMAT_GGUF ? open_gguf(out, err) : open_safetensors(out, err);
 }
 
+dsv4_status dsv4_checkpoint_open_config(const char *path, dsv4_checkpoint *out, dsv4_error *err)
+{
+    memset(out, 0, sizeof *out);
+    out->config_only = true;
+    snprintf(out->path.text, sizeof out->path.text, "%s", path);
+    return read_config(out, path, err);
+}
+
 void dsv4_checkpoint_close(dsv4_checkpoint *checkpoint)
 {
     dsv4_tensors_free(&checkpoint->tensors);
@@ -126,7 +135,9 @@ dsv4_tensor_place dsv4_checkpoint_find(const dsv4_checkpoint *checkpoint, const 
     dsv4_tensor_place place = {0};
     dsv4_gguf_name gguf;
     const bool apart = checkpoint->drafter_names.prefix && strncmp(name, "mtp.", 4) == 0;
-    if (!apart && checkpoint->format == DSV4_FORMAT_SAFETENSORS) {
+    if (!apart && checkpoint->config_only) {
+        place.assumed = true;
+    } else if (!apart && checkpoint->format == DSV4_FORMAT_SAFETENSORS) {
         place.tensor = find_in_safetensors(checkpoint, name);
     } else if (dsv4_gguf_name_for(name, checkpoint->drafter_names, &gguf)) {
         name = gguf.spellings[0];

@@ -7,25 +7,33 @@
 #include "io/tensors.h"
 #include "rank/model/config_formats.h"
 #include "rank/model/gguf_names.h"
+#include "rank/model/storage.h"
 
 typedef struct {
     dsv4_model_format format;
-    dsv4_path path; /* the folder, or the first GGUF file */
+    dsv4_path path; /* the folder, the first GGUF file, or the config that stands alone */
     dsv4_config config;
     dsv4_digest config_digest; /* of what config.json or the keys say, in whatever order */
     dsv4_tensors tensors;
     dsv4_tensors drafter_tensors; /* this and the next: of a drafter in a file of its own */
     dsv4_gguf_blocks drafter_names;
+    bool config_only; /* then it has no tensors, and `storage` says what they would be */
+    dsv4_storage storage;
 } dsv4_checkpoint;
 
 /* Not collective. `path` is what -m gave, or NULL for the built-in model.
  * The caller closes `out` whether or not this succeeds. */
 dsv4_status dsv4_checkpoint_open(const char *path, dsv4_checkpoint *out, dsv4_error *err);
+
+/* Likewise from a config.json alone. The model can be measured, but not loaded. */
+dsv4_status dsv4_checkpoint_open_config(const char *path, dsv4_checkpoint *out, dsv4_error *err);
+
 void dsv4_checkpoint_close(dsv4_checkpoint *checkpoint);
 
 typedef struct {
     const dsv4_tensor *tensor; /* NULL if the checkpoint lacks it */
     char name[192];            /* then, what its format calls it */
+    bool assumed;              /* it is lacking only because the config stands alone */
     const char *path;          /* of the model or drafter that should have it */
     size_t slices, slice;      /* with slices > 0, only this index of the first dimension */
 } dsv4_tensor_place;

@@ -44,6 +44,12 @@ static inline size_t dsv4_most_drafts(const dsv4_drafter_config *drafter)
     return drafter->kind == DSV4_DSPARK ? drafter->block : (size_t)DSV4_MAX_DRAFTS;
 }
 
+/* In a round, unless a flag says otherwise. */
+static inline size_t dsv4_usual_drafts(const dsv4_drafter_config *drafter)
+{
+    return drafter->kind == DSV4_DSPARK ? drafter->block : drafter->kind == DSV4_MTP ? 3 : 0;
+}
+
 typedef struct {
     dsv4_shape shape;
     size_t layer_count, context;

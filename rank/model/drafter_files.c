@@ -31,14 +31,24 @@ static bool is_index(double value, size_t limit)
 typedef struct {
     double block, noise_token, taps[DSV4_MAX_TAPS + 1];
     size_t tap_count;
+    size_t blocks;
+    double markov_rank;
 } dspark_keys;
+
+static void add_what_tensors_tell(const dsv4_checkpoint *checkpoint, dspark_keys *keys)
+{
+    keys->blocks = count_blocks(checkpoint);
+    const dsv4_tensor *markov =
+        keys->blocks ? find_in_block(checkpoint, keys->blocks - 1, "markov_head.markov_w1.weight")
+                     : NULL;
+    keys->markov_rank = markov && markov->dimensions == 2 ? (double)markov->shape[1] : NAN;
+}
 
 static dsv4_status describe_dspark(const dsv4_checkpoint *checkpoint, dspark_keys keys,
                                    dsv4_drafter_config *out, dsv4_error *err)
 {
     const dsv4_config *config = &checkpoint->config;
-    const size_t blocks = count_blocks(checkpoint);
-    if (blocks == 0 || blocks > DSV4_MAX_DRAFT_BLOCKS)
+    if (keys.blocks == 0 || keys.blocks > DSV4_MAX_DRAFT_BLOCKS)
         return DSV4_REFUSE(err, "a DSpark drafter must have from 1 to %d stages",
                            DSV4_MAX_DRAFT_BLOCKS);
     if (!is_index(keys.block - 1, DSV4_MAX_DRAFTS))
@@ -47,14 +57,12 @@ static dsv4_status describe_dspark(const dsv4_checkpoint *checkpoint, dspark_key
         return DSV4_REFUSE(err, "DSpark's noise token is missing or outside the vocabulary");
     if (keys.tap_count == 0 || keys.tap_count > DSV4_MAX_TAPS)
         return DSV4_REFUSE(err, "DSpark must have from 1 to %d target layers", DSV4_MAX_TAPS);
-    const dsv4_tensor *markov =
-        find_in_block(checkpoint, blocks - 1, "markov_head.markov_w1.weight");
-    if (!markov || markov->dimensions != 2 ||
-        !is_index((double)markov->shape[1] - 1, config->shape.hidden))
-        return DSV4_REFUSE(err, "DSpark's markov_w1 is missing, or wider than the model");
+    if (!is_index(keys.markov_rank - 1, config->shape.hidden))
+        return DSV4_REFUSE(err, "DSpark's %s is missing, or wider than the model",
+                           checkpoint->config_only ? "Markov rank" : "markov_w1");
 
-    *out = (dsv4_drafter_config){DSV4_DSPARK, blocks, (size_t)keys.block, markov->shape[1],
-                                 (int32_t)keys.noise_token};
+    *out = (dsv4_drafter_config){DSV4_DSPARK, keys.blocks, (size_t)keys.block,
+                                 (size_t)keys.markov_rank, (int32_t)keys.noise_token};
     for (size_t layer = 0; layer < config->layer_count; layer++)
         for (size_t i = 0; i < keys.tap_count; i++)
             if (keys.taps[i] == (double)layer)
@@ -73,11 +81,13 @@ static double json_number_or_nan(const json_t *value)
 static dsv4_status find_own(const dsv4_checkpoint *checkpoint, dsv4_drafter_config *out,
                             dsv4_error *err)
 {
-    if (checkpoint->format != DSV4_FORMAT_SAFETENSORS || count_blocks(checkpoint) == 0)
+    if (checkpoint->format != DSV4_FORMAT_SAFETENSORS ||
+        (!checkpoint->config_only && count_blocks(checkpoint) == 0))
         return DSV4_OK;
-    dsv4_path path;
+    dsv4_path path = checkpoint->path;
     json_t *json;
-    DSV4_TRY(dsv4_path_join(checkpoint->path.text, "config.json", &path, err));
+    if (!checkpoint->config_only)
+        DSV4_TRY(dsv4_path_join(checkpoint->path.text, "config.json", &path, err));
     DSV4_TRY(dsv4_read_json(path.text, &json, err));
     const json_t *taps = json_object_get(json, "dspark_target_layer_ids");
     dspark_keys keys = {json_number_or_nan(json_object_get(json, "dspark_block_size")),
@@ -85,7 +95,16 @@ static dsv4_status find_own(const dsv4_checkpoint *checkpoint, dsv4_drafter_conf
     for (; keys.tap_count < dsv4_min(json_array_size(taps), DSV4_COUNT(keys.taps));
          keys.tap_count++)
         keys.taps[keys.tap_count] = json_number_or_nan(json_array_get(taps, keys.tap_count));
+    /* compress_ratios goes on through the drafter's blocks. num_nextn_predict_layers is always 1.
+     */
+    const size_t ratios = json_array_size(json_object_get(json, "compress_ratios"));
+    keys.blocks = ratios - dsv4_min(ratios, checkpoint->config.layer_count);
+    keys.markov_rank = json_number_or_nan(json_object_get(json, "dspark_markov_rank"));
     json_decref(json);
+    if (!checkpoint->config_only)
+        add_what_tensors_tell(checkpoint, &keys);
+    if (keys.blocks == 0)
+        return DSV4_OK;
     if (!isnan(keys.block) && keys.block != 0)
         return describe_dspark(checkpoint, keys, out, err);
     *out = (dsv4_drafter_config){DSV4_MTP, 1};
@@ -127,6 +146,7 @@ static dsv4_status read_gguf(dsv4_checkpoint *checkpoint, const dsv4_gguf *gguf,
     while (keys.tap_count < DSV4_COUNT(keys.taps) &&
            dsv4_gguf_next_number(&taps, &keys.taps[keys.tap_count]))
         keys.taps[keys.tap_count++] -= 1; /* it names the layer that reads the state */
+    add_what_tensors_tell(checkpoint, &keys);
     return describe_dspark(checkpoint, keys, out, err);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 enum { NAME_BYTES = 192, SHAPE_BYTES = 96, FP4_BLOCK = 32 };
+static const double MOST_ASSUMED_VALUES = 1e12; /* so that no sum of sizes overflows */
 
 typedef struct {
     size_t dimensions;
@@ -34,6 +35,21 @@ static bool check_shape(dsv4_loader *loader, const dsv4_tensor *tensor, extent w
     return false;
 }
 
+/* The tensor that a release of this config would have. */
+static bool assume(dsv4_loader *loader, const char *name, extent wanted, dsv4_use use,
+                   dsv4_tensor *out)
+{
+    const uint64_t rows = wanted.sides[0], cols = wanted.dimensions > 1 ? wanted.sides[1] : 1;
+    if ((double)rows * (double)cols > MOST_ASSUMED_VALUES) {
+        loader->status = DSV4_REFUSE(loader->err, "%s implies over %g values in tensor %s",
+                                     loader->checkpoint->path.text, MOST_ASSUMED_VALUES, name);
+        return false;
+    }
+    *out = (dsv4_tensor){.type = dsv4_stored_type(&loader->checkpoint->storage, name)};
+    loader->sizes.bytes[use] += dsv4_dtype_bytes(out->type, rows * cols);
+    return true;
+}
+
 /* False after a fault. Of stacked matrices, `out` spans the bytes of the one that is named. */
 static bool find(dsv4_loader *loader, const char *name, extent wanted, dsv4_use use,
                  dsv4_tensor *out)
@@ -43,6 +59,8 @@ static bool find(dsv4_loader *loader, const char *name, extent wanted, dsv4_use 
     char full_name[NAME_BYTES];
     snprintf(full_name, sizeof full_name, "%s%s", loader->prefix, name);
     const dsv4_tensor_place place = dsv4_checkpoint_find(loader->checkpoint, full_name);
+    if (place.assumed)
+        return assume(loader, full_name, wanted, use, out);
     if (!place.tensor) {
         loader->status = DSV4_REFUSE(loader->err, "tensor %s is missing from the model in %s",
                                      place.name, place.path);
@@ -63,6 +81,8 @@ static bool find(dsv4_loader *loader, const char *name, extent wanted, dsv4_use 
 /* Maps the tensor if its type is acceptable. NULL after a fault, and when only measuring. */
 static const uint8_t *map(dsv4_loader *loader, const dsv4_tensor *tensor, bool type_is_fit)
 {
+    if (!tensor->file) /* assumed */
+        return NULL;
     const uint8_t *data = NULL;
     if (!type_is_fit)
         loader->status = DSV4_REFUSE(loader->err,

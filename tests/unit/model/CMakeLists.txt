@@ -1,4 +1,4 @@
-dsv4_unit_test(layout dsv4_job)
+dsv4_unit_test(layout dsv4_layout)
 dsv4_unit_test(stage dsv4_model dsv4_no_gpu dsv4_count_allocations)
 
 # The tiny model as a DSpark release: its own files, with those of dspark/ over them.
