@@ -8,5 +8,6 @@
 typedef dsv4_status dsv4_command(int count, char *const *args, dsv4_error *err);
 
 dsv4_command dsv4_tokenize_command;
+dsv4_command dsv4_plan_command;
 
 #endif

@@ -14,6 +14,7 @@ static const struct {
     dsv4_command *run;
 } COMMANDS[] = {
     {"tokenize", "print a prompt's token ids", dsv4_tokenize_command},
+    {"plan", "show how a model would fit on given GPUs", dsv4_plan_command},
 };
 
 static void print_help(void)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, TINY, Ranks
+from planner import Planner
 from safetensors.numpy import load_file
 
 
@@ -26,6 +27,11 @@ def external_data():
 @pytest.fixture
 def dsv4(build_dir, tmp_path):
     return Ranks(build_dir, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def plan(build_dir):
+    return Planner(build_dir)
 
 
 @pytest.fixture(scope="session")

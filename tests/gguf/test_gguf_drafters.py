@@ -93,6 +93,20 @@ def test_the_same_drafts(dsv4, tiny_dspark, tmp_path, layout):
     assert dsv4.counts == counts
 
 
+def test_plans_count_gguf_models_and_drafters(plan, tiny_dspark, generated, tmp_path):
+    def payload(gguf):
+        return sum(len(tensor.data) for tensor in gguf.tensors.values())
+
+    model = plan("-m", generated("mixed"), "--gpus", "2x8G")["model"]
+    read = Gguf.read(generated("mixed"))  # with each tensor's padding
+    assert 0 <= payload(read) - model["stored_bytes"] < 32 * len(read.tensors)
+    drafter = as_gguf(tiny_dspark, "dflash")
+    path = drafter.write(tmp_path / "drafter.gguf")
+    for trunk in (TINY, TINY / "config.json"):
+        planned = plan("-m", trunk, "-md", path, "--gpus", "2x8G")["drafter"]
+        assert planned == {"type": "DSpark", "stored_bytes": payload(drafter), "included": True}
+
+
 def test_drafters_that_do_not_fit_the_model(dsv4, tiny, tiny_dspark, generated, tmp_path):
     def refusal(drafter):
         path = drafter.write(tmp_path / "drafter.gguf") if isinstance(drafter, Gguf) else drafter

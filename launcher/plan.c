@@ -1,0 +1,117 @@
+/* dsv4 plan: shows how a job would lay a model out on given GPUs, without weights or GPUs. */
+#include <string.h>
+
+#include "launcher/commands.h"
+#include "launcher/plan_report.h"
+
+enum { MODE_BATCH, MODE_GENERATE };
+enum { TYPE_AUTO, TYPE_NONE, TYPE_DSPARK, TYPE_MTP };
+
+typedef struct {
+    const char *model, *gpus, *host_memory, *drafter;
+    int64_t gpus_per_node;
+    int mode, drafter_type;
+    bool json, help;
+} plan_flags;
+
+#define FIELD(name) offsetof(plan_flags, name)
+
+static const dsv4_option GENERAL_OPTIONS[] = {
+    {"-m, --model", "PATH", "a checkpoint's folder, a GGUF file or a config.json [the toy model]",
+     DSV4_OPTION_TEXT, FIELD(model)},
+    {"--gpus", "[Nx]SIZE,...", "each GPU's free memory, such as 4x80G; G is 2^30 bytes, GB 10^9",
+     DSV4_OPTION_TEXT, FIELD(gpus)},
+    {"--gpus-per-node", "N", "how many share a host's memory [all]", DSV4_OPTION_INTEGER,
+     FIELD(gpus_per_node), 1, DSV4_MAX_LAYERS},
+    {"--host-memory", "SIZE", "available on each node, for experts that GPUs cannot hold [enough]",
+     DSV4_OPTION_TEXT, FIELD(host_memory)},
+    {"--json", NULL, "print one JSON object", DSV4_OPTION_SWITCH, FIELD(json)},
+    {"-h, --help", NULL, "print this help", DSV4_OPTION_SWITCH, FIELD(help)},
+    {0},
+};
+
+static const dsv4_option JOB_OPTIONS[] = {
+    {"--mode", "batch|generate", "many sequences at once, or one that fills -c [batch]",
+     DSV4_OPTION_CHOICE, FIELD(mode)},
+    {"--spec-type", "auto|none|draft-dspark|draft-mtp", "[auto: the model's drafter, if it fits]",
+     DSV4_OPTION_CHOICE, FIELD(drafter_type)},
+    {"-md, --model-draft", "FILE", "a GGUF drafter, in place of the model's own", DSV4_OPTION_TEXT,
+     FIELD(drafter)},
+    {0},
+};
+
+/* Those of a job's flags that bear on memory. */
+static const char *const ENGINE_FLAGS[] = {"--ctx-size",  "--ubatch-size",    "--split",
+                                           "--precision", "--cache-rounding", "--n-cpu-moe"};
+
+static void pick_engine_options(dsv4_option *out)
+{
+    for (size_t i = 0; i < DSV4_COUNT(ENGINE_FLAGS); i++)
+        for (const dsv4_option *option = dsv4_engine_options; option->names; option++)
+            if (strstr(option->names, ENGINE_FLAGS[i]))
+                out[i] = *option;
+}
+
+static dsv4_status ask(const plan_flags *flags, dsv4_plan_question *q, dsv4_error *err)
+{
+    q->single = flags->mode == MODE_GENERATE;
+    if (!flags->gpus)
+        return DSV4_REFUSE(err, "--gpus is missing; describe the GPUs, as in --gpus 4x80G");
+    if (q->single && (q->capacity.parallel || q->capacity.cache_tokens))
+        return DSV4_REFUSE(err, "--parallel and --cache-tokens are for --mode batch");
+    if (flags->drafter && !*flags->drafter)
+        return DSV4_REFUSE(err, "-md needs the name of a file");
+    DSV4_TRY(dsv4_cluster_parse(flags->gpus, flags->host_memory, (size_t)flags->gpus_per_node,
+                                &q->cluster, err));
+    DSV4_TRY(dsv4_plan_model_open(flags->model, &q->model, err));
+    if (flags->drafter_type == TYPE_NONE || q->flags.chunk == 1) /* a draft needs a second row */
+        return DSV4_OK;
+    const dsv4_drafter_kind kind = flags->drafter_type == TYPE_DSPARK ? DSV4_DSPARK
+                                   : flags->drafter_type == TYPE_MTP  ? DSV4_MTP
+                                                                      : DSV4_NO_DRAFTER;
+    return dsv4_plan_model_add_drafter(&q->model, flags->drafter, kind, err);
+}
+
+static dsv4_status answer(const dsv4_plan_question *question, bool json, dsv4_error *err)
+{
+    dsv4_plan_outcome outcome;
+    dsv4_plan_counts counts;
+    DSV4_TRY(dsv4_plan_fit(question, &outcome, err));
+    DSV4_TRY(dsv4_plan_count(question, &counts, err));
+    if (json)
+        DSV4_TRY(dsv4_plan_print_json(question, &outcome, &counts, err));
+    else
+        dsv4_plan_print(question, &outcome, &counts);
+    if (!outcome.layout.lacks_room)
+        return DSV4_OK;
+    /* Not the job's status 2, so that a script can tell this answer from a mistake in the flags. */
+    fflush(stdout);
+    return DSV4_FAIL(err, "%s", outcome.refusal.message);
+}
+
+dsv4_status dsv4_plan_command(int count, char *const *args, dsv4_error *err)
+{
+    plan_flags flags = {0};
+    dsv4_plan_question question = {.flags = dsv4_default_engine_flags};
+    dsv4_option engine_options[DSV4_COUNT(ENGINE_FLAGS) + 1] = {{0}};
+    pick_engine_options(engine_options);
+    const dsv4_option_group groups[] = {
+        {"Model and cluster", GENERAL_OPTIONS, &flags},
+        {"Job", JOB_OPTIONS, &flags},
+        {NULL, dsv4_capacity_options, &question.capacity},
+        {NULL, engine_options, &question.flags},
+    };
+    DSV4_TRY(dsv4_options_parse(groups, DSV4_COUNT(groups), count, args, err));
+    if (flags.help) {
+        puts("Usage: dsv4 plan [-m PATH] --gpus LIST [FLAGS]\n\n"
+             "Shows each rank's layers and memory, and how few GPUs would do. Exits with 1 if the "
+             "model does not fit.");
+        dsv4_options_print(groups, DSV4_COUNT(groups), stdout);
+        return DSV4_OK;
+    }
+    dsv4_status status = ask(&flags, &question, err);
+    if (status == DSV4_OK)
+        status = answer(&question, flags.json, err);
+    dsv4_checkpoint_close(&question.model.checkpoint);
+    return status;
+}

@@ -1,0 +1,193 @@
+"""`dsv4 plan`: its flags, its counts, and that jobs on emulated GPUs do as it says."""
+
+import re
+import subprocess
+
+import pytest
+from harness import TINY, finish
+from planner import DOES_NOT_FIT, column, gpus
+
+GIB = 1 << 30
+BATCH = ["-m", TINY, "-c", 512, "-ub", 16, "--parallel", 4]
+PLAIN = ["--spec-type", "none"]
+
+
+def needs(plan, ranks, *flags):
+    """Each rank's bytes, with room for everything."""
+    return column(plan("--gpus", f"{ranks}x8G", *flags), "needed_bytes")
+
+
+def test_the_launcher_needs_neither_mpi_nor_cuda(plan):
+    libraries = subprocess.check_output(["ldd", plan.program], text=True)
+    assert "libjansson" in libraries and not re.search("libmpi|libcuda|libnccl", libraries)
+
+
+def test_sizes_and_nodes(plan):
+    planned = plan(*BATCH, "--gpus", "2x80G, 1.5gib,80GB,2000M,1T", "--gpus-per-node", 4)
+    sizes = [80 * GIB, 80 * GIB, 3 * GIB // 2, 80 * 10**9, 2000 << 20, 1 << 40]
+    assert column(planned, "gpu_bytes") == sizes
+    assert column(planned, "node") == [0, 0, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--gpus is missing"),
+        *(
+            (["--gpus", f"8G,{item}"], f"not '{item}'")
+            for item in [
+                "",
+                "4",
+                "4x80",
+                "0x80G",
+                "x80G",
+                "4x",
+                "0G",
+                "-8G",
+                "8GG",
+                "1e3G",
+                "9999T",
+            ]
+        ),
+        (["--gpus", "99999999999999999999x8G"], "more than 256 GPUs"),
+        (["--gpus", "7x8G"], "more ranks (7) than the model has layers (6)"),
+        (["--gpus", "8G", "--host-memory", "512"], "--host-memory takes a size with a unit"),
+        (["--gpus", "2x8G", "--split", "2,2,2"], "is for 3 ranks"),
+        (["--gpus", "8G", "-c", 1 << 21], "beyond the model's context"),
+        (["--gpus", "8G", "--cache-tokens", 100], "cannot hold one sequence"),
+        (["--gpus", "8G", "--mode", "generate"], "are for --mode batch"),
+        (["--gpus", "8G", "--spec-type", "draft-dspark"], "asks for DSpark, but the model has MTP"),
+        (["--gpus", "8G", "-m", "nowhere.json"], "nowhere.json"),
+    ],
+)
+def test_bad_flags(plan, flags, message):
+    outcome = plan.run(*BATCH, *flags)
+    assert message in outcome.error() and outcome.stdout == ""
+
+
+def test_what_is_assumed(plan):
+    job = plan("-m", TINY, "--gpus", "3x8G")["job"]
+    assert (job["ctx_size"], job["parallel"], job["cache_tokens"]) == (1 << 20, 48, 1 << 20)
+    text = plan.run("-m", TINY, "--gpus", "8G", "-c", 1000).succeeded().stdout
+    assert "batch -c 1000 -ub 512 --parallel 32 --cache-tokens 32000" in text
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["-c", 4096],
+        ["-ub", 64],
+        ["--parallel", 8],
+        ["--cache-tokens", 100000],
+        ["--precision", "f32"],
+        ["--cache-rounding", "off"],
+    ],
+)
+def test_flags_that_take_memory(plan, flags):
+    assert needs(plan, 1, *BATCH, *flags) > needs(plan, 1, *BATCH)
+
+
+def test_the_fewest_gpus_do_and_fewer_do_not(plan):
+    flags = [*BATCH, "--host-memory", "0.5MB", "--gpus-per-node", 1]
+
+    def on(count, size):
+        return plan(*flags, *gpus(*[size] * count))
+
+    def whole(planned):
+        return planned["fits"] and not any(column(planned, "host_expert_layers"))
+
+    seen = set()
+    most, least = (max(needs(plan, ranks, *BATCH, *PLAIN)) for ranks in (1, 6))
+    for size in range(least - 400_000, most, (most - least) // 8):
+        plans = [on(count, size) for count in range(1, 7)]
+        wanted = {
+            key: next((n for n, planned in enumerate(plans, 1) if holds(planned)), None)
+            for key, holds in {
+                "to_fit": lambda planned: planned["fits"],
+                "without_host_experts": whole,
+                "with_drafter": lambda planned: whole(planned) and planned["drafter"]["included"],
+            }.items()
+        }
+        assert all(planned["fewest_gpus"] == wanted for planned in plans)
+        seen.add(tuple(wanted.values()))
+    assert any(None in counts for counts in seen) and any(len(set(c)) > 1 for c in seen)
+    assert len(seen) > 3
+
+
+def test_more_gpus_are_like_the_last(plan):
+    small, large = needs(plan, 2, *BATCH, *PLAIN, "--split", "1,5")
+    planned = plan(*BATCH, *PLAIN, "--n-cpu-moe", 0, *gpus(small + 100_000, large - 1))
+    assert not planned["fits"] and planned["fewest_gpus"]["to_fit"] == 3
+
+
+def test_ranks_on_a_node_share_its_memory(plan):
+    flags = [*BATCH, "--gpus", "2x8G", "--n-cpu-moe", 6, "--split", "3,3"]
+    pinned = max(column(plan(*flags), "host_bytes"))
+    flags += ["--host-memory", f"{pinned * 3 // 2}B"]
+    assert plan(*flags, "--gpus-per-node", 1)["fits"]
+    lack = sum(column(plan(*flags), "host_shortfall_bytes"))
+    assert lack == pytest.approx(2 * pinned - 0.9 * 1.5 * pinned, abs=3)
+    outcome = plan.run(*flags)
+    assert "on its host" in outcome.error(DOES_NOT_FIT)
+    assert "MB of host memory is lacking" in outcome.stdout
+
+
+@pytest.fixture
+def compare(plan, emu, tiny_dspark):
+    """Checks that a job does as planned on GPUs of the given sizes, and returns the plan."""
+    common = ["-m", tiny_dspark, "-c", 12, "-ub", 8]
+    prompt = ["--tokens", emu.token_file(range(10)), "-n", 2, "--transport", "mpi"]
+
+    def check(sizes, *flags):
+        words = []
+        for rank, size in enumerate(sizes):
+            own = [
+                "env",
+                f"DSV4_EMU_MEMORY={size}",
+                "DSV4_EMU_GPUS=1",
+                f"DSV4_EMU_FIRST_GPU={rank}",
+            ]
+            words += [":", "-np", 1, *own, emu.program, *common, *prompt, *flags]
+        job = finish(emu.launch(["mpirun", *words[1:]]))
+        asked = [*check.flags, *gpus(*sizes), *flags]
+        planned, text = plan(*asked), plan.run(*asked)
+        if not planned["fits"]:
+            assert job.error().startswith(text.error(DOES_NOT_FIT))
+            return planned
+        pattern = r"layers (\d+)-(\d+), ([\d.]+) MB(?: \(experts of (\d+) in host)?"
+        assert re.findall(pattern, job.succeeded().stderr) == [
+            (
+                str(rank["first_layer"]),
+                str(rank["first_layer"] + rank["layers"] - 1),
+                f"{rank['stored_bytes'] / 1e6:.1f}",
+                str(rank["host_expert_layers"] or ""),
+            )
+            for rank in planned["ranks"]
+        ]
+        left_out = "drafter is left out for lack of memory[^.\n]*"
+        assert re.findall(left_out, job.stderr) == re.findall(left_out, text.stdout)
+        return planned
+
+    check.flags = [*common, "--mode", "generate"]
+    return check
+
+
+def test_a_job_is_refused_at_the_same_byte(plan, compare):
+    flags = [*PLAIN, "--split", "2,1,3", "--n-cpu-moe", 0, "--precision", "f32"]
+    first, middle, last = needs(plan, 3, *compare.flags, *flags)
+    assert compare([first, middle, last], *flags)["fits"]
+    refused = compare([first - 1, middle - 1, last - 250_000], *flags)
+    assert column(refused, "gpu_shortfall_bytes") == [1, 1, 250_000]
+
+
+def test_a_job_drops_its_drafter_at_the_same_byte(plan, compare):
+    (needed,) = needs(plan, 1, *compare.flags)
+    assert compare([needed])["drafter"]["included"]
+    assert not compare([needed - 1])["drafter"]["included"]
+
+
+def test_a_job_on_uneven_gpus_splits_and_moves_experts_alike(plan, compare):
+    small, large = needs(plan, 2, *compare.flags, *PLAIN, "--split", "2,4")
+    planned = compare([small - 100_000, large - 400_000])
+    assert column(planned, "layers") == [2, 4]
+    assert column(planned, "host_expert_layers") == [1, 2]
