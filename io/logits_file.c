@@ -1,20 +1,18 @@
 #include "io/logits_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <hdf5.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/file.h"
+#include "io/durable.h"
 
 static const int32_t FORMAT_VERSION = 1;
 
 struct dsv4_logits_file {
-    dsv4_path path, draft;
+    dsv4_draft draft;
     ino_t draft_inode;
     hid_t file, logits;
     size_t rows_written, vocabulary;
@@ -23,7 +21,7 @@ struct dsv4_logits_file {
 /* HDF5 reports little but that it failed; errno usually knows why. */
 static dsv4_status write_failure(const dsv4_logits_file *file, dsv4_error *err)
 {
-    return DSV4_FAIL(err, "cannot write %s: %s", file->path.text,
+    return DSV4_FAIL(err, "cannot write %s: %s", file->draft.path.text,
                      errno ? strerror(errno) : "HDF5 failed");
 }
 
@@ -73,11 +71,11 @@ static bool write_start(dsv4_logits_file *file, const int32_t *tokens, size_t co
 #if H5_VERSION_GE(1, 10, 7)
     H5Pset_file_locking(access, false, true); /* some cluster file systems have no locks */
 #endif
-    file->file = H5Fcreate(file->draft.text, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    file->file = H5Fcreate(file->draft.partial.text, H5F_ACC_TRUNC, H5P_DEFAULT, access);
     H5Pclose(access);
     if (file->file < 0)
         return false;
-    file->draft_inode = inode_of(file->draft.text);
+    file->draft_inode = inode_of(file->draft.partial.text);
 
     const hsize_t shape[] = {count, file->vocabulary}, row[] = {1, file->vocabulary};
     const hid_t ids = create_dataset(file->file, "tokens", H5T_STD_I32LE, 1, shape, shape);
@@ -94,20 +92,16 @@ dsv4_status dsv4_logits_file_create(const char *path, const int32_t *tokens, siz
                                     size_t vocabulary, dsv4_logits_file **out, dsv4_error *err)
 {
     *out = NULL;
-    struct stat existing;
-    if (!path[0] || (stat(path, &existing) == 0 && !S_ISREG(existing.st_mode)))
-        return DSV4_REFUSE(err, "cannot write logits to '%s': it is not a regular file", path);
+    dsv4_draft draft;
+    DSV4_TRY(dsv4_draft_name(path, &draft, err));
     dsv4_logits_file *file = malloc(sizeof *file);
     if (!file)
         return DSV4_NO_MEMORY(err);
-    *file = (dsv4_logits_file){
-        .file = H5I_INVALID_HID, .logits = H5I_INVALID_HID, .vocabulary = vocabulary};
-    /* A link is written through. The draft has one name, so a rerun replaces what a kill left. */
-    if (!realpath(path, file->path.text))
-        snprintf(file->path.text, sizeof file->path.text, "%s", path);
-    snprintf(file->draft.text, sizeof file->draft.text, "%.*s.partial", PATH_MAX - 9,
-             file->path.text);
-    unlink(file->draft.text);
+    *file = (dsv4_logits_file){.draft = draft,
+                               .file = H5I_INVALID_HID,
+                               .logits = H5I_INVALID_HID,
+                               .vocabulary = vocabulary};
+    unlink(file->draft.partial.text);
 
     /* After a failed close, HDF5's own exit handler can crash. */
     H5dont_atexit();
@@ -147,26 +141,14 @@ static bool close_handles(dsv4_logits_file *file)
     return dataset_closed && file_closed;
 }
 
-static bool sync_path(const char *path)
-{
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return false;
-    const bool synced = fsync(descriptor) == 0 || errno == EINVAL;
-    return close(descriptor) == 0 && synced;
-}
-
 dsv4_status dsv4_logits_file_commit(dsv4_logits_file *file, const char *arithmetic, dsv4_error *err)
 {
-    if (inode_of(file->draft.text) != file->draft_inode)
-        return DSV4_FAIL(err, "another job is writing %s too", file->path.text);
-    dsv4_path folder = file->path;
+    if (inode_of(file->draft.partial.text) != file->draft_inode)
+        return DSV4_FAIL(err, "another job is writing %s too", file->draft.path.text);
     errno = 0;
     const bool committed = write_text_attribute(file->file, "arithmetic", arithmetic) &&
                            H5Fflush(file->file, H5F_SCOPE_LOCAL) >= 0 && close_handles(file) &&
-                           sync_path(file->draft.text) &&
-                           rename(file->draft.text, file->path.text) == 0 &&
-                           sync_path(dirname(folder.text));
+                           dsv4_draft_commit(&file->draft);
     return committed ? DSV4_OK : write_failure(file, err);
 }
 
@@ -174,8 +156,8 @@ void dsv4_logits_file_close(dsv4_logits_file *file)
 {
     if (!file)
         return;
-    if (inode_of(file->draft.text) == file->draft_inode)
-        unlink(file->draft.text);
+    if (inode_of(file->draft.partial.text) == file->draft_inode)
+        unlink(file->draft.partial.text);
     close_handles(file);
     free(file);
 }

@@ -17,6 +17,7 @@ target_link_options(dsv4_count_allocations INTERFACE
 
 add_subdirectory(base)
 add_subdirectory(decode)
+add_subdirectory(io)
 add_subdirectory(kernels)
 add_subdirectory(model)
 add_subdirectory(text)
