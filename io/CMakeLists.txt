@@ -1,5 +1,5 @@
 add_library(dsv4_files STATIC
-  durable.c file.c gguf.c gguf_split.c model_path.c safetensors.c tensors.c)
+  durable.c file.c gguf.c gguf_split.c lines.c model_path.c safetensors.c spool.c tensors.c)
 target_link_libraries(dsv4_files PUBLIC dsv4_base PkgConfig::JANSSON)
 
 add_library(dsv4_hdf5 STATIC logits_file.c)
