@@ -1,6 +1,8 @@
 #include "base/buffer.h"
 
+#include <stdarg.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,6 +41,22 @@ void dsv4_buffer_append(dsv4_buffer *buffer, const void *bytes, size_t size)
 void dsv4_buffer_append_text(dsv4_buffer *buffer, const char *text)
 {
     dsv4_buffer_append(buffer, text, strlen(text));
+}
+
+void dsv4_buffer_print(dsv4_buffer *buffer, const char *format, ...)
+{
+    for (size_t size = 64; dsv4_buffer_reserve(buffer, size);) {
+        va_list args;
+        va_start(args, format);
+        const size_t needed =
+            (size_t)vsnprintf(buffer->data + buffer->size, size + 1, format, args);
+        va_end(args);
+        if (needed <= size) {
+            buffer->size += needed;
+            return;
+        }
+        size = needed;
+    }
 }
 
 void dsv4_buffer_free(dsv4_buffer *buffer)

@@ -27,6 +27,13 @@ void dsv4_sha256_abandon(dsv4_sha256 *hash)
     *hash = (dsv4_sha256){NULL, true};
 }
 
+dsv4_status dsv4_sha256_of(const void *bytes, size_t size, dsv4_digest *out, dsv4_error *err)
+{
+    dsv4_sha256 hash = dsv4_sha256_start();
+    dsv4_sha256_add(&hash, bytes, size);
+    return dsv4_sha256_finish(&hash, out, err);
+}
+
 void dsv4_digest_hex(const dsv4_digest *digest, char hex[65])
 {
     for (size_t i = 0; i < sizeof digest->bytes; i++)

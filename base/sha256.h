@@ -25,6 +25,9 @@ void dsv4_sha256_add(dsv4_sha256 *hash, const void *bytes, size_t size);
 dsv4_status dsv4_sha256_finish(dsv4_sha256 *hash, dsv4_digest *out, dsv4_error *err);
 void dsv4_sha256_abandon(dsv4_sha256 *hash);
 
+/* Of one run of bytes. */
+dsv4_status dsv4_sha256_of(const void *bytes, size_t size, dsv4_digest *out, dsv4_error *err);
+
 void dsv4_digest_hex(const dsv4_digest *digest, char hex[65]);
 
 #endif

@@ -117,3 +117,10 @@ dsv4_status dsv4_read_json(const char *path, json_t **out, dsv4_error *err)
     dsv4_buffer_free(&text);
     return status;
 }
+
+dsv4_status dsv4_flush_results(dsv4_error *err)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return DSV4_FAIL(err, "cannot write to standard output: %s", strerror(errno));
+    return DSV4_OK;
+}

@@ -27,4 +27,7 @@ dsv4_status dsv4_read_json(const char *path, json_t **out, dsv4_error *err);
 dsv4_status dsv4_refuse_lfs_pointer(const char *path, const void *start, size_t size,
                                     dsv4_error *err);
 
+/* Reports what could not be written to stdout. */
+dsv4_status dsv4_flush_results(dsv4_error *err);
+
 #endif

@@ -77,7 +77,8 @@ dsv4_status dsv4_tokenize_command(int count, char *const *args, dsv4_error *err)
     const dsv4_option_group groups[] = {
         {"General", OPTIONS, &flags},
         {"Prompt", dsv4_text_options, &prompt_flags},
-        {"Chat", dsv4_chat_options, &prompt_flags},
+        {"Chat", dsv4_messages_options, &prompt_flags},
+        {NULL, dsv4_chat_options, &prompt_flags},
     };
     DSV4_TRY(dsv4_options_parse(groups, DSV4_COUNT(groups), count, args, err));
     if (!flags.help)

@@ -6,27 +6,28 @@ add_library(dsv4_model STATIC
 target_link_libraries(dsv4_model PUBLIC dsv4_files dsv4_kernels)
 
 add_library(dsv4_decode STATIC
-  decode/capacity.c
-  decode/budget.c decode/lookup.c decode/loop.c decode/pacer.c decode/reply.c decode/stop_strings.c
+  decode/budget.c decode/capacity.c decode/lookup.c decode/loop.c decode/pacer.c decode/parcel.c
+  decode/prefixes.c decode/reply.c decode/scheduler.c decode/stop_strings.c
   sample/draw.c sample/field.c sample/filters.c sample/heap.c sample/logprobs.c sample/mirostat.c
   sample/repetition.c sample/sampler.c sample/seed.c sample/top_p.c)
-target_link_libraries(dsv4_decode PUBLIC dsv4_base PkgConfig::JANSSON)
+target_link_libraries(dsv4_decode PUBLIC dsv4_base PkgConfig::JANSSON PRIVATE dsv4_model)
 
 add_library(dsv4_layout STATIC job/fitting.c job/flags.c job/layout.c)
 target_link_libraries(dsv4_layout PUBLIC dsv4_model)
 
 add_library(dsv4_job STATIC
-  job/binding.c job/bus_error.c job/engine.c job/feed.c job/identity.c
-  job/machine.c job/pipeline.c job/round_costs.c job/sites.c job/transport.c)
-target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_layout PRIVATE PkgConfig::HWLOC)
+  job/binding.c job/bus_error.c job/drawer.c job/engine.c job/feed.c job/identity.c job/machine.c
+  job/pipeline.c job/round_costs.c job/sites.c job/speculation.c job/transport.c)
+target_link_libraries(dsv4_job PUBLIC dsv4_comm dsv4_decode dsv4_layout dsv4_text
+                      PRIVATE PkgConfig::HWLOC)
 
+add_subdirectory(batch)
 add_subdirectory(bench)
+add_subdirectory(request)
 
 add_library(dsv4_modes OBJECT
-  main.c modes/admission.c modes/generate.c modes/input.c modes/mode.c modes/score.c
-  modes/speculation.c modes/transcript.c modes/bench.c
-  modes/biases.c modes/breakers.c modes/chain.c modes/logprobs_json.c modes/sampling_flags.c)
-target_link_libraries(dsv4_modes PUBLIC dsv4_bench dsv4_job dsv4_hdf5 dsv4_text)
+  main.c modes/batch.c modes/bench.c modes/generate.c modes/input.c modes/mode.c modes/score.c)
+target_link_libraries(dsv4_modes PUBLIC dsv4_batch dsv4_bench dsv4_job dsv4_hdf5 dsv4_request)
 
 add_executable(dsv4-rank)
 target_link_libraries(dsv4-rank PRIVATE dsv4_modes dsv4_gpu

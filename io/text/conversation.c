@@ -23,8 +23,7 @@ const char *const dsv4_effort_names[DSV4_EFFORT_MAX + 1] = {
 
 typedef struct {
     dsv4_conversation *out;
-    bool is_api;        /* OpenAI's layout, not the encoder's */
-    bool thinking_said; /* the API has several ways to say these, which must agree */
+    bool is_api; /* OpenAI's layout, not the encoder's */
     dsv4_error *err;
 } reader;
 
@@ -315,11 +314,12 @@ dsv4_status dsv4_effort_parse(const char *name, dsv4_effort *out, dsv4_error *er
     return DSV4_REFUSE(err, "the reasoning effort is low, high, max or none, not '%.80s'", name);
 }
 
+/* The API has several ways to say it, which must agree. */
 static dsv4_status say_thinking(reader *r, bool thinking)
 {
-    if (r->thinking_said && r->out->thinking != thinking)
+    if (r->out->thinking_said && r->out->thinking != thinking)
         return DSV4_REFUSE(r->err, "the request turns thinking both on and off");
-    r->thinking_said = true;
+    r->out->thinking_said = true;
     r->out->thinking = thinking;
     return DSV4_OK;
 }
@@ -397,6 +397,7 @@ static dsv4_status read_encoder_options(const reader *r, const json_t *source)
         DSV4_TRY(read_choice(source, "reasoning_effort", dsv4_effort_names,
                              DSV4_COUNT(dsv4_effort_names), &effort, r->err));
     r->out->thinking = thinking;
+    r->out->thinking_said = true;
     r->out->effort = (dsv4_effort)effort;
     return DSV4_OK;
 }

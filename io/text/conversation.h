@@ -55,6 +55,7 @@ typedef struct {
     dsv4_message *messages;
     size_t count;
     bool thinking;
+    bool thinking_said; /* or else it is the default */
     dsv4_effort effort;
     bool keep_reasoning; /* of earlier turns, even without tools */
     bool first_release;  /* it asks for the v4-preview dialect */

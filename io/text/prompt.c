@@ -28,15 +28,19 @@ const dsv4_option dsv4_text_options[] = {
     {NULL},
 };
 
-const dsv4_option dsv4_chat_options[] = {
+const dsv4_option dsv4_messages_options[] = {
     {"--messages", "FILE", "a JSON conversation, such as an OpenAI request", DSV4_OPTION_TEXT,
      FIELD(messages_file)},
+    {NULL},
+};
+
+const dsv4_option dsv4_chat_options[] = {
     {"-sys, --system-prompt", "TEXT", "the system message", DSV4_OPTION_TEXT, FIELD(system_text)},
     {"-sysf, --system-prompt-file", "FILE", "read the system message from FILE", DSV4_OPTION_TEXT,
      FIELD(system_file)},
     {"--chat-format", "auto|v4-preview|v4|v41", "v4 is 0731 and later; v41 is not supported yet",
      DSV4_OPTION_CHOICE, FIELD(chat_format)},
-    {"-rea, --reasoning", "auto|on|off", "think first; auto: as --messages says, else on",
+    {"-rea, --reasoning", "auto|on|off", "think first; auto: as the request says, else on",
      DSV4_OPTION_CHOICE, FIELD(reasoning)},
     {"--reasoning-effort", "LEVEL", "low, high or max; none turns thinking off", DSV4_OPTION_TEXT,
      FIELD(reasoning_effort)},
@@ -87,6 +91,23 @@ static dsv4_status check_source(const dsv4_prompt_flags *flags, dsv4_prompt_use 
     return DSV4_OK;
 }
 
+static dsv4_status check_chat_flags(const dsv4_prompt_flags *flags, dsv4_error *err)
+{
+    if (flags->system_text && flags->system_file)
+        return DSV4_REFUSE(err, "-sys and -sysf both give the system message; use one");
+    if (flags->chat_format == FORMAT_V41)
+        return DSV4_REFUSE(err, "--chat-format v41 is not supported yet; use --raw or --tokens");
+    if (!flags->reasoning_effort)
+        return DSV4_OK;
+
+    dsv4_effort effort;
+    DSV4_TRY(dsv4_effort_parse(flags->reasoning_effort, &effort, err));
+    if (flags->reasoning == (effort == DSV4_EFFORT_NONE ? REASONING_ON : REASONING_OFF))
+        return DSV4_REFUSE(err, "--reasoning-effort %s contradicts --reasoning %s",
+                           flags->reasoning_effort, effort == DSV4_EFFORT_NONE ? "on" : "off");
+    return DSV4_OK;
+}
+
 dsv4_status dsv4_prompt_check(const dsv4_prompt_flags *flags, dsv4_prompt_use use, dsv4_error *err)
 {
     DSV4_TRY(check_source(flags, use, err));
@@ -101,21 +122,9 @@ dsv4_status dsv4_prompt_check(const dsv4_prompt_flags *flags, dsv4_prompt_use us
                            flags->tokens_file ? "with --tokens"
                            : flags->raw       ? "with --raw"
                                               : "for text to score");
-    if (flags->system_text && flags->system_file)
-        return DSV4_REFUSE(err, "-sys and -sysf both give the system message; use one");
     if (is_stdin(flags->system_file) && (is_stdin(flags->file) || is_stdin(flags->messages_file)))
         return DSV4_REFUSE(err, "standard input cannot give both the prompt and -sysf");
-    if (flags->chat_format == FORMAT_V41)
-        return DSV4_REFUSE(err, "--chat-format v41 is not supported yet; use --raw or --tokens");
-    if (!flags->reasoning_effort)
-        return DSV4_OK;
-
-    dsv4_effort effort;
-    DSV4_TRY(dsv4_effort_parse(flags->reasoning_effort, &effort, err));
-    if (flags->reasoning == (effort == DSV4_EFFORT_NONE ? REASONING_ON : REASONING_OFF))
-        return DSV4_REFUSE(err, "--reasoning-effort %s contradicts --reasoning %s",
-                           flags->reasoning_effort, effort == DSV4_EFFORT_NONE ? "on" : "off");
-    return DSV4_OK;
+    return check_chat_flags(flags, err);
 }
 
 /* Passes `status` on, and says where a failure lies. */
@@ -310,6 +319,16 @@ static bool leaves_reasoning_open(const dsv4_tokens *tokens, const dsv4_tokenize
     return false;
 }
 
+static dsv4_status conclude(dsv4_status status, const dsv4_tokenizer *tokenizer,
+                            dsv4_prompt *prompt)
+{
+    if (status != DSV4_OK)
+        dsv4_prompt_free(prompt);
+    else if (tokenizer)
+        prompt->in_reasoning = leaves_reasoning_open(&prompt->tokens, tokenizer);
+    return status;
+}
+
 dsv4_status dsv4_prompt_build(const dsv4_prompt_flags *flags, dsv4_prompt_use use,
                               const dsv4_tokenizer *tokenizer, const char *model_folder,
                               dsv4_prompt *out, dsv4_error *err)
@@ -327,11 +346,7 @@ dsv4_status dsv4_prompt_build(const dsv4_prompt_flags *flags, dsv4_prompt_use us
         status = build_from_chat(flags, tokenizer, model_folder, out, err);
     else
         status = build_from_text(flags, tokenizer, &out->tokens, err);
-    if (status != DSV4_OK)
-        dsv4_prompt_free(out);
-    else if (tokenizer)
-        out->in_reasoning = leaves_reasoning_open(&out->tokens, tokenizer);
-    return status;
+    return conclude(status, tokenizer, out);
 }
 
 void dsv4_prompt_free(dsv4_prompt *prompt)
@@ -339,4 +354,79 @@ void dsv4_prompt_free(dsv4_prompt *prompt)
     dsv4_tokens_free(&prompt->tokens);
     json_decref(prompt->request);
     *prompt = (dsv4_prompt){0};
+}
+
+/* ---- many requests ---- */
+
+dsv4_status dsv4_chat_defaults_read(const dsv4_prompt_flags *flags, const char *model_folder,
+                                    dsv4_chat_defaults *out, dsv4_error *err)
+{
+    *out = (dsv4_chat_defaults){0};
+    dsv4_conversation plain = {.thinking = true};
+    DSV4_TRY(check_chat_flags(flags, err));
+    DSV4_TRY(apply_reasoning_flags(flags, &plain, err));
+    out->thinking = plain.thinking;
+    out->effort = plain.effort;
+    if (flags->system_text || flags->system_file)
+        DSV4_TRY(take_content("-sys", flags->system_text, flags->system_file, &out->system, err));
+    return choose_dialect(flags->chat_format, &plain, model_folder, &out->dialect, err);
+}
+
+static dsv4_status build_from_messages(json_t *body, const dsv4_chat_defaults *defaults,
+                                       const dsv4_tokenizer *tokenizer, dsv4_prompt *out,
+                                       dsv4_error *err)
+{
+    if (!tokenizer)
+        return DSV4_REFUSE(err, "the model has no tokenizer, so it takes no messages");
+    dsv4_conversation c;
+    DSV4_TRY(dsv4_conversation_read(body, &c, err));
+    if (!c.thinking_said && c.effort == DSV4_EFFORT_DEFAULT)
+        c.thinking = defaults->thinking;
+    if (c.thinking && c.effort == DSV4_EFFORT_DEFAULT)
+        c.effort = defaults->effort;
+    dsv4_status status = DSV4_OK;
+    if (defaults->system && (c.messages->role != DSV4_ROLE_SYSTEM || !c.messages->content))
+        status = dsv4_conversation_set_system(&c, defaults->system, err);
+    const dsv4_dialect *dialect = c.first_release ? &dsv4_dialect_v4_preview : defaults->dialect;
+    if (status == DSV4_OK)
+        status = dsv4_chat_encode(&c, dialect, tokenizer, &out->tokens, err);
+    out->default_length = default_length(&c);
+    dsv4_conversation_free(&c);
+    return status;
+}
+
+static dsv4_status build_from_field(const json_t *prompt, const dsv4_tokenizer *tokenizer,
+                                    dsv4_tokens *out, dsv4_error *err)
+{
+    if (json_array_size(prompt) == 1 && !json_is_integer(json_array_get(prompt, 0)))
+        prompt = json_array_get(prompt, 0);
+    if (dsv4_json_is_text(prompt)) {
+        if (!tokenizer)
+            return DSV4_REFUSE(err, "the model has no tokenizer, so \"prompt\" must be token ids");
+        dsv4_encoder encoder = {.tokenizer = tokenizer};
+        dsv4_encoder_write_markup(&encoder, json_string_value(prompt), json_string_length(prompt));
+        return dsv4_encoder_finish(&encoder, out, err);
+    }
+    bool ids = json_is_array(prompt);
+    for (size_t i = 0; ids && i < json_array_size(prompt); i++) {
+        const json_t *item = json_array_get(prompt, i);
+        const json_int_t id = json_integer_value(item);
+        ids = json_is_integer(item) && id >= 0 && id <= INT32_MAX;
+        if (ids && !dsv4_tokens_push(out, (int32_t)id))
+            return DSV4_NO_MEMORY(err);
+    }
+    return ids ? DSV4_OK
+               : DSV4_REFUSE(err, "\"prompt\" must be a string or an array of token ids; several "
+                                  "prompts take a request each");
+}
+
+dsv4_status dsv4_prompt_of_request(json_t *body, const dsv4_chat_defaults *chat,
+                                   const dsv4_tokenizer *tokenizer, dsv4_prompt *out,
+                                   dsv4_error *err)
+{
+    *out = (dsv4_prompt){.default_length = CHAT_LENGTH, .request = json_incref(body)};
+    const dsv4_status status =
+        chat ? build_from_messages(body, chat, tokenizer, out, err)
+             : build_from_field(json_object_get(body, "prompt"), tokenizer, &out->tokens, err);
+    return conclude(status, tokenizer, out);
 }

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "base/options.h"
+#include "io/text/dialect.h"
 #include "io/text/tokenizer.h"
 
 /* Zero-initialised, it holds the defaults. */
@@ -18,8 +19,9 @@ typedef struct {
 } dsv4_prompt_flags;
 
 /* Tables whose target is a dsv4_prompt_flags. */
-extern const dsv4_option dsv4_text_options[]; /* -p, -f, --tokens, --raw */
-extern const dsv4_option dsv4_chat_options[]; /* the rest */
+extern const dsv4_option dsv4_text_options[];     /* -p, -f, --tokens, --raw */
+extern const dsv4_option dsv4_messages_options[]; /* --messages */
+extern const dsv4_option dsv4_chat_options[];     /* the rest */
 
 typedef enum {
     DSV4_PROMPT_TO_ANSWER, /* text is a user's message, unless --raw */
@@ -44,5 +46,24 @@ dsv4_status dsv4_prompt_build(const dsv4_prompt_flags *flags, dsv4_prompt_use us
                               const dsv4_tokenizer *tokenizer, const char *model_folder,
                               dsv4_prompt *out, dsv4_error *err);
 void dsv4_prompt_free(dsv4_prompt *prompt);
+
+/* ---- many requests, for which the flags of dsv4_chat_options are only defaults ---- */
+
+typedef struct {
+    json_t *system; /* a string, or NULL */
+    const dsv4_dialect *dialect;
+    bool thinking;
+    dsv4_effort effort;
+} dsv4_chat_defaults;
+
+/* The caller releases out->system whether or not this succeeds. */
+dsv4_status dsv4_chat_defaults_read(const dsv4_prompt_flags *flags, const char *model_folder,
+                                    dsv4_chat_defaults *out, dsv4_error *err);
+
+/* From the body of a chat completion or, without `chat`, from the "prompt" of a text completion.
+ * `tokenizer` may be NULL. The caller frees `out`, which is left empty on failure. */
+dsv4_status dsv4_prompt_of_request(json_t *body, const dsv4_chat_defaults *chat,
+                                   const dsv4_tokenizer *tokenizer, dsv4_prompt *out,
+                                   dsv4_error *err);
 
 #endif

@@ -56,9 +56,8 @@ static void reseed(dsv4_workload *work, unsigned short purpose, size_t seed)
 /* Collects results until at most `in_flight` steps are left. */
 static dsv4_status drain(dsv4_pipeline *pipeline, size_t in_flight, dsv4_error *err)
 {
-    dsv4_prediction unused;
     while (pipeline->submitted - pipeline->collected > in_flight)
-        DSV4_TRY(dsv4_pipeline_collect(pipeline, &unused, err));
+        DSV4_TRY(dsv4_pipeline_collect(pipeline, err));
     return DSV4_OK;
 }
 
@@ -74,7 +73,7 @@ static dsv4_status submit(dsv4_workload *work, size_t segment_count, dsv4_error 
     for (size_t r = 0, rows = dsv4_step_rows(&step); r < rows; r++)
         work->tokens[r] = (int32_t)((size_t)nrand48(work->random) % pipeline->vocabulary);
     DSV4_TRY(drain(pipeline, dsv4_comm_size(pipeline->comm) - 1, err));
-    return dsv4_pipeline_submit(pipeline, &step, 0, err);
+    return dsv4_pipeline_submit(pipeline, &(dsv4_order){step}, err);
 }
 
 static dsv4_segment segment(size_t slot, size_t position, size_t count, size_t logit_rows)

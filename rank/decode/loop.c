@@ -8,13 +8,15 @@ static dsv4_status token_of_row(dsv4_reply *reply, const dsv4_prediction *next, 
     if (row >= next->token_count)
         return DSV4_FAIL(err, "a step gave %zu tokens, which is too few", next->token_count);
     *token = next->tokens[row];
+    reply->mu = next->mu;
+    if (reply->logprobs && next->logprobs)
+        reply->logprobs[reply->count] = next->logprobs[row];
     return DSV4_OK;
 }
 
-/* `hooks` is NULL on a rank that only follows. */
-static dsv4_status commit_tokens(dsv4_reply *reply, const dsv4_prediction *next,
-                                 const int32_t *drafts, size_t draft_count,
-                                 const dsv4_decode_hooks *hooks, size_t *accepted, dsv4_error *err)
+dsv4_status dsv4_commit_round(dsv4_reply *reply, const dsv4_prediction *next, const int32_t *drafts,
+                              size_t draft_count, const dsv4_decode_hooks *hooks, size_t *accepted,
+                              dsv4_error *err)
 {
     for (size_t i = 0; reply->finish == DSV4_UNFINISHED; i++) {
         int32_t token = -1;
@@ -23,7 +25,7 @@ static dsv4_status commit_tokens(dsv4_reply *reply, const dsv4_prediction *next,
          * first. If the row is needed, it fails as the first of the next round. */
         if (status != DSV4_OK)
             return i == 0 ? status : DSV4_OK;
-        if (hooks && hooks->cancelled(hooks->context))
+        if (hooks && hooks->cancelled && hooks->cancelled(hooks->context))
             return DSV4_STOPPED;
         dsv4_reply_commit(reply, token);
         if (hooks)
@@ -33,14 +35,6 @@ static dsv4_status commit_tokens(dsv4_reply *reply, const dsv4_prediction *next,
         ++*accepted;
     }
     return DSV4_OK;
-}
-
-dsv4_status dsv4_follow_round(dsv4_reply *reply, const float *logits, const int32_t *drafts,
-                              size_t draft_count, dsv4_error *err)
-{
-    size_t accepted = 0;
-    return commit_tokens(reply, &(dsv4_prediction){logits}, drafts, draft_count, NULL, &accepted,
-                         err);
 }
 
 size_t dsv4_drafts_that_fit(const dsv4_reply *reply, size_t wanted)
@@ -81,7 +75,7 @@ static dsv4_status play_round(decoding *d, dsv4_error *err)
                          1 + round.drafts, reply->sampler.vocabulary);
     size_t accepted = 0;
     const dsv4_status status =
-        commit_tokens(reply, &next, window + 1, round.drafts, hooks, &accepted, err);
+        dsv4_commit_round(reply, &next, window + 1, round.drafts, hooks, &accepted, err);
     d->counts->drafted += round.drafts;
     d->counts->accepted += accepted;
     if (hooks->draft)

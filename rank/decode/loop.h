@@ -23,6 +23,8 @@ typedef struct {
     size_t logit_count;
     const int32_t *tokens;
     size_t token_count;
+    const dsv4_logprobs *logprobs; /* of those tokens, or NULL */
+    double mu;                     /* after them */
 } dsv4_prediction;
 
 typedef struct {
@@ -46,9 +48,11 @@ typedef struct {
 dsv4_status dsv4_decode(dsv4_reply *reply, const dsv4_decode_hooks *hooks, dsv4_pacer *pacer,
                         dsv4_decode_counts *counts, dsv4_error *err);
 
-/* A round as the other ranks that draw see it: commits its tokens to their own reply. */
-dsv4_status dsv4_follow_round(dsv4_reply *reply, const float *logits, const int32_t *drafts,
-                              size_t draft_count, dsv4_error *err);
+/* Commits a round's tokens, and adds to *accepted how many of them were drafts. Of the hooks it
+ * uses `emit` and, unless that is NULL, `cancelled`; a rank that only follows has none (NULL). */
+dsv4_status dsv4_commit_round(dsv4_reply *reply, const dsv4_prediction *next, const int32_t *drafts,
+                              size_t draft_count, const dsv4_decode_hooks *hooks, size_t *accepted,
+                              dsv4_error *err);
 
 /* How many of `wanted` drafts leave room in the reply for the token after them. Since a reply fits
  * its context, so does then every window, and all that a drafter writes. */

@@ -5,26 +5,57 @@
 #include "rank/sample/mirostat.h"
 #include "rank/sample/seed.h"
 
-dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
-                            dsv4_error *err)
+static dsv4_reply outline(const dsv4_request *request)
 {
-    *reply = (dsv4_reply){
+    return (dsv4_reply){
         .request = *request,
         .digest = request->seed,
         .finish = request->limit > 0 ? DSV4_UNFINISHED : DSV4_FINISH_LENGTH,
         .mu = dsv4_mirostat_first_mu(&request->sampling),
         .drawn.token = -1,
     };
-    const size_t longest = request->prompt_length + request->limit + DSV4_MAX_AHEAD;
-    DSV4_TRY(dsv4_sampler_init(&reply->sampler, &request->sampling, vocabulary, longest, err));
+}
+
+static size_t longest_history(const dsv4_request *request)
+{
+    return request->prompt_length + request->limit + DSV4_MAX_AHEAD;
+}
+
+static dsv4_status take_history(dsv4_reply *reply, dsv4_error *err)
+{
+    const dsv4_request *request = &reply->request;
     dsv4_arena *arena = &reply->sampler.arena;
-    reply->history = dsv4_arena_take(arena, longest, sizeof *reply->history);
+    reply->history = dsv4_arena_take(arena, longest_history(request), sizeof *reply->history);
     if (request->wants_logprobs)
         reply->logprobs = dsv4_arena_take(arena, request->limit + 1, sizeof *reply->logprobs);
     if (arena->failed)
         return DSV4_NO_MEMORY(err);
     reply->tokens = reply->history + request->prompt_length;
     return DSV4_OK;
+}
+
+dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
+                            dsv4_error *err)
+{
+    *reply = outline(request);
+    DSV4_TRY(dsv4_sampler_init(&reply->sampler, &request->sampling, vocabulary,
+                               longest_history(request), err));
+    return take_history(reply, err);
+}
+
+dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, size_t context,
+                                    dsv4_error *err)
+{
+    return dsv4_sampler_init(scratch, &(dsv4_sampling){0}, vocabulary, context + DSV4_MAX_AHEAD,
+                             err);
+}
+
+dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_request *request,
+                                    const dsv4_sampler *scratch, dsv4_error *err)
+{
+    *reply = outline(request);
+    DSV4_TRY(dsv4_sampler_init_sharing(&reply->sampler, &request->sampling, scratch, err));
+    return take_history(reply, err);
 }
 
 void dsv4_reply_free(dsv4_reply *reply)

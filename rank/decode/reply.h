@@ -50,7 +50,20 @@ typedef struct {
  * It frees the reply whether or not this succeeds. */
 dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
                             dsv4_error *err);
+
+/* For many replies at once: `scratch` serves the draws of all, and must outlive them. */
+dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, size_t context,
+                                    dsv4_error *err);
+dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_request *request,
+                                    const dsv4_sampler *scratch, dsv4_error *err);
+
 void dsv4_reply_free(dsv4_reply *reply);
+
+/* The prompt and the tokens together. */
+static inline size_t dsv4_reply_length(const dsv4_reply *reply)
+{
+    return reply->request.prompt_length + reply->count;
+}
 
 /* Gives the token to commit next: a draw, unless the thinking budget overrules it. */
 dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *token,

@@ -16,8 +16,8 @@ static dsv4_status submit_chunk(dsv4_pipeline *pipeline, const dsv4_feed *feed, 
                                                             : 0;
     const dsv4_segment segment = {0, (uint32_t)(feed->position + first), (uint32_t)rows,
                                   (uint32_t)logit_rows};
-    return dsv4_pipeline_submit(pipeline, &(dsv4_step){&segment, 1, feed->tokens + first},
-                                feed->next_drafts, err);
+    const dsv4_order order = {{&segment, 1, feed->tokens + first}, feed->next_drafts};
+    return dsv4_pipeline_submit(pipeline, &order, err);
 }
 
 /* Progress is what rank 0 can see: its own share of the work, and results coming back. Filling the
@@ -34,7 +34,7 @@ static void watch_stage(void *context, double share)
 }
 
 static dsv4_status feed_chunks(dsv4_pipeline *pipeline, const dsv4_feed *feed, feed_progress *p,
-                               dsv4_prediction *last, dsv4_error *err)
+                               dsv4_error *err)
 {
     for (size_t done = 0; done < feed->count;) {
         while (p->sent < feed->count && dsv4_pipeline_has_room(pipeline) &&
@@ -47,23 +47,22 @@ static dsv4_status feed_chunks(dsv4_pipeline *pipeline, const dsv4_feed *feed, f
             return DSV4_STOPPED;
 
         const size_t rows = chunk_at(pipeline, feed, done);
-        DSV4_TRY(dsv4_pipeline_collect(pipeline, last, err));
+        DSV4_TRY(dsv4_pipeline_collect(pipeline, err));
         if (feed->sink)
-            DSV4_TRY(feed->sink(feed->context, done, rows, last->logits, err));
+            DSV4_TRY(feed->sink(feed->context, done, rows, pipeline->answer.logits, err));
         done += rows;
         dsv4_progress_update(&p->progress, done + p->draining);
     }
     return DSV4_OK;
 }
 
-dsv4_status dsv4_feed_run(dsv4_pipeline *pipeline, const dsv4_feed *feed, dsv4_prediction *last,
-                          dsv4_error *err)
+dsv4_status dsv4_feed_run(dsv4_pipeline *pipeline, const dsv4_feed *feed, dsv4_error *err)
 {
     const size_t draining = (dsv4_comm_size(pipeline->comm) - 1) * chunk_at(pipeline, feed, 0);
     feed_progress p = {dsv4_progress_start("reading the prompt", feed->count + draining), 0, 0,
                        draining};
     dsv4_stage_watch(pipeline->stage, feed->count > 1 + feed->drafts ? watch_stage : NULL, &p);
-    const dsv4_status status = feed_chunks(pipeline, feed, &p, last, err);
+    const dsv4_status status = feed_chunks(pipeline, feed, &p, err);
     dsv4_stage_watch(pipeline->stage, NULL, NULL);
     return status;
 }

@@ -18,9 +18,8 @@ typedef struct {
     size_t next_drafts; /* for the model's drafter to make afterwards */
 } dsv4_feed;
 
-/* `last` receives the last chunk's result. Returns DSV4_STOPPED, with the pipeline empty, if the
- * job is interrupted first. */
-dsv4_status dsv4_feed_run(dsv4_pipeline *pipeline, const dsv4_feed *feed, dsv4_prediction *last,
-                          dsv4_error *err);
+/* Leaves the last chunk's answer in the pipeline. Returns DSV4_STOPPED, with the pipeline empty, if
+ * the job is interrupted first. */
+dsv4_status dsv4_feed_run(dsv4_pipeline *pipeline, const dsv4_feed *feed, dsv4_error *err);
 
 #endif

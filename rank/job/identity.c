@@ -2,11 +2,12 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 
 /* Reading a whole model on every rank would take longer than most jobs. */
-enum { SAMPLE_BYTES = 64 << 10, MOST_SAMPLED_BYTES = 1 << 30 };
+enum { SAMPLE_BYTES = 64 << 10, COMPARED_BYTES = 1 << 30, FINGERPRINTED_BYTES = 256 << 20 };
 
 dsv4_status dsv4_agree_on_command(dsv4_comm *comm, const char *command, dsv4_error *err)
 {
@@ -64,28 +65,34 @@ static dsv4_status hash_range(const dsv4_weight_file *file, uint64_t first, uint
     return DSV4_OK;
 }
 
-/* A `spacing` of 0 compares the size and the header alone. */
+/* A `spacing` of 0 takes the size and the header alone. */
+static dsv4_status hash_file(const dsv4_weight_file *file, uint64_t spacing, dsv4_sha256 *hash,
+                             dsv4_error *err)
+{
+    dsv4_sha256_add(hash, &file->size, sizeof file->size);
+    DSV4_TRY(hash_range(file, 0, file->header_bytes, 1, hash, err));
+    return spacing > 0 ? hash_range(file, file->header_bytes, file->size, spacing, hash, err)
+                       : DSV4_OK;
+}
+
 static dsv4_status compare_file(dsv4_comm *comm, const dsv4_weight_file *file, uint64_t spacing,
                                 dsv4_error *err)
 {
     dsv4_sha256 hash = dsv4_sha256_start();
     dsv4_digest digest;
-    dsv4_sha256_add(&hash, &file->size, sizeof file->size);
-    dsv4_status status = hash_range(file, 0, file->header_bytes, 1, &hash, err);
-    if (status == DSV4_OK && spacing > 0)
-        status = hash_range(file, file->header_bytes, file->size, spacing, &hash, err);
+    dsv4_status status = hash_file(file, spacing, &hash, err);
     if (status == DSV4_OK)
         status = dsv4_sha256_finish(&hash, &digest, err);
     dsv4_sha256_abandon(&hash);
     return status == DSV4_OK ? require_same(comm, &digest, "", file->path, err) : status;
 }
 
-static uint64_t sample_spacing(const dsv4_tensors *tensors)
+static uint64_t sample_spacing(const dsv4_tensors *tensors, size_t most_bytes)
 {
     uint64_t bytes = 0;
     for (const dsv4_weight_file *file = tensors->files; file; file = file->next)
         bytes += file->size;
-    return dsv4_ceil_div(bytes, MOST_SAMPLED_BYTES);
+    return dsv4_ceil_div(bytes, most_bytes);
 }
 
 /* A digest of how many files there are and, with stamps, of which files on disk they are. */
@@ -119,11 +126,42 @@ dsv4_status dsv4_agree_on_model(dsv4_comm *comm, const dsv4_checkpoint *checkpoi
     DSV4_TRY(digest_listing(&checkpoint->tensors, true, &listing, err));
     DSV4_TRY(same_as_first(comm, &listing, &shared, err));
     DSV4_TRY(true_everywhere(comm, &shared, err));
-    const uint64_t spacing = shared ? 0 : sample_spacing(&checkpoint->tensors);
+    const uint64_t spacing = shared ? 0 : sample_spacing(&checkpoint->tensors, COMPARED_BYTES);
     if (spacing > 1 && dsv4_comm_rank(comm) == 0)
         dsv4_log("note: the ranks have separate copies of the model; comparing samples of them, "
                  "which finds another revision but not local damage");
     for (const dsv4_weight_file *file = checkpoint->tensors.files; file; file = file->next)
         DSV4_TRY(compare_file(comm, file, spacing, err));
     return DSV4_OK;
+}
+
+/* A GGUF file has its tokenizer in its header. */
+static dsv4_status hash_tokenizer(const dsv4_checkpoint *checkpoint, dsv4_sha256 *hash,
+                                  dsv4_error *err)
+{
+    dsv4_path path;
+    DSV4_TRY(dsv4_path_join(checkpoint->path.text, "tokenizer.json", &path, err));
+    if (access(path.text, F_OK) != 0)
+        return DSV4_OK;
+    dsv4_buffer text = {0};
+    DSV4_TRY(dsv4_read_text(path.text, &text, err));
+    dsv4_sha256_add(hash, text.data, text.size);
+    dsv4_buffer_free(&text);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_model_fingerprint(const dsv4_checkpoint *checkpoint, dsv4_digest *out,
+                                   dsv4_error *err)
+{
+    const uint64_t spacing = sample_spacing(&checkpoint->tensors, FINGERPRINTED_BYTES);
+    dsv4_sha256 hash = dsv4_sha256_start();
+    dsv4_sha256_add(&hash, &checkpoint->config_digest, sizeof checkpoint->config_digest);
+    dsv4_status status = hash_tokenizer(checkpoint, &hash, err);
+    for (const dsv4_weight_file *file = checkpoint->tensors.files; status == DSV4_OK && file;
+         file = file->next)
+        status = hash_file(file, spacing, &hash, err);
+    if (status == DSV4_OK)
+        status = dsv4_sha256_finish(&hash, out, err);
+    dsv4_sha256_abandon(&hash);
+    return status;
 }

@@ -1,4 +1,4 @@
-/* Makes sure that the ranks are one job. Both functions are collective; the rank that differs from
+/* Makes sure that the ranks are one job. In the collective functions, the rank that differs from
  * rank 0 is the one that fails. */
 #ifndef DSV4_RANK_JOB_IDENTITY_H
 #define DSV4_RANK_JOB_IDENTITY_H
@@ -6,12 +6,17 @@
 #include "comm/comm.h"
 #include "rank/model/checkpoint.h"
 
-/* The same version of the program, doing the same thing. */
+/* Collective. The same version of the program, doing the same thing. */
 dsv4_status dsv4_agree_on_command(dsv4_comm *comm, const char *command, dsv4_error *err);
 
-/* The same config and the same file headers. Where the ranks have separate copies, the data is
- * compared too: whole up to 1 GiB, and otherwise that much in evenly spread samples. */
+/* Collective. The same config and the same file headers. Where the ranks have separate copies, the
+ * data is compared too: whole up to 1 GiB, and otherwise that much in evenly spread samples. */
 dsv4_status dsv4_agree_on_model(dsv4_comm *comm, const dsv4_checkpoint *checkpoint,
                                 dsv4_error *err);
+
+/* Tells models apart, wherever their files lie: by the config, the tokenizer, the headers, and the
+ * data up to 256 MiB, or else that much of it in evenly spread samples. */
+dsv4_status dsv4_model_fingerprint(const dsv4_checkpoint *checkpoint, dsv4_digest *out,
+                                   dsv4_error *err);
 
 #endif

@@ -1,16 +1,15 @@
 /* Carries steps from stage to stage.
  *
- * Rank 0 submits a step, which passes down the ranks as a *frame*: the plan, then the activations,
- * unless a link carries those from GPU to GPU. The last rank answers each with a *result*. The
- * other ranks just follow. A frame has its step number and a digest of the sender's tokens, so a
- * rank that drew differently is named at once. */
+ * Rank 0 submits a step, which passes down the ranks as a *frame*: the plan, any new replies,
+ * then the activations, unless a link carries those from GPU to GPU. The last rank answers each
+ * with a *result*. The other ranks just follow. A frame has its step number and a digest of the
+ * sender's tokens, so a rank that drew differently is named at once. */
 #ifndef DSV4_RANK_JOB_PIPELINE_H
 #define DSV4_RANK_JOB_PIPELINE_H
 
 #include "comm/channel.h"
-#include "rank/decode/loop.h"
+#include "rank/job/drawer.h"
 #include "rank/job/transport.h"
-#include "rank/model/stage.h"
 
 /* What the last rank does with logits. */
 typedef enum {
@@ -23,20 +22,21 @@ typedef struct {
     dsv4_comm *comm;
     dsv4_stage *stage;
     dsv4_links links;
-    dsv4_reply *reply; /* NULL on a rank that keeps none */
+    const dsv4_reply *reply; /* the job's only one, if it has that and this rank keeps it */
+    dsv4_drawer drawer;
+    bool keeps_replies;
     dsv4_delivery delivery;
     dsv4_limits limits;
-    size_t vocabulary, plan_bytes;
+    size_t vocabulary;
     dsv4_channel *frames_in, *frames_out, *results_in, *results_out, *logits_in, *logits_out;
     uint64_t submitted, collected;
-    void *own_result; /* of a lone rank */
-    const void *last_result;
+    float *own_logits;  /* of a lone rank */
+    dsv4_answer answer; /* the newest */
 } dsv4_pipeline;
 
-/* Every rank opens one, with the same limits and delivery. All arguments are borrowed. `reply`,
- * which followers commit their draws to, may be NULL with DSV4_LOGITS_TO_FIRST. With the other
- * deliveries a step has one segment, and its rows of logits are a round: the later ones' tokens are
- * drafts. */
+/* Every rank opens one, with the same limits and delivery. All arguments are borrowed. `reply` is
+ * that of slot 0, for a job that has just one, or NULL. Otherwise rank 0 keeps drawer.replies up to
+ * date, and the other ranks get theirs in parcels. A rank other than 0 must then follow. */
 dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
                                const dsv4_limits *limits, dsv4_delivery delivery, dsv4_reply *reply,
                                dsv4_arena *arena, dsv4_pipeline *out, dsv4_error *err);
@@ -47,17 +47,18 @@ dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links li
 bool dsv4_pipeline_has_room(const dsv4_pipeline *pipeline);
 bool dsv4_pipeline_is_empty(const dsv4_pipeline *pipeline);
 
-/* Runs the first stage and passes the step on. If the model has a drafter and the step is a round,
- * the last rank goes on to make up to `next_drafts`, which saves a trip through the ranks. */
-dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_step *step, size_t next_drafts,
-                                 dsv4_error *err);
+/* Runs the first stage and passes the step on. The last rank goes on to make the order's next
+ * drafts, which saves a trip through the ranks. */
+dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_order *order, dsv4_error *err);
 
-/* Waits for the oldest step in flight. Its logits are valid until the next submit or collect. */
-dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_prediction *out, dsv4_error *err);
+/* Waits for the oldest step in flight, and sets `answer`. That is valid until the next submit or
+ * collect. */
+dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_error *err);
 
-/* Up to *count of the model's drafts, once the reply has all the tokens of the last round. */
-dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, int32_t *drafts, size_t *count,
-                                dsv4_error *err);
+/* Up to *count of the model's drafts, once the slot's reply has all the tokens of its round.
+ * `outcome` is that round's, if the answer has one. */
+dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, size_t slot, const dsv4_outcome *outcome,
+                                int32_t *drafts, size_t *count, dsv4_error *err);
 
 /* Lets the followers go, and waits until every stage is idle. The pipeline must be empty. */
 dsv4_status dsv4_pipeline_close(dsv4_pipeline *pipeline, dsv4_error *err);

@@ -26,7 +26,7 @@ static double cost_of(reading r, double routed_share, size_t rows)
 }
 
 void dsv4_estimate_round_costs(const dsv4_model_sizes *model, const dsv4_layout *layout,
-                               double costs[DSV4_MAX_DRAFTS + 1])
+                               size_t rounds, double costs[DSV4_MAX_DRAFTS + 1])
 {
     reading trunk = {0}, drafter = {0};
     bool gpu = false;
@@ -41,13 +41,13 @@ void dsv4_estimate_round_costs(const dsv4_model_sizes *model, const dsv4_layout 
     add_reading(&drafter, &model->head, gpu, gpu);
     add_reading(&drafter, &model->drafter, gpu, gpu);
 
-    const double share = model->routed_share, plain = cost_of(trunk, share, 1);
+    const double share = model->routed_share, plain = cost_of(trunk, share, rounds);
     const dsv4_drafter_config *config = &layout->drafter;
     for (size_t k = 0; k <= DSV4_MAX_DRAFTS; k++) {
         const double drafting = k == 0 || !config->kind ? 0
                                 : config->kind == DSV4_DSPARK
                                     ? cost_of(drafter, share, config->block)
                                     : (double)k * cost_of(drafter, share, 1);
-        costs[k] = (cost_of(trunk, share, 1 + k) + drafting) / plain;
+        costs[k] = (cost_of(trunk, share, rounds * (1 + k)) + (double)rounds * drafting) / plain;
     }
 }

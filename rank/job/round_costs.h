@@ -4,8 +4,9 @@
 
 #include "rank/job/layout.h"
 
-/* costs[k] is for k drafts, the making of them included, in plain steps. */
+/* costs[k] is for k drafts in each of a step's `rounds`, the making of them included, in plain
+ * steps. */
 void dsv4_estimate_round_costs(const dsv4_model_sizes *model, const dsv4_layout *layout,
-                               double costs[DSV4_MAX_DRAFTS + 1]);
+                               size_t rounds, double costs[DSV4_MAX_DRAFTS + 1]);
 
 #endif

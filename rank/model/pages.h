@@ -3,27 +3,27 @@
 #ifndef DSV4_RANK_MODEL_PAGES_H
 #define DSV4_RANK_MODEL_PAGES_H
 
-#include <stdint.h>
-
 #include "base/arena.h"
+#include "rank/model/step.h"
 
 typedef struct {
-    size_t per_slot, free_count;
+    size_t page_positions, per_slot, count, free_count;
     int32_t *table;  /* [slots][per_slot] page numbers */
     size_t *held;    /* [slots]: how much of its table is in use */
-    uint32_t *users; /* [pages] */
+    uint32_t *users; /* [count] */
     int32_t *free;   /* [free_count] */
 } dsv4_pages;
 
 /* Running out of memory shows in the arena. */
-dsv4_pages dsv4_pages_plan(size_t pages, size_t slots, size_t per_slot, dsv4_arena *arena);
+dsv4_pages dsv4_pages_plan(const dsv4_limits *limits, size_t page_positions, dsv4_arena *arena);
 
-/* Makes the slot the only user of its page `index`, which is at most one past those it holds.
- * *copy_from is the shared page that it replaces, or -1. False if the pool is empty. */
-bool dsv4_pages_own(dsv4_pages *pages, size_t slot, size_t index, int32_t *copy_from);
+/* How many pages the positions from `first` up to `end` lie on. */
+size_t dsv4_pages_spanned(const dsv4_pages *pages, size_t first, size_t end);
 
-/* Lets go of all but the slot's first `kept` pages. */
-void dsv4_pages_trim(dsv4_pages *pages, size_t slot, size_t kept);
+/* Makes the slot the only user of those pages, and lets go of its later ones. It must hold the
+ * positions before `first`. *copy_from is the shared page that the first replaces, or -1. False if
+ * the pool runs out. */
+bool dsv4_pages_own(dsv4_pages *pages, size_t slot, size_t first, size_t end, int32_t *copy_from);
 
 /* Gives slot `to` the pages of slot `from` in place of its own. */
 void dsv4_pages_share(dsv4_pages *pages, size_t from, size_t to);

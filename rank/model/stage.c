@@ -237,7 +237,7 @@ static dsv4_status admit_rows(dsv4_stage *stage, const dsv4_step *step, dsv4_err
         const dsv4_segment *segment = &step->segments[s];
         if (segment->logit_rows > segment->count)
             return DSV4_FAIL(err, "a segment wants more logits than it has tokens");
-        if (segment->count == 0 && !segment->forks)
+        if (segment->count == 0 && !segment->forks && segment->position > 0)
             return DSV4_FAIL(err, "a segment has no tokens");
         DSV4_TRY(dsv4_state_admit(&stage->state, segment, err));
         for (uint32_t i = 0; i < segment->count; i++, r++) {

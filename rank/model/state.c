@@ -115,11 +115,7 @@ dsv4_status dsv4_state_plan(const dsv4_config *config, size_t first_layer, size_
         .backend = backend, .limits = *limits, .page_positions = dsv4_page_positions(config)};
     DSV4_TRY(choose_formats(config, rounding, out, err));
 
-    /* Each further sequence can leave one more page partly filled. */
-    const size_t per_slot = dsv4_ceil_div(limits->positions, out->page_positions);
-    const size_t pages =
-        dsv4_ceil_div(limits->total_positions, out->page_positions) + limits->slots - 1;
-    out->pages = dsv4_pages_plan(pages, limits->slots, per_slot, arena);
+    out->pages = dsv4_pages_plan(limits, out->page_positions, arena);
     out->extents = dsv4_arena_take(arena, limits->slots, sizeof *out->extents);
     out->layers = dsv4_arena_take(arena, end_layer - first_layer + draft_blocks(config, end_layer),
                                   sizeof *out->layers);
@@ -135,8 +131,9 @@ dsv4_status dsv4_state_plan(const dsv4_config *config, size_t first_layer, size_
     };
     lay_out(out, config, first_layer, end_layer, fresh);
     out->rings = allocate(backend, limits->slots, out->slot_bytes);
-    out->pool = allocate(backend, pages, out->page_bytes);
-    out->page_table = allocate(backend, limits->slots, per_slot * sizeof *out->page_table);
+    out->pool = allocate(backend, out->pages.count, out->page_bytes);
+    out->page_table =
+        allocate(backend, limits->slots, out->pages.per_slot * sizeof *out->page_table);
     if (!fresh.window || !fresh.pending || !fresh.key_pending || !out->rings || !out->pool ||
         !out->page_table)
         return DSV4_FAIL(err, "no memory for the caches of %zu tokens; lower -n or -c",
@@ -171,19 +168,16 @@ dsv4_status dsv4_state_admit(dsv4_state *state, const dsv4_segment *segment, dsv
     *extent = (struct dsv4_extent){end, dsv4_max(extent->furthest, end)};
 
     const size_t first_page = first / state->page_positions;
-    const size_t end_page = dsv4_ceil_div(end, state->page_positions);
-    dsv4_pages_trim(&state->pages, slot, dsv4_ceil_div(first, state->page_positions));
-    for (size_t index = first_page; index < end_page; index++) {
-        int32_t shared;
-        if (!dsv4_pages_own(&state->pages, slot, index, &shared))
-            return DSV4_FAIL(err, "the cache of %zu tokens is full", state->limits.total_positions);
-        const size_t own = (size_t)state->pages.table[slot * state->pages.per_slot + index];
-        if (shared >= 0)
-            state->backend->ops.copy(state->backend, state->pool + own * state->page_bytes,
-                                     state->pool + (size_t)shared * state->page_bytes,
-                                     state->page_bytes);
+    int32_t shared;
+    if (!dsv4_pages_own(&state->pages, slot, first, end, &shared))
+        return DSV4_FAIL(err, "the cache of %zu tokens is full", state->limits.total_positions);
+    if (shared >= 0) {
+        const size_t own = (size_t)state->pages.table[slot * state->pages.per_slot + first_page];
+        state->backend->ops.copy(state->backend, state->pool + own * state->page_bytes,
+                                 state->pool + (size_t)shared * state->page_bytes,
+                                 state->page_bytes);
     }
-    publish_pages(state, slot, first_page, end_page);
+    publish_pages(state, slot, first_page, state->pages.held[slot]);
     return DSV4_OK;
 }
 

@@ -8,18 +8,18 @@
 /* How far behind the furthest position that it has reached a sequence can go on. */
 enum { DSV4_MAX_REWIND = 16, DSV4_MAX_DRAFTS = DSV4_MAX_REWIND - 1 };
 
-/* Consecutive tokens of one sequence. Position 0 starts the slot afresh, and a position before
- * the sequence's end first undoes the tokens from there on. */
+/* Consecutive tokens of one sequence. Position 0 starts the slot afresh, so without tokens it frees
+ * the slot's pages. A position before the sequence's end first undoes the tokens from there on. */
 typedef struct {
     uint32_t slot, position, count;
     uint32_t logit_rows; /* how many of its last rows need logits */
-    /* If `forks`, the slot first becomes a copy of slot `parent`, which has no segment in this
-     * step. Such a segment needs no tokens. */
+    /* If `forks`, the slot first becomes a copy of slot `parent`, which has had no tokens yet in
+     * this step. Such a segment needs no tokens. */
     uint32_t forks, parent;
 } dsv4_segment;
 
 typedef struct {
-    const dsv4_segment *segments; /* at most one for each slot */
+    const dsv4_segment *segments; /* of those for one slot, only the last has tokens */
     size_t segment_count;
     const int32_t *tokens; /* of all the segments, in order */
 } dsv4_step;
@@ -48,5 +48,11 @@ typedef struct {
     size_t total_positions;  /* of all sequences together */
     size_t parcel_bytes;     /* of the replies that one step hands to the ranks that draw */
 } dsv4_limits;
+
+/* A slot may be given a prefix, lose it again, and then get its tokens. */
+static inline size_t dsv4_most_segments(const dsv4_limits *limits)
+{
+    return 3 * limits->slots;
+}
 
 #endif

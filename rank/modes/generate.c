@@ -2,13 +2,15 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "io/json_build.h"
+#include "io/text/python_json.h"
 #include "rank/job/feed.h"
-#include "rank/modes/admission.h"
+#include "rank/job/speculation.h"
 #include "rank/modes/input.h"
-#include "rank/modes/logprobs_json.h"
 #include "rank/modes/mode.h"
-#include "rank/modes/speculation.h"
-#include "rank/modes/transcript.h"
+#include "rank/request/admission.h"
+#include "rank/request/logprobs_json.h"
+#include "rank/request/transcript.h"
 
 static const char DEFAULT_QUESTION[] = "What is 47 + 38?";
 
@@ -41,6 +43,7 @@ typedef struct {
     dsv4_input input;
     dsv4_admission admission;
     dsv4_transcript transcript;
+    dsv4_lookup lookup;
     dsv4_decode_counts counts;
     double first_token_time;
 } generation;
@@ -52,12 +55,18 @@ static dsv4_status forward(void *context, const dsv4_round *round, dsv4_predicti
     const dsv4_feed feed = {
         round->tokens, round->count, round->position, .drafts = round->drafts,
         .next_drafts = g->speculation.source == DSV4_DRAFTS_BY_MODEL ? round->next_drafts : 0};
-    return dsv4_feed_run(&g->engine.pipeline, &feed, out, err);
+    dsv4_pipeline *pipeline = &g->engine.pipeline;
+    DSV4_TRY(dsv4_feed_run(pipeline, &feed, err));
+    *out = dsv4_prediction_of(&pipeline->answer, 0, 0, 1 + round->drafts, pipeline->vocabulary);
+    return DSV4_OK;
 }
 
 static dsv4_status draft(void *context, int32_t *drafts, size_t *count, dsv4_error *err)
 {
-    return dsv4_speculation_draft(&((generation *)context)->speculation, drafts, count, err);
+    generation *g = context;
+    const dsv4_draft_subject subject = {&g->reply, &g->lookup, 0,
+                                        g->engine.pipeline.answer.outcomes};
+    return dsv4_speculation_draft(&g->speculation, subject, drafts, count, err);
 }
 
 static bool cancelled(void *context)
@@ -85,26 +94,32 @@ static json_t *describe(const generation *g)
                                           [DSV4_FINISH_CANCELLED] = "cancelled"};
     const dsv4_reply *reply = &g->reply;
     const dsv4_buffer *answer = &g->transcript.answer, *reasoning = &g->transcript.reasoning;
-    json_t *tokens = json_array();
-    for (size_t i = 0; i < reply->count; i++)
-        if (json_array_append_new(tokens, json_integer(reply->tokens[i])) != 0) {
-            json_decref(tokens);
-            return NULL;
-        }
-    json_t *object = json_pack("{s:I, s:o, s:s%, s:s%, s:I, s:s, s:s}", "prompt_tokens",
-                               (json_int_t)reply->request.prompt_length, "tokens", tokens, "text",
-                               answer->data ? answer->data : "", answer->size, "reasoning",
-                               reasoning->data ? reasoning->data : "", reasoning->size, "seed",
+    json_t *object = json_pack("{s:I, s:o, s:o, s:o, s:I, s:s, s:s}", "prompt_tokens",
+                               (json_int_t)reply->request.prompt_length, "tokens",
+                               dsv4_json_of_ids(reply->tokens, reply->count), "text",
+                               dsv4_json_of_text(answer->data, answer->size), "reasoning",
+                               dsv4_json_of_text(reasoning->data, reasoning->size), "seed",
                                (json_int_t)reply->request.seed, "finish_reason",
                                REASONS[reply->finish], "arithmetic", g->engine.arithmetic.data);
-    const dsv4_decode_counts *c = &g->counts;
-    if (!object || !g->speculation.source ||
-        json_object_update_new(
-            object, json_pack("{s:I, s:I, s:I}", "drafted", (json_int_t)c->drafted, "accepted",
-                              (json_int_t)c->accepted, "rounds", (json_int_t)c->rounds)) == 0)
+    if (!g->speculation.source)
         return object;
-    json_decref(object);
-    return NULL;
+    object = dsv4_with_key(object, "drafted", json_integer((json_int_t)g->counts.drafted));
+    object = dsv4_with_key(object, "accepted", json_integer((json_int_t)g->counts.accepted));
+    return dsv4_with_key(object, "rounds", json_integer((json_int_t)g->counts.rounds));
+}
+
+static dsv4_status print_reply(const generation *g, dsv4_error *err)
+{
+    if (!g->reply.logprobs)
+        return dsv4_print_json(describe(g), err);
+    dsv4_reply_record record;
+    dsv4_status status = dsv4_record_of_reply(&g->reply, &record, err);
+    if (status == DSV4_OK)
+        status = dsv4_print_json(
+            dsv4_with_key(describe(g), "logprobs", dsv4_chat_logprobs(&record, g->input.tokenizer)),
+            err);
+    dsv4_record_free(&record);
+    return status;
 }
 
 /* The first token comes with the prompt's step, so the reply's rate counts the others. */
@@ -132,6 +147,7 @@ static dsv4_status lead(generation *g, dsv4_error *err)
         dsv4_transcript_start(g->input.tokenizer, g->input.prompt.in_reasoning, !g->output.json,
                               g->admission.stop_strings, g->reply.request.limit);
     dsv4_speculation_start(&g->speculation);
+    DSV4_TRY(dsv4_speculation_prepare(&g->speculation, &g->reply, &g->lookup, err));
     const dsv4_decode_hooks hooks = {g, forward, cancelled, emit,
                                      g->speculation.source ? draft : NULL};
     const double started = dsv4_now();
@@ -141,8 +157,7 @@ static dsv4_status lead(generation *g, dsv4_error *err)
     DSV4_TRY(dsv4_pipeline_close(&g->engine.pipeline, err));
     DSV4_TRY(dsv4_transcript_finish(&g->transcript, err));
     if (g->output.json)
-        DSV4_TRY(
-            dsv4_print_json(dsv4_with_logprobs(describe(g), &g->reply, g->input.tokenizer), err));
+        DSV4_TRY(print_reply(g, err));
     log_timings(g, started, ended);
     if (g->reply.finish != DSV4_FINISH_CANCELLED)
         return DSV4_OK;
@@ -156,8 +171,12 @@ static dsv4_status generate(generation *g, dsv4_error *err)
     const dsv4_config *config = &engine->checkpoint.config;
     if (dsv4_engine_leads(engine)) {
         DSV4_TRY(dsv4_input_read(engine, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
-        DSV4_TRY(
-            dsv4_admit(g->sampling_flags, &g->input, config, engine->context, &g->admission, err));
+        DSV4_TRY(dsv4_take_request_numbers(g->input.prompt.request, &g->sampling_flags, err));
+        DSV4_TRY(dsv4_admit(&g->sampling_flags, &g->input.prompt, g->input.tokenizer, config,
+                            engine->context, &g->admission, err));
+        const json_t *replies = dsv4_json_member(g->input.prompt.request, "n");
+        if (replies && json_number_value(replies) != 1)
+            dsv4_log("warning: n in --messages is not supported, and has no effect");
         if (g->admission.request.wants_logprobs && !g->output.json)
             return DSV4_REFUSE(err, "log-probabilities are printed only with --json; add it");
     }
@@ -166,14 +185,15 @@ static dsv4_status generate(generation *g, dsv4_error *err)
     const dsv4_request request = g->admission.request;
 
     const size_t positions = request.prompt_length + request.limit;
-    dsv4_limits limits = {
-        .rows = dsv4_min((size_t)g->engine_flags.chunk, request.prompt_length),
+    DSV4_TRY(dsv4_speculation_open(&g->speculation_flags, engine, &g->speculation, err));
+    const size_t window = 1 + g->speculation.pacer.most;
+    const dsv4_limits limits = {
+        .rows = dsv4_max(window, dsv4_min((size_t)g->engine_flags.chunk, request.prompt_length)),
+        .logit_rows = window,
         .slots = 1,
         .positions = positions,
         .total_positions = positions,
     };
-    DSV4_TRY(dsv4_speculation_open(&g->speculation_flags, engine, &g->reply, &limits,
-                                   &g->speculation, err));
     /* A greedy choice involves no draw, so there is nothing for the other ranks to repeat.
      * Log-probabilities need the logits on rank 0. */
     const bool all_draw = request.wants_logprobs || (!g->output.sample_on_last &&
@@ -191,6 +211,7 @@ static dsv4_status run(dsv4_comm *comm, int count, char *const *args, dsv4_error
     dsv4_prompt_flags *prompt = &g.prompt_flags;
     const dsv4_option_group groups[] = {
         {"Prompt", dsv4_text_options, prompt},
+        {NULL, dsv4_messages_options, prompt},
         {NULL, dsv4_chat_options, prompt},
         {"Sampling and output", dsv4_sampling_options, &g.sampling_flags},
         {NULL, OUTPUT_OPTIONS, &g.output},

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "rank/request/admission.h"
 
 /* With --tokens it would only turn the reply into text, and the file cannot be mended by hand. */
 static dsv4_status load_embedded_tokenizer(const char *path, bool needed, dsv4_tokenizer **out,
@@ -18,18 +19,16 @@ static dsv4_status load_embedded_tokenizer(const char *path, bool needed, dsv4_t
     return DSV4_OK;
 }
 
-static dsv4_status load_tokenizer(const dsv4_checkpoint *checkpoint, const dsv4_prompt_flags *flags,
-                                  dsv4_prompt_use use, dsv4_tokenizer **out, dsv4_error *err)
+dsv4_status dsv4_input_tokenizer(const dsv4_checkpoint *checkpoint, bool needed,
+                                 dsv4_tokenizer **out, dsv4_error *err)
 {
-    if (flags->tokens_file && use == DSV4_PROMPT_TO_SCORE)
-        return DSV4_OK;
     if (checkpoint->format == DSV4_FORMAT_GGUF)
-        return load_embedded_tokenizer(checkpoint->path.text, !flags->tokens_file, out, err);
+        return load_embedded_tokenizer(checkpoint->path.text, needed, out, err);
     dsv4_path path;
     DSV4_TRY(dsv4_path_join(checkpoint->path.text, "tokenizer.json", &path, err));
     if (access(path.text, F_OK) == 0)
         return dsv4_tokenizer_load(path.text, out, err);
-    if (flags->tokens_file)
+    if (!needed)
         return DSV4_OK;
     return DSV4_REFUSE(err, "%s is missing; add it, or give token ids with --tokens", path.text);
 }
@@ -38,25 +37,11 @@ dsv4_status dsv4_input_read(const dsv4_engine *engine, const dsv4_prompt_flags *
                             dsv4_prompt_use use, dsv4_input *out, dsv4_error *err)
 {
     const dsv4_checkpoint *checkpoint = &engine->checkpoint;
-    DSV4_TRY(load_tokenizer(checkpoint, flags, use, &out->tokenizer, err));
+    if (!flags->tokens_file || use != DSV4_PROMPT_TO_SCORE)
+        DSV4_TRY(dsv4_input_tokenizer(checkpoint, !flags->tokens_file, &out->tokenizer, err));
     const char *folder = checkpoint->format == DSV4_FORMAT_GGUF ? NULL : checkpoint->path.text;
     DSV4_TRY(dsv4_prompt_build(flags, use, out->tokenizer, folder, &out->prompt, err));
-
-    const dsv4_tokens *tokens = &out->prompt.tokens;
-    const size_t vocabulary = checkpoint->config.shape.vocabulary;
-    if (tokens->count == 0)
-        return DSV4_REFUSE(err, "the prompt is empty");
-    for (size_t i = 0; i < tokens->count; i++)
-        if ((size_t)tokens->ids[i] >= vocabulary)
-            return DSV4_REFUSE(err,
-                               "token id %d at position %zu is out of range: the model's "
-                               "vocabulary has the ids 0 to %zu",
-                               tokens->ids[i], i, vocabulary - 1);
-    if (tokens->count > engine->context)
-        return DSV4_REFUSE(err, "the prompt's %zu tokens exceed the context of %zu; shorten it%s",
-                           tokens->count, engine->context,
-                           engine->context < checkpoint->config.context ? " or raise -c" : "");
-    return DSV4_OK;
+    return dsv4_check_prompt(&out->prompt.tokens, &checkpoint->config, engine->context, err);
 }
 
 void dsv4_input_free(dsv4_input *input)

@@ -10,6 +10,10 @@ typedef struct {
     dsv4_prompt prompt;        /* not empty, within the vocabulary and the context */
 } dsv4_input;
 
+/* Unless it is `needed`, a model without one leaves *out NULL. */
+dsv4_status dsv4_input_tokenizer(const dsv4_checkpoint *checkpoint, bool needed,
+                                 dsv4_tokenizer **out, dsv4_error *err);
+
 /* Not collective. The caller frees `out`, zero-initialised, whether or not this succeeds. */
 dsv4_status dsv4_input_read(const dsv4_engine *engine, const dsv4_prompt_flags *flags,
                             dsv4_prompt_use use, dsv4_input *out, dsv4_error *err);

@@ -1,13 +1,13 @@
 #include "rank/modes/mode.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "base/util.h"
+#include "io/file.h"
 #include "rank/job/identity.h"
 
-const dsv4_mode *const dsv4_modes[] = {&dsv4_generate_mode, &dsv4_score_mode, &dsv4_bench_mode,
-                                       NULL};
+const dsv4_mode *const dsv4_modes[] = {&dsv4_generate_mode, &dsv4_batch_mode, &dsv4_score_mode,
+                                       &dsv4_bench_mode, NULL};
 
 typedef struct {
     bool help, version;
@@ -26,7 +26,7 @@ static void print_help(const dsv4_mode *mode, const dsv4_option_group *groups, s
     for (const dsv4_mode *const *each = dsv4_modes; *each; each++)
         printf("  %-10s%s\n", (*each)->name, (*each)->summary);
     dsv4_options_print(groups, group_count, stdout);
-    printf("\nExit status: 0 done, 1 failure, 2 bad usage or input, 75 stopped by a signal.\n");
+    printf("\nExit status: 0 done, 1 failure, 2 bad usage or input, 75 stopped early.\n");
 }
 
 dsv4_status dsv4_mode_parse(dsv4_comm *comm, const dsv4_mode *mode, const dsv4_option_group *groups,
@@ -48,13 +48,6 @@ dsv4_status dsv4_mode_parse(dsv4_comm *comm, const dsv4_mode *mode, const dsv4_o
     else
         printf("dsv4-rank %s\n", DSV4_VERSION);
     return dsv4_flush_results(err);
-}
-
-dsv4_status dsv4_flush_results(dsv4_error *err)
-{
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return DSV4_FAIL(err, "cannot write to standard output: %s", strerror(errno));
-    return DSV4_OK;
 }
 
 dsv4_status dsv4_print_json(json_t *object, dsv4_error *err)

@@ -13,7 +13,7 @@ typedef struct {
     dsv4_status (*run)(dsv4_comm *comm, int count, char *const *args, dsv4_error *err);
 } dsv4_mode;
 
-extern const dsv4_mode dsv4_generate_mode, dsv4_score_mode, dsv4_bench_mode;
+extern const dsv4_mode dsv4_generate_mode, dsv4_batch_mode, dsv4_score_mode, dsv4_bench_mode;
 extern const dsv4_mode *const dsv4_modes[]; /* the default first; NULL ends it */
 
 /* Collective. Parses a mode's flags, and --help and --version besides. If one of those two was
@@ -21,9 +21,6 @@ extern const dsv4_mode *const dsv4_modes[]; /* the default first; NULL ends it *
 dsv4_status dsv4_mode_parse(dsv4_comm *comm, const dsv4_mode *mode, const dsv4_option_group *groups,
                             size_t group_count, int count, char *const *args, bool *answered,
                             dsv4_error *err);
-
-/* Reports what could not be written to stdout. */
-dsv4_status dsv4_flush_results(dsv4_error *err);
 
 /* Prints one line and releases `object`. NULL means that memory ran out. */
 dsv4_status dsv4_print_json(json_t *object, dsv4_error *err);

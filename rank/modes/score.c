@@ -87,10 +87,9 @@ static dsv4_status lead(scoring *s, dsv4_error *err)
 {
     const dsv4_tokens *tokens = &s->input.prompt.tokens;
     const dsv4_feed feed = {tokens->ids, tokens->count, 0, take_logits, s};
-    dsv4_prediction last;
     s->hash = dsv4_sha256_start();
     const double started = dsv4_now();
-    const dsv4_status status = dsv4_feed_run(&s->engine.pipeline, &feed, &last, err);
+    const dsv4_status status = dsv4_feed_run(&s->engine.pipeline, &feed, err);
     const double seconds = dsv4_now() - started;
     if (status == DSV4_OK || status == DSV4_STOPPED)
         DSV4_TRY(dsv4_pipeline_close(&s->engine.pipeline, err));

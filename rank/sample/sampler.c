@@ -165,20 +165,35 @@ dsv4_status dsv4_check_logits(const float *logits, size_t vocabulary, size_t pos
                        isnan(logits[token]) ? "NaN" : "infinite", position, token);
 }
 
+static dsv4_status take_tables(dsv4_sampler *sampler, dsv4_error *err)
+{
+    const dsv4_sampling *sampling = &sampler->sampling;
+    dsv4_arena *arena = &sampler->arena;
+    sampler->biases = dsv4_arena_take(arena, sampling->bias_count + 1, sizeof(dsv4_bias));
+    sampler->repetition.breakers =
+        dsv4_arena_take(arena, sampling->breaker_count + 1, sizeof(dsv4_breaker));
+    sampler->repetition.breaker_count = sampling->breaker_count;
+    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
 dsv4_status dsv4_sampler_init(dsv4_sampler *sampler, const dsv4_sampling *sampling,
                               size_t vocabulary, size_t longest_history, dsv4_error *err)
 {
     *sampler = (dsv4_sampler){.sampling = *sampling, .vocabulary = vocabulary};
     dsv4_arena *arena = &sampler->arena;
-    sampler->biases = dsv4_arena_take(arena, sampling->bias_count + 1, sizeof(dsv4_bias));
-    sampler->repetition = (dsv4_repetition){
-        .breakers = dsv4_arena_take(arena, sampling->breaker_count + 1, sizeof(dsv4_breaker)),
-        .breaker_count = sampling->breaker_count,
-        .marks = dsv4_arena_take(arena, vocabulary + 1, sizeof(uint32_t)),
-        .matches = dsv4_arena_take(arena, longest_history + 1, sizeof(uint32_t)),
-    };
+    sampler->repetition.marks = dsv4_arena_take(arena, vocabulary + 1, sizeof(uint32_t));
+    sampler->repetition.matches = dsv4_arena_take(arena, longest_history + 1, sizeof(uint32_t));
     dsv4_field_init(&sampler->field, vocabulary, arena);
-    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    return take_tables(sampler, err);
+}
+
+dsv4_status dsv4_sampler_init_sharing(dsv4_sampler *sampler, const dsv4_sampling *sampling,
+                                      const dsv4_sampler *lender, dsv4_error *err)
+{
+    *sampler = *lender;
+    sampler->sampling = *sampling;
+    sampler->arena = (dsv4_arena){0};
+    return take_tables(sampler, err);
 }
 
 void dsv4_sampler_free(dsv4_sampler *sampler)

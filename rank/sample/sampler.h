@@ -25,6 +25,9 @@ typedef struct {
  * `repetition.breakers`, and frees the sampler whether or not this succeeds. */
 dsv4_status dsv4_sampler_init(dsv4_sampler *sampler, const dsv4_sampling *sampling,
                               size_t vocabulary, size_t longest_history, dsv4_error *err);
+/* Likewise, but it draws in the scratch memory of `lender`, which must outlive it. */
+dsv4_status dsv4_sampler_init_sharing(dsv4_sampler *sampler, const dsv4_sampling *sampling,
+                                      const dsv4_sampler *lender, dsv4_error *err);
 void dsv4_sampler_free(dsv4_sampler *sampler);
 
 /* All that a draw depends on besides the logits. */

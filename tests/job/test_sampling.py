@@ -135,7 +135,7 @@ def test_a_stage_that_is_left_out_brings_a_warning(dsv4):
         (["-l", "999999+1"], "token id 999999 in --logit-bias is out of range"),
         (["--stop", ""], "not empty"),
         (["--logprobs", 1], "only with --json"),
-        ({"stop": ["a", 1]}, "stop in --messages must be a string"),
+        ({"stop": ["a", 1]}, "stop in the request must be a string"),
         ({"logit_bias": {"a": 1}}, "its entry 'a'"),
         ({"top_logprobs": 21}, "from 0 to 20"),
     ],

@@ -170,10 +170,14 @@ static void a_bad_row_fails_only_when_it_comes_first(void **state)
     dsv4_error err;
     assert_ok(dsv4_reply_init(&reply, &(dsv4_request){PROMPT_LENGTH, 4}, VOCABULARY, &err));
     reply.history[0] = reply.history[1] = 3;
-    assert_ok(dsv4_follow_round(&reply, logits[0], (const int32_t[]){5}, 1, &err));
+    size_t accepted = 0;
+    assert_ok(dsv4_commit_round(&reply, &(dsv4_prediction){logits[0]}, (const int32_t[]){5}, 1,
+                                NULL, &accepted, &err));
     assert_int_equal(reply.count, 1);
     assert_int_equal(reply.tokens[0], 5);
-    assert_int_not_equal(dsv4_follow_round(&reply, logits[1], NULL, 0, &err), DSV4_OK);
+    assert_int_not_equal(
+        dsv4_commit_round(&reply, &(dsv4_prediction){logits[1]}, NULL, 0, NULL, &accepted, &err),
+        DSV4_OK);
     dsv4_reply_free(&reply);
 }
 

@@ -1,4 +1,4 @@
-#include "rank/modes/speculation.h"
+#include "rank/job/speculation.h"
 
 #include <string.h>
 
@@ -93,14 +93,11 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation 
     if (flags->type == TYPE_NONE || flags->most == 0 || engine->flags->chunk == 1)
         return DSV4_OK;
 
-    const size_t positions = s->reply->request.prompt_length + s->reply->request.limit;
     if (by_model)
         DSV4_TRY(choose_drafter(flags, engine, out, err));
     else if (flags->script)
         DSV4_TRY(read_script(flags->script, engine->checkpoint.config.shape.vocabulary, &s->script,
                              err));
-    else
-        s->lookup = dsv4_lookup_plan(positions, &engine->arena);
     s->source = flags->script       ? DSV4_DRAFTS_BY_SCRIPT
                 : !by_model         ? DSV4_DRAFTS_BY_LOOKUP
                 : out->drafter.kind ? DSV4_DRAFTS_BY_MODEL
@@ -118,21 +115,17 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation 
     if (s->source && (int64_t)most < (flags->most < 0 ? flags->least : flags->most))
         dsv4_log("note: the drafter and -ub allow at most %zu drafts a round", most);
     s->pacer = dsv4_pacer_start(dsv4_min((size_t)flags->least, most), most);
-    return engine->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_speculation_open(const dsv4_speculation_flags *flags, dsv4_engine *engine,
-                                  const dsv4_reply *reply, dsv4_limits *limits,
                                   dsv4_speculation *out, dsv4_error *err)
 {
     out->engine = engine;
-    out->reply = reply;
     choice chosen;
     memset(&chosen, 0, sizeof chosen);
     if (dsv4_engine_leads(engine))
         DSV4_TRY(choose(flags, out, &chosen, err));
-    limits->logit_rows = 1 + out->pacer.most;
-    limits->rows = dsv4_max(limits->rows, limits->logit_rows);
 
     DSV4_TRY(dsv4_comm_broadcast(engine->comm, &chosen, sizeof chosen, err));
     const size_t rank = dsv4_comm_rank(engine->comm);
@@ -146,18 +139,35 @@ void dsv4_speculation_start(dsv4_speculation *s)
     const dsv4_engine *engine = s->engine;
     if (s->source == DSV4_DRAFTS_BY_MODEL && !engine->layout.drafter.kind)
         s->source = DSV4_NO_DRAFTS;
-    dsv4_estimate_round_costs(&engine->sizes, &engine->layout, s->pacer.costs);
+    dsv4_speculation_price(s, 1);
 }
 
-dsv4_status dsv4_speculation_draft(dsv4_speculation *s, int32_t *drafts, size_t *count,
-                                   dsv4_error *err)
+void dsv4_speculation_price(dsv4_speculation *s, size_t sequences)
 {
-    const dsv4_reply *reply = s->reply;
+    if (sequences > 0 && sequences != s->priced)
+        dsv4_estimate_round_costs(&s->engine->sizes, &s->engine->layout, sequences, s->pacer.costs);
+    s->priced = sequences;
+}
+
+dsv4_status dsv4_speculation_prepare(const dsv4_speculation *s, dsv4_reply *reply,
+                                     dsv4_lookup *lookup, dsv4_error *err)
+{
+    dsv4_arena *arena = &reply->sampler.arena;
+    if (s->source == DSV4_DRAFTS_BY_LOOKUP)
+        *lookup = dsv4_lookup_plan(reply->request.prompt_length + reply->request.limit, arena);
+    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+dsv4_status dsv4_speculation_draft(dsv4_speculation *s, dsv4_draft_subject subject, int32_t *drafts,
+                                   size_t *count, dsv4_error *err)
+{
+    const dsv4_reply *reply = subject.reply;
     if (s->source == DSV4_DRAFTS_BY_MODEL)
-        return dsv4_pipeline_draft(&s->engine->pipeline, drafts, count, err);
+        return dsv4_pipeline_draft(&s->engine->pipeline, subject.slot, subject.outcome, drafts,
+                                   count, err);
     if (s->source == DSV4_DRAFTS_BY_LOOKUP) {
-        *count = dsv4_lookup_propose(&s->lookup, reply->history,
-                                     reply->request.prompt_length + reply->count, *count, drafts);
+        *count = dsv4_lookup_propose(subject.lookup, reply->history, dsv4_reply_length(reply),
+                                     *count, drafts);
         return DSV4_OK;
     }
     *count = dsv4_min(*count, s->script.count - dsv4_min(s->script.count, reply->count));

@@ -1,10 +1,10 @@
 /* Logit biases, from -l or a request's logit_bias, and from --ignore-eos. */
-#ifndef DSV4_RANK_MODES_BIASES_H
-#define DSV4_RANK_MODES_BIASES_H
+#ifndef DSV4_RANK_REQUEST_BIASES_H
+#define DSV4_RANK_REQUEST_BIASES_H
 
 #include "base/buffer.h"
 #include "rank/model/config.h"
-#include "rank/modes/sampling_flags.h"
+#include "rank/request/sampling_flags.h"
 
 /* Appends one dsv4_bias for each biased token; several for the same token add up. */
 dsv4_status dsv4_collect_biases(const dsv4_sampling_flags *flags, const json_t *request,

@@ -1,4 +1,4 @@
-#include "rank/modes/breakers.h"
+#include "rank/request/breakers.h"
 
 #include <string.h>
 

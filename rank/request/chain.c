@@ -1,4 +1,4 @@
-#include "rank/modes/chain.h"
+#include "rank/request/chain.h"
 
 #include <string.h>
 

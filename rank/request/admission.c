@@ -1,4 +1,4 @@
-#include "rank/modes/admission.h"
+#include "rank/request/admission.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -6,12 +6,30 @@
 #include "base/log.h"
 #include "io/text/dialect.h"
 #include "io/text/encoder.h"
-#include "rank/modes/biases.h"
-#include "rank/modes/breakers.h"
-#include "rank/modes/chain.h"
+#include "rank/request/biases.h"
+#include "rank/request/breakers.h"
+#include "rank/request/chain.h"
 #include "rank/sample/seed.h"
 
 enum { DEFAULT_REASONING_RESERVE = 4096 };
+
+dsv4_status dsv4_check_prompt(const dsv4_tokens *prompt, const dsv4_config *config, size_t context,
+                              dsv4_error *err)
+{
+    const size_t vocabulary = config->shape.vocabulary;
+    if (prompt->count == 0)
+        return DSV4_REFUSE(err, "the prompt is empty");
+    for (size_t i = 0; i < prompt->count; i++)
+        if ((size_t)prompt->ids[i] >= vocabulary)
+            return DSV4_REFUSE(err,
+                               "token id %d at position %zu is out of range: the model's "
+                               "vocabulary has the ids 0 to %zu",
+                               prompt->ids[i], i, vocabulary - 1);
+    if (prompt->count > context)
+        return DSV4_REFUSE(err, "the prompt's %zu tokens exceed the context of %zu; shorten it%s",
+                           prompt->count, context, context < config->context ? " or raise -c" : "");
+    return DSV4_OK;
+}
 
 static dsv4_status settle_limit(int64_t asked, const dsv4_prompt *prompt, size_t context,
                                 size_t *limit, dsv4_error *err)
@@ -23,7 +41,7 @@ static dsv4_status settle_limit(int64_t asked, const dsv4_prompt *prompt, size_t
     if (*limit > room)
         return DSV4_REFUSE(err,
                            "the prompt's %zu tokens and %zu new ones exceed the context of %zu; "
-                           "at most -n %zu fits",
+                           "at most %zu new ones fit",
                            length, *limit, context, room);
     if (room == 0 && asked != 0)
         return DSV4_REFUSE(
@@ -66,21 +84,21 @@ static dsv4_status take_lead_in(const char *message, const dsv4_tokenizer *token
     return status;
 }
 
-static dsv4_status settle_budget(const dsv4_sampling_flags *flags, const dsv4_input *input,
-                                 size_t vocabulary, dsv4_request *request, dsv4_error *err)
+static dsv4_status settle_budget(const dsv4_sampling_flags *flags, const dsv4_prompt *prompt,
+                                 const dsv4_tokenizer *tokenizer, size_t vocabulary,
+                                 dsv4_request *request, dsv4_error *err)
 {
-    if (!input->tokenizer && (flags->reasoning_budget >= 0 || flags->reasoning_reserve > 0))
+    if (!tokenizer && (flags->reasoning_budget >= 0 || flags->reasoning_reserve > 0))
         return DSV4_REFUSE(err, "a thinking budget needs the model's tokenizer, to find </think>");
     dsv4_budget *budget = &request->budget;
     budget->reserve = dsv4_budget_reserve(
         request->limit, dsv4_count_or(flags->reasoning_reserve, DEFAULT_REASONING_RESERVE),
         dsv4_count_or(flags->reasoning_budget, SIZE_MAX));
-    if (!input->prompt.in_reasoning || budget->reserve == 0)
+    if (!prompt->in_reasoning || budget->reserve == 0)
         return DSV4_OK;
     if (flags->budget_message)
-        DSV4_TRY(take_lead_in(flags->budget_message, input->tokenizer, budget, err));
-    budget->close[budget->close_count++] =
-        dsv4_tokenizer_find(input->tokenizer, DSV4_TOKEN_THINK_END);
+        DSV4_TRY(take_lead_in(flags->budget_message, tokenizer, budget, err));
+    budget->close[budget->close_count++] = dsv4_tokenizer_find(tokenizer, DSV4_TOKEN_THINK_END);
     for (size_t i = 0; i < budget->close_count; i++)
         if ((size_t)budget->close[i] >= vocabulary)
             return DSV4_REFUSE(err, "the model's vocabulary lacks a token that the thinking budget "
@@ -88,55 +106,59 @@ static dsv4_status settle_budget(const dsv4_sampling_flags *flags, const dsv4_in
     return DSV4_OK;
 }
 
-static dsv4_status settle_tables(const dsv4_sampling_flags *flags, const dsv4_input *input,
-                                 const dsv4_config *config, dsv4_admission *out, dsv4_error *err)
+static dsv4_status settle_tables(const dsv4_sampling_flags *flags, const dsv4_prompt *prompt,
+                                 const dsv4_tokenizer *tokenizer, const dsv4_config *config,
+                                 dsv4_admission *out, dsv4_error *err)
 {
-    const json_t *body = input->prompt.request;
+    const json_t *body = prompt->request;
     dsv4_sampling *sampling = &out->request.sampling;
     DSV4_TRY(dsv4_collect_biases(flags, body, config, &out->biases, err));
     if (dsv4_chain_has(sampling, DSV4_DRY))
-        DSV4_TRY(dsv4_collect_breakers(flags, body, input->tokenizer, config->shape.vocabulary,
+        DSV4_TRY(dsv4_collect_breakers(flags, body, tokenizer, config->shape.vocabulary,
                                        &out->breakers, err));
     sampling->bias_count = out->biases.size / sizeof(dsv4_bias);
     sampling->breaker_count = out->breakers.size / sizeof(dsv4_breaker);
 
     DSV4_TRY(
         dsv4_take_strings(&flags->stop_strings, "--stop", body, "stop", &out->stop_strings, err));
-    if (json_array_size(out->stop_strings) > 0 && !input->tokenizer)
+    if (json_array_size(out->stop_strings) > 0 && !tokenizer)
         return DSV4_REFUSE(err, "stop strings need the model's tokenizer");
     return DSV4_OK;
 }
 
-dsv4_status dsv4_admit(dsv4_sampling_flags flags, const dsv4_input *input,
-                       const dsv4_config *config, size_t context, dsv4_admission *out,
-                       dsv4_error *err)
+dsv4_status dsv4_admit(const dsv4_sampling_flags *flags, const dsv4_prompt *prompt,
+                       const dsv4_tokenizer *tokenizer, const dsv4_config *config, size_t context,
+                       dsv4_admission *out, dsv4_error *err)
 {
-    const dsv4_prompt *prompt = &input->prompt;
-    DSV4_TRY(dsv4_take_request_numbers(prompt->request, &flags, err));
     *out = (dsv4_admission){
         .request = {.prompt_length = prompt->tokens.count,
                     .end_token_count = config->end_token_count,
-                    .wants_logprobs = flags.alternatives != DSV4_UNSET,
-                    .alternatives = dsv4_count_or(flags.alternatives, 0)},
+                    .wants_logprobs = flags->alternatives != DSV4_UNSET,
+                    .alternatives = dsv4_count_or(flags->alternatives, 0)},
         .prompt = prompt->tokens.ids,
     };
     dsv4_request *request = &out->request;
     memcpy(request->end_tokens, config->end_tokens, sizeof request->end_tokens);
-    DSV4_TRY(dsv4_build_chain(&flags, &request->sampling, err));
-    DSV4_TRY(settle_tables(&flags, input, config, out, err));
-    DSV4_TRY(settle_limit(flags.limit, prompt, context, &request->limit, err));
-    DSV4_TRY(settle_budget(&flags, input, config->shape.vocabulary, request, err));
-    return settle_seed(&flags, &prompt->tokens, &request->seed, err);
+    DSV4_TRY(dsv4_build_chain(flags, &request->sampling, err));
+    DSV4_TRY(settle_tables(flags, prompt, tokenizer, config, out, err));
+    DSV4_TRY(settle_limit(flags->limit, prompt, context, &request->limit, err));
+    DSV4_TRY(settle_budget(flags, prompt, tokenizer, config->shape.vocabulary, request, err));
+    return settle_seed(flags, &prompt->tokens, &request->seed, err);
 }
 
-static dsv4_status share_array(dsv4_comm *comm, const void *from, void *to, size_t bytes,
-                               dsv4_error *err)
+void dsv4_admission_fill(const dsv4_admission *admission, dsv4_reply *reply)
 {
-    if (bytes == 0)
-        return DSV4_OK;
-    if (dsv4_comm_rank(comm) == 0)
-        memcpy(to, from, bytes);
-    return dsv4_comm_broadcast(comm, to, bytes, err);
+    memcpy(reply->history, admission->prompt, admission->request.prompt_length * sizeof(int32_t));
+    if (admission->biases.size > 0)
+        memcpy(reply->sampler.biases, admission->biases.data, admission->biases.size);
+    if (admission->breakers.size > 0)
+        memcpy(reply->sampler.repetition.breakers, admission->breakers.data,
+               admission->breakers.size);
+}
+
+static dsv4_status share_array(dsv4_comm *comm, void *array, size_t bytes, dsv4_error *err)
+{
+    return bytes > 0 ? dsv4_comm_broadcast(comm, array, bytes, err) : DSV4_OK;
 }
 
 dsv4_status dsv4_admission_share(dsv4_comm *comm, dsv4_admission *admission, size_t vocabulary,
@@ -146,11 +168,12 @@ dsv4_status dsv4_admission_share(dsv4_comm *comm, dsv4_admission *admission, siz
     dsv4_request request = admission->request;
     request.wants_logprobs &= dsv4_comm_rank(comm) == 0; /* no other rank would report them */
     DSV4_TRY(dsv4_reply_init(reply, &request, vocabulary, err));
-    DSV4_TRY(share_array(comm, admission->prompt, reply->history,
-                         request.prompt_length * sizeof(int32_t), err));
-    DSV4_TRY(share_array(comm, admission->biases.data, reply->sampler.biases,
+    if (dsv4_comm_rank(comm) == 0)
+        dsv4_admission_fill(admission, reply);
+    DSV4_TRY(share_array(comm, reply->history, request.prompt_length * sizeof(int32_t), err));
+    DSV4_TRY(share_array(comm, reply->sampler.biases,
                          request.sampling.bias_count * sizeof(dsv4_bias), err));
-    return share_array(comm, admission->breakers.data, reply->sampler.repetition.breakers,
+    return share_array(comm, reply->sampler.repetition.breakers,
                        request.sampling.breaker_count * sizeof(dsv4_breaker), err);
 }
 

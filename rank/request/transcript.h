@@ -1,6 +1,6 @@
 /* Turns a reply's tokens into reasoning and answer as they come, and can print them meanwhile. */
-#ifndef DSV4_RANK_MODES_TRANSCRIPT_H
-#define DSV4_RANK_MODES_TRANSCRIPT_H
+#ifndef DSV4_RANK_REQUEST_TRANSCRIPT_H
+#define DSV4_RANK_REQUEST_TRANSCRIPT_H
 
 #include "io/text/detokenizer.h"
 #include "rank/decode/stop_strings.h"

@@ -1,8 +1,8 @@
 /* From the sampling flags to the stages of the sampler, in order. */
-#ifndef DSV4_RANK_MODES_CHAIN_H
-#define DSV4_RANK_MODES_CHAIN_H
+#ifndef DSV4_RANK_REQUEST_CHAIN_H
+#define DSV4_RANK_REQUEST_CHAIN_H
 
-#include "rank/modes/sampling_flags.h"
+#include "rank/request/sampling_flags.h"
 #include "rank/sample/sampler.h"
 
 /* Leaves out the stages that are off. */

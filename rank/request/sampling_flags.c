@@ -1,11 +1,11 @@
-#include "rank/modes/sampling_flags.h"
+#include "rank/request/sampling_flags.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/buffer.h"
-#include "base/log.h"
 #include "base/util.h"
+#include "io/text/python_json.h"
 #include "rank/sample/logprobs.h"
 
 #define FIELD(name) offsetof(dsv4_sampling_flags, name)
@@ -103,7 +103,7 @@ const dsv4_option dsv4_sampling_options[] = {
      DSV4_OPTION_TEXTS, FIELD(biases)},
     {"-r, --reverse-prompt, --stop", "TEXT", "end the answer before TEXT; repeatable",
      DSV4_OPTION_TEXTS, FIELD(stop_strings)},
-    {"--logprobs", "N", "add log-probabilities to --json, with the N likeliest tokens",
+    {"--logprobs", "N", "add log-probabilities to the JSON, with the N likeliest tokens",
      DSV4_OPTION_INTEGER, FIELD(alternatives), 0, DSV4_MAX_ALTERNATIVES},
     {"--reasoning-budget", "N", "most tokens to think for [-1: no limit]", DSV4_OPTION_INTEGER,
      FIELD(reasoning_budget), -1, INT64_MAX},
@@ -160,7 +160,7 @@ static dsv4_status take_field(const json_t *value, const char *key, size_t offse
     const double number = json_number_value(value);
     if (!(whole ? json_is_integer(value) : json_is_number(value)) ||
         number < (double)option->least || number > (double)option->most)
-        return DSV4_REFUSE(err, "%s in --messages must be a %snumber from %" PRId64 " to %" PRId64,
+        return DSV4_REFUSE(err, "%s in the request must be a %snumber from %" PRId64 " to %" PRId64,
                            key, whole ? "whole " : "", option->least, option->most);
 
     void *field = (char *)flags + offset;
@@ -183,13 +183,53 @@ dsv4_status dsv4_take_request_numbers(const json_t *request, dsv4_sampling_flags
     if (json_is_true(logprobs) && flags->alternatives == DSV4_UNSET)
         flags->alternatives = 0;
     else if (logprobs && !json_is_null(logprobs) && !json_is_boolean(logprobs))
-        return DSV4_REFUSE(err, "logprobs in --messages must be true or false; top_logprobs gives "
+        return DSV4_REFUSE(err, "logprobs in the request must be true or false; top_logprobs gives "
                                 "the number of alternatives");
 
-    const json_t *replies = json_object_get(request, "n");
-    if (replies && !json_is_null(replies) && json_number_value(replies) != 1)
-        dsv4_log("warning: n in --messages is not supported, and has no effect");
+    const json_t *ignore_eos = dsv4_json_member(request, "ignore_eos");
+    if (ignore_eos && !json_is_boolean(ignore_eos))
+        return DSV4_REFUSE(err, "ignore_eos in the request must be true or false");
+    flags->ignore_eos |= json_is_true(ignore_eos);
     return DSV4_OK;
+}
+
+/* The fields that hold something other than a number. */
+static const struct {
+    const char *key;
+    size_t field, bytes;
+} OTHER_FIELDS[] = {
+    {"logprobs", FIELD(alternatives), sizeof(int64_t)},
+    {"ignore_eos", FIELD(ignore_eos), sizeof(bool)},
+    {"stop", FIELD(stop_strings), sizeof(dsv4_texts)},
+    {"logit_bias", FIELD(biases), sizeof(dsv4_texts)},
+    {"dry_sequence_breakers", FIELD(breakers), sizeof(dsv4_texts)},
+};
+
+static void unset(dsv4_sampling_flags *flags, size_t field, size_t bytes)
+{
+    memcpy((char *)flags + field, (const char *)&dsv4_unset_sampling_flags + field, bytes);
+}
+
+void dsv4_yield_to_request(const json_t *request, dsv4_sampling_flags *flags)
+{
+    _Static_assert(sizeof(double) == sizeof(int64_t), "both kinds of number are unset alike");
+    for (size_t i = 0; i < DSV4_COUNT(REQUEST_FIELDS); i++)
+        if (dsv4_json_member(request, REQUEST_FIELDS[i].key))
+            unset(flags, REQUEST_FIELDS[i].field, sizeof(double));
+    for (size_t i = 0; i < DSV4_COUNT(OTHER_FIELDS); i++)
+        if (dsv4_json_member(request, OTHER_FIELDS[i].key))
+            unset(flags, OTHER_FIELDS[i].field, OTHER_FIELDS[i].bytes);
+}
+
+bool dsv4_is_sampling_field(const char *key)
+{
+    for (size_t i = 0; i < DSV4_COUNT(REQUEST_FIELDS); i++)
+        if (strcmp(key, REQUEST_FIELDS[i].key) == 0)
+            return true;
+    for (size_t i = 0; i < DSV4_COUNT(OTHER_FIELDS); i++)
+        if (strcmp(key, OTHER_FIELDS[i].key) == 0)
+            return true;
+    return false;
 }
 
 /* NULL if the text is not UTF-8, or memory ran out. */
@@ -226,7 +266,8 @@ dsv4_status dsv4_take_strings(const dsv4_texts *given, const char *flag, const j
     for (size_t i = 0; i < json_array_size(*out); i++)
         if (json_string_length(json_array_get(*out, i)) == 0)
             return DSV4_REFUSE(
-                err, "%s in --messages must be a string or an array of strings, none of them empty",
+                err,
+                "%s in the request must be a string or an array of strings, none of them empty",
                 key);
     return DSV4_OK;
 }

@@ -1,6 +1,6 @@
 /* The flags that shape a reply, and the fields of a request body that stand for them. */
-#ifndef DSV4_RANK_MODES_SAMPLING_FLAGS_H
-#define DSV4_RANK_MODES_SAMPLING_FLAGS_H
+#ifndef DSV4_RANK_REQUEST_SAMPLING_FLAGS_H
+#define DSV4_RANK_REQUEST_SAMPLING_FLAGS_H
 
 #include <jansson.h>
 #include <math.h>
@@ -9,7 +9,7 @@
 
 #define DSV4_UNSET INT64_MIN
 
-/* A number that no flag gave is DSV4_UNSET or NAN, and is then taken from --messages or the
+/* A number that no flag gave is DSV4_UNSET or NAN, and is then taken from the request or the
  * defaults. */
 typedef struct {
     int64_t salt, limit, seed, top_k, min_keep, repeat_last_n, dry_allowed_length, dry_last_n,
@@ -28,6 +28,12 @@ extern const dsv4_option dsv4_sampling_options[];
 /* Fills the unset numbers from a request body, which may be NULL. */
 dsv4_status dsv4_take_request_numbers(const json_t *request, dsv4_sampling_flags *flags,
                                       dsv4_error *err);
+
+/* Unsets the flags that the request has fields for, so that those win. */
+void dsv4_yield_to_request(const json_t *request, dsv4_sampling_flags *flags);
+
+/* Whether a field of this name stands for one of the flags. */
+bool dsv4_is_sampling_field(const char *key);
 
 /* The values of a repeatable flag, with \n, \r, \t and \\ unescaped, as an array of strings.
  * Without any, the request's string or strings under `key`; without those, NULL. The caller

@@ -1,4 +1,4 @@
-#include "rank/modes/biases.h"
+#include "rank/request/biases.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -36,7 +36,8 @@ static dsv4_status add_flag(amounts sums, const char *text, dsv4_error *err)
 static dsv4_status add_request_field(amounts sums, json_t *field, dsv4_error *err)
 {
     if (field && !json_is_null(field) && !json_is_object(field))
-        return DSV4_REFUSE(err, "logit_bias in --messages must be an object, such as {\"15\": -2}");
+        return DSV4_REFUSE(err,
+                           "logit_bias in the request must be an object, such as {\"15\": -2}");
     const char *key;
     json_t *value;
     json_object_foreach (field, key, value) {
@@ -44,10 +45,11 @@ static dsv4_status add_request_field(amounts sums, json_t *field, dsv4_error *er
         const unsigned long long token = strtoull(key, &end, 10);
         if (!isdigit((unsigned char)key[0]) || *end ||
             !(json_is_number(value) || json_is_false(value)))
-            return DSV4_REFUSE(err,
-                               "logit_bias in --messages maps token ids to numbers or false, which "
-                               "its entry '%s' does not",
-                               key);
+            return DSV4_REFUSE(
+                err,
+                "logit_bias in the request maps token ids to numbers or false, which "
+                "its entry '%s' does not",
+                key);
         DSV4_TRY(add(sums, "logit_bias", token,
                      json_is_false(value) ? -INFINITY : json_number_value(value), err));
     }
@@ -74,11 +76,16 @@ dsv4_status dsv4_collect_biases(const dsv4_sampling_flags *flags, const json_t *
                           config->shape.vocabulary};
     if (!sums.by_token)
         return DSV4_NO_MEMORY(err);
-    const dsv4_status status = add_all(sums, flags, request, config, err);
-    for (size_t token = 0; token < sums.vocabulary; token++)
+    dsv4_status status = add_all(sums, flags, request, config, err);
+    size_t banned = 0;
+    for (size_t token = 0; token < sums.vocabulary; token++) {
+        banned += sums.by_token[token] == -INFINITY;
         if (sums.by_token[token] != 0)
             dsv4_buffer_append(out, &(dsv4_bias){(int32_t)token, sums.by_token[token]},
                                sizeof(dsv4_bias));
+    }
+    if (status == DSV4_OK && banned == sums.vocabulary)
+        status = DSV4_REFUSE(err, "the logit biases ban every token");
     free(sums.by_token);
     return status == DSV4_OK && out->failed ? DSV4_NO_MEMORY(err) : status;
 }

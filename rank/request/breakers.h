@@ -1,10 +1,10 @@
 /* DRY's sequence breakers, from strings to the tokens that can spell them. */
-#ifndef DSV4_RANK_MODES_BREAKERS_H
-#define DSV4_RANK_MODES_BREAKERS_H
+#ifndef DSV4_RANK_REQUEST_BREAKERS_H
+#define DSV4_RANK_REQUEST_BREAKERS_H
 
 #include "base/buffer.h"
 #include "io/text/tokenizer.h"
-#include "rank/modes/sampling_flags.h"
+#include "rank/request/sampling_flags.h"
 
 /* Appends dsv4_breaker values, sorted by their first token. Without a tokenizer (NULL) there are
  * none, and giving some is refused. */

@@ -1,6 +1,6 @@
-#include "rank/modes/transcript.h"
+#include "rank/request/transcript.h"
 
-#include "rank/modes/mode.h"
+#include "io/file.h"
 
 /* Several times the average, so that the text need not grow while tokens come. */
 enum { AMPLE_BYTES_PER_TOKEN = 16 };
@@ -54,7 +54,7 @@ static dsv4_status settle(const dsv4_transcript *transcript, dsv4_error *err)
 {
     if (transcript->reasoning.failed || transcript->answer.failed)
         return DSV4_NO_MEMORY(err);
-    return dsv4_flush_results(err);
+    return transcript->printing ? dsv4_flush_results(err) : DSV4_OK;
 }
 
 dsv4_status dsv4_transcript_add(dsv4_transcript *transcript, int32_t token, bool is_end_token,

@@ -1,0 +1,200 @@
+#include "rank/batch/input.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "rank/request/completion.h"
+
+enum { MOST_SHARDS = 1000000, MOST_FIELD_WARNINGS = 16 };
+
+dsv4_status dsv4_shard_parse(const char *text, dsv4_shard *out, dsv4_error *err)
+{
+    *out = (dsv4_shard){0, 1};
+    if (!text)
+        return DSV4_OK;
+    char *slash, *end = NULL;
+    out->index = strtoul(text, &slash, 10);
+    if (isdigit((unsigned char)*text) && *slash == '/' && isdigit((unsigned char)slash[1]))
+        out->count = strtoul(slash + 1, &end, 10);
+    if (!end || *end || out->index >= out->count || out->count > MOST_SHARDS)
+        return DSV4_REFUSE(err, "--shard takes I/N with I from 0 to N-1, such as 0/4, not '%s'",
+                           text);
+    return DSV4_OK;
+}
+
+/* A custom_id, by enough of its digest that no two are ever confused. */
+typedef struct {
+    uint8_t key[16];
+    size_t line;
+} sighting;
+
+typedef struct {
+    size_t line, first_line;
+} repeat;
+
+typedef struct {
+    const char *path;
+    dsv4_sha256 hash;
+    size_t requests, faults;
+    bool opens_array, closes_array; /* the first line, and the last so far */
+    dsv4_buffer sightings;
+    json_t *unknown_fields; /* as keys */
+} survey;
+
+static void warn_of_unknown_fields(survey *s, const dsv4_envelope *envelope)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (envelope->body, key, value) {
+        if (json_object_size(s->unknown_fields) == MOST_FIELD_WARNINGS ||
+            strcmp(key, "custom_id") == 0 || dsv4_completion_knows_field(key) ||
+            json_object_get(s->unknown_fields, key))
+            continue;
+        json_object_set_new(s->unknown_fields, key, json_null());
+        dsv4_log("warning: the field \"%.80s\" has no effect (first on line %zu)", key,
+                 envelope->line);
+    }
+}
+
+static dsv4_status note_custom_id(survey *s, const dsv4_envelope *envelope, dsv4_error *err)
+{
+    dsv4_digest digest;
+    DSV4_TRY(dsv4_sha256_of(json_string_value(envelope->custom_id),
+                            json_string_length(envelope->custom_id), &digest, err));
+    sighting seen = {.line = envelope->line};
+    memcpy(seen.key, digest.bytes, sizeof seen.key);
+    dsv4_buffer_append(&s->sightings, &seen, sizeof seen);
+    return s->sightings.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+static dsv4_status survey_line(survey *s, const dsv4_line *line, dsv4_error *err)
+{
+    dsv4_sha256_add(&s->hash, line->text, line->size);
+    dsv4_sha256_add(&s->hash, "\n", 1);
+    if (s->requests == 0)
+        s->opens_array = line->text[0] == '[';
+    s->closes_array = (line->text[line->size - 1] == ']' || line->too_long) &&
+                      (s->requests == 0 || line->text[0] != '[');
+
+    dsv4_envelope envelope;
+    dsv4_status status = dsv4_envelope_read(line, s->requests++, &envelope, err);
+    s->faults += envelope.fault != NULL;
+    warn_of_unknown_fields(s, &envelope);
+    if (status == DSV4_OK && envelope.custom_id)
+        status = note_custom_id(s, &envelope, err);
+    dsv4_envelope_free(&envelope);
+    return status;
+}
+
+static int by_key_and_line(const void *left, const void *right)
+{
+    const sighting *a = left, *b = right;
+    const int order = memcmp(a->key, b->key, sizeof a->key);
+    return order != 0 ? order : (a->line > b->line) - (a->line < b->line);
+}
+
+static int by_line(const void *left, const void *right)
+{
+    const repeat *a = left, *b = right;
+    return (a->line > b->line) - (a->line < b->line);
+}
+
+static void find_repeats(dsv4_buffer *sightings, dsv4_buffer *out)
+{
+    const size_t count = sightings->size / sizeof(sighting);
+    if (count == 0)
+        return;
+    qsort(sightings->data, count, sizeof(sighting), by_key_and_line);
+    const sighting *seen = (const sighting *)sightings->data;
+    for (size_t first = 0, i = 1; i < count; i++)
+        if (memcmp(seen[i].key, seen[first].key, sizeof seen->key) == 0)
+            dsv4_buffer_append(out, &(repeat){seen[i].line, seen[first].line}, sizeof(repeat));
+        else
+            first = i;
+    if (out->size > 0)
+        qsort(out->data, out->size / sizeof(repeat), sizeof(repeat), by_line);
+}
+
+static dsv4_status run_survey(survey *s, dsv4_batch_input *input, dsv4_error *err)
+{
+    for (;;) {
+        dsv4_line line;
+        DSV4_TRY(dsv4_lines_next(input->lines, &line, err));
+        if (!line.text)
+            break;
+        DSV4_TRY(survey_line(s, &line, err));
+    }
+    if (s->opens_array && s->closes_array)
+        return DSV4_REFUSE(err,
+                           "%s is a JSON array, but a batch file has one object on each line; "
+                           "convert it with: jq -c '.[]'",
+                           s->path);
+    find_repeats(&s->sightings, &input->repeats);
+    if (input->repeats.failed)
+        return DSV4_NO_MEMORY(err);
+    const size_t repeats = input->repeats.size / sizeof(repeat);
+    if (s->faults > 0)
+        dsv4_log("warning: %zu of the %zu lines of %s hold no request, and get error lines",
+                 s->faults, s->requests, s->path);
+    if (repeats > 0)
+        dsv4_log("warning: %zu of the %zu lines of %s repeat a custom_id, and get error lines",
+                 repeats, s->requests, s->path);
+    return dsv4_sha256_finish(&s->hash, &input->digest, err);
+}
+
+dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, dsv4_batch_input *out,
+                                  dsv4_error *err)
+{
+    DSV4_TRY(dsv4_lines_open(path, &out->lines, err));
+    survey s = {path, dsv4_sha256_start(), .unknown_fields = json_object()};
+    const dsv4_status status = s.unknown_fields ? run_survey(&s, out, err) : DSV4_NO_MEMORY(err);
+    dsv4_sha256_abandon(&s.hash);
+    dsv4_buffer_free(&s.sightings);
+    json_decref(s.unknown_fields);
+    DSV4_TRY(status);
+    out->first = s.requests * shard.index / shard.count;
+    out->count = s.requests * (shard.index + 1) / shard.count - out->first;
+    return dsv4_batch_input_seek(out, 0, err);
+}
+
+void dsv4_batch_input_close(dsv4_batch_input *input)
+{
+    dsv4_lines_close(input->lines);
+    dsv4_buffer_free(&input->repeats);
+    input->lines = NULL;
+}
+
+static dsv4_status next_line(dsv4_batch_input *input, dsv4_line *out, dsv4_error *err)
+{
+    DSV4_TRY(dsv4_lines_next(input->lines, out, err));
+    return out->text ? DSV4_OK : DSV4_FAIL(err, "the input has become shorter while it was read");
+}
+
+dsv4_status dsv4_batch_input_seek(dsv4_batch_input *input, size_t taken, dsv4_error *err)
+{
+    DSV4_TRY(dsv4_lines_rewind(input->lines, err));
+    dsv4_line skipped;
+    for (size_t i = 0; i < input->first + taken; i++)
+        DSV4_TRY(next_line(input, &skipped, err));
+    input->taken = taken;
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_batch_input_take(dsv4_batch_input *input, dsv4_envelope *out, dsv4_error *why)
+{
+    *out = (dsv4_envelope){0};
+    dsv4_line line;
+    DSV4_TRY(next_line(input, &line, why));
+    DSV4_TRY(dsv4_envelope_read(&line, input->first + input->taken++, out, why));
+    if (out->fault || input->repeats.size == 0)
+        return DSV4_OK;
+    const repeat *found = bsearch(&(repeat){line.number}, input->repeats.data,
+                                  input->repeats.size / sizeof(repeat), sizeof(repeat), by_line);
+    if (found) {
+        out->fault = "duplicate_custom_id";
+        dsv4_error_set(why, "its custom_id is that of line %zu too", found->first_line);
+    }
+    return DSV4_OK;
+}

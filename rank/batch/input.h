@@ -1,0 +1,38 @@
+/* A batch file, or one shard of it. Opening reads it through once, for its digest and its repeated
+ * custom_ids; after that it takes no more memory than a line. */
+#ifndef DSV4_RANK_BATCH_INPUT_H
+#define DSV4_RANK_BATCH_INPUT_H
+
+#include "base/buffer.h"
+#include "base/sha256.h"
+#include "rank/batch/envelope.h"
+
+typedef struct {
+    size_t index, count;
+} dsv4_shard;
+
+/* "I/N"; NULL is the whole. */
+dsv4_status dsv4_shard_parse(const char *text, dsv4_shard *out, dsv4_error *err);
+
+typedef struct {
+    dsv4_digest digest;  /* of all its lines, whatever lies between them */
+    size_t first, count; /* the shard's requests */
+    size_t taken;        /* of those */
+
+    dsv4_lines *lines;
+    dsv4_buffer repeats; /* by rising line */
+} dsv4_batch_input;
+
+/* The caller closes `out`, zero-initialised, whether or not this succeeds. */
+dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, dsv4_batch_input *out,
+                                  dsv4_error *err);
+void dsv4_batch_input_close(dsv4_batch_input *input);
+
+/* Goes to where so many of the shard's requests have been taken. */
+dsv4_status dsv4_batch_input_seek(dsv4_batch_input *input, size_t taken, dsv4_error *err);
+
+/* While taken < count. Otherwise as dsv4_envelope_read, with a repeated custom_id as one more
+ * fault. */
+dsv4_status dsv4_batch_input_take(dsv4_batch_input *input, dsv4_envelope *out, dsv4_error *why);
+
+#endif

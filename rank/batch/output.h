@@ -1,0 +1,40 @@
+/* The file of answers. It only ever grows by whole lines, so what a kill or a full disk leaves is a
+ * start of the finished file. */
+#ifndef DSV4_RANK_BATCH_OUTPUT_H
+#define DSV4_RANK_BATCH_OUTPUT_H
+
+#include <stdio.h>
+
+#include "rank/batch/input.h"
+
+typedef struct {
+    const char *path; /* borrowed */
+    FILE *file;       /* read through this, and written through its descriptor */
+    bool created;     /* by this run */
+    size_t lines;
+    off_t bytes; /* of those lines; until `cut`, the file may have more */
+    bool unsynced;
+    dsv4_buffer line;
+} dsv4_batch_output;
+
+/* Creates the file if need be, and locks it against other jobs. The caller closes `out`,
+ * zero-initialised, whether or not this succeeds. */
+dsv4_status dsv4_batch_output_open(const char *path, dsv4_batch_output *out, dsv4_error *err);
+void dsv4_batch_output_close(dsv4_batch_output *output);
+
+/* Counts the whole lines, and refuses any that does not answer its request. It takes the input's
+ * requests from the start. */
+dsv4_status dsv4_batch_output_survey(dsv4_batch_output *output, dsv4_batch_input *input,
+                                     dsv4_error *err);
+
+/* Removes what follows the whole lines. */
+dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err);
+
+/* `response` and `error` are borrowed; one is NULL. */
+dsv4_status dsv4_batch_output_append(dsv4_batch_output *output, const dsv4_envelope *envelope,
+                                     json_t *response, json_t *error, dsv4_error *err);
+
+/* Also fails if the file has been deleted or replaced. */
+dsv4_status dsv4_batch_output_sync(dsv4_batch_output *output, dsv4_error *err);
+
+#endif

@@ -1,0 +1,248 @@
+#include "rank/batch/run.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "rank/batch/progress.h"
+#include "rank/request/response.h"
+
+/* Finished requests wait behind a long reply; beyond this much of them, no more are read. */
+static const size_t MOST_BACKLOG_BYTES = (size_t)256 << 20;
+enum { MOST_READS_AT_ONCE = 4096 };
+
+/* Work on the disk is put off until it would be this small a share of the time. */
+static const double SYNC_SHARE = 0.05, SAVE_SHARE = 0.02;
+static const double LEAST_SAVE_PAUSE_SECONDS = 10;
+
+typedef struct {
+    dsv4_engine *engine;
+    dsv4_speculation *speculation;
+    const dsv4_service *service;
+    dsv4_store *store;
+    dsv4_scheduler *scheduler;
+    dsv4_batch_progress progress;
+
+    dsv4_entry *entries, **entries_end; /* in the order of the input */
+    size_t backlog_bytes;
+    double next_sync, next_save;
+} batch;
+
+/* ---- a request's way ---- */
+
+static size_t bytes_of(const dsv4_entry *entry)
+{
+    const dsv4_completion *c = &entry->completion;
+    size_t bytes = sizeof *entry + json_string_length(entry->envelope.custom_id) +
+                   c->prompt.tokens.capacity * sizeof(int32_t);
+    for (const dsv4_choice *choice = c->choices; choice < c->choices + c->choice_count; choice++)
+        bytes +=
+            sizeof *choice + choice->record.count *
+                                 (sizeof(int32_t) + choice->record.columns * sizeof(dsv4_logprob));
+    return bytes;
+}
+
+static void note_finished(batch *b, const dsv4_entry *entry)
+{
+    b->backlog_bytes += bytes_of(entry);
+    b->progress.finished++;
+    b->progress.refused += entry->refusal != NULL;
+}
+
+static dsv4_status emit(void *context, dsv4_sequence *sequence, int32_t token, dsv4_error *err)
+{
+    (void)context;
+    return dsv4_drawing_emit((dsv4_drawing *)sequence, token, err);
+}
+
+static dsv4_status draft(void *context, dsv4_sequence *sequence, const dsv4_outcome *outcome,
+                         int32_t *drafts, size_t *count, dsv4_error *err)
+{
+    const dsv4_draft_subject subject = {&sequence->reply, &((dsv4_drawing *)sequence)->lookup,
+                                        sequence->slot, outcome};
+    return dsv4_speculation_draft(((batch *)context)->speculation, subject, drafts, count, err);
+}
+
+static dsv4_status finish(void *context, dsv4_sequence *sequence, dsv4_error *err)
+{
+    dsv4_drawing *drawing = (dsv4_drawing *)sequence;
+    const dsv4_entry *entry = (const dsv4_entry *)drawing->choice->completion;
+    DSV4_TRY(dsv4_drawing_conclude(drawing, err));
+    if (entry->completion.unfinished == 0)
+        note_finished(context, entry);
+    return DSV4_OK;
+}
+
+static dsv4_status queue_choice(batch *b, const dsv4_entry *entry, size_t index, dsv4_error *err)
+{
+    dsv4_drawing *drawing = entry->completion.choices[index].drawing;
+    dsv4_sequence *sequence = &drawing->sequence;
+    const dsv4_reply_record *saved =
+        dsv4_resume_find(&b->store->resume, entry->envelope.index, index);
+    if (saved)
+        DSV4_TRY(dsv4_drawing_restore(drawing, saved, err));
+    if (sequence->reply.finish != DSV4_UNFINISHED)
+        return finish(b, sequence, err);
+    DSV4_TRY(dsv4_speculation_prepare(b->speculation, &sequence->reply, &drawing->lookup, err));
+    dsv4_scheduler_add(b->scheduler, sequence);
+    return DSV4_OK;
+}
+
+/* `err` holds the reason. */
+static dsv4_status refuse(batch *b, dsv4_entry *entry, dsv4_error *err)
+{
+    dsv4_completion_free(&entry->completion);
+    dsv4_error_prefix(err, "line %zu", entry->envelope.line);
+    entry->refusal = dsv4_json_of_error(err);
+    if (!entry->refusal)
+        return DSV4_NO_MEMORY(err);
+    if (b->progress.refused == 0)
+        dsv4_log("warning: the first request to get an error line is on %s", err->message);
+    note_finished(b, entry);
+    return DSV4_OK;
+}
+
+static dsv4_status read_request(batch *b, dsv4_error *err)
+{
+    dsv4_entry *entry = *b->entries_end = calloc(1, sizeof *entry);
+    if (!entry)
+        return DSV4_NO_MEMORY(err);
+    b->entries_end = &entry->next;
+    dsv4_envelope *envelope = &entry->envelope;
+    DSV4_TRY(dsv4_batch_input_take(b->store->input, envelope, err));
+    const dsv4_status status =
+        envelope->fault ? DSV4_BAD_INPUT
+                        : dsv4_completion_read(b->service, envelope->body, envelope->is_chat,
+                                               &entry->completion, err);
+    json_decref(envelope->body);
+    envelope->body = NULL;
+    if (status == DSV4_BAD_INPUT)
+        return refuse(b, entry, err);
+    DSV4_TRY(status);
+    for (size_t i = 0; i < entry->completion.choice_count; i++)
+        DSV4_TRY(queue_choice(b, entry, i, err));
+    return DSV4_OK;
+}
+
+static dsv4_status read_ahead(batch *b, dsv4_error *err)
+{
+    const dsv4_batch_input *input = b->store->input;
+    const size_t end = dsv4_min(input->count, input->taken + MOST_READS_AT_ONCE);
+    while (input->taken < end && dsv4_scheduler_wants_more(b->scheduler) &&
+           b->backlog_bytes < MOST_BACKLOG_BYTES)
+        DSV4_TRY(read_request(b, err));
+    return DSV4_OK;
+}
+
+static void free_first_entry(batch *b)
+{
+    dsv4_entry *entry = b->entries;
+    b->entries = entry->next;
+    if (!b->entries)
+        b->entries_end = &b->entries;
+    dsv4_completion_free(&entry->completion);
+    dsv4_envelope_free(&entry->envelope);
+    json_decref(entry->refusal);
+    free(entry);
+}
+
+/* ---- the disk ---- */
+
+static dsv4_status store_due(batch *b, dsv4_error *err)
+{
+    while (b->entries && b->entries->completion.unfinished == 0) {
+        DSV4_TRY(dsv4_store_put(b->store, b->entries, err));
+        b->backlog_bytes -= bytes_of(b->entries);
+        free_first_entry(b);
+    }
+    const double now = dsv4_now();
+    if (now >= b->next_save) {
+        DSV4_TRY(dsv4_store_save(b->store, b->entries, err));
+        b->next_save = now + fmax(LEAST_SAVE_PAUSE_SECONDS, (dsv4_now() - now) / SAVE_SHARE);
+    } else if (now >= b->next_sync && b->store->output.unsynced) {
+        DSV4_TRY(dsv4_store_sync(b->store, err));
+        b->next_sync = now + (dsv4_now() - now) / SYNC_SHARE;
+    }
+    return DSV4_OK;
+}
+
+/* ---- steps ---- */
+
+static dsv4_status settle_step(batch *b, dsv4_error *err)
+{
+    dsv4_pipeline *pipeline = &b->engine->pipeline;
+    DSV4_TRY(dsv4_pipeline_collect(pipeline, err));
+    return dsv4_scheduler_settle(b->scheduler, &pipeline->answer, err);
+}
+
+/* Submits a step if one can be made, or else waits for one. */
+static dsv4_status advance(batch *b, dsv4_error *err)
+{
+    const dsv4_scheduler_counts counts = dsv4_scheduler_count(b->scheduler);
+    dsv4_speculation_price(b->speculation, counts.share);
+    dsv4_order order;
+    if (dsv4_scheduler_plan(b->scheduler, &order)) {
+        if (b->speculation->source != DSV4_DRAFTS_BY_MODEL)
+            order.next_drafts = 0;
+        return dsv4_pipeline_submit(&b->engine->pipeline, &order, err);
+    }
+    if (counts.steps_in_flight > 0)
+        return settle_step(b, err);
+    return counts.share == 0 ? DSV4_OK
+                             : DSV4_FAIL(err, "the scheduler can run none of its %zu sequences",
+                                         counts.running + counts.waiting);
+}
+
+static bool is_done(const batch *b)
+{
+    return b->store->done == b->store->input->count;
+}
+
+static dsv4_status work(batch *b, double deadline, dsv4_error *err)
+{
+    dsv4_comm *comm = b->engine->comm;
+    while (!is_done(b) && !dsv4_comm_interrupted(comm) && dsv4_now() < deadline) {
+        DSV4_TRY(read_ahead(b, err));
+        DSV4_TRY(advance(b, err));
+        DSV4_TRY(store_due(b, err));
+        dsv4_batch_progress_update(&b->progress, b->scheduler);
+    }
+    /* A TERM may be followed by a KILL before the steps in flight are through. */
+    if (!dsv4_pipeline_is_empty(&b->engine->pipeline))
+        DSV4_TRY(dsv4_store_save(b->store, b->entries, err));
+    while (!dsv4_pipeline_is_empty(&b->engine->pipeline))
+        DSV4_TRY(settle_step(b, err));
+    b->next_save = 0;
+    DSV4_TRY(store_due(b, err));
+    DSV4_TRY(dsv4_store_publish(b->store, err));
+    DSV4_TRY(dsv4_pipeline_close(&b->engine->pipeline, err));
+    dsv4_batch_progress_finish(&b->progress, b->scheduler);
+    if (is_done(b))
+        return DSV4_OK;
+    dsv4_error_set(err, "stopped by %s with %zu of %zu lines written; the same command goes on",
+                   dsv4_comm_interrupted(comm) ? "a signal" : "the deadline", b->store->done,
+                   b->store->input->count);
+    return DSV4_STOPPED;
+}
+
+dsv4_status dsv4_batch_run(dsv4_engine *engine, dsv4_speculation *speculation,
+                           const dsv4_service *service, dsv4_store *store, double deadline,
+                           dsv4_error *err)
+{
+    batch b = {engine, speculation, service, store};
+    b.entries_end = &b.entries;
+    b.progress = dsv4_batch_progress_start(store->input->count, store->done);
+    b.next_save = dsv4_now() + LEAST_SAVE_PAUSE_SECONDS;
+    const dsv4_scheduler_options options = {
+        .limits = engine->pipeline.limits,
+        .page_positions = dsv4_page_positions(service->config),
+        .stages = dsv4_comm_size(engine->comm),
+        .replies = engine->pipeline.drawer.replies,
+        .pacer = speculation->source ? &speculation->pacer : NULL,
+        .hooks = {&b, emit, draft, finish},
+    };
+    DSV4_TRY(dsv4_scheduler_open(&options, &engine->arena, &b.scheduler, err));
+    const dsv4_status status = work(&b, deadline, err);
+    while (b.entries)
+        free_first_entry(&b);
+    return status;
+}

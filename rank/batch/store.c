@@ -1,0 +1,234 @@
+#include "rank/batch/store.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "io/json_build.h"
+#include "io/text/python_json.h"
+#include "rank/batch/manifest.h"
+#include "rank/request/response.h"
+
+/* The file itself is opened only after the model has loaded, which may take long. */
+static dsv4_status check_h5_path(const dsv4_store_options *options, dsv4_error *err)
+{
+    dsv4_path folder;
+    snprintf(folder.text, sizeof folder.text, "%s", options->h5);
+    if (strcmp(options->h5, options->output) == 0)
+        return DSV4_REFUSE(err, "--h5 and -o both name %s", options->h5);
+    if (access(dirname(folder.text), W_OK) != 0)
+        return DSV4_REFUSE(err, "cannot write %s: %s", options->h5, strerror(errno));
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_store_open(dsv4_store_options options, dsv4_batch_input *input, json_t *manifest,
+                            size_t vocabulary, dsv4_store *out, dsv4_error *err)
+{
+    out->options = options;
+    out->input = input;
+    out->manifest = manifest;
+    if (options.h5)
+        DSV4_TRY(check_h5_path(&options, err));
+    DSV4_TRY(dsv4_batch_output_open(options.output, &out->output, err));
+    DSV4_TRY(dsv4_resume_open(options.output, out->output.created, vocabulary, &out->resume, err));
+    if (out->output.bytes == 0 && dsv4_resume_reply_count(&out->resume) == 0)
+        return DSV4_OK;
+    if (!out->resume.job)
+        return DSV4_REFUSE(err,
+                           "%s is not empty, and there is no %s to say what job it is from; name "
+                           "another output, or delete it to start over",
+                           options.output, out->resume.path.text);
+    DSV4_TRY(dsv4_manifest_continue(manifest, out->resume.job, options.output, err));
+    return dsv4_batch_output_survey(&out->output, input, err);
+}
+
+void dsv4_store_close(dsv4_store *store)
+{
+    dsv4_results_file_close(store->h5);
+    dsv4_resume_free(&store->resume);
+    dsv4_batch_output_close(&store->output);
+    json_decref(store->manifest);
+    *store = (dsv4_store){0};
+}
+
+static const char *manifest_text(const dsv4_store *store, const char *key)
+{
+    return json_string_value(json_object_get(store->manifest, key));
+}
+
+static dsv4_status open_h5(dsv4_store *store, dsv4_error *err)
+{
+    dsv4_buffer text = {0};
+    dsv4_buffer_print(&text, "%s %s ", manifest_text(store, "input"),
+                      manifest_text(store, "model"));
+    dsv4_json_print(json_object_get(store->manifest, "settings"), &text);
+    dsv4_json_print(json_array_get(json_object_get(store->manifest, "arithmetic"), 0), &text);
+    dsv4_digest digest;
+    const dsv4_status status =
+        text.failed ? DSV4_NO_MEMORY(err) : dsv4_sha256_of(text.data, text.size, &digest, err);
+    dsv4_buffer_free(&text);
+    DSV4_TRY(status);
+    dsv4_digest_hex(&digest, store->job);
+    return dsv4_results_file_open(store->options.h5, store->job, &store->h5, err);
+}
+
+dsv4_status dsv4_store_begin(dsv4_store *store, const char *arithmetic, dsv4_error *err)
+{
+    const dsv4_store_options *options = &store->options;
+    DSV4_TRY(dsv4_manifest_run_under(store->manifest, arithmetic, options->allow_mixed,
+                                     options->output, err));
+    store->done = store->output.lines;
+    if (options->h5) {
+        DSV4_TRY(open_h5(store, err));
+        store->done = dsv4_min(store->done, dsv4_results_file_count(store->h5));
+    }
+    if (store->done < store->output.lines)
+        dsv4_log("note: %s lacks %zu requests that %s has, so they are computed again", options->h5,
+                 store->output.lines - store->done, options->output);
+    DSV4_TRY(dsv4_batch_output_cut(&store->output, err));
+    DSV4_TRY(dsv4_batch_input_seek(store->input, store->done, err));
+    return dsv4_store_save(store, NULL, err);
+}
+
+static json_t *describe_refusal(const dsv4_entry *entry, const char *key, const char *kind)
+{
+    return json_pack("{ss, sO, sI}", key, kind, "message", entry->refusal, "line",
+                     (json_int_t)entry->envelope.line);
+}
+
+/* A line that is no request has no HTTP answer. `body` is NULL for any refusal. */
+static dsv4_status put_line(dsv4_store *store, const dsv4_entry *entry, json_t *body,
+                            dsv4_error *err)
+{
+    const dsv4_envelope *envelope = &entry->envelope;
+    json_t *response = NULL, *error = NULL;
+    if (envelope->fault)
+        error = describe_refusal(entry, "code", envelope->fault);
+    else
+        response =
+            json_pack("{si, ss+, so}", "status_code", body ? 200 : 400, "request_id", "req_",
+                      envelope->id, "body",
+                      body ? json_incref(body)
+                           : json_pack("{so}", "error",
+                                       describe_refusal(entry, "type", "invalid_request_error")));
+    const dsv4_status status =
+        response || error ? dsv4_batch_output_append(&store->output, envelope, response, error, err)
+                          : DSV4_NO_MEMORY(err);
+    json_decref(response);
+    json_decref(error);
+    return status;
+}
+
+static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, const json_t *body,
+                              dsv4_error *err)
+{
+    const dsv4_completion *c = &entry->completion;
+    size_t tokens = 0;
+    for (size_t i = 0; i < c->choice_count; i++)
+        tokens += c->choices[i].record.count;
+    double *logprobs = calloc(tokens + 1, sizeof *logprobs), *next = logprobs;
+    if (!logprobs)
+        return DSV4_NO_MEMORY(err);
+
+    dsv4_choice_record choices[DSV4_MAX_CHOICES];
+    for (size_t i = 0; i < c->choice_count; i++) {
+        const dsv4_reply_record *record = &c->choices[i].record;
+        const json_t *choice = json_array_get(json_object_get(body, "choices"), i);
+        choices[i] = (dsv4_choice_record){
+            c->choices[i].seed, json_string_value(json_object_get(choice, "finish_reason")),
+            record->tokens, next, record->count};
+        for (size_t t = 0; t < record->count; t++)
+            *next++ = record->logprobs[t * record->columns].logprob;
+    }
+    const json_t *custom_id = entry->envelope.custom_id;
+    const dsv4_request_record record = {
+        .index = entry->envelope.index,
+        .custom_id = json_string_value(custom_id),
+        .custom_id_size = json_string_length(custom_id),
+        .status = body ? 200 : 400,
+        .prompt = c->prompt.tokens.ids,
+        .prompt_count = c->prompt.tokens.count,
+        .choices = choices,
+        .choice_count = c->choice_count,
+    };
+    const dsv4_status status = dsv4_results_file_append(store->h5, &record, err);
+    free(logprobs);
+    return status;
+}
+
+/* After a kill, either file may be ahead of the other. */
+dsv4_status dsv4_store_put(dsv4_store *store, const dsv4_entry *entry, dsv4_error *err)
+{
+    json_t *body = NULL;
+    if (!entry->refusal)
+        DSV4_TRY(dsv4_response_body(&entry->completion, entry->envelope.id, &body, err));
+    dsv4_status status = DSV4_OK;
+    if (store->h5 && dsv4_results_file_count(store->h5) == store->done)
+        status = put_record(store, entry, body, err);
+    if (status == DSV4_OK && store->output.lines == store->done)
+        status = put_line(store, entry, body, err);
+    json_decref(body);
+    store->done += status == DSV4_OK;
+    return status;
+}
+
+dsv4_status dsv4_store_sync(dsv4_store *store, dsv4_error *err)
+{
+    if (store->h5)
+        DSV4_TRY(dsv4_results_file_sync(store->h5, err));
+    return dsv4_batch_output_sync(&store->output, err);
+}
+
+static dsv4_status save_choice(dsv4_store *store, const dsv4_entry *entry, size_t index,
+                               dsv4_error *err)
+{
+    const dsv4_choice *choice = &entry->completion.choices[index];
+    dsv4_saved_reply reply = {entry->envelope.index, index, choice->record};
+    if (!choice->drawing)
+        return dsv4_resume_add(&store->resume, &reply, err);
+    dsv4_status status = dsv4_record_of_reply(&choice->drawing->sequence.reply, &reply.record, err);
+    if (status == DSV4_OK)
+        status = dsv4_resume_add(&store->resume, &reply, err);
+    dsv4_record_free(&reply.record);
+    return status;
+}
+
+dsv4_status dsv4_store_save(dsv4_store *store, const dsv4_entry *entries, dsv4_error *err)
+{
+    DSV4_TRY(dsv4_store_sync(store, err));
+    for (const dsv4_entry *entry = entries; entry; entry = entry->next)
+        for (size_t i = 0; i < entry->completion.choice_count; i++)
+            DSV4_TRY(save_choice(store, entry, i, err));
+    return dsv4_resume_save(&store->resume, store->manifest, store->done,
+                            store->input->first + store->input->taken, err);
+}
+
+dsv4_status dsv4_store_publish(dsv4_store *store, dsv4_error *err)
+{
+    if (!store->h5)
+        return DSV4_OK;
+    dsv4_buffer settings = {0}, arithmetic = {0};
+    dsv4_json_print(json_object_get(store->manifest, "settings"), &settings);
+    const json_t *ids = json_object_get(store->manifest, "arithmetic");
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        dsv4_buffer_print(&arithmetic, "%s%s", i ? " " : "",
+                          json_string_value(json_array_get(ids, i)));
+    const dsv4_provenance provenance = {
+        .job = store->job,
+        .model = store->options.model,
+        .model_fingerprint = manifest_text(store, "model"),
+        .input_sha256 = manifest_text(store, "input"),
+        .settings = settings.data,
+        .arithmetic = arithmetic.data,
+        .requests = store->input->count,
+    };
+    const dsv4_status status = settings.failed || arithmetic.failed
+                                   ? DSV4_NO_MEMORY(err)
+                                   : dsv4_results_file_publish(store->h5, &provenance, err);
+    dsv4_buffer_free(&settings);
+    dsv4_buffer_free(&arithmetic);
+    return status;
+}

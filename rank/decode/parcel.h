@@ -1,0 +1,19 @@
+/* Replies packed end to end, for another rank to go on drawing them. Earlier tokens'
+ * log-probabilities stay behind. */
+#ifndef DSV4_RANK_DECODE_PARCEL_H
+#define DSV4_RANK_DECODE_PARCEL_H
+
+#include "rank/decode/reply.h"
+
+/* A multiple of 8, to which a parcel must be aligned. */
+size_t dsv4_packed_bytes(const dsv4_reply *reply);
+
+void dsv4_pack_reply(const dsv4_reply *reply, size_t slot, void *parcel);
+
+size_t dsv4_packed_slot(const void *parcel);
+
+/* The caller frees `out` whether or not this succeeds. */
+dsv4_status dsv4_unpack_reply(const void *parcel, const dsv4_sampler *scratch, dsv4_reply *out,
+                              dsv4_error *err);
+
+#endif

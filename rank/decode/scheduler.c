@@ -1,0 +1,449 @@
+#include "rank/decode/scheduler.h"
+
+#include <string.h>
+
+#include "rank/decode/parcel.h"
+#include "rank/decode/prefixes.h"
+#include "rank/model/pages.h"
+
+enum {
+    LEAST_QUEUE = 64,
+    LEAST_SHARED = 32, /* tokens; fewer are not worth cutting a chunk short for */
+    LEAST_CHUNK = 64,
+    MOST_MARKS = DSV4_PREFIX_SLOTS / 2, /* at once, lest new prefixes push each other out unused */
+};
+
+typedef struct {
+    dsv4_sequence **rounds; /* [parallel] */
+    size_t round_count, next_drafts;
+} flight;
+
+struct dsv4_scheduler {
+    dsv4_scheduler_options options;
+    dsv4_scheduler_counts counts;
+    size_t parallel; /* the slots before those of the prefixes */
+    dsv4_sequence *queue, **queue_end;
+    dsv4_sequence **running; /* the oldest first */
+    dsv4_pages pages;        /* as every stage will have them after the planned steps */
+    dsv4_prefixes prefixes;
+    flight *flights; /* [stages], by step number */
+
+    /* The step being planned. */
+    flight *flight;
+    dsv4_segment *segments;
+    int32_t *tokens;
+    char *parcel;
+    size_t segment_count, rows, logit_rows, parcel_bytes;
+};
+
+dsv4_status dsv4_scheduler_open(const dsv4_scheduler_options *options, dsv4_arena *arena,
+                                dsv4_scheduler **out, dsv4_error *err)
+{
+    const dsv4_limits *limits = &options->limits;
+    dsv4_scheduler *s = *out = dsv4_arena_take(arena, 1, sizeof *s);
+    if (!s)
+        return DSV4_NO_MEMORY(err);
+    s->options = *options;
+    s->parallel = limits->slots - DSV4_PREFIX_SLOTS;
+    s->queue_end = &s->queue;
+    s->running = dsv4_arena_take(arena, s->parallel, sizeof(dsv4_sequence *));
+    s->pages = dsv4_pages_plan(limits, options->page_positions, arena);
+    s->prefixes = dsv4_prefixes_plan(limits->positions, arena);
+    s->flights = dsv4_arena_take(arena, options->stages, sizeof *s->flights);
+    for (size_t i = 0; s->flights && i < options->stages; i++)
+        s->flights[i].rounds = dsv4_arena_take(arena, s->parallel, sizeof(dsv4_sequence *));
+    s->segments = dsv4_arena_take(arena, dsv4_most_segments(limits), sizeof *s->segments);
+    s->tokens = dsv4_arena_take(arena, limits->rows, sizeof *s->tokens);
+    s->parcel = dsv4_arena_take(arena, limits->parcel_bytes, 1);
+    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+static size_t share_of_rounds(const dsv4_scheduler *s)
+{
+    const size_t sequences = dsv4_min(s->parallel, s->counts.running + s->counts.waiting);
+    return dsv4_ceil_div(sequences, s->options.stages);
+}
+
+dsv4_scheduler_counts dsv4_scheduler_count(const dsv4_scheduler *s)
+{
+    dsv4_scheduler_counts counts = s->counts;
+    counts.share = share_of_rounds(s);
+    return counts;
+}
+
+bool dsv4_scheduler_wants_more(const dsv4_scheduler *s)
+{
+    return s->counts.running + s->counts.waiting < s->parallel + LEAST_QUEUE;
+}
+
+void dsv4_scheduler_add(dsv4_scheduler *s, dsv4_sequence *sequence)
+{
+    sequence->next = NULL;
+    *s->queue_end = sequence;
+    s->queue_end = &sequence->next;
+    s->counts.waiting++;
+}
+
+/* ---- slots and pages ---- */
+
+static size_t unfed(const dsv4_sequence *sequence)
+{
+    return dsv4_reply_length(&sequence->reply) - sequence->fed;
+}
+
+static dsv4_segment segment_at(size_t slot, size_t position)
+{
+    return (dsv4_segment){(uint32_t)slot, (uint32_t)position};
+}
+
+static dsv4_segment fork_at(size_t slot, size_t position, size_t parent)
+{
+    return (dsv4_segment){(uint32_t)slot, (uint32_t)position, .forks = true,
+                          .parent = (uint32_t)parent};
+}
+
+static bool has_pages(const dsv4_scheduler *s, size_t first, size_t end)
+{
+    return dsv4_pages_spanned(&s->pages, first, end) <= s->pages.free_count;
+}
+
+/* The caller has made sure of the pages. */
+static void add_segment(dsv4_scheduler *s, dsv4_segment segment)
+{
+    int32_t copied;
+    if (segment.forks)
+        dsv4_pages_share(&s->pages, segment.parent, segment.slot);
+    dsv4_pages_own(&s->pages, segment.slot, segment.position, segment.position + segment.count,
+                   &copied);
+    s->segments[s->segment_count++] = segment;
+    s->rows += segment.count;
+    s->logit_rows += segment.logit_rows;
+}
+
+static bool forget_prefix(dsv4_scheduler *s, size_t spared)
+{
+    const size_t index = dsv4_prefixes_forget(&s->prefixes, spared);
+    if (index != DSV4_NO_PREFIX)
+        add_segment(s, segment_at(s->parallel + index, 0));
+    return index != DSV4_NO_PREFIX;
+}
+
+static void vacate(dsv4_scheduler *s, const dsv4_sequence *sequence)
+{
+    size_t age = 0;
+    while (s->running[age] != sequence)
+        age++;
+    memmove(s->running + age, s->running + age + 1,
+            (--s->counts.running - age) * sizeof(dsv4_sequence *));
+    s->options.replies[sequence->slot] = NULL;
+}
+
+static bool has_tokens_in_step(const dsv4_scheduler *s, size_t slot)
+{
+    for (size_t i = 0; i < s->segment_count; i++)
+        if (s->segments[i].slot == slot && s->segments[i].count > 0)
+            return true;
+    return false;
+}
+
+/* A round in flight cannot be taken back, so then the needy one waits for the next step. */
+static bool drop_newest(dsv4_scheduler *s, const dsv4_sequence *needy)
+{
+    dsv4_sequence *newest = s->running[s->counts.running - 1];
+    if (newest == needy || newest->in_round || has_tokens_in_step(s, newest->slot))
+        return false;
+    vacate(s, newest);
+    add_segment(s, segment_at(newest->slot, 0));
+    if (!s->queue)
+        s->queue_end = &newest->next;
+    newest->next = s->queue;
+    s->queue = newest;
+    s->counts.waiting++;
+    s->counts.dropped++;
+    return true;
+}
+
+static bool make_room(dsv4_scheduler *s, const dsv4_sequence *sequence, size_t rows)
+{
+    while (!has_pages(s, sequence->fed, sequence->fed + rows))
+        if (!forget_prefix(s, DSV4_NO_PREFIX) && !drop_newest(s, sequence))
+            return false;
+    return true;
+}
+
+static void free_finished_slots(dsv4_scheduler *s)
+{
+    for (size_t slot = 0; slot < s->parallel; slot++)
+        if (!s->options.replies[slot] && s->pages.held[slot] > 0)
+            add_segment(s, segment_at(slot, 0));
+}
+
+/* ---- shared prefixes ---- */
+
+/* The last token is always fed, for its logits. */
+static size_t shared_length(const dsv4_sequence *a, const dsv4_sequence *b, size_t most)
+{
+    const size_t shorter = dsv4_min(dsv4_reply_length(&a->reply), dsv4_reply_length(&b->reply));
+    return dsv4_common_length(a->reply.history, b->reply.history, dsv4_min(shorter - 1, most));
+}
+
+/* The nearest place ahead where a waiting sequence parts from this one. */
+static size_t next_mark(const dsv4_scheduler *s, const dsv4_sequence *sequence)
+{
+    size_t nearest = SIZE_MAX;
+    for (const dsv4_sequence *other = s->queue; other && unfed(sequence) > LEAST_SHARED;
+         other = other->next) {
+        const size_t shared = shared_length(sequence, other, nearest);
+        if (shared >= sequence->fed + LEAST_SHARED)
+            nearest = shared;
+    }
+    return nearest == SIZE_MAX ? 0 : nearest;
+}
+
+static void keep_marked_prefixes(dsv4_scheduler *s)
+{
+    for (size_t age = 0; age < s->counts.running; age++) {
+        dsv4_sequence *sequence = s->running[age];
+        const size_t mark = sequence->mark;
+        if (mark == 0 || sequence->fed < mark)
+            continue;
+        if (has_pages(s, mark, mark)) {
+            const size_t index = dsv4_prefixes_keep(&s->prefixes, sequence->reply.history, mark);
+            add_segment(s, fork_at(s->parallel + index, mark, sequence->slot));
+        }
+        sequence->mark = next_mark(s, sequence);
+    }
+}
+
+static bool awaits_prefix(const dsv4_scheduler *s, const dsv4_sequence *waiting)
+{
+    for (size_t age = 0; age < s->counts.running; age++) {
+        const size_t mark = s->running[age]->mark;
+        if (mark > 0 && shared_length(s->running[age], waiting, mark) == mark)
+            return true;
+    }
+    return false;
+}
+
+/* ---- filling a step ---- */
+
+static bool has_room_for_round(const dsv4_scheduler *s, const dsv4_sequence *sequence)
+{
+    const dsv4_limits *limits = &s->options.limits;
+    return s->flight->round_count < share_of_rounds(s) && s->logit_rows < limits->logit_rows &&
+           (sequence->packed ||
+            dsv4_packed_bytes(&sequence->reply) <= limits->parcel_bytes - s->parcel_bytes);
+}
+
+static void begin_round(dsv4_scheduler *s, dsv4_sequence *sequence)
+{
+    s->flight->rounds[s->flight->round_count++] = sequence;
+    sequence->in_round = true;
+    if (sequence->packed)
+        return;
+    dsv4_pack_reply(&sequence->reply, sequence->slot, s->parcel + s->parcel_bytes);
+    s->parcel_bytes += dsv4_packed_bytes(&sequence->reply);
+    sequence->packed = true;
+}
+
+/* Adds what fits of the sequence's unfed tokens, until the step has `row_limit` rows. `segment`
+ * says where they go, and is added without any if it is a fork. */
+static void feed(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_segment segment, size_t row_limit)
+{
+    const size_t rows_left = row_limit - dsv4_min(row_limit, s->rows);
+    const size_t ahead = sequence->mark > 0 ? sequence->mark - sequence->fed
+                                            : unfed(sequence) - !has_room_for_round(s, sequence);
+    size_t count = dsv4_min(ahead, rows_left);
+    if (count == unfed(sequence))
+        sequence->draft_count =
+            dsv4_min(sequence->draft_count,
+                     dsv4_min(rows_left - count, s->options.limits.logit_rows - s->logit_rows - 1));
+    if (count > 0 && !make_room(s, sequence, count + sequence->draft_count))
+        count = 0;
+
+    memcpy(s->tokens + s->rows, sequence->reply.history + sequence->fed, count * sizeof(int32_t));
+    s->counts.read += sequence->packed ? 0 : count;
+    if (count == unfed(sequence)) {
+        memcpy(s->tokens + s->rows + count, sequence->drafts,
+               sequence->draft_count * sizeof(int32_t));
+        segment.logit_rows = (uint32_t)(1 + sequence->draft_count);
+        segment.count = (uint32_t)sequence->draft_count;
+        begin_round(s, sequence);
+    }
+    segment.count += (uint32_t)count;
+    sequence->fed += count;
+    if (count > 0 || segment.forks)
+        add_segment(s, segment);
+}
+
+static void feed_running(dsv4_scheduler *s, bool prompts, size_t row_limit)
+{
+    for (size_t age = 0; age < s->counts.running; age++) {
+        dsv4_sequence *sequence = s->running[age];
+        if (!sequence->in_round && (unfed(sequence) > 1) == prompts)
+            feed(s, sequence, segment_at(sequence->slot, sequence->fed), row_limit);
+    }
+}
+
+/* Steps of unequal size leave stages idle, so the prompts at hand are spread over all of them. */
+static size_t prompt_row_limit(const dsv4_scheduler *s)
+{
+    size_t rows = 0, sequences = s->counts.running;
+    for (size_t age = 0; age < s->counts.running; age++)
+        rows += unfed(s->running[age]);
+    for (const dsv4_sequence *next = s->queue; next && sequences++ < s->parallel; next = next->next)
+        rows += dsv4_reply_length(&next->reply);
+    const size_t chunk = dsv4_max(LEAST_CHUNK, dsv4_ceil_div(rows, s->options.stages));
+    return dsv4_min(s->options.limits.rows, s->rows + chunk);
+}
+
+/* Finds the sequence a prefix to start from, and pages for the rest beside those that the running
+ * ones are about to take. A sequence that is alone always fits. */
+static bool find_start(dsv4_scheduler *s, const dsv4_sequence *sequence, dsv4_prefix_match *out)
+{
+    size_t promised = 0;
+    for (size_t age = 0; age < s->counts.running; age++) {
+        const dsv4_sequence *other = s->running[age];
+        promised += dsv4_pages_spanned(&s->pages, other->fed, other->fed + unfed(other) + 1);
+    }
+    const size_t length = dsv4_reply_length(&sequence->reply);
+    *out = dsv4_prefixes_match(&s->prefixes, sequence->reply.history, length - 1);
+    while (promised + dsv4_pages_spanned(&s->pages, out->length, length) > s->pages.free_count)
+        if (!forget_prefix(s, out->index))
+            return false;
+    return true;
+}
+
+static void start(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_prefix_match prefix,
+                  size_t row_limit)
+{
+    size_t slot = 0;
+    while (s->options.replies[slot])
+        slot++;
+    s->options.replies[slot] = &sequence->reply;
+    s->running[s->counts.running++] = sequence;
+    s->counts.waiting--;
+    s->counts.spared += prefix.length;
+    sequence->slot = slot;
+    sequence->fed = prefix.length;
+    sequence->packed = sequence->in_round = false;
+    sequence->draft_count = 0;
+    sequence->mark = next_mark(s, sequence);
+    feed(s, sequence,
+         prefix.length > 0 ? fork_at(slot, prefix.length, s->parallel + prefix.index)
+                           : segment_at(slot, 0),
+         row_limit);
+}
+
+static void start_waiting(dsv4_scheduler *s, size_t row_limit)
+{
+    size_t marks = 0;
+    for (size_t age = 0; age < s->counts.running; age++)
+        marks += s->running[age]->mark > 0;
+
+    dsv4_sequence **link = &s->queue;
+    while (*link && s->counts.running < s->parallel && s->rows < row_limit && marks < MOST_MARKS) {
+        dsv4_sequence *sequence = *link;
+        dsv4_prefix_match prefix;
+        if (marks > 0 && awaits_prefix(s, sequence)) {
+            link = &sequence->next;
+            continue;
+        }
+        if (!find_start(s, sequence, &prefix))
+            return;
+        *link = sequence->next;
+        if (!*link)
+            s->queue_end = link;
+        start(s, sequence, prefix, row_limit);
+        marks += sequence->mark > 0;
+    }
+}
+
+bool dsv4_scheduler_plan(dsv4_scheduler *s, dsv4_order *out)
+{
+    const dsv4_scheduler_options *options = &s->options;
+    if (s->counts.steps_in_flight == options->stages || share_of_rounds(s) == 0)
+        return false;
+    s->flight = &s->flights[s->counts.steps % options->stages];
+    s->flight->round_count = s->flight->next_drafts = 0;
+    s->segment_count = s->rows = s->logit_rows = s->parcel_bytes = 0;
+
+    free_finished_slots(s);
+    keep_marked_prefixes(s);
+    feed_running(s, false, options->limits.rows);
+    const size_t row_limit = prompt_row_limit(s);
+    feed_running(s, true, row_limit);
+    start_waiting(s, row_limit);
+    if (s->segment_count == 0)
+        return false;
+
+    /* Drafts must not crowd other sequences out of a step. */
+    const size_t rows_each = dsv4_max(1, options->limits.logit_rows / share_of_rounds(s));
+    if (options->pacer && s->flight->round_count > 0)
+        s->flight->next_drafts = dsv4_min(dsv4_pacer_choose(options->pacer), rows_each - 1);
+    *out = (dsv4_order){{s->segments, s->segment_count, s->tokens},
+                        s->flight->next_drafts,
+                        s->parcel,
+                        s->parcel_bytes};
+    s->counts.steps++;
+    s->counts.steps_in_flight++;
+    return true;
+}
+
+/* ---- what comes of a step ---- */
+
+typedef struct {
+    dsv4_scheduler *scheduler;
+    dsv4_sequence *sequence;
+} emitter;
+
+static dsv4_status emit(void *context, int32_t token, dsv4_error *err)
+{
+    const emitter *e = context;
+    const dsv4_scheduler_hooks *hooks = &e->scheduler->options.hooks;
+    e->scheduler->counts.generated++;
+    return hooks->emit(hooks->context, e->sequence, token, err);
+}
+
+static dsv4_status commit(dsv4_scheduler *s, dsv4_sequence *sequence, const dsv4_prediction *next,
+                          dsv4_error *err)
+{
+    const dsv4_decode_hooks hooks = {&(emitter){s, sequence}, .emit = emit};
+    size_t accepted = 0;
+    DSV4_TRY(dsv4_commit_round(&sequence->reply, next, sequence->drafts, sequence->draft_count,
+                               &hooks, &accepted, err));
+    s->counts.decode.rounds++;
+    s->counts.decode.drafted += sequence->draft_count;
+    s->counts.decode.accepted += accepted;
+    if (sequence->draft_count > 0)
+        dsv4_pacer_learn(s->options.pacer, sequence->draft_count, accepted);
+    sequence->in_round = false;
+    sequence->fed = dsv4_reply_length(&sequence->reply) - 1;
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_scheduler_settle(dsv4_scheduler *s, const dsv4_answer *answer, dsv4_error *err)
+{
+    const dsv4_scheduler_hooks *hooks = &s->options.hooks;
+    const flight *landed =
+        &s->flights[(s->counts.steps - s->counts.steps_in_flight--) % s->options.stages];
+    for (size_t round = 0, row = 0; round < landed->round_count; round++) {
+        dsv4_sequence *sequence = landed->rounds[round];
+        const size_t rows = 1 + sequence->draft_count;
+        const dsv4_prediction next =
+            dsv4_prediction_of(answer, round, row, rows, sequence->reply.sampler.vocabulary);
+        row += rows;
+        DSV4_TRY(commit(s, sequence, &next, err));
+
+        sequence->draft_count = dsv4_drafts_that_fit(&sequence->reply, landed->next_drafts);
+        if (sequence->draft_count > 0)
+            DSV4_TRY(hooks->draft(hooks->context, sequence,
+                                  answer->outcomes ? &answer->outcomes[round] : NULL,
+                                  sequence->drafts, &sequence->draft_count, err));
+        if (sequence->reply.finish != DSV4_UNFINISHED) {
+            vacate(s, sequence);
+            DSV4_TRY(hooks->finish(hooks->context, sequence, err));
+        }
+    }
+    return DSV4_OK;
+}

@@ -1,0 +1,79 @@
+/* Continuous batching: decides what each step holds, and commits what comes of it. It knows nothing
+ * of ranks, layers or devices, reads no clock, and allocates nothing once it is open.
+ *
+ * A step first gets a round from its share of the sequences that are decoding, so that there is
+ * work for one step in flight on each stage. Chunks of prompts fill it up. Where a prompt starts as
+ * one that is waiting does, its state is kept at the place where they part. When the pages run out,
+ * the newest sequence is dropped, and computed again later. None of this changes a token. */
+#ifndef DSV4_RANK_DECODE_SCHEDULER_H
+#define DSV4_RANK_DECODE_SCHEDULER_H
+
+#include "rank/decode/exchange.h"
+
+typedef struct dsv4_scheduler dsv4_scheduler;
+
+typedef struct dsv4_sequence {
+    dsv4_reply reply;
+
+    /* The rest is the scheduler's. */
+    struct dsv4_sequence *next; /* in the queue */
+    size_t slot;
+    size_t fed;    /* positions that steps have been planned for */
+    size_t mark;   /* where its state is to be kept for others, or 0 */
+    bool packed;   /* the other ranks have its reply */
+    bool in_round; /* which is in flight */
+    size_t draft_count;
+    int32_t drafts[DSV4_MAX_DRAFTS];
+} dsv4_sequence;
+
+typedef struct {
+    void *context;
+    /* Called once the token is committed. It may finish the reply. */
+    dsv4_status (*emit)(void *context, dsv4_sequence *sequence, int32_t token, dsv4_error *err);
+    /* Guesses up to *count tokens, and sets *count. `outcome` may be NULL. */
+    dsv4_status (*draft)(void *context, dsv4_sequence *sequence, const dsv4_outcome *outcome,
+                         int32_t *drafts, size_t *count, dsv4_error *err);
+    /* The reply is finished, and the sequence is the caller's again. */
+    dsv4_status (*finish)(void *context, dsv4_sequence *sequence, dsv4_error *err);
+} dsv4_scheduler_hooks;
+
+/* All is borrowed. */
+typedef struct {
+    dsv4_limits limits; /* from dsv4_capacity_limits */
+    size_t page_positions, stages;
+    dsv4_reply **replies; /* [slots], kept up to date for whoever carries the steps */
+    dsv4_pacer *pacer;    /* NULL if nothing drafts */
+    dsv4_scheduler_hooks hooks;
+} dsv4_scheduler_options;
+
+typedef struct {
+    size_t waiting, running, steps_in_flight;
+    size_t share; /* the most rounds that the next step takes */
+
+    size_t read, spared; /* tokens of prompts: computed, and taken from a shared prefix */
+    size_t generated, dropped, steps;
+    dsv4_decode_counts decode;
+} dsv4_scheduler_counts;
+
+/* *out lives in `arena`. */
+dsv4_status dsv4_scheduler_open(const dsv4_scheduler_options *options, dsv4_arena *arena,
+                                dsv4_scheduler **out, dsv4_error *err);
+
+dsv4_scheduler_counts dsv4_scheduler_count(const dsv4_scheduler *scheduler);
+
+/* Whether more sequences should wait in the queue, to fill slots and to show what they share. */
+bool dsv4_scheduler_wants_more(const dsv4_scheduler *scheduler);
+
+/* Borrows a sequence until the `finish` hook. Its reply is unfinished and may have tokens. */
+void dsv4_scheduler_add(dsv4_scheduler *scheduler, dsv4_sequence *sequence);
+
+/* False if nothing can be done until a step is settled, or there is nothing to do. Otherwise the
+ * caller must submit *out, which is valid until the next call. */
+bool dsv4_scheduler_plan(dsv4_scheduler *scheduler, dsv4_order *out);
+
+/* Takes the answer to the oldest step in flight. After a failure the scheduler is of no more use,
+ * but every reply holds what was committed. */
+dsv4_status dsv4_scheduler_settle(dsv4_scheduler *scheduler, const dsv4_answer *answer,
+                                  dsv4_error *err);
+
+#endif

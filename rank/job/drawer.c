@@ -1,0 +1,124 @@
+#include "rank/job/drawer.h"
+
+#include <string.h>
+
+#include "rank/decode/parcel.h"
+
+dsv4_status dsv4_drawer_open(dsv4_stage *stage, const dsv4_limits *limits, dsv4_reply *first,
+                             bool unpacks, dsv4_arena *arena, dsv4_drawer *out, dsv4_error *err)
+{
+    *out = (dsv4_drawer){stage, limits->slots};
+    out->replies = dsv4_arena_take(arena, limits->slots, sizeof(dsv4_reply *));
+    if (unpacks)
+        out->unpacked = dsv4_arena_take(arena, limits->slots, sizeof *out->unpacked);
+    if (arena->failed)
+        return DSV4_NO_MEMORY(err);
+    out->replies[0] = first;
+    if (!unpacks)
+        return DSV4_OK;
+    return dsv4_reply_scratch_init(&out->scratch, dsv4_stage_backend(stage)->shape.vocabulary,
+                                   limits->positions, err);
+}
+
+void dsv4_drawer_free(dsv4_drawer *drawer)
+{
+    for (size_t slot = 0; drawer->unpacked && slot < drawer->slots; slot++)
+        dsv4_reply_free(&drawer->unpacked[slot]);
+    dsv4_sampler_free(&drawer->scratch);
+}
+
+dsv4_status dsv4_drawer_unpack(dsv4_drawer *drawer, const dsv4_order *order, dsv4_error *err)
+{
+    for (size_t used = 0; used < order->parcel_bytes;) {
+        const char *packed = (const char *)order->parcel + used;
+        const size_t slot = dsv4_packed_slot(packed);
+        dsv4_reply *reply = drawer->replies[slot] = &drawer->unpacked[slot];
+        dsv4_reply_free(reply);
+        DSV4_TRY(dsv4_unpack_reply(packed, &drawer->scratch, reply, err));
+        used += dsv4_packed_bytes(reply);
+    }
+    return DSV4_OK;
+}
+
+/* A walk over the rounds of a step. */
+typedef struct {
+    const dsv4_step *step;
+    size_t segments, rows, logit_rows; /* up to and with the current round's */
+    const dsv4_segment *round;
+} walk;
+
+static bool next_round(walk *w)
+{
+    while (w->segments < w->step->segment_count) {
+        w->round = &w->step->segments[w->segments++];
+        w->rows += w->round->count;
+        w->logit_rows += w->round->logit_rows;
+        if (w->round->logit_rows > 0)
+            return true;
+    }
+    return false;
+}
+
+static dsv4_status draw(dsv4_drawer *drawer, const walk *w, const float *logits, dsv4_error *err)
+{
+    dsv4_reply *reply = drawer->replies[w->round->slot];
+    const size_t rows = w->round->logit_rows;
+    const dsv4_prediction next = {logits + (w->logit_rows - rows) * reply->sampler.vocabulary};
+    size_t accepted = 0;
+    return dsv4_commit_round(reply, &next, w->step->tokens + w->rows - (rows - 1), rows - 1, NULL,
+                             &accepted, err);
+}
+
+dsv4_status dsv4_drawer_follow(dsv4_drawer *drawer, const dsv4_step *step, const float *logits,
+                               dsv4_error *err)
+{
+    for (walk w = {step}; next_round(&w);)
+        DSV4_TRY(draw(drawer, &w, logits, err));
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_drawer_report(dsv4_drawer *drawer, const dsv4_order *order, const float *logits,
+                               dsv4_outcome *outcomes, dsv4_logprobs *logprobs,
+                               size_t *logprob_rows, dsv4_error *err)
+{
+    *logprob_rows = 0;
+    for (walk w = {&order->step}; next_round(&w); outcomes++) {
+        const dsv4_reply *reply = drawer->replies[w.round->slot];
+        const size_t before = reply->count;
+        DSV4_TRY(draw(drawer, &w, logits, err));
+        const size_t count = reply->count - before;
+        *outcomes = (dsv4_outcome){(uint32_t)count, .mu = reply->mu};
+        memcpy(outcomes->tokens, reply->tokens + before, count * sizeof *reply->tokens);
+        if (logprobs && reply->logprobs) {
+            memcpy(logprobs + w.logit_rows - w.round->logit_rows, reply->logprobs + before,
+                   count * sizeof *logprobs);
+            *logprob_rows = w.logit_rows;
+        }
+        size_t drafts = order->next_drafts;
+        DSV4_TRY(dsv4_drawer_draft(drawer, w.round->slot, outcomes->drafts, &drafts, err));
+        outcomes->draft_count = (uint32_t)drafts;
+    }
+    return DSV4_OK;
+}
+
+/* A damaged drafter must cost only speed, so logits that cannot be drawn from give any token. */
+static dsv4_status guess(void *reply, const float *logits, float confidence, int32_t *drafts,
+                         size_t index, dsv4_error *err)
+{
+    (void)confidence;
+    if (dsv4_reply_guess(reply, logits, drafts, index, &drafts[index], err) != DSV4_OK)
+        drafts[index] = 0;
+    return DSV4_OK;
+}
+
+/* Drafts are drawn with the noise that the trunk's tokens will get. */
+dsv4_status dsv4_drawer_draft(dsv4_drawer *drawer, size_t slot, int32_t *drafts, size_t *count,
+                              dsv4_error *err)
+{
+    dsv4_reply *reply = drawer->replies[slot];
+    *count = dsv4_drafts_that_fit(reply, *count);
+    const size_t newest = dsv4_reply_length(reply) - 1;
+    const dsv4_draft_request request = {slot,   newest - 1, reply->history[newest],
+                                        *count, guess,      reply};
+    return *count > 0 ? dsv4_stage_draft(drawer->stage, &request, drafts, err) : DSV4_OK;
+}

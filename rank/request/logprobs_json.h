@@ -1,0 +1,17 @@
+/* A reply's log-probabilities, laid out as OpenAI's are. The record must have them, and NULL means
+ * that memory ran out. */
+#ifndef DSV4_RANK_REQUEST_LOGPROBS_JSON_H
+#define DSV4_RANK_REQUEST_LOGPROBS_JSON_H
+
+#include <jansson.h>
+
+#include "io/text/tokenizer.h"
+#include "rank/request/record.h"
+
+/* A chat completion's array. Without a tokenizer, tokens have only ids. */
+json_t *dsv4_chat_logprobs(const dsv4_reply_record *record, const dsv4_tokenizer *tokenizer);
+
+/* A text completion's object. Without a tokenizer, a token is spelt "token_id:5". */
+json_t *dsv4_text_logprobs(const dsv4_reply_record *record, const dsv4_tokenizer *tokenizer);
+
+#endif

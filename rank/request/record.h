@@ -1,0 +1,25 @@
+/* What has been drawn for a reply, without the means to draw more. */
+#ifndef DSV4_RANK_REQUEST_RECORD_H
+#define DSV4_RANK_REQUEST_RECORD_H
+
+#include "rank/decode/reply.h"
+
+typedef struct {
+    size_t count;
+    int32_t *tokens;
+    double mu;
+    size_t columns;         /* 0 without log-probabilities */
+    dsv4_logprob *logprobs; /* [count][columns]: the token's, then the likeliest; token -1 pads */
+} dsv4_reply_record;
+
+/* How many columns the request's record has. */
+size_t dsv4_record_columns(const dsv4_request *request);
+
+/* The caller frees `out` whether or not these two succeed. */
+dsv4_status dsv4_record_init(size_t count, size_t columns, dsv4_reply_record *out, dsv4_error *err);
+dsv4_status dsv4_record_of_reply(const dsv4_reply *reply, dsv4_reply_record *out, dsv4_error *err);
+void dsv4_record_free(dsv4_reply_record *record);
+
+dsv4_logprobs dsv4_record_logprobs(const dsv4_reply_record *record, size_t index);
+
+#endif
