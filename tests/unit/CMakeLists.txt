@@ -16,6 +16,7 @@ target_link_options(dsv4_count_allocations INTERFACE
   LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap)
 
 add_subdirectory(base)
+add_subdirectory(batch)
 add_subdirectory(decode)
 add_subdirectory(io)
 add_subdirectory(kernels)

@@ -111,6 +111,30 @@ static void neighbours_in_a_step_change_nothing_and_nothing_is_allocated(void **
     dsv4_stage_free(stage);
 }
 
+static void odd_batches_at_odd_offsets_equal_each_sequence_alone(void **state)
+{
+    (void)state;
+    static const uint32_t COUNTS[] = {3, 5, 6, 7};
+    dsv4_stage *stage = load((size_t)SLOTS * LENGTH);
+    for (uint32_t trial = 0; trial < 2 * DSV4_COUNT(COUNTS); trial++) {
+        const uint32_t offset = 32 + trial % 2, count = COUNTS[trial / 2];
+        dsv4_segment segments[SLOTS];
+        int32_t tokens[LENGTH];
+        for (uint32_t slot = 0; slot < SLOTS; slot++) {
+            feed(stage, slot, slot, 0, offset);
+            segments[slot] = (dsv4_segment){slot, offset, count, count};
+            memcpy(tokens + (size_t)slot * count, texts[slot] + offset, count * sizeof *tokens);
+        }
+        dsv4_error err;
+        assert_ok(
+            dsv4_stage_run(stage, &(dsv4_step){segments, SLOTS, tokens}, NULL, logits[0], &err));
+        for (size_t slot = 0; slot < SLOTS; slot++)
+            assert_memory_equal(logits[slot * count], alone[slot][offset],
+                                count * sizeof logits[0]);
+    }
+    dsv4_stage_free(stage);
+}
+
 /* Wrong tokens cross every window wrap, group boundary and page boundary before being undone. */
 static void going_back_undoes_tokens(void **state)
 {
@@ -186,6 +210,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(neighbours_in_a_step_change_nothing_and_nothing_is_allocated),
+        cmocka_unit_test(odd_batches_at_odd_offsets_equal_each_sequence_alone),
         cmocka_unit_test(going_back_undoes_tokens),
         cmocka_unit_test(a_fork_and_its_origin_go_their_own_ways),
         cmocka_unit_test(a_segment_can_fork_with_or_without_tokens),

@@ -1,0 +1,86 @@
+"""A request's answer depends on nothing around it."""
+
+import random
+
+import pytest
+from batch_support import Batch, body_of, count_in_log, mixed_requests, wrapped
+from harness import TINY, Ranks
+
+ALONE = ["--parallel", 1, "--spec-type", "none"]
+EAGER = ["--spec-draft-n-min", 3]
+
+
+def random_tokens(generator, count):
+    return generator.choices(range(2, 512), k=count)
+
+
+def tiny_requests(count, shared, seed=1):
+    """Log-probabilities show a change in any logit."""
+    generator = random.Random(seed)
+    prefix = random_tokens(generator, shared)
+    settings = {"logprobs": 1, "ignore_eos": True}
+    prompts = (prefix + random_tokens(generator, generator.randint(1, 50)) for _ in range(count))
+    return [
+        wrapped(str(i), {"prompt": prompt, "max_tokens": generator.randint(1, 12), **settings})
+        for i, prompt in enumerate(prompts)
+    ]
+
+
+@pytest.fixture(scope="module")
+def mixed(build_dir, tmp_path_factory):
+    requests = mixed_requests(24)
+    batch = Batch(Ranks(build_dir, tmp_path_factory.mktemp("mixed")))
+    return requests, batch.write(requests).afresh(*ALONE)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "flags"),
+    [
+        (1, EAGER),
+        (2, ["--parallel", 7, "-ub", 5]),
+        (2, ["--spec-type", "ngram-simple", *EAGER]),
+        (3, ["--parallel", 10, *EAGER]),
+        (3, ["--sample-on", "all", *EAGER]),
+        (3, ["--sample-on", "all", "--spec-type", "none"]),
+    ],
+)
+def test_ranks_slots_and_drafts_change_no_byte(batch, mixed, ranks, flags):
+    requests, alone = mixed
+    assert batch.write(requests).afresh(*flags, ranks=ranks) == alone
+    if EAGER[0] in flags:
+        assert count_in_log(batch.outcome.stderr, r"of \d+ drafts were right") > 0
+
+
+@pytest.mark.parametrize("drafter", ["none", "draft-mtp", "draft-dspark"])
+@pytest.mark.parametrize("shared", [0, 261])
+def test_a_request_is_the_same_alone_and_among_31_others(batch, tiny_dspark, drafter, shared):
+    model = ["-m", tiny_dspark if drafter == "draft-dspark" else TINY, "-c", 1024]
+    requests = tiny_requests(32, shared)
+    flags = [*model, "--spec-type", drafter, *EAGER]
+    together = batch.answers(requests, *flags, ranks=2)
+    assert count_in_log(batch.outcome.stderr, "shared") >= 31 * shared
+    assert batch.answers(requests[::-1], *flags, "-ub", 33)[::-1] == together
+    for i in (0, 17):
+        assert batch.answers([requests[i]], *model, *ALONE) == [together[i]]
+
+
+@pytest.mark.slow
+def test_a_full_cache_drops_sequences_and_changes_nothing(batch):
+    generator = random.Random(2)
+    settings = {"max_tokens": 780, "ignore_eos": True, "logprobs": 0, "mirostat": 2}
+    requests = [{"prompt": random_tokens(generator, 2), **settings} for _ in range(20)]
+    flags = ["-m", TINY, "-c", 800, "--parallel", 20, "--spec-type", "none"]
+    roomy = batch.write(requests).afresh(*flags)
+    assert "dropped" not in batch.outcome.stderr
+    assert batch.afresh(*flags, "--cache-tokens", 800, ranks=2) == roomy
+    assert count_in_log(batch.outcome.stderr, "times") > 0
+
+
+@pytest.mark.slow
+def test_emulated_gpus_batch_exactly(emu):
+    batch, requests = Batch(emu), tiny_requests(4, 40)
+    model = ["-m", TINY, "-c", 256]
+    together = batch.answers(requests, *model, *EAGER, ranks=2, timeout=900)
+    assert "cuda" in batch.resume.read_text() and count_in_log(batch.outcome.stderr, "shared") > 0
+    (alone,) = batch.answers(requests[3:], *model, *ALONE, timeout=900)
+    assert body_of(alone) == body_of(together[3])

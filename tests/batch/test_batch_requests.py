@@ -1,0 +1,134 @@
+"""What requests can ask for, and how their answers look."""
+
+import json
+
+import h5py
+import pytest
+from batch_support import body_of, chat, error_of, wrapped
+from harness import ROOT, TINY
+
+CALCULATOR = json.loads((ROOT / "demo" / "calculator.json").read_text())
+STORY = "Tell me a story."
+
+
+def choice_of(line):
+    (choice,) = body_of(line)["choices"]
+    return choice
+
+
+def test_a_chat_completion_has_openais_layout(batch, dsv4):
+    (line,) = batch.answers([wrapped("q1", chat("What is 47 + 38?", model="mine"))])
+    alone = dsv4.generate("-p", "What is 47 + 38?")
+    digest = line["id"].removeprefix("batch_req_")
+    prompt, generated = alone["prompt_tokens"], len(alone["tokens"])
+    thought = body_of(line)["usage"]["completion_tokens_details"]["reasoning_tokens"]
+    message = {"role": "assistant", "content": "47 + 38 = 85."}
+    choice = {"index": 0, "message": message | {"reasoning_content": alone["reasoning"]}}
+    choice |= {"logprobs": None, "finish_reason": "stop", "seed": alone["seed"]}
+    usage = {"prompt_tokens": prompt, "completion_tokens": generated}
+    usage |= {"total_tokens": prompt + generated}
+    body = {"id": f"chatcmpl-{digest}", "object": "chat.completion", "created": 0, "model": "mine"}
+    body |= {"choices": [choice]}
+    body |= {"usage": usage | {"completion_tokens_details": {"reasoning_tokens": thought}}}
+    response = {"status_code": 200, "request_id": f"req_{digest}", "body": body}
+    assert line == {"id": line["id"], "custom_id": "q1", "response": response, "error": None}
+    assert (
+        alone["tokens"][thought - 1]
+        == dsv4.generate("-p", "Hi", "--reasoning-budget", 0)["tokens"][0]
+    )
+
+
+def test_a_text_completion_is_a_raw_prompt(batch, dsv4):
+    body = {"prompt": "Once upon a time", "max_tokens": 12, "logprobs": 2, "temperature": 3}
+    bare, listed = batch.answers([body, wrapped("a", body | {"prompt": [body["prompt"]]})])
+    alone = dsv4.generate("--raw", "-p", body["prompt"], "-n", 12, "--logprobs", 2, "--temp", 3)
+    choice = choice_of(bare)
+    assert (bare["custom_id"], body_of(bare)["object"]) == ("request-1", "text_completion")
+    assert choice == choice_of(listed) and choice["text"] == alone["text"]
+    logprobs, rows = choice["logprobs"], alone["logprobs"]
+    assert logprobs["token_logprobs"] == [row["logprob"] for row in rows]
+    assert [list(top.values()) for top in logprobs["top_logprobs"]] == [
+        [entry["logprob"] for entry in row["top_logprobs"]] for row in rows
+    ]
+    for token, offset in zip(logprobs["tokens"][:4], logprobs["text_offset"], strict=False):
+        assert choice["text"].startswith(token, offset)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_fields_mean_what_they_mean_to_generate(batch, dsv4, tmp_path, ranks):
+    fields = [
+        {"stop": ["lived", "xyz"], "logprobs": True, "top_logprobs": 3},
+        {"temperature": 2.5, "mirostat": 2, "max_completion_tokens": 30, "seed": 5},
+        {"thinking": {"type": "disabled"}, "top_k": 3, "temperature": 4, "max_tokens": 20},
+        {"reasoning_budget": 2, "ignore_eos": True, "max_tokens": 70, "dry_multiplier": 1},
+    ]
+    requests = [chat(STORY, return_token_ids=True, **extra) for extra in fields]
+    for request, line in zip(requests, batch.answers(requests, ranks=ranks), strict=True):
+        (tmp_path / "one.json").write_text(json.dumps(request))
+        alone, choice = dsv4.generate("--messages", tmp_path / "one.json"), choice_of(line)
+        assert choice["token_ids"] == alone["tokens"]
+        assert choice["message"]["content"] == alone["text"]
+        assert choice["message"].get("reasoning_content", "") == alone["reasoning"]
+        assert choice["finish_reason"] == alone["finish_reason"]
+        assert (choice["logprobs"] or {}).get("content") == alone.get("logprobs")
+
+
+def test_choices_take_the_next_salts_or_seeds(batch, dsv4):
+    request = chat(STORY, n=3, temperature=3, max_tokens=12, return_token_ids=True)
+    salted, seeded = batch.answers([request, request | {"seed": 40}], "--seed-salt", 7)
+    for line, flag, first in [(salted, "--seed-salt", 7), (seeded, "-s", 40)]:
+        choices = body_of(line)["choices"]
+        assert [choice["index"] for choice in choices] == [0, 1, 2]
+        for i, choice in enumerate(choices):
+            alone = dsv4.generate("-p", STORY, "--temp", 3, "-n", 12, flag, first + i)
+            assert (choice["seed"], choice["token_ids"]) == (alone["seed"], alone["tokens"])
+        tokens = sum(len(choice["token_ids"]) for choice in choices)
+        assert body_of(line)["usage"]["completion_tokens"] == tokens
+
+
+def test_tool_calls_are_parsed_unless_they_are_cut_off(batch):
+    cut_short = CALCULATOR | {"max_tokens": 40}
+    whole, cut = map(choice_of, batch.answers([CALCULATOR, cut_short]))
+    (call,) = whole["message"]["tool_calls"]
+    assert (whole["finish_reason"], whole["message"]["content"]) == ("tool_calls", None)
+    assert call["type"] == "function" and call["id"].startswith("call_")
+    assert call["function"] == {"name": "calculator", "arguments": '{"expression": "47 + 38"}'}
+    assert cut["finish_reason"] == "length" and "tool_calls" not in cut["message"]
+    assert "DSML" in cut["message"]["content"]
+
+
+def test_flags_are_defaults_that_a_request_overrides(batch):
+    flags = ["-n", 5, "--temp", 3, "--reasoning", "off", "-sys", "Be brief.", "--stop", "o"]
+    system = {"role": "system", "content": "Be brief."}
+    said = chat(STORY, max_tokens=5, temperature=3, thinking={"type": "disabled"}, stop="o")
+    said["messages"].insert(0, system)
+    own = chat(STORY, max_tokens=30, temperature=0, reasoning_effort="low", stop=[])
+    own["messages"].insert(0, system | {"content": "Hello."})
+    with_flags = batch.answers([chat(STORY), own], *flags)
+    without = batch.answers([said, own])
+    assert [choice_of(line) for line in with_flags] == [choice_of(line) for line in without]
+
+
+def test_a_default_length_is_lowered_to_what_fits(batch):
+    requests = [{"prompt": [5] * 30}, {"prompt": [5], "max_tokens": 0}, {"prompt": [5] * 32}]
+    lowered, none, full = batch.answers(requests, "-m", TINY, "-c", 32, "-n", 9, "--ignore-eos")
+    assert [len(choice_of(line)["token_ids"]) for line in (lowered, none)] == [2, 0]
+    assert "fill the context" in error_of(full)["message"]
+
+
+def test_the_h5_file_holds_the_tokens_of_every_choice(batch):
+    shown = {"return_token_ids": True, "max_tokens": 9, "temperature": 2}
+    requests = [chat(STORY, n=2, **shown), "{", chat("Hello!", logprobs=True, **shown)]
+    plain = batch.write(requests).afresh()
+    lines = batch.answers(requests, "--h5", batch.h5, ranks=2)
+    assert batch.output.read_bytes() == plain
+    choices = body_of(lines[0])["choices"] + body_of(lines[2])["choices"]
+    with h5py.File(batch.h5) as file:
+        assert (file.attrs["format"], file.attrs["complete"]) == ("dsv4-batch", 1)
+        assert file.attrs["arithmetic"] in batch.resume.read_text()
+        assert list(file["requests/status"]) == [200, 400, 200]
+        assert list(file["choices/seed"]) == [choice["seed"] for choice in choices]
+        assert list(file["choices/tokens"]) == [t for c in choices for t in c["token_ids"]]
+        last = [row["logprob"] for row in choices[-1]["logprobs"]["content"]]
+        assert list(file["choices/logprobs"][-len(last) :]) == last
+        assert (file["choices/logprobs"][:] < 0).all()

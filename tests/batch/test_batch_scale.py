@@ -1,0 +1,28 @@
+"""A long batch takes no more memory, and no more work for each request, than a short one."""
+
+import os
+import re
+
+import pytest
+from batch_support import chat, count_in_log, wrapped
+
+
+def measure(batch, count):
+    """The peak memory in bytes, and the steps."""
+    questions = (f"What is {i % 97} + {i % 89}?" for i in range(count))
+    batch.write(wrapped(f"sum-{i}", chat(text, max_tokens=2)) for i, text in enumerate(questions))
+    for path in (batch.output, batch.h5):
+        path.unlink(missing_ok=True)
+    job = batch.start("--h5", batch.h5, "-t", 1)
+    job.stderr, log = None, job.stderr.read().decode()
+    _, status, usage = os.wait4(job.pid, 0)
+    assert status == 0 and batch.written() == count, log
+    assert re.search(r"of \d+ requests \(\d+%\).* new tokens/s, about \d+ \w+ left", log)
+    return usage.ru_maxrss * 1024, count_in_log(log, "steps")
+
+
+@pytest.mark.slow
+def test_100000_requests_run_in_flat_memory(batch):
+    (small_memory, small_steps), (memory, steps) = measure(batch, 5000), measure(batch, 100000)
+    assert memory < small_memory + 100000 * 100
+    assert steps < 21 * small_steps

@@ -1,0 +1,1 @@
+dsv4_unit_test(deadline dsv4_batch)

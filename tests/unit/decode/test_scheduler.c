@@ -1,0 +1,319 @@
+/* The scheduler against a scripted model, whose logits depend on all that a slot has been fed. */
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "rank/decode/capacity.h"
+#include "rank/decode/parcel.h"
+#include "rank/decode/scheduler.h"
+#include "rank/model/pages.h"
+#include "rank/sample/seed.h"
+#include "tests/unit/allocations.h"
+#include "tests/unit/unit.h"
+
+enum { VOCABULARY = 16, CONTEXT = 400, PAGE = 8, SEQUENCES = 60 };
+enum { MOST_STAGES = 4, MOST_ROWS = 128, MOST_SLOTS = 32 + DSV4_PREFIX_SLOTS, DRAFTS = 5 };
+
+typedef struct {
+    size_t stages, parallel, rows, cache_tokens;
+    bool drafts;
+} setting;
+
+typedef struct {
+    uint64_t states[CONTEXT]; /* a digest of the tokens up to each position */
+    size_t length, furthest;
+} slot_state;
+
+static struct {
+    dsv4_arena arena;
+    dsv4_limits limits;
+    dsv4_sampler scratch;
+    dsv4_sequence sequences[SEQUENCES];
+    int32_t alone[SEQUENCES][CONTEXT];
+    size_t count, finished;
+
+    slot_state slots[MOST_SLOTS];
+    dsv4_pages pages;
+    dsv4_reply *replies[MOST_SLOTS];
+    float logits[MOST_STAGES][MOST_ROWS][VOCABULARY];
+    size_t rows_fed, full_pipelines, most_pages;
+    uint64_t random;
+} world;
+
+static size_t below(size_t end)
+{
+    return dsv4_random_below(&world.random, (uint32_t)end);
+}
+
+static void logits_of(uint64_t state, float *out)
+{
+    for (uint64_t token = 0; token < VOCABULARY; token++)
+        out[token] = (float)(dsv4_token_key(state, token) % 5);
+}
+
+static uint64_t state_after(uint64_t state, int32_t token)
+{
+    return dsv4_mix64(state + (uint64_t)token + 1);
+}
+
+static void start_reply(dsv4_reply *reply, const int32_t *prompt, size_t length, size_t limit)
+{
+    dsv4_error err;
+    const dsv4_request request = {length, limit, .seed = world.count};
+    assert_ok(dsv4_reply_init_sharing(reply, &request, &world.scratch, &err));
+    memcpy(reply->history, prompt, length * sizeof *prompt);
+}
+
+static void add_request(const int32_t *prompt, size_t length, size_t limit)
+{
+    dsv4_error err;
+    dsv4_reply reply;
+    start_reply(&reply, prompt, length, limit);
+    uint64_t state = 0;
+    for (size_t i = 0; reply.finish == DSV4_UNFINISHED; i++) {
+        state = state_after(state, reply.history[i]);
+        if (i + 1 < length)
+            continue;
+        float logits[VOCABULARY];
+        int32_t token;
+        logits_of(state, logits);
+        assert_ok(dsv4_reply_choose(&reply, logits, &token, &err));
+        dsv4_reply_commit(&reply, token);
+    }
+    memcpy(world.alone[world.count], reply.tokens, limit * sizeof(int32_t));
+    dsv4_reply_free(&reply);
+    start_reply(&world.sequences[world.count].reply, prompt, length, limit);
+    world.count++;
+}
+
+static void fill_randomly(int32_t *tokens, size_t first, size_t end)
+{
+    for (size_t i = first; i < end; i++)
+        tokens[i] = (int32_t)below(VOCABULARY);
+}
+
+static void begin(uint64_t seed)
+{
+    dsv4_error err;
+    memset(&world, 0, sizeof world);
+    world.random = seed;
+    assert_ok(dsv4_reply_scratch_init(&world.scratch, VOCABULARY, CONTEXT, &err));
+}
+
+/* It holds a segment to the rules of step.h, as a stage does. */
+static void run_segment(const dsv4_segment *segment, const int32_t *tokens, float *logits)
+{
+    slot_state *slot = &world.slots[segment->slot];
+    const size_t first = segment->position, end = first + segment->count;
+    if (segment->forks) {
+        *slot = world.slots[segment->parent];
+        dsv4_pages_share(&world.pages, segment->parent, segment->slot);
+    }
+    if (first == 0)
+        slot->length = slot->furthest = 0;
+    assert_true(first <= slot->length && first + DSV4_MAX_REWIND >= slot->furthest);
+    assert_true(end <= CONTEXT && (segment->count > 0 || segment->forks || first == 0));
+    int32_t copied;
+    assert_true(dsv4_pages_own(&world.pages, segment->slot, first, end, &copied));
+    slot->length = end;
+    slot->furthest = dsv4_max(slot->furthest, end);
+    for (size_t at = first; at < end; at++)
+        slot->states[at] = state_after(at > 0 ? slot->states[at - 1] : 0, tokens[at - first]);
+    for (size_t row = 0; row < segment->logit_rows; row++)
+        logits_of(slot->states[end - segment->logit_rows + row], logits + row * VOCABULARY);
+}
+
+static void run_order(const dsv4_order *order, float *logits)
+{
+    const dsv4_step *step = &order->step;
+    assert_in_range(step->segment_count, 1, dsv4_most_segments(&world.limits));
+    assert_true(dsv4_step_rows(step) <= world.limits.rows);
+    assert_true(dsv4_step_logit_rows(step) <= world.limits.logit_rows);
+    assert_true(order->parcel_bytes <= world.limits.parcel_bytes);
+    bool fed[MOST_SLOTS] = {false};
+    const int32_t *tokens = step->tokens;
+    for (const dsv4_segment *s = step->segments; s < step->segments + step->segment_count; s++) {
+        assert_false(fed[s->slot] || (s->forks && fed[s->parent]));
+        fed[s->slot] = s->count > 0;
+        run_segment(s, tokens, logits);
+        tokens += s->count;
+        logits += (size_t)s->logit_rows * VOCABULARY;
+    }
+    world.rows_fed += dsv4_step_rows(step);
+    world.most_pages = dsv4_max(world.most_pages, world.pages.count - world.pages.free_count);
+}
+
+static dsv4_status emit(void *context, dsv4_sequence *sequence, int32_t token, dsv4_error *err)
+{
+    (void)context, (void)err;
+    assert_int_equal(token, world.alone[sequence - world.sequences][sequence->reply.count - 1]);
+    return DSV4_OK;
+}
+
+/* Three in four are right. */
+static dsv4_status draft(void *context, dsv4_sequence *sequence, const dsv4_outcome *outcome,
+                         int32_t *drafts, size_t *count, dsv4_error *err)
+{
+    (void)context, (void)outcome, (void)err;
+    *count = below(*count + 1);
+    for (size_t i = 0; i < *count; i++)
+        drafts[i] = world.alone[sequence - world.sequences][sequence->reply.count + i] ^ !below(4);
+    return DSV4_OK;
+}
+
+static dsv4_status finish(void *context, dsv4_sequence *sequence, dsv4_error *err)
+{
+    (void)context, (void)err;
+    assert_int_equal(sequence->reply.count, sequence->reply.request.limit);
+    dsv4_reply_free(&sequence->reply);
+    world.finished++;
+    return DSV4_OK;
+}
+
+/* Runs the requests to their end, checking each token against the request's alone. */
+static dsv4_scheduler_counts run(setting s)
+{
+    dsv4_error err;
+    const dsv4_capacity_flags flags = {(int64_t)s.parallel, (int64_t)s.cache_tokens};
+    const dsv4_capacity_facts facts = {s.stages, CONTEXT, s.rows, VOCABULARY, s.drafts * DRAFTS};
+    assert_ok(dsv4_capacity_limits(&flags, facts, &world.limits, &err));
+    world.pages = dsv4_pages_plan(&world.limits, PAGE, &world.arena);
+    dsv4_pacer pacer = dsv4_pacer_start(DRAFTS, DRAFTS);
+    pacer.costs[DRAFTS] = 1;
+    const dsv4_scheduler_options options = {world.limits,
+                                            PAGE,
+                                            s.stages,
+                                            world.replies,
+                                            s.drafts ? &pacer : NULL,
+                                            {NULL, emit, draft, finish}};
+    dsv4_scheduler *scheduler;
+    assert_ok(dsv4_scheduler_open(&options, &world.arena, &scheduler, &err));
+
+    const size_t allocated = allocated_bytes;
+    for (size_t added = 0, sent = 0, settled = 0; world.finished < world.count;) {
+        while (added < world.count && dsv4_scheduler_wants_more(scheduler))
+            dsv4_scheduler_add(scheduler, &world.sequences[added++]);
+        dsv4_order order;
+        if (dsv4_scheduler_plan(scheduler, &order)) {
+            assert_true(sent - settled < s.stages && sent < 100000);
+            run_order(&order, world.logits[sent++ % s.stages][0]);
+            world.full_pipelines += sent - settled == s.stages;
+        } else {
+            assert_true(settled < sent);
+            const dsv4_answer answer = {world.logits[settled++ % s.stages][0]};
+            assert_ok(dsv4_scheduler_settle(scheduler, &answer, &err));
+        }
+    }
+    assert_int_equal(allocated_bytes, allocated);
+    const dsv4_scheduler_counts counts = dsv4_scheduler_count(scheduler);
+    dsv4_sampler_free(&world.scratch);
+    dsv4_arena_free(&world.arena);
+    return counts;
+}
+
+static void any_load_gives_each_request_its_own_tokens(void **state)
+{
+    (void)state;
+    size_t dropped = 0, spared = 0, accepted = 0;
+    for (uint64_t seed = 1; seed <= 300; seed++) {
+        begin(seed);
+        int32_t prompt[CONTEXT];
+        fill_randomly(prompt, 0, CONTEXT);
+        for (size_t i = 1 + below(SEQUENCES); i > 0; i--) {
+            fill_randomly(prompt, below(4) ? below(CONTEXT) : 0, below(3) ? CONTEXT : 0);
+            const size_t length = 1 + below(below(2) ? CONTEXT - 1 : 60);
+            add_request(prompt, length,
+                        1 + below(dsv4_min(CONTEXT - length, below(2) ? CONTEXT : 9)));
+        }
+        const dsv4_scheduler_counts counts =
+            run((setting){1 + below(MOST_STAGES), 1 + below(below(2) ? 32 : 4),
+                          1 + below(below(3) ? MOST_ROWS : 6), below(2) * CONTEXT, below(2)});
+        dropped += counts.dropped;
+        spared += counts.spared;
+        accepted += counts.decode.accepted;
+    }
+    assert_true(dropped > 100 && spared > 10000 && accepted > 10000);
+}
+
+/* All have 100 tokens in common, each of three interleaved groups 100 more, and then they part. */
+static void a_shared_prefix_is_computed_once(void **state)
+{
+    (void)state;
+    enum { GROUPS = 3, OWN = 10, LIMIT = 3 };
+    for (size_t parallel = 1; parallel <= 32; parallel *= 2) {
+        begin(parallel);
+        int32_t prompts[GROUPS][200 + OWN];
+        fill_randomly(prompts[0], 0, 100);
+        for (int32_t group = 0; group < GROUPS; group++) {
+            memmove(prompts[group], prompts[0], 100 * sizeof(int32_t));
+            fill_randomly(prompts[group], 100, 200 + OWN);
+            prompts[group][100] = group;
+        }
+        for (int32_t i = 0; i < GROUPS * VOCABULARY; i++) {
+            prompts[i % GROUPS][200] = i / GROUPS;
+            add_request(prompts[i % GROUPS], 200 + OWN, LIMIT);
+        }
+        run((setting){2, parallel, 64});
+        assert_int_equal(world.rows_fed, 100 + GROUPS * 100 + world.count * (OWN + LIMIT - 1));
+    }
+}
+
+static void every_stage_has_a_step_and_pages_follow_the_tokens(void **state)
+{
+    (void)state;
+    enum { LENGTH = 12, LIMIT = 100, PARALLEL = 20 };
+    for (size_t stages = 1; stages <= MOST_STAGES; stages++) {
+        begin(stages);
+        int32_t prompt[LENGTH];
+        for (size_t i = 0; i < SEQUENCES; i++) {
+            fill_randomly(prompt, 0, LENGTH);
+            add_request(prompt, LENGTH, LIMIT);
+        }
+        const dsv4_scheduler_counts counts = run((setting){stages, PARALLEL, MOST_ROWS});
+        assert_true(world.full_pipelines >= counts.steps * 95 / 100);
+        assert_true(counts.steps <= stages * (SEQUENCES / PARALLEL) * LIMIT * 11 / 10);
+        assert_true(world.most_pages <= PARALLEL * (LENGTH + LIMIT) / PAGE);
+    }
+}
+
+static void a_reply_goes_on_from_its_parcel(void **state)
+{
+    (void)state;
+    begin(1);
+    dsv4_error err;
+    const dsv4_request request = {
+        3, 40, 7, {.selector = DSV4_SELECT_MIROSTAT_2, 2, 0.5, 1}, .budget = {25, 2, {9, 8}}};
+    dsv4_reply kept, sent = {0};
+    assert_ok(dsv4_reply_init_sharing(&kept, &request, &world.scratch, &err));
+    kept.sampler.biases[0] = (dsv4_bias){8, -INFINITY};
+    while (kept.finish == DSV4_UNFINISHED) {
+        void *parcel = malloc(dsv4_packed_bytes(&kept));
+        dsv4_pack_reply(&kept, kept.count, parcel);
+        assert_int_equal(dsv4_packed_slot(parcel), kept.count);
+        assert_ok(dsv4_unpack_reply(parcel, &world.scratch, &sent, &err));
+        free(parcel);
+
+        float logits[VOCABULARY];
+        logits_of(kept.digest, logits);
+        size_t accepted = 0;
+        const dsv4_prediction next = {logits};
+        assert_ok(dsv4_commit_round(&kept, &next, NULL, 0, NULL, &accepted, &err));
+        assert_ok(dsv4_commit_round(&sent, &next, NULL, 0, NULL, &accepted, &err));
+        assert_memory_equal(sent.history, kept.history, dsv4_reply_length(&kept) * sizeof(int32_t));
+        assert_true(sent.digest == kept.digest && sent.mu == kept.mu);
+        dsv4_reply_free(&sent);
+    }
+    assert_int_equal(kept.tokens[16], 8);
+    dsv4_reply_free(&kept);
+    dsv4_sampler_free(&world.scratch);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_load_gives_each_request_its_own_tokens),
+        cmocka_unit_test(a_shared_prefix_is_computed_once),
+        cmocka_unit_test(every_stage_has_a_step_and_pages_follow_the_tokens),
+        cmocka_unit_test(a_reply_goes_on_from_its_parcel),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
