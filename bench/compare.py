@@ -7,21 +7,9 @@ Each engine runs once in every round, for both prefill and decode. Identical run
 can differ by 30% on a shared machine, so only ratios from one such table count.
 """
 
-import argparse
-import shlex
-from pathlib import Path
-
-from rounds import Comparison, Job, compare, make_parser, rate_of
+from rounds import Comparison, Job, compare, make_parser, peer, rate_of
 
 US = "dsv4"
-
-
-def peer(text: str) -> tuple[str, list[str]]:
-    name, _, command = text.partition("=")
-    words = shlex.split(command)
-    if not name or not words:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=PATH")
-    return name, [str(Path(words[0]).expanduser()), *words[1:]]
 
 
 def main() -> None:

@@ -66,6 +66,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def peer(text: str) -> tuple[str, list[str]]:
+    name, _, command = text.partition("=")
+    words = shlex.split(command)
+    if not name or not words:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=PATH")
+    return name, [str(Path(words[0]).expanduser()), *words[1:]]
+
+
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     """A parser with the flags that every comparison has."""
     parser = argparse.ArgumentParser(

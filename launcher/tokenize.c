@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 #include "io/model_path.h"
-#include "io/text/prompt.h"
+#include "io/text/prompt_flags.h"
 #include "launcher/commands.h"
 
 typedef struct {

@@ -34,6 +34,18 @@ def plan(build_dir):
     return Planner(build_dir)
 
 
+@pytest.fixture
+def leak_check(dsv4):
+    """The environment in which a leak fails a job."""
+    if b"__asan_init" not in dsv4.program.read_bytes():
+        pytest.skip("needs a build with DSV4_SANITIZE")
+    return {
+        # The leak checker can crash on the thread-local storage of unloaded MPI plug-ins.
+        "ASAN_OPTIONS": "detect_leaks=1:fast_unwind_on_malloc=0:intercept_tls_get_addr=0",
+        "LSAN_OPTIONS": f"suppressions={ROOT}/tests/job/open-mpi.supp:print_suppressions=0",
+    }
+
+
 @pytest.fixture(scope="session")
 def emulator(build_dir):
     """dsv4-rank with its CUDA kernels on the CPU."""

@@ -1,54 +1,20 @@
-/* From the prompt flags, which dsv4-rank and `dsv4 tokenize` share, to token ids. */
+/* A prompt's tokens, and how an OpenAI request becomes them. */
 #ifndef DSV4_IO_TEXT_PROMPT_H
 #define DSV4_IO_TEXT_PROMPT_H
 
-#include <jansson.h>
-
-#include "base/options.h"
 #include "io/text/dialect.h"
 #include "io/text/tokenizer.h"
-
-/* Zero-initialised, it holds the defaults. */
-typedef struct {
-    const char *text, *file, *messages_file, *tokens_file; /* at most one */
-    bool raw;
-    const char *system_text, *system_file;
-    int chat_format; /* auto|v4-preview|v4|v41 */
-    int reasoning;   /* auto|on|off */
-    const char *reasoning_effort;
-} dsv4_prompt_flags;
-
-/* Tables whose target is a dsv4_prompt_flags. */
-extern const dsv4_option dsv4_text_options[];     /* -p, -f, --tokens, --raw */
-extern const dsv4_option dsv4_messages_options[]; /* --messages */
-extern const dsv4_option dsv4_chat_options[];     /* the rest */
-
-typedef enum {
-    DSV4_PROMPT_TO_ANSWER, /* text is a user's message, unless --raw */
-    DSV4_PROMPT_TO_SCORE,  /* text gets no chat markup */
-} dsv4_prompt_use;
 
 typedef struct {
     dsv4_tokens tokens;
     bool in_reasoning;     /* it leaves a <think> open */
     size_t default_length; /* DeepSeek's output limit for this mode and effort */
-    json_t *request;       /* the object in --messages, for its sampling fields; or NULL */
+    json_t *request;       /* its object, for its sampling fields; or NULL */
 } dsv4_prompt;
 
-/* Refuses flags that conflict or have no meaning together. It reads no file, so a program can call
- * it before it loads anything; dsv4_prompt_build calls it too. */
-dsv4_status dsv4_prompt_check(const dsv4_prompt_flags *flags, dsv4_prompt_use use, dsv4_error *err);
-
-/* `tokenizer` may be NULL for --tokens. `model_folder` serves --chat-format auto, and may be NULL.
- * Empty text without chat markup gives no tokens, and ids from --tokens are not checked against
- * a vocabulary. The caller frees `out` with dsv4_prompt_free; on failure it is left empty. */
-dsv4_status dsv4_prompt_build(const dsv4_prompt_flags *flags, dsv4_prompt_use use,
-                              const dsv4_tokenizer *tokenizer, const char *model_folder,
-                              dsv4_prompt *out, dsv4_error *err);
 void dsv4_prompt_free(dsv4_prompt *prompt);
 
-/* ---- many requests, for which the flags of dsv4_chat_options are only defaults ---- */
-
+/* For a request that does not say. */
 typedef struct {
     json_t *system; /* a string, or NULL */
     const dsv4_dialect *dialect;
@@ -56,14 +22,19 @@ typedef struct {
     dsv4_effort effort;
 } dsv4_chat_defaults;
 
-/* The caller releases out->system whether or not this succeeds. */
-dsv4_status dsv4_chat_defaults_read(const dsv4_prompt_flags *flags, const char *model_folder,
-                                    dsv4_chat_defaults *out, dsv4_error *err);
-
 /* From the body of a chat completion or, without `chat`, from the "prompt" of a text completion.
  * `tokenizer` may be NULL. The caller frees `out`, which is left empty on failure. */
 dsv4_status dsv4_prompt_of_request(json_t *body, const dsv4_chat_defaults *chat,
                                    const dsv4_tokenizer *tokenizer, dsv4_prompt *out,
                                    dsv4_error *err);
+
+/* For other sources. The first gives a prompt the tokens of a conversation. The second ends any
+ * making of one that came to `status`: it fills in the rest or frees it, and returns `status`. */
+dsv4_status dsv4_prompt_of_conversation(const dsv4_conversation *conversation,
+                                        const dsv4_dialect *dialect,
+                                        const dsv4_tokenizer *tokenizer, dsv4_prompt *out,
+                                        dsv4_error *err);
+dsv4_status dsv4_prompt_conclude(dsv4_status status, const dsv4_tokenizer *tokenizer,
+                                 dsv4_prompt *prompt);
 
 #endif

@@ -8,7 +8,7 @@
 #include "rank/model/drafter_files.h"
 
 enum { TYPE_AUTO, TYPE_NONE, TYPE_DSPARK, TYPE_MTP, TYPE_LOOKUP };
-enum { MTP_DRAFTS = 3, OTHER_DRAFTS = 5 };
+enum { DRAFTS_WITHOUT_WEIGHTS = 5 };
 
 const dsv4_speculation_flags dsv4_default_speculation_flags = {.most = -1};
 
@@ -104,9 +104,7 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation 
                                     : DSV4_NO_DRAFTS;
 
     const dsv4_drafter_config *drafter = &out->drafter;
-    const size_t usual = drafter->kind == DSV4_DSPARK ? drafter->block
-                         : drafter->kind == DSV4_MTP  ? MTP_DRAFTS
-                                                      : OTHER_DRAFTS;
+    const size_t usual = drafter->kind ? dsv4_usual_drafts(drafter) : DRAFTS_WITHOUT_WEIGHTS;
     size_t most = flags->most < 0 ? dsv4_max(usual, (size_t)flags->least) : (size_t)flags->most;
     most =
         s->source

@@ -2,7 +2,7 @@
 #ifndef DSV4_RANK_MODES_INPUT_H
 #define DSV4_RANK_MODES_INPUT_H
 
-#include "io/text/prompt.h"
+#include "io/text/prompt_flags.h"
 #include "rank/job/engine.h"
 
 typedef struct {

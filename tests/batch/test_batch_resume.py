@@ -159,6 +159,15 @@ def test_a_second_job_on_the_same_output_is_refused(batch):
     assert "another job is writing" in second.error() and finish(first).status == 75
 
 
+def test_a_stopped_and_resumed_batch_leaks_nothing(batch, leak_check):
+    flags = ["--h5", batch.h5, "--spec-type", "ngram-simple"]
+    job = batch.write([FEW[0], LONG, *mixed_requests(12), "{"]).start(*flags, env=leak_check)
+    wait_until(batch.written, job)
+    job.send_signal(signal.SIGUSR1)
+    assert finish(job).status == 75
+    batch.run(*flags, ranks=2, env=leak_check).succeeded()
+
+
 def change_weight(batch, model):
     shard = sorted(model.glob("*.safetensors"))[3]
     data = bytearray(shard.read_bytes())

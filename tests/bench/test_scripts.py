@@ -133,3 +133,14 @@ def test_scripted_drafts_are_compared_on_the_toy_model(script, dsv4):
     rows = table(script("compare_drafts.py", *flags, "--right", 1, 0))
     assert list(rows) == ["tg12, scripted, 100% right, t/s", "tg12, scripted, 0% right, t/s"]
     assert all(float(figure) > 0 for row in rows.values() for figure in row[:2])
+
+
+def test_batches_are_compared_on_the_toy_model(script, dsv4, tmp_path):
+    peer = tmp_path / "peer"
+    row = "|     1 |   12 |    2 |  26 | 0.1 | 7.5 | 0.2 | 41.25 | 0.3 | 9.5 |"
+    peer.write_text(f"#!/bin/sh\necho '| PP | TG | B |'; echo '{row}' >&2")
+    peer.chmod(0o755)
+    flags = ["--dsv4", dsv4.program, "-m", TOY, "-t", 1, "-n", 12, "--rounds", 1, "--sequences", 2]
+    rows = table(script("compare_batch.py", *flags, "--alike", "p", f"p={peer}"))
+    assert len(rows) == 4 and all(float(row[2]) > 0 for row in rows.values())
+    assert rows["2 equal sequences against p, t/s"][1] == "41.25"

@@ -138,7 +138,12 @@ def compare(plan, emu, tiny_dspark):
     common = ["-m", tiny_dspark, "-c", 12, "-ub", 8]
     prompt = ["--tokens", emu.token_file(range(10)), "-n", 2, "--transport", "mpi"]
 
-    def check(sizes, *flags):
+    requests = emu.scratch / "in.jsonl"
+    requests.write_text("")
+    modes = {"generate": prompt, "batch": ["-i", requests, "-o", emu.scratch / "out.jsonl"]}
+    modes["batch"] += ["--transport", "mpi"]
+
+    def check(sizes, *flags, mode="generate"):
         words = []
         for rank, size in enumerate(sizes):
             own = [
@@ -147,9 +152,9 @@ def compare(plan, emu, tiny_dspark):
                 "DSV4_EMU_GPUS=1",
                 f"DSV4_EMU_FIRST_GPU={rank}",
             ]
-            words += [":", "-np", 1, *own, emu.program, *common, *prompt, *flags]
+            words += [":", "-np", 1, *own, emu.program, mode, *common, *modes[mode], *flags]
         job = finish(emu.launch(["mpirun", *words[1:]]))
-        asked = [*check.flags, *gpus(*sizes), *flags]
+        asked = [*check.flags, *gpus(*sizes), *flags, "--mode", mode]
         planned, text = plan(*asked), plan.run(*asked)
         if not planned["fits"]:
             assert job.error().startswith(text.error(DOES_NOT_FIT))
@@ -178,6 +183,13 @@ def test_a_job_is_refused_at_the_same_byte(plan, compare):
     assert compare([first, middle, last], *flags)["fits"]
     refused = compare([first - 1, middle - 1, last - 250_000], *flags)
     assert column(refused, "gpu_shortfall_bytes") == [1, 1, 250_000]
+
+
+def test_a_batch_is_refused_at_the_same_byte(plan, compare):
+    flags = ["--split", "4,2", "--n-cpu-moe", 0, "--spec-type", "draft-dspark", "--parallel", 5]
+    first, last = needs(plan, 2, *compare.flags, *flags, "--mode", "batch")
+    assert compare([first, last], *flags, mode="batch")["fits"]
+    assert not compare([first, last - 1], *flags, mode="batch")["fits"]
 
 
 def test_a_job_drops_its_drafter_at_the_same_byte(plan, compare):

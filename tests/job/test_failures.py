@@ -6,7 +6,7 @@ from pathlib import Path
 
 import h5py
 import pytest
-from harness import ROOT, TINY, finish, rank_process
+from harness import TINY, finish, rank_process
 
 ENDLESS = ["-n", 100000, "--ignore-eos"]
 
@@ -136,12 +136,5 @@ def test_a_failed_run_leaves_an_earlier_logits_file_alone(dsv4, tiny, tmp_path):
 
 
 @pytest.mark.parametrize("flags", [[], ["score", "-p", "Hello"], ["-n", 99999]])
-def test_nothing_leaks(dsv4, flags):
-    if b"__asan_init" not in dsv4.program.read_bytes():
-        pytest.skip("needs a build with DSV4_SANITIZE")
-    settings = {
-        # The leak checker can crash on the thread-local storage of unloaded MPI plug-ins.
-        "ASAN_OPTIONS": "detect_leaks=1:fast_unwind_on_malloc=0:intercept_tls_get_addr=0",
-        "LSAN_OPTIONS": f"suppressions={ROOT}/tests/job/open-mpi.supp:print_suppressions=0",
-    }
-    assert dsv4.run(*flags, ranks=2, env=settings).status == (2 if "-n" in flags else 0)
+def test_nothing_leaks(dsv4, leak_check, flags):
+    assert dsv4.run(*flags, ranks=2, env=leak_check).status == (2 if "-n" in flags else 0)

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "io/text/prompt.h"
+#include "io/text/prompt_flags.h"
 #include "tests/unit/text/byte_tokenizer.h"
 
 static dsv4_prompt build(dsv4_prompt_flags flags, dsv4_prompt_use use,
