@@ -279,3 +279,11 @@ void dsv4_json_print(const json_t *value, dsv4_buffer *out)
         break;
     }
 }
+
+bool dsv4_json_whole(const json_t *value, json_int_t *out)
+{
+    const double real = json_real_value(value);
+    const bool exact = json_is_real(value) && fabs(real) <= 0x1p53 && real == floor(real);
+    *out = exact ? (json_int_t)real : json_integer_value(value);
+    return exact || json_is_integer(value);
+}

@@ -22,6 +22,7 @@ void dsv4_json_print(const json_t *value, dsv4_buffer *out);
 /* These take NULL, and values of any type. */
 bool dsv4_json_is_text(const json_t *value);
 bool dsv4_json_equals(const json_t *value, const char *text);
+bool dsv4_json_whole(const json_t *value, json_int_t *out); /* also 12.0, as data frames write it */
 json_t *dsv4_json_member(const json_t *object, const char *key); /* NULL if absent or null */
 
 #endif

@@ -23,6 +23,15 @@ static size_t deepest_nesting(const dsv4_line *line)
     return deepest;
 }
 
+/* The parser's line is always the first, and would be taken for the file's. */
+static void forget_line_number(dsv4_error *why)
+{
+    static const char FIRST_LINE[] = "line 1, ";
+    char *found = strstr(why->message, FIRST_LINE);
+    if (found)
+        memmove(found, found + strlen(FIRST_LINE), strlen(found + strlen(FIRST_LINE)) + 1);
+}
+
 static dsv4_status parse(const dsv4_line *line, json_t **out, const char **fault, dsv4_error *why)
 {
     *fault = "line_too_long";
@@ -33,7 +42,11 @@ static dsv4_status parse(const dsv4_line *line, json_t **out, const char **fault
         return DSV4_REFUSE(why, "its JSON is nested more than %d deep", DSV4_MAX_NESTING);
     *fault = "invalid_json";
     bool malformed;
-    DSV4_TRY(dsv4_json_parse(line->text, line->size, out, &malformed, why));
+    const dsv4_status status = dsv4_json_parse(line->text, line->size, out, &malformed, why);
+    if (status != DSV4_OK) {
+        forget_line_number(why);
+        return status;
+    }
     return json_is_object(*out) ? DSV4_OK : DSV4_REFUSE(why, "it is not a JSON object");
 }
 
@@ -47,6 +60,11 @@ static dsv4_status read_url(const json_t *url, bool *is_chat, dsv4_error *why)
     return DSV4_REFUSE(why, "\"url\" must be /v1/chat/completions or /v1/completions");
 }
 
+static bool asks(const json_t *object)
+{
+    return dsv4_json_member(object, "messages") || dsv4_json_member(object, "prompt");
+}
+
 static dsv4_status unwrap(json_t *object, dsv4_envelope *out, dsv4_error *why)
 {
     json_t *id = dsv4_json_member(object, "custom_id");
@@ -56,9 +74,10 @@ static dsv4_status unwrap(json_t *object, dsv4_envelope *out, dsv4_error *why)
     if (!out->custom_id)
         return DSV4_NO_MEMORY(why);
 
-    /* A line that is a body by itself may carry a data set's own "url" or "body". */
-    const bool bare = dsv4_json_member(object, "messages") || dsv4_json_member(object, "prompt");
-    json_t *body = bare ? object : json_object_get(object, "body");
+    /* A data set's own columns may be called "url", "body" or "prompt". */
+    json_t *body = json_object_get(object, "body");
+    const bool bare = asks(object) && !asks(body);
+    body = bare ? object : body;
     const json_t *method = dsv4_json_member(object, "method"),
                  *url = dsv4_json_member(object, "url");
     if (!json_is_object(body))

@@ -37,7 +37,7 @@ typedef struct {
 typedef struct {
     const char *path;
     dsv4_sha256 hash;
-    size_t requests, faults;
+    size_t requests, faults, raw_texts;
     bool opens_array, closes_array; /* the first line, and the last so far */
     dsv4_buffer sightings;
     json_t *unknown_fields; /* as keys */
@@ -81,6 +81,7 @@ static dsv4_status survey_line(survey *s, const dsv4_line *line, dsv4_error *err
     dsv4_envelope envelope;
     dsv4_status status = dsv4_envelope_read(line, s->requests++, &envelope, err);
     s->faults += envelope.fault != NULL;
+    s->raw_texts += !envelope.is_chat && json_is_string(json_object_get(envelope.body, "prompt"));
     warn_of_unknown_fields(s, &envelope);
     if (status == DSV4_OK && envelope.custom_id)
         status = note_custom_id(s, &envelope, err);
@@ -135,6 +136,12 @@ static dsv4_status run_survey(survey *s, dsv4_batch_input *input, dsv4_error *er
     if (input->repeats.failed)
         return DSV4_NO_MEMORY(err);
     const size_t repeats = input->repeats.size / sizeof(repeat);
+    if (s->requests == 0)
+        dsv4_log("warning: %s is empty", s->path);
+    if (s->raw_texts > 0)
+        dsv4_log("note: %zu requests have a \"prompt\", which is continued as raw text; the chat "
+                 "format and its flags apply only to \"messages\"",
+                 s->raw_texts);
     if (s->faults > 0)
         dsv4_log("warning: %zu of the %zu lines of %s hold no request, and get error lines",
                  s->faults, s->requests, s->path);

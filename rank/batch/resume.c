@@ -164,8 +164,11 @@ dsv4_status dsv4_resume_open(const char *output_path, bool afresh, size_t vocabu
     char *path = out->path.text;
     if (snprintf(path, sizeof out->path.text, "%s.resume", output_path) >= PATH_MAX)
         return DSV4_REFUSE(err, "the path is too long: %s", output_path);
-    if (afresh && unlink(path) == 0)
+    if (afresh && unlink(path) == 0) {
+        dsv4_log("note: starting over, since %s is gone; what %s held is discarded", output_path,
+                 path);
         return DSV4_OK;
+    }
     FILE *file = fopen(path, "re");
     if (!file)
         return errno == ENOENT ? DSV4_OK
@@ -198,6 +201,11 @@ const dsv4_reply_record *dsv4_resume_find(dsv4_resume *resume, size_t index, siz
 }
 
 /* ---- writing ---- */
+
+void dsv4_resume_begin(dsv4_resume *resume)
+{
+    dsv4_buffer_free(&resume->draft);
+}
 
 /* Hexadecimal floats keep every bit, and the infinities. */
 dsv4_status dsv4_resume_add(dsv4_resume *resume, const dsv4_saved_reply *reply, dsv4_error *err)
@@ -240,7 +248,6 @@ dsv4_status dsv4_resume_save(dsv4_resume *resume, const json_t *job, size_t line
             DSV4_TRY(dsv4_resume_add(resume, saved_at(resume, i), err));
     dsv4_buffer file = {0};
     dsv4_status status = compose(resume, job, lines, &file, err);
-    dsv4_buffer_free(&resume->draft);
     if (status == DSV4_OK)
         status = dsv4_replace_file(resume->path.text, file.data, file.size, err);
     dsv4_buffer_free(&file);

@@ -34,7 +34,8 @@ size_t dsv4_resume_reply_count(const dsv4_resume *resume);
  * saved. */
 const dsv4_reply_record *dsv4_resume_find(dsv4_resume *resume, size_t index, size_t choice);
 
-/* Adds a reply to the next file, in the same order. */
+/* The first starts the next file, and the second adds a reply to it, in the same order. */
+void dsv4_resume_begin(dsv4_resume *resume);
 dsv4_status dsv4_resume_add(dsv4_resume *resume, const dsv4_saved_reply *reply, dsv4_error *err);
 
 /* Writes `job`, the added replies, and the saved ones from request `unread` on. */

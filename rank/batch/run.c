@@ -120,6 +120,10 @@ static dsv4_status read_request(batch *b, dsv4_error *err)
     DSV4_TRY(status);
     for (size_t i = 0; i < entry->completion.choice_count; i++)
         DSV4_TRY(queue_choice(b, entry, i, err));
+    if (entry->completion.unfinished == 0 && entry->completion.choices->record.count > 0) {
+        b->progress.finished--; /* an earlier run's work must not count in this one's rate */
+        b->progress.done_before++;
+    }
     return DSV4_OK;
 }
 
@@ -242,6 +246,11 @@ dsv4_status dsv4_batch_run(dsv4_engine *engine, dsv4_speculation *speculation,
     };
     DSV4_TRY(dsv4_scheduler_open(&options, &engine->arena, &b.scheduler, err));
     const dsv4_status status = work(&b, deadline, err);
+    /* Unless ranks may have disagreed, what was drawn before a failure is worth keeping. */
+    dsv4_error unheard;
+    if (status != DSV4_OK && status != DSV4_STOPPED &&
+        engine->pipeline.delivery != DSV4_LOGITS_TO_ALL)
+        dsv4_store_save(store, b.entries, &unheard);
     while (b.entries)
         free_first_entry(&b);
     return status;

@@ -1,28 +1,14 @@
 #include "rank/batch/store.h"
 
-#include <errno.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "io/json_build.h"
 #include "io/text/python_json.h"
 #include "rank/batch/manifest.h"
+#include "rank/batch/paths.h"
 #include "rank/request/response.h"
-
-/* The file itself is opened only after the model has loaded, which may take long. */
-static dsv4_status check_h5_path(const dsv4_store_options *options, dsv4_error *err)
-{
-    dsv4_path folder;
-    snprintf(folder.text, sizeof folder.text, "%s", options->h5);
-    if (strcmp(options->h5, options->output) == 0)
-        return DSV4_REFUSE(err, "--h5 and -o both name %s", options->h5);
-    if (access(dirname(folder.text), W_OK) != 0)
-        return DSV4_REFUSE(err, "cannot write %s: %s", options->h5, strerror(errno));
-    return DSV4_OK;
-}
 
 dsv4_status dsv4_store_open(dsv4_store_options options, dsv4_batch_input *input, json_t *manifest,
                             size_t vocabulary, dsv4_store *out, dsv4_error *err)
@@ -30,8 +16,7 @@ dsv4_status dsv4_store_open(dsv4_store_options options, dsv4_batch_input *input,
     out->options = options;
     out->input = input;
     out->manifest = manifest;
-    if (options.h5)
-        DSV4_TRY(check_h5_path(&options, err));
+    DSV4_TRY(dsv4_check_batch_paths(options.input, options.output, options.h5, err));
     DSV4_TRY(dsv4_batch_output_open(options.output, &out->output, err));
     DSV4_TRY(dsv4_resume_open(options.output, out->output.created, vocabulary, &out->resume, err));
     if (out->output.bytes == 0 && dsv4_resume_reply_count(&out->resume) == 0)
@@ -85,6 +70,11 @@ dsv4_status dsv4_store_begin(dsv4_store *store, const char *arithmetic, dsv4_err
         DSV4_TRY(open_h5(store, err));
         store->done = dsv4_min(store->done, dsv4_results_file_count(store->h5));
     }
+    if (options->h5 && dsv4_results_file_count(store->h5) != store->output.lines &&
+        json_array_size(json_object_get(store->manifest, "arithmetic")) > 1)
+        dsv4_log("warning: under mixed arithmetic, the requests that only one of %s and %s has "
+                 "may come out differently in the other",
+                 options->output, options->h5);
     if (store->done < store->output.lines)
         dsv4_log("note: %s lacks %zu requests that %s has, so they are computed again", options->h5,
                  store->output.lines - store->done, options->output);
@@ -199,6 +189,7 @@ static dsv4_status save_choice(dsv4_store *store, const dsv4_entry *entry, size_
 dsv4_status dsv4_store_save(dsv4_store *store, const dsv4_entry *entries, dsv4_error *err)
 {
     DSV4_TRY(dsv4_store_sync(store, err));
+    dsv4_resume_begin(&store->resume);
     for (const dsv4_entry *entry = entries; entry; entry = entry->next)
         for (size_t i = 0; i < entry->completion.choice_count; i++)
             DSV4_TRY(save_choice(store, entry, i, err));

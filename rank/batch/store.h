@@ -17,7 +17,7 @@ typedef struct dsv4_entry {
 } dsv4_entry;
 
 typedef struct {
-    const char *output, *h5, *model; /* paths, borrowed; the second may be NULL */
+    const char *input, *output, *model, *h5; /* paths, borrowed; the last may be NULL */
     bool allow_mixed;
 } dsv4_store_options;
 

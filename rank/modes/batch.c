@@ -14,7 +14,7 @@
 #include "rank/modes/mode.h"
 
 typedef struct {
-    const char *input, *shard, *deadline;
+    const char *shard, *deadline;
     dsv4_store_options store;
     int sample_on_all;
 } batch_flags;
@@ -23,7 +23,7 @@ typedef struct {
 
 static const dsv4_option BATCH_OPTIONS[] = {
     {"-i, --input-file", "FILE", "requests, one JSON object on each line", DSV4_OPTION_TEXT,
-     FIELD(input)},
+     FIELD(store.input)},
     {"-o, --output-file", "FILE", "answers, in the same order; a job that was stopped goes on",
      DSV4_OPTION_TEXT, FIELD(store.output)},
     {"--h5", "FILE", "also store token ids, log-probabilities and seeds in HDF5", DSV4_OPTION_TEXT,
@@ -63,7 +63,7 @@ typedef struct {
 /* This and the next three: on rank 0. */
 static dsv4_status read_flags(batch_job *job, dsv4_error *err)
 {
-    if (!job->flags.input || !job->flags.store.output)
+    if (!job->flags.store.input || !job->flags.store.output)
         return DSV4_REFUSE(err, "batch needs -i IN.jsonl and -o OUT.jsonl");
     DSV4_TRY(dsv4_shard_parse(job->flags.shard, &job->shard, err));
     struct timespec clock;
@@ -102,7 +102,7 @@ static dsv4_status open_files(batch_job *job, dsv4_error *err)
 {
     const dsv4_checkpoint *checkpoint = &job->engine.checkpoint;
     signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
-    DSV4_TRY(dsv4_batch_input_open(job->flags.input, job->shard, &job->input, err));
+    DSV4_TRY(dsv4_batch_input_open(job->flags.store.input, job->shard, &job->input, err));
     dsv4_digest model;
     json_t *manifest;
     DSV4_TRY(dsv4_model_fingerprint(checkpoint, &model, err));
@@ -122,6 +122,8 @@ static dsv4_status lead(batch_job *job, dsv4_error *err)
     dsv4_log("%zu requests, %zu of them done; up to %zu sequences at once%s%s", job->input.count,
              job->store.done, job->engine.pipeline.limits.slots - DSV4_PREFIX_SLOTS,
              *duration ? "; the deadline is in " : "", duration);
+    if (dsv4_resume_reply_count(&job->store.resume) > 0)
+        dsv4_log("going on from %zu saved replies", dsv4_resume_reply_count(&job->store.resume));
     return dsv4_batch_run(&job->engine, &job->speculation, &job->service, &job->store,
                           job->deadline, err);
 }

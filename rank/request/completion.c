@@ -60,8 +60,8 @@ static dsv4_status read_shape(const json_t *body, dsv4_completion *c, dsv4_error
             return DSV4_REFUSE(err, "\"%s\" is not supported", UNSUPPORTED_FIELDS[i]);
     }
     const json_t *count = dsv4_json_member(body, "n");
-    const json_int_t choices = count ? json_integer_value(count) : 1;
-    if (choices < 1 || choices > DSV4_MAX_CHOICES)
+    json_int_t choices = 1;
+    if ((count && !dsv4_json_whole(count, &choices)) || choices < 1 || choices > DSV4_MAX_CHOICES)
         return DSV4_REFUSE(err, "n in the request must be a whole number from 1 to %d",
                            DSV4_MAX_CHOICES);
     json_t *model = dsv4_json_member(body, "model");
@@ -80,7 +80,7 @@ static dsv4_status take_numbers(const dsv4_completion *c, dsv4_sampling_flags *f
                                 dsv4_error *err)
 {
     json_t *body = c->prompt.request, *logprobs = json_object_get(body, "logprobs");
-    if (c->is_chat || !json_is_integer(logprobs))
+    if (c->is_chat || !json_is_number(logprobs))
         return dsv4_take_request_numbers(body, flags, err);
     json_t *renamed = json_copy(body);
     const bool made = json_object_set(renamed, "top_logprobs", logprobs) == 0 &&
@@ -139,14 +139,14 @@ dsv4_status dsv4_service_check(const dsv4_service *service, dsv4_error *err)
 dsv4_transcript dsv4_completion_transcript(const dsv4_completion *c, size_t tokens)
 {
     return dsv4_transcript_start(c->service->tokenizer, c->is_chat && c->prompt.in_reasoning, false,
-                                 c->admission.stop_strings, tokens);
+                                 c->stop_strings, tokens);
 }
 
-static dsv4_status start_choice(dsv4_completion *c, const dsv4_sampling_flags *flags, size_t index,
-                                dsv4_error *err)
+static dsv4_status start_choice(dsv4_completion *c, const dsv4_sampling_flags *flags,
+                                const dsv4_admission *admission, size_t index, dsv4_error *err)
 {
     dsv4_choice *choice = &c->choices[index];
-    *choice = (dsv4_choice){c, (c->admission.request.seed + index) & INT64_MAX};
+    *choice = (dsv4_choice){c, (admission->request.seed + index) & INT64_MAX};
     if (index > 0 && flags->seed == DSV4_UNSET)
         DSV4_TRY(dsv4_seed_of_prompt(c->prompt.tokens.ids, c->prompt.tokens.count,
                                      (int64_t)((uint64_t)flags->salt + index), &choice->seed, err));
@@ -154,12 +154,12 @@ static dsv4_status start_choice(dsv4_completion *c, const dsv4_sampling_flags *f
     if (!drawing)
         return DSV4_NO_MEMORY(err);
     drawing->choice = choice;
-    dsv4_request request = c->admission.request;
+    dsv4_request request = admission->request;
     request.seed = choice->seed;
-    if (json_array_size(c->admission.stop_strings) > 0)
+    if (json_array_size(c->stop_strings) > 0)
         drawing->transcript = dsv4_completion_transcript(c, request.limit);
     DSV4_TRY(dsv4_reply_init_sharing(&drawing->sequence.reply, &request, c->service->scratch, err));
-    dsv4_admission_fill(&c->admission, &drawing->sequence.reply);
+    dsv4_admission_fill(admission, &drawing->sequence.reply);
     return DSV4_OK;
 }
 
@@ -173,16 +173,17 @@ dsv4_status dsv4_completion_read(const dsv4_service *service, json_t *body, bool
     DSV4_TRY(dsv4_check_prompt(&out->prompt.tokens, service->config, service->context, err));
     dsv4_sampling_flags flags;
     DSV4_TRY(settle_flags(out, &flags, err));
-    DSV4_TRY(admit(service, &flags, &out->prompt, &out->admission, err));
-    for (size_t i = 0; i < out->choice_count; i++)
-        DSV4_TRY(start_choice(out, &flags, i, err));
+    dsv4_admission admission = {0};
+    dsv4_status status = admit(service, &flags, &out->prompt, &admission, err);
+    out->stop_strings = json_incref(admission.stop_strings);
+    for (size_t i = 0; status == DSV4_OK && i < out->choice_count; i++)
+        status = start_choice(out, &flags, &admission, i, err);
 
     /* A finished request may wait long for its turn, and should be small meanwhile. */
+    dsv4_admission_free(&admission);
     json_decref(out->prompt.request);
     out->prompt.request = NULL;
-    dsv4_buffer_free(&out->admission.biases);
-    dsv4_buffer_free(&out->admission.breakers);
-    return DSV4_OK;
+    return status;
 }
 
 static void free_drawing(dsv4_choice *choice)
@@ -203,7 +204,7 @@ void dsv4_completion_free(dsv4_completion *completion)
     }
     free(completion->choices);
     json_decref(completion->model);
-    dsv4_admission_free(&completion->admission);
+    json_decref(completion->stop_strings);
     dsv4_prompt_free(&completion->prompt);
     *completion = (dsv4_completion){0};
 }

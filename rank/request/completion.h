@@ -45,7 +45,7 @@ typedef struct dsv4_completion {
     bool is_chat, shows_logprobs, shows_token_ids;
     json_t *model; /* the name to answer with */
     dsv4_prompt prompt;
-    dsv4_admission admission;
+    json_t *stop_strings; /* an array, or NULL */
     size_t choice_count, unfinished;
     dsv4_choice *choices;
 } dsv4_completion;

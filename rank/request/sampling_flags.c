@@ -46,7 +46,7 @@ const dsv4_option dsv4_sampling_options[] = {
      "most tokens to generate; -1 fills the context [8192, or 65536 thinking]", DSV4_OPTION_INTEGER,
      FIELD(limit), -1, INT64_MAX},
     {"--ignore-eos", NULL, "never draw the end token", DSV4_OPTION_SWITCH, FIELD(ignore_eos)},
-    {"-s, --seed", "N", "-1 takes a random one and prints it [the prompt's hash]",
+    {"-s, --seed", "N", "in generate, -1 takes a random one and prints it [the prompt's hash]",
      DSV4_OPTION_INTEGER, FIELD(seed), -1, INT64_MAX},
     {"--seed-salt", "N", "goes into the prompt's hash, for another answer [0]", DSV4_OPTION_INTEGER,
      FIELD(salt), INT64_MIN, INT64_MAX},
@@ -158,14 +158,15 @@ static dsv4_status take_field(const json_t *value, const char *key, size_t offse
         option++;
     const bool whole = option->kind == DSV4_OPTION_INTEGER;
     const double number = json_number_value(value);
-    if (!(whole ? json_is_integer(value) : json_is_number(value)) ||
+    json_int_t integer = 0;
+    if (!(whole ? dsv4_json_whole(value, &integer) : json_is_number(value)) ||
         number < (double)option->least || number > (double)option->most)
         return DSV4_REFUSE(err, "%s in the request must be a %snumber from %" PRId64 " to %" PRId64,
                            key, whole ? "whole " : "", option->least, option->most);
 
     void *field = (char *)flags + offset;
     if (whole && *(int64_t *)field == DSV4_UNSET)
-        *(int64_t *)field = json_integer_value(value);
+        *(int64_t *)field = integer;
     else if (!whole && isnan(*(double *)field))
         *(double *)field = number;
     return DSV4_OK;

@@ -15,7 +15,7 @@ def nested(depth):
 
 
 BAD_LINES = [
-    ("{'prompt': 'a'}", "invalid_json", "invalid JSON"),
+    ("{'prompt': 'a'}", "invalid_json", "invalid JSON at column"),
     ('{"prompt": "a"} {"prompt": "b"}', "invalid_json", "invalid JSON"),
     ('{"prompt": "\\ud800"}', "invalid_json", "Unicode"),
     ("[1, 2]", "invalid_json", "not a JSON object"),
@@ -37,6 +37,7 @@ BAD_LINES = [
     ({"messages": []}, 400, "no messages"),
     ({"messages": [{"role": "é" * 99, "content": "a"}]}, 400, '"role" takes'),
     ({"messages": [{"role": "a" + "é" * 99, "content": "a"}]}, 400, '"role" takes'),
+    (GOOD | {"max_tokens": 1.5}, 400, "whole number"),
     (GOOD | {"n": 0}, 400, "from 1 to 128"),
     (GOOD | {"temperature": "hot"}, 400, "temperature"),
     (GOOD | {"logit_bias": dict.fromkeys(range(1280), False)}, 400, "ban every token"),
@@ -79,6 +80,32 @@ def test_how_the_file_was_saved_changes_nothing(batch):
         batch.input.write_bytes(variant)
         assert "3 of them done" in batch.run().succeeded().stderr
         assert batch.afresh() == plain
+
+
+def test_what_data_frames_add_changes_no_answer(batch):
+    whole = GOOD | {"n": 2, "seed": 3, "stop": None}
+    framed = wrapped("a", whole | {"n": 2.0, "seed": 3.0, "max_tokens": 4.0}) | {"prompt": "v2"}
+    lines = batch.answers([whole, framed, whole | {"url": "https://example.org", "body": "text"}])
+    first, *others = (body_of(line)["choices"] for line in lines)
+    assert others == [first, first]
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "h5"),
+    [
+        ("in", "out", "./out"),
+        ("in", "out", "link/out.resume"),
+        ("out.resume", "out", "h5"),
+        ("in", "link/in", "h5"),
+        ("in", "h5.journal", "h5"),
+        ("h5.partial", "out", "h5"),
+    ],
+)
+def test_no_file_overwrites_another(dsv4, tmp_path, source, output, h5):
+    (tmp_path / source).write_text(json.dumps(GOOD))
+    (tmp_path / "link").symlink_to(tmp_path)
+    outcome = dsv4.run("batch", "-i", source, "-o", output, "--h5", h5, cwd=tmp_path)
+    assert "would both use" in outcome.error() and json.loads((tmp_path / source).read_text())
 
 
 def test_the_input_may_be_a_pipe(batch):

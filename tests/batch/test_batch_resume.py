@@ -96,6 +96,22 @@ def test_usr1_on_any_rank_loses_no_token(batch, rank):
     assert sum(counts) == tokens
 
 
+def test_a_failure_saves_the_replies(batch):
+    job = batch.write([FEW[0], LONG | {"max_tokens": 16000}, *[FEW[1]] * 20000]).start()
+    wait_until(batch.written, job)
+    os.utime(batch.input, (0, 0))
+    assert "in.jsonl" in finish(job).error()
+    assert count_in_log(batch.run("--deadline", 0).stderr, "saved replies") > 1
+
+
+@pytest.mark.slow
+def test_a_long_reply_is_saved_from_time_to_time(batch):
+    job = batch.write([LONG | {"max_tokens": 16000, "n": 100}]).start("--parallel", 1)
+    wait_until(lambda: batch.resume.exists() and batch.resume.read_text().count("\n") > 1, job)
+    kill(job)
+    assert count_in_log(batch.run("--deadline", 0).stderr, "saved replies") > 0
+
+
 def test_a_deadline_stops_the_job_and_damaged_replies_are_computed_again(batch):
     endless = LONG | {"max_tokens": 16000}
     outcome = batch.write([endless, endless]).run("--deadline", "0s")

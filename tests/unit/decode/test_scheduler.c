@@ -174,7 +174,8 @@ static dsv4_scheduler_counts run(setting s)
 {
     dsv4_error err;
     const dsv4_capacity_flags flags = {(int64_t)s.parallel, (int64_t)s.cache_tokens};
-    const dsv4_capacity_facts facts = {s.stages, CONTEXT, s.rows, VOCABULARY, s.drafts * DRAFTS};
+    const dsv4_capacity_facts facts = {s.stages, CONTEXT, s.rows, VOCABULARY,
+                                       s.drafts ? DRAFTS : 0};
     assert_ok(dsv4_capacity_limits(&flags, facts, &world.limits, &err));
     world.pages = dsv4_pages_plan(&world.limits, PAGE, &world.arena);
     dsv4_pacer pacer = dsv4_pacer_start(DRAFTS, DRAFTS);
@@ -195,11 +196,11 @@ static dsv4_scheduler_counts run(setting s)
         dsv4_order order;
         if (dsv4_scheduler_plan(scheduler, &order)) {
             assert_true(sent - settled < s.stages && sent < 100000);
-            run_order(&order, world.logits[sent++ % s.stages][0]);
+            run_order(&order, world.logits[sent++ % MOST_STAGES][0]);
             world.full_pipelines += sent - settled == s.stages;
         } else {
             assert_true(settled < sent);
-            const dsv4_answer answer = {world.logits[settled++ % s.stages][0]};
+            const dsv4_answer answer = {world.logits[settled++ % MOST_STAGES][0]};
             assert_ok(dsv4_scheduler_settle(scheduler, &answer, &err));
         }
     }
