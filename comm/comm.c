@@ -14,7 +14,7 @@ static const double SPIN_SECONDS = 100e-6;
 static const double LONGEST_PAUSE_SECONDS = 1e-3;
 static const double BUSY_PAUSE_SECONDS = 4e-3; /* while the job computes and sends nothing */
 static const double UNWIND_SECONDS = 1;        /* for a job to clean up after a peer's failure */
-enum { SHUTDOWN_SECONDS = 20, JOB_STACK_BYTES = 8 << 20 };
+enum { START_SECONDS = 300, SHUTDOWN_SECONDS = 20, JOB_STACK_BYTES = 8 << 20 };
 
 /* A process has one, which signal handlers must reach. */
 static dsv4_comm world = {
@@ -72,7 +72,8 @@ bool dsv4_comm_previous_is_busy(dsv4_comm *comm)
 
 static void request_stop(int signal)
 {
-    (void)signal;
+    if (signal == SIGTERM)
+        atomic_store(&world.terminated, true);
     atomic_store(&world.stop_requested, true);
 }
 
@@ -193,29 +194,75 @@ static void abort_start(const char *what)
     _exit(DSV4_FAILED);
 }
 
+static char late_start_message[2 * HOST_NAME_BYTES];
+
+static void give_up_on_start(int signal)
+{
+    (void)signal;
+    const ssize_t written = write(STDERR_FILENO, late_start_message, strlen(late_start_message));
+    (void)written;
+    _exit(DSV4_FAILED);
+}
+
+/* There are no heartbeats yet, and MPI waits for ever for a rank that does not turn up. */
+static void limit_start(const char *host)
+{
+    const char *setting = getenv("DSV4_START_TIMEOUT");
+    const unsigned seconds = setting ? (unsigned)strtoul(setting, NULL, 10) : START_SECONDS;
+    snprintf(late_start_message, sizeof late_start_message,
+             "dsv4: error: a rank on %s waited %u s for the others to start; check the nodes and "
+             "their network, or raise DSV4_START_TIMEOUT\n",
+             host, seconds);
+    signal(SIGALRM, give_up_on_start);
+    alarm(seconds);
+}
+
+/* Under another MPI's mpirun, every process would run the whole job by itself. */
+static void refuse_foreign_starter(const dsv4_comm *comm)
+{
+    const char *started = getenv("OMPI_COMM_WORLD_SIZE");
+    started = started ? started : getenv("PMI_SIZE");
+    if (comm->size == 1 && started && strtol(started, NULL, 10) > 1)
+        abort_start("several ranks were started, but MPI sees one; use the mpirun of the MPI that "
+                    "dsv4 was built with");
+}
+
 /* MPI's own errors stay fatal: it knows best how to describe them, and none can be recovered. */
 static void start_mpi(dsv4_comm *comm)
 {
+    char host[HOST_NAME_BYTES] = "";
+    gethostname(host, sizeof host - 1);
+    limit_start(host);
+
     int threading;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &threading);
     if (threading < MPI_THREAD_FUNNELED)
         abort_start("this MPI library does not allow threads");
     MPI_Comm_rank(MPI_COMM_WORLD, &comm->rank);
     MPI_Comm_size(MPI_COMM_WORLD, &comm->size);
+    refuse_foreign_starter(comm);
 
-    char host[HOST_NAME_BYTES] = "";
-    gethostname(host, sizeof host - 1);
     comm->hosts = calloc((size_t)comm->size, sizeof host);
     if (!comm->hosts)
         abort_start("out of memory");
     MPI_Allgather(host, sizeof host, MPI_CHAR, comm->hosts, sizeof host, MPI_CHAR, MPI_COMM_WORLD);
+    alarm(0);
+}
+
+static void catch_stop_signal(void)
+{
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART},
+              NULL);
+    sigset_t stop; /* the launcher has held it back until now */
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGUSR1);
+    pthread_sigmask(SIG_UNBLOCK, &stop, NULL);
 }
 
 int dsv4_comm_run(dsv4_job *job, void *context)
 {
     dsv4_comm *comm = &world;
-    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART},
-              NULL);
+    catch_stop_signal();
     setenv("NCCL_DEBUG_FILE", "/dev/stderr", 0); /* or its log would mix with the results */
     start_mpi(comm);
     signal(SIGPIPE, SIG_IGN); /* a closed pipe shows as a failed write */
@@ -234,6 +281,7 @@ int dsv4_comm_run(dsv4_job *job, void *context)
     serve(comm, &watch);
 
     final_status = (sig_atomic_t)watch.status;
+    signal(SIGTERM, SIG_IGN); /* srun sends it once any rank has exited with 1, 2 or 75 */
     signal(SIGALRM, give_up_on_shutdown);
     alarm(SHUTDOWN_SECONDS);
     dsv4_watch_stop(&watch);

@@ -25,6 +25,9 @@ size_t dsv4_comm_rank(const dsv4_comm *comm);
 size_t dsv4_comm_size(const dsv4_comm *comm);
 const char *dsv4_comm_host(const dsv4_comm *comm, size_t rank);
 
+/* Part of the message about a silent rank, by which the launcher knows that the job is lost. */
+#define DSV4_SILENCE " has not answered for "
+
 /* How long a peer may be silent. */
 enum { DSV4_DEFAULT_TIMEOUT_SECONDS = 60 };
 void dsv4_comm_set_timeout(dsv4_comm *comm, double seconds);

@@ -37,7 +37,7 @@ struct dsv4_comm {
     /* The MPI thread's. */
     dsv4_transfer *active;
 
-    atomic_bool stop_requested, busy, previous_is_busy;
+    atomic_bool stop_requested, terminated, busy, previous_is_busy;
 
     /* Under the lock. */
     pthread_mutex_t lock;

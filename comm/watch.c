@@ -2,6 +2,7 @@
  * 0, which prints the first failure and tells all ranks how the job has ended. */
 #include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "comm/internal.h"
@@ -11,6 +12,7 @@ enum {
     NOTICE_RETURNED, /* to rank 0: this rank's job has returned */
     NOTICE_LOST,     /* to rank 0: the rank before this one is silent */
     NOTICE_END,      /* from rank 0 */
+    NOTICE_ABORTED,  /* from a rank that has told the user why the job is lost */
 };
 
 enum { BEAT_PLAIN, BEAT_BUSY, BEAT_LAST };
@@ -18,6 +20,8 @@ enum { BEAT_PLAIN, BEAT_BUSY, BEAT_LAST };
 static const double HEARTBEAT_SECONDS = 0.25;
 /* After this long without an answer from rank 0, a rank tells the user itself. */
 static const double PATIENCE_SECONDS = 5;
+/* TERM is also how srun says that another rank has died, and KILL soon follows it. */
+static const double TIMEOUT_AFTER_TERM_SECONDS = 5;
 
 static int neighbour(const dsv4_comm *comm, int direction)
 {
@@ -58,10 +62,21 @@ static void print_failure(const dsv4_comm *comm, int rank, const dsv4_error *err
         dsv4_log("error: %s (rank %d on %s)", err->message, rank, comm->hosts[rank]);
 }
 
-/* MPI cannot shut down in good order without all its ranks. */
+/* MPI cannot shut down in good order without all its ranks. srun may let the others outlive
+ * MPI_Abort, so they are told, or each in turn would blame the one before it. */
 static void abort_job(const dsv4_comm *comm, int rank, const dsv4_notice *notice)
 {
+    static dsv4_notice aborted = {.kind = NOTICE_ABORTED};
+    aborted.status = notice->status;
     print_failure(comm, rank, &notice->error);
+    for (int peer = 0; peer < comm->size; peer++)
+        if (peer != comm->rank)
+            send_and_forget(&aborted, sizeof aborted, peer, TAG_NOTICE);
+    for (const double until = dsv4_now() + HEARTBEAT_SECONDS; dsv4_now() < until;) {
+        int ignored; /* messages leave only while MPI is being called */
+        MPI_Iprobe(MPI_ANY_SOURCE, TAG_NOTICE, MPI_COMM_WORLD, &ignored, MPI_STATUS_IGNORE);
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
     MPI_Abort(MPI_COMM_WORLD, (int)notice->status);
 }
 
@@ -80,6 +95,9 @@ static void heed(dsv4_watch *watch, int sender, const dsv4_notice *notice)
     if (notice->kind == NOTICE_END) {
         watch->over = true;
         watch->status = notice->status;
+    } else if (notice->kind == NOTICE_ABORTED) {
+        sleep(1); /* the first to leave has the others killed, so the message goes first */
+        _exit((int)notice->status);
     } else if (notice->kind == NOTICE_STOP) {
         atomic_store(&comm->stop_requested, true);
     } else if (notice->kind == NOTICE_LOST) {
@@ -112,10 +130,10 @@ static void report_silence(dsv4_watch *watch, double timeout)
     static dsv4_notice loss = {.kind = NOTICE_LOST, .status = DSV4_FAILED};
     const dsv4_comm *comm = watch->comm;
     const int silent = neighbour(comm, -1);
-    dsv4_error_set(&loss.error,
-                   "rank %d on %s has not answered for %g s; check that node and its network, or "
-                   "raise --timeout",
-                   silent, comm->hosts[silent], timeout);
+    dsv4_error_set(
+        &loss.error, "rank %d on %s" DSV4_SILENCE "%g s; %s", silent, comm->hosts[silent], timeout,
+        atomic_load(&comm->terminated) ? "it may have been killed"
+                                       : "check that node and its network, or raise --timeout");
     if (comm->rank == 0 || silent == 0 || watch->silence > timeout + PATIENCE_SECONDS)
         abort_job(comm, comm->rank, &loss);
     if (!watch->loss_reported)
@@ -158,6 +176,8 @@ void dsv4_watch_poll(dsv4_watch *watch, double timeout)
         send_heartbeat(comm, atomic_load(&comm->busy) ? BEAT_BUSY : BEAT_PLAIN);
         watch->last_beat = now;
     }
+    if (atomic_load(&comm->terminated))
+        timeout = fmin(timeout, TIMEOUT_AFTER_TERM_SECONDS);
     if (watch->silence > timeout)
         report_silence(watch, timeout);
     if (watch->reported && watch->report.status != DSV4_OK &&

@@ -138,3 +138,13 @@ def test_a_failed_run_leaves_an_earlier_logits_file_alone(dsv4, tiny, tmp_path):
 @pytest.mark.parametrize("flags", [[], ["score", "-p", "Hello"], ["-n", 99999]])
 def test_nothing_leaks(dsv4, leak_check, flags):
     assert dsv4.run(*flags, ranks=2, env=leak_check).status == (2 if "-n" in flags else 0)
+
+
+def test_a_rank_that_never_starts_is_not_waited_for_for_ever(dsv4):
+    command = ["mpirun", "-np", 1, dsv4.program, ":", "-np", 1, "sleep", 1000]
+    outcome = finish(dsv4.launch(command, {"DSV4_START_TIMEOUT": "1"}))
+    assert "waited 1 s for the others to start" in outcome.error(status=1)
+
+
+def test_the_mpirun_of_another_mpi_is_noticed(dsv4):
+    assert "but MPI sees one" in dsv4.run(env={"PMI_SIZE": "2"}).error(status=1)
