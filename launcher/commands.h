@@ -1,5 +1,6 @@
 /* The commands of dsv4. Each gets the arguments after its name, and answers --help itself.
- * main reports a failure, and checks that standard output was written. */
+ * main reports a failure unless its message is empty, and checks that standard output was written.
+ */
 #ifndef DSV4_LAUNCHER_COMMANDS_H
 #define DSV4_LAUNCHER_COMMANDS_H
 
@@ -7,6 +8,9 @@
 
 typedef dsv4_status dsv4_command(int count, char *const *args, dsv4_error *err);
 
+dsv4_command dsv4_run_command;
+dsv4_command dsv4_submit_command;
+dsv4_command dsv4_node_command;
 dsv4_command dsv4_tokenize_command;
 dsv4_command dsv4_plan_command;
 

@@ -13,8 +13,11 @@ static const struct {
     const char *name, *summary;
     dsv4_command *run;
 } COMMANDS[] = {
+    {"run", "start the ranks here, on other hosts or in a Slurm job", dsv4_run_command},
+    {"submit", "queue a run as a Slurm job", dsv4_submit_command},
     {"tokenize", "print a prompt's token ids", dsv4_tokenize_command},
     {"plan", "show how a model would fit on given GPUs", dsv4_plan_command},
+    {"node", "what run starts on each node", dsv4_node_command},
 };
 
 static void print_help(void)
@@ -51,11 +54,11 @@ static dsv4_status dispatch(int argc, char **argv, dsv4_error *err)
 
 int main(int argc, char **argv)
 {
-    dsv4_error err;
+    dsv4_error err = {0};
     dsv4_status status = dispatch(argc, argv, &err);
     if (status == DSV4_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = DSV4_FAIL(&err, "cannot write the output: %s", strerror(errno));
-    if (status != DSV4_OK)
-        dsv4_log("error: %s", err.message);
+    if (status != DSV4_OK && err.message[0])
+        dsv4_log("%s%s", status == DSV4_STOPPED ? "" : "error: ", err.message);
     return (int)status;
 }

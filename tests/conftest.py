@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, TINY, Ranks
+from harness import ROOT, TINY, Ranks, write_script
 from planner import Planner
 from safetensors.numpy import load_file
 
@@ -27,6 +28,16 @@ def external_data():
 @pytest.fixture
 def dsv4(build_dir, tmp_path):
     return Ranks(build_dir, tmp_path)
+
+
+@pytest.fixture
+def reporter(build_dir, tmp_path):
+    """A dsv4 whose ranks only print, as a line of JSON each, how they were started."""
+    folder = tmp_path / "a build"
+    shutil.copytree(build_dir / "slurm", folder / "slurm")
+    report = (ROOT / "tests" / "launcher" / "report_start.py").read_text()
+    write_script(folder / "dsv4-rank", f"#!{sys.executable} -IS\n{report}")
+    return Path(shutil.copy(build_dir / "dsv4", folder))
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,18 @@
 """Runs dsv4-rank as a user would."""
 
+import ctypes
 import json
 import os
+import select
 import signal
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
+import pytest
 
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "tests" / "data" / "v4-tiny"
@@ -28,10 +32,23 @@ MPI_SETTINGS = {
     "OMPI_MCA_ess_singleton_isolated": "1",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
 }
+# Each of these means something to a shell, to mpirun or srun, or to the launcher.
+AWKWARD_WORDS = ["two  words", "it's", '"quoted"', "$HOME `id` $(id)", "a\nb", "*", "\\", "", ":"]
+AWKWARD_WORDS += ["--mca", "%", "%x%", "--dry-run", "--", "-o", "é"]
 DRAFT_COUNTS = ("drafted", "accepted", "rounds")
 NO_REAL_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
 # Open MPI leaks, and telling its leaks from ours is slow, so one test does that alone.
 SANITIZER_SETTINGS = {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
+
+
+def has_gpu_driver():
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
+fake_gpus = pytest.mark.skipif(has_gpu_driver(), reason="the real driver would count the GPUs")
 
 
 @dataclass
@@ -46,6 +63,11 @@ class Outcome:
 
     def json(self):
         return json.loads(self.succeeded().stdout)
+
+    def reports(self):
+        """What the ranks of the `reporter` fixture printed, in their order."""
+        lines = [line for line in self.succeeded().stdout.splitlines() if line.startswith("{")]
+        return sorted(map(json.loads, lines), key=lambda report: report["rank"])
 
     def reply(self):
         """generate's JSON without the counts of drafts, which depend on the layout."""
@@ -72,6 +94,39 @@ def finish(process, timeout=120):
     assert "Sanitizer" not in outcome.stderr and "runtime error" not in outcome.stderr, stderr
     assert "emulator: " not in outcome.stderr, stderr
     return outcome
+
+
+def wait_for(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return result
+
+
+def wait_for_line(process, part):
+    """Reads stderr up to a line that has `part`, and no further, so that finish gets the rest."""
+    seen = b""
+    while not (seen.endswith(b"\n") and part.encode() in seen):
+        byte = os.read(process.stderr.fileno(), 1)
+        assert byte, f"the job ended without saying '{part}': {seen.decode()}"
+        seen += byte
+
+
+def wait_for_output(process):
+    """Reads one byte of stdout."""
+    ready = select.select([process.stdout], [], [], 120)[0]
+    assert ready and os.read(process.stdout.fileno(), 1), finish(process, timeout=1).stderr
+
+
+def write_script(path, text):
+    path.write_text(text)
+    path.chmod(0o755)
+
+
+def environment_of(pid):
+    entries = Path(f"/proc/{pid}/environ").read_text().split("\0")
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
 def rank_process(mpirun, rank):

@@ -23,6 +23,9 @@ add_subdirectory(kernels)
 add_subdirectory(model)
 add_subdirectory(text)
 
+# Found as libcuda.so.1 by the launcher's tests.
+add_library(fake_driver MODULE ../launcher/fake_driver.c)
+
 # Preloaded into a rank by the tests in job/.
 add_library(corrupt_logits MODULE ../job/corrupt_logits.c)
 target_link_libraries(corrupt_logits PRIVATE MPI::MPI_C)

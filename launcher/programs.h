@@ -1,0 +1,29 @@
+/* Finding other programs, and asking them short questions. */
+#ifndef DSV4_LAUNCHER_PROGRAMS_H
+#define DSV4_LAUNCHER_PROGRAMS_H
+
+#include "io/file.h"
+#include "launcher/words.h"
+
+/* The file `name` in this program's own folder, or for NULL this program. It must exist. */
+dsv4_status dsv4_find_beside(const char *name, dsv4_path *out, dsv4_error *err);
+
+/* Looks for a program as a shell does. */
+bool dsv4_find_program(const char *name, dsv4_path *out);
+
+typedef struct {
+    bool with_stderr; /* otherwise its stderr is ours */
+    unsigned seconds; /* after which it gets SIGALRM; 0 for no limit */
+} dsv4_asking;
+
+/* Runs `argv` with no input and appends what it prints to `answer`, which is then never NULL unless
+ * it has failed. Returns the exit status as a shell reports it. */
+int dsv4_ask(char *const *argv, dsv4_asking how, dsv4_buffer *answer);
+
+/* For a child of fork: becomes `argv`, with no signal blocked, or says why not and exits. */
+_Noreturn void dsv4_become(char *const *argv);
+
+/* An exit status, or 128 plus the signal, from what waitpid gives. */
+int dsv4_shell_status(int wait_status);
+
+#endif

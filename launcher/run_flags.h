@@ -1,0 +1,33 @@
+/* Tells the launcher's flags from the ranks' on one command line. */
+#ifndef DSV4_LAUNCHER_RUN_FLAGS_H
+#define DSV4_LAUNCHER_RUN_FLAGS_H
+
+#include "base/options.h"
+#include "launcher/words.h"
+
+typedef struct {
+    int64_t ranks; /* 0 if not given */
+    const char *hosts, *hostfile, *starter;
+    int binding; /* a dsv4_binding */
+    dsv4_texts variables, starter_flags;
+    bool as_root, oversubscribe, dry_run, help;
+
+    dsv4_words mca;       /* names and values in turn */
+    dsv4_words rank_args; /* the mode and its flags */
+} dsv4_run_flags;
+
+extern const dsv4_option dsv4_run_options[];
+
+/* The launcher's flags come first, and end at the first other word or at "--". Unless there was a
+ * "--", their long names count further on too. Borrows from `args`. Free `out` even on failure. */
+dsv4_status dsv4_run_flags_parse(int count, char *const *args, dsv4_run_flags *out,
+                                 dsv4_error *err);
+void dsv4_run_flags_free(dsv4_run_flags *flags);
+
+/* Whether the word after this rank flag is free text, which may look like a flag. */
+bool dsv4_takes_text(const char *word);
+
+/* The last value that the ranks get for one of the listed flags, or NULL. */
+const char *dsv4_rank_value(const dsv4_run_flags *flags, const char *list);
+
+#endif

@@ -1,0 +1,237 @@
+/* dsv4 submit: hands one of the scripts in slurm/ to sbatch, after the checks that would otherwise
+ * fail only when the job's turn has come. */
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "launcher/commands.h"
+#include "launcher/programs.h"
+#include "launcher/run_flags.h"
+
+enum { CHECK_SECONDS = 20 };
+
+typedef struct {
+    int64_t shards;
+    bool dry_run, help;
+
+    const char *mode;
+    dsv4_words site; /* sbatch's options */
+    dsv4_words job;  /* the flags of `dsv4 run`, without the mode */
+} submission;
+
+static const dsv4_option OPTIONS[] = {
+    {"--shards", "N", "cut a batch into a job array of N tasks", DSV4_OPTION_INTEGER,
+     offsetof(submission, shards), 1, 1000000},
+    {"--dry-run", NULL, "print the command instead of running it", DSV4_OPTION_SWITCH,
+     offsetof(submission, dry_run)},
+    {"-h, --help", NULL, "print this help", DSV4_OPTION_SWITCH, offsetof(submission, help)},
+    {NULL},
+};
+
+static void print_help(void)
+{
+    puts("Usage: dsv4 submit [SBATCH'S OPTIONS] MODE [FLAGS OF dsv4 run]\n\n"
+         "Queues `dsv4 run MODE` as a Slurm job. A batch is requeued at each time limit until it\n"
+         "is done. For example:\n\n"
+         "  dsv4 submit -N 2 --gres=gpu:4 -t 4:00:00 batch -m MODEL -i in.jsonl -o out.jsonl");
+    dsv4_options_print(&(dsv4_option_group){"Flags", OPTIONS}, 1, stdout);
+}
+
+/* Needed to tell the partition in `-p batch` from the mode in `-W batch`. */
+static bool sbatch_value_follows(const char *flag)
+{
+    static const char SWITCHES[] =
+        "--contiguous --exclusive --get-user-env --hold --ignore-pbs --nice --no-kill --no-requeue "
+        "--overcommit --oversubscribe --parsable --propagate --quiet --requeue --spread-job "
+        "--stepmgr --test-only --use-min-nodes --verbose --wait";
+    if (flag[1] == '-')
+        return !strchr(flag, '=') && !dsv4_is_flag(SWITCHES, flag);
+    return strlen(flag + 1 + strspn(flag + 1, "HkOQsvW")) == 1;
+}
+
+/* The scripts know the output files only as -o FILE and --h5 FILE. */
+static void add_job_flag(submission *s, const char *word)
+{
+    const bool output = dsv4_is_flag("-o --output-file", word);
+    if (strcmp(s->mode, "batch") != 0 || !(output || dsv4_is_flag("--h5", word))) {
+        dsv4_words_add(&s->job, word);
+        return;
+    }
+    dsv4_words_add(&s->job, output ? "-o" : "--h5");
+    if (strchr(word, '='))
+        dsv4_words_add(&s->job, strchr(word, '=') + 1);
+}
+
+static dsv4_status parse(int count, char *const *args, submission *s, dsv4_error *err)
+{
+    for (int i = 0, taken; i < count; i += taken) {
+        const bool more = i + 1 < count;
+        const char *word = args[i], *next = more ? args[i + 1] : "";
+        taken = 1;
+        if (dsv4_is_flag("--shards --dry-run -h --help", word)) {
+            taken += more && strcmp(word, "--shards") == 0;
+            DSV4_TRY(dsv4_options_parse(&(dsv4_option_group){NULL, OPTIONS, s}, 1, taken, args + i,
+                                        err));
+        } else if (s->mode && more && dsv4_takes_text(word)) {
+            taken = 2;
+            /* A script might take the one for a flag, and sbatch drops the other. */
+            if (next[0] == '-' || strcmp(next, ":") == 0) {
+                dsv4_words_format(&s->job, "%s=%s", word, next);
+            } else {
+                dsv4_words_add(&s->job, word);
+                dsv4_words_add(&s->job, next);
+            }
+        } else if (strcmp(word, ":") == 0) {
+            return DSV4_REFUSE(err, "sbatch takes a lone ':' for a second job; write FLAG=:");
+        } else if (s->mode) {
+            add_job_flag(s, word);
+        } else if (strcmp(word, "--") == 0) {
+            s->mode = more && next[0] != '-' ? args[i + taken++] : "generate";
+        } else if (word[0] != '-') {
+            s->mode = word;
+        } else if (dsv4_is_flag("--ranks -np --hosts --hostfile --starter --model", word)) {
+            return DSV4_REFUSE(err, "%s goes after the mode; what is before it goes to sbatch",
+                               word);
+        } else {
+            dsv4_words_add(&s->site, word);
+            if (more && sbatch_value_follows(word))
+                dsv4_words_add(&s->site, args[i + taken++]);
+        }
+    }
+    if (!s->mode && !s->help)
+        return DSV4_REFUSE(err, "no mode; put generate or batch between sbatch's options and the "
+                                "job's flags");
+    return s->site.failed || s->job.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+/* dsv4-rank reads all its flags before it answers --help. Where MPI does not start, as on some
+ * login nodes, they stay unchecked. */
+static dsv4_status check_rank_flags(const char *mode, const dsv4_run_flags *flags, dsv4_error *err)
+{
+    static const char PREFIX[] = "dsv4: error: ";
+    dsv4_path program;
+    DSV4_TRY(dsv4_find_beside("dsv4-rank", &program, err));
+    dsv4_words command = {0};
+    dsv4_words_add(&command, program.text);
+    dsv4_words_add(&command, mode);
+    dsv4_words_add(&command, "--help");
+    for (size_t i = 1; i < flags->rank_args.count; i++)
+        dsv4_words_add(&command, flags->rank_args.at[i]);
+
+    dsv4_buffer answer = {0};
+    dsv4_status status = DSV4_OK;
+    if (!command.failed &&
+        dsv4_ask(command.at, (dsv4_asking){true, CHECK_SECONDS}, &answer) == DSV4_BAD_INPUT &&
+        strstr(answer.data, PREFIX)) {
+        const char *cause = strstr(answer.data, PREFIX) + strlen(PREFIX);
+        status = DSV4_REFUSE(err, "%.*s", (int)strcspn(cause, "\n"), cause);
+    }
+    dsv4_buffer_free(&answer);
+    dsv4_words_free(&command);
+    return status;
+}
+
+static bool site_gives(const submission *s, const char *letter, const char *name)
+{
+    for (size_t i = 0; i < s->site.count; i++)
+        if (dsv4_starts_with(s->site.at[i], letter) || dsv4_is_flag(name, s->site.at[i]))
+            return true;
+    return false;
+}
+
+static dsv4_status check_batch(const submission *s, const dsv4_run_flags *flags, dsv4_error *err)
+{
+    const char *input = dsv4_rank_value(flags, "-i --input-file");
+    const char *output = dsv4_rank_value(flags, "-o");
+    const bool one_shard = dsv4_rank_value(flags, "--shard");
+    if (!input || !output)
+        return DSV4_REFUSE(err, "a batch needs -i IN.jsonl and -o OUT.jsonl");
+    if (s->shards > 0 && one_shard)
+        return DSV4_REFUSE(err, "give --shards for all the shards or --shard for one, not both");
+    if (s->shards == 0 && site_gives(s, "-a", "--array"))
+        return DSV4_REFUSE(err, "--array needs --shards N, or all its tasks would write %s",
+                           output);
+    if (site_gives(s, "-D", "--chdir"))
+        return DSV4_OK; /* the paths start somewhere else */
+    if (access(input, R_OK) != 0)
+        return DSV4_REFUSE(err, "cannot read %s: %s", input, strerror(errno));
+    dsv4_path folder;
+    snprintf(folder.text, sizeof folder.text, "%s", output);
+    if (access(dirname(folder.text), W_OK) != 0)
+        return DSV4_REFUSE(err, "cannot write %s: %s", output, strerror(errno));
+    return DSV4_OK;
+}
+
+static dsv4_status check(const submission *s, dsv4_error *err)
+{
+    const bool batch = strcmp(s->mode, "batch") == 0;
+    if (s->shards > 0 && !batch)
+        return DSV4_REFUSE(err, "--shards is for batch, not %s", s->mode);
+    dsv4_words line = {0};
+    dsv4_words_add(&line, s->mode);
+    dsv4_words_extend(&line, &s->job);
+    dsv4_run_flags flags = {0};
+    dsv4_status status = line.failed ? DSV4_NO_MEMORY(err)
+                                     : dsv4_run_flags_parse((int)line.count, line.at, &flags, err);
+    if (status == DSV4_OK)
+        status = check_rank_flags(s->mode, &flags, err);
+    if (status == DSV4_OK && batch)
+        status = check_batch(s, &flags, err);
+    dsv4_run_flags_free(&flags);
+    dsv4_words_free(&line);
+    return status;
+}
+
+static dsv4_status compose(const submission *s, dsv4_words *command, dsv4_error *err)
+{
+    const bool batch = strcmp(s->mode, "batch") == 0;
+    dsv4_path self, script;
+    DSV4_TRY(dsv4_find_beside(NULL, &self, err));
+    DSV4_TRY(dsv4_find_beside(s->shards > 0 ? "slurm/array.sbatch"
+                              : batch       ? "slurm/batch.sbatch"
+                                            : "slurm/generate.sbatch",
+                              &script, err));
+    dsv4_words_add(command, "sbatch");
+    if (s->shards > 0 && !site_gives(s, "-a", "--array"))
+        dsv4_words_format(command, "--array=0-%" PRId64, s->shards - 1);
+    dsv4_words_extend(command, &s->site);
+    dsv4_words_add(command, script.text);
+    dsv4_words_add(command, self.text);
+    if (s->shards > 0)
+        dsv4_words_format(command, "%" PRId64, s->shards);
+    if (!batch)
+        dsv4_words_add(command, s->mode);
+    dsv4_words_extend(command, &s->job);
+    return command->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+static dsv4_status submit(const submission *s, dsv4_error *err)
+{
+    DSV4_TRY(check(s, err));
+    dsv4_words command = {0};
+    dsv4_status status = compose(s, &command, err);
+    if (status == DSV4_OK && s->dry_run) {
+        dsv4_words_print(&command);
+    } else if (status == DSV4_OK) {
+        execvp(command.at[0], command.at);
+        status =
+            DSV4_FAIL(err, "cannot run sbatch: %s; without Slurm, use `dsv4 run`", strerror(errno));
+    }
+    dsv4_words_free(&command);
+    return status;
+}
+
+dsv4_status dsv4_submit_command(int count, char *const *args, dsv4_error *err)
+{
+    submission s = {0};
+    dsv4_status status = parse(count, args, &s, err);
+    if (status == DSV4_OK && s.help)
+        print_help();
+    else if (status == DSV4_OK)
+        status = submit(&s, err);
+    dsv4_words_free(&s.site);
+    dsv4_words_free(&s.job);
+    return status;
+}
