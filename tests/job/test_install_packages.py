@@ -1,5 +1,6 @@
 """The first step of `make demo`, against stand-ins for the system's commands."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -8,19 +9,25 @@ from harness import ROOT
 
 @pytest.fixture
 def install(tmp_path):
-    def run(user_id, absent):
+    policy = tmp_path / "usr" / "sbin" / "policy-rc.d"
+    policy.parent.mkdir(parents=True)
+    for name in ("cat", "chmod", "grep", "rm", "sh"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+
+    def run(user_id, absent, job="build"):
         commands = {
             "id": f"echo {user_id}",
             "sudo": "exit 1",
-            "apt-get": 'echo "ran apt-get $*"',
+            "apt-get": f'[ ! -e {policy} ] || {policy} || echo "policy $?"; echo "ran apt-get $*"',
+            "update-rc.d": 'echo "ran update-rc.d $*"',
             "dpkg-query": f'[ "$4" != "{absent}" ] && echo install ok installed',
         }
         for name, body in commands.items():
             (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
             (tmp_path / name).chmod(0o755)
         return subprocess.run(
-            [ROOT / "scripts" / "install-packages", "build"],
-            env={"PATH": f"{tmp_path}:/usr/bin:/bin"},
+            [ROOT / "scripts" / "install-packages", job],
+            env={"PATH": tmp_path, "DPKG_ROOT": tmp_path},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -45,3 +52,18 @@ def test_without_the_right_it_prints_the_command_and_stops(install):
 def test_with_nothing_missing_it_does_nothing(install):
     done = install(1000, "")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_slurm_is_installed_with_its_services_off(install, tmp_path):
+    assert install(0, "slurmd", "test").stdout.splitlines()[-3:] == [
+        "policy 101",
+        "ran apt-get install -y --no-install-recommends slurmd",
+        "ran update-rc.d slurmd disable",
+    ]
+    assert not list((tmp_path / "usr" / "sbin").iterdir())
+
+
+def test_slurm_is_left_alone_for_a_user_and_on_a_cluster(install, tmp_path):
+    assert install(1000, "slurmd", "test").returncode == 0
+    (tmp_path / "sbatch").touch(0o755)
+    assert install(0, "slurmd", "test").stdout == ""
