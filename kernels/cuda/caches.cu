@@ -19,7 +19,7 @@ DEVICE float pool_channel(const dsv4_pooled_item *items, int count, size_t c)
     float top = -INFINITY, total = 0, sum = 0;
     const auto score = [&](int i) { return items[i].scores[c] + items[i].bias[c]; };
     for_each_loaded<16>(0, count, 1, score, [&](int, float v) { top = fmaxf(top, v); });
-    for_each_loaded<16>(
+    for_each_loaded<8>(
         0, count, 1,
         [&](int i) {
             return float2{score(i), items[i].values[c]};
