@@ -1,10 +1,12 @@
 """A long batch takes no more memory, and no more work for each request, than a short one."""
 
-import os
 import re
+import time
+from pathlib import Path
 
 import pytest
 from batch_support import chat, count_in_log, wrapped
+from harness import finish
 
 
 def measure(batch, count):
@@ -14,11 +16,16 @@ def measure(batch, count):
     for path in (batch.output, batch.h5):
         path.unlink(missing_ok=True)
     job = batch.start("--h5", batch.h5, "-t", 1)
-    job.stderr, log = None, job.stderr.read().decode()
-    _, status, usage = os.wait4(job.pid, 0)
-    assert status == 0 and batch.written() == count, log
+    # What wait() reports would include the memory of this process at the fork.
+    peak = 0
+    while job.poll() is None:
+        found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{job.pid}/status").read_text())
+        peak = 1024 * int(found[1]) if found else peak
+        time.sleep(0.01)
+    log = finish(job).succeeded().stderr
+    assert batch.written() == count and peak > 0
     assert re.search(r"of \d+ requests \(\d+%\).* new tokens/s, about \d+ \w+ left", log)
-    return usage.ru_maxrss * 1024, count_in_log(log, "steps")
+    return peak, count_in_log(log, "steps")
 
 
 @pytest.mark.slow
