@@ -14,7 +14,7 @@ static const double SPIN_SECONDS = 100e-6;
 static const double LONGEST_PAUSE_SECONDS = 1e-3;
 static const double BUSY_PAUSE_SECONDS = 4e-3; /* while the job computes and sends nothing */
 static const double UNWIND_SECONDS = 1;        /* for a job to clean up after a peer's failure */
-enum { START_SECONDS = 300, SHUTDOWN_SECONDS = 20, JOB_STACK_BYTES = 8 << 20 };
+enum { SHUTDOWN_SECONDS = 20, JOB_STACK_BYTES = 8 << 20 };
 
 /* A process has one, which signal handlers must reach. */
 static dsv4_comm world = {
@@ -207,8 +207,7 @@ static void give_up_on_start(int signal)
 /* There are no heartbeats yet, and MPI waits for ever for a rank that does not turn up. */
 static void limit_start(const char *host)
 {
-    const char *setting = getenv("DSV4_START_TIMEOUT");
-    const unsigned seconds = setting ? (unsigned)strtoul(setting, NULL, 10) : START_SECONDS;
+    const unsigned seconds = dsv4_start_timeout();
     snprintf(late_start_message, sizeof late_start_message,
              "dsv4: error: a rank on %s waited %u s for the others to start; check the nodes and "
              "their network, or raise DSV4_START_TIMEOUT\n",

@@ -10,6 +10,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdlib.h>
 
 #include "base/error.h"
 
@@ -27,6 +28,13 @@ const char *dsv4_comm_host(const dsv4_comm *comm, size_t rank);
 
 /* Part of the message about a silent rank, by which the launcher knows that the job is lost. */
 #define DSV4_SILENCE " has not answered for "
+
+/* Seconds in which all the hosts must have started their ranks; 0 is no limit. */
+static inline unsigned dsv4_start_timeout(void)
+{
+    const char *setting = getenv("DSV4_START_TIMEOUT");
+    return setting ? (unsigned)strtoul(setting, NULL, 10) : 300;
+}
 
 /* How long a peer may be silent. */
 enum { DSV4_DEFAULT_TIMEOUT_SECONDS = 60 };

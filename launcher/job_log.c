@@ -6,6 +6,13 @@
 #include "launcher/keeper.h"
 #include "launcher/words.h"
 
+/* A starter may put the rank's number before each line. */
+static const char *untagged(const char *line)
+{
+    const char *ours = strstr(line, "dsv4: ");
+    return ours && ours > line && strchr(": ", ours[-1]) ? ours : line;
+}
+
 static void take_line(dsv4_job_log *log, const char *line)
 {
     log->ranks_spoke |= dsv4_starts_with(line, "dsv4: ");
@@ -22,7 +29,7 @@ void dsv4_job_log_read(dsv4_job_log *log, const char *bytes, size_t size)
         if (bytes[i] == '\n' || bytes[i] == '\0') { /* Open MPI 5 ends some messages so */
             log->line[log->length] = '\0';
             log->length = 0;
-            take_line(log, log->line);
+            take_line(log, untagged(log->line));
         } else if (log->length + 1 < sizeof log->line) {
             log->line[log->length++] = bytes[i];
         }

@@ -3,16 +3,18 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
 
-enum { CANNOT_RUN = 127 };
+enum { CANNOT_RUN = 127, TICK_MILLISECONDS = 100 };
 
 dsv4_status dsv4_find_beside(const char *name, dsv4_path *out, dsv4_error *err)
 {
@@ -65,6 +67,21 @@ int dsv4_shell_status(int wait_status)
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+static bool read_in_time(int descriptor, unsigned seconds, dsv4_buffer *out)
+{
+    struct pollfd readable = {descriptor, POLLIN};
+    for (const double deadline = dsv4_now() + seconds; seconds == 0 || dsv4_now() < deadline;) {
+        if (poll(&readable, 1, TICK_MILLISECONDS) <= 0)
+            continue;
+        char bytes[4096];
+        const ssize_t size = read(descriptor, bytes, sizeof bytes);
+        if (size <= 0)
+            return true;
+        dsv4_buffer_append(out, bytes, (size_t)size);
+    }
+    return false;
+}
+
 int dsv4_ask(char *const *argv, dsv4_asking how, dsv4_buffer *answer)
 {
     int ends[2];
@@ -78,13 +95,12 @@ int dsv4_ask(char *const *argv, dsv4_asking how, dsv4_buffer *answer)
         dup2(ends[1], STDOUT_FILENO);
         if (how.with_stderr)
             dup2(ends[1], STDERR_FILENO);
-        alarm(how.seconds);
+        prctl(PR_SET_PDEATHSIG, SIGTERM);
         dsv4_become(argv);
     }
     close(ends[1]);
-    char bytes[4096];
-    for (ssize_t size; (size = read(ends[0], bytes, sizeof bytes)) > 0;)
-        dsv4_buffer_append(answer, bytes, (size_t)size);
+    if (!read_in_time(ends[0], how.seconds, answer) && child > 0)
+        kill(child, SIGKILL);
     close(ends[0]);
     int status;
     if (child < 0 || waitpid(child, &status, 0) != child || answer->failed)

@@ -68,6 +68,8 @@ static dsv4_status take_flag(const dsv4_option *option, int count, char *const *
         *taken = 3;
         return DSV4_OK;
     }
+    if (option->offset == FIELD(hosts) && out->hosts)
+        return DSV4_REFUSE(err, "give all the hosts in one list, as --hosts a,b");
     *taken = option->value && !strchr(args[0], '=') && count > 1 ? 2 : 1;
     const dsv4_option_group group = {NULL, dsv4_run_options, out};
     return dsv4_options_parse(&group, 1, *taken, args, err);

@@ -3,12 +3,19 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "io/model_path.h"
 #include "launcher/commands.h"
 #include "launcher/programs.h"
 #include "launcher/run_flags.h"
+#include "rank/batch/deadline.h"
+#include "rank/batch/paths.h"
+#include "rank/batch/shard.h"
 
 enum { CHECK_SECONDS = 20 };
 
@@ -44,7 +51,8 @@ static bool sbatch_value_follows(const char *flag)
 {
     static const char SWITCHES[] =
         "--contiguous --exclusive --get-user-env --hold --ignore-pbs --nice --no-kill --no-requeue "
-        "--overcommit --oversubscribe --parsable --propagate --quiet --requeue --spread-job "
+        "--overcommit --oversubscribe --parsable --propagate --quiet --reboot --requeue "
+        "--spread-job "
         "--stepmgr --test-only --use-min-nodes --verbose --wait";
     if (flag[1] == '-')
         return !strchr(flag, '=') && !dsv4_is_flag(SWITCHES, flag);
@@ -133,35 +141,87 @@ static dsv4_status check_rank_flags(const char *mode, const dsv4_run_flags *flag
     return status;
 }
 
-static bool site_gives(const submission *s, const char *letter, const char *name)
+/* The value of one of sbatch's options, or NULL. */
+static const char *site_value(const submission *s, const char *letter, const char *name)
 {
-    for (size_t i = 0; i < s->site.count; i++)
-        if (dsv4_starts_with(s->site.at[i], letter) || dsv4_is_flag(name, s->site.at[i]))
-            return true;
-    return false;
+    const char *value = NULL;
+    for (size_t i = 0; i < s->site.count; i++) {
+        const char *word = s->site.at[i], *next = i + 1 < s->site.count ? s->site.at[i + 1] : "";
+        if (dsv4_is_flag(name, word))
+            value = strchr(word, '=') ? strchr(word, '=') + 1 : next;
+        else if (dsv4_starts_with(word, letter))
+            value = word[strlen(letter)] ? word + strlen(letter) : next;
+    }
+    return value;
+}
+
+static bool paths_start_elsewhere(const submission *s)
+{
+    return site_value(s, "-D", "--chdir") != NULL;
+}
+
+/* Only a warning, since the model may lie on the compute nodes' own disks. */
+static void warn_of_missing_model(const dsv4_run_flags *flags)
+{
+    dsv4_path path;
+    dsv4_model_format format;
+    dsv4_error why;
+    if (dsv4_find_model(dsv4_rank_value(flags, "-m --model"), &path, &format, &why) != DSV4_OK)
+        dsv4_log("warning: the job will fail unless its nodes see more than this one: %s",
+                 why.message);
+}
+
+/* `tasks` is like "0-11%2" or "1,4-10:3". */
+static dsv4_status check_array(const char *tasks, int64_t shards, dsv4_error *err)
+{
+    if (shards == 0)
+        return DSV4_REFUSE(err, "--array needs --shards N, or all its tasks would write one file");
+    for (const char *at = tasks; *at && *at != '%'; at++)
+        if ((at == tasks || at[-1] == ',' || at[-1] == '-') && strtoll(at, NULL, 10) >= shards)
+            return DSV4_REFUSE(err, "--array %s goes beyond the shards, which are 0 to %" PRId64,
+                               tasks, shards - 1);
+    return DSV4_OK;
+}
+
+static dsv4_status check_files(const char *input, const char *output, const char *h5,
+                               dsv4_error *err)
+{
+    struct stat info;
+    const bool open_here = strcmp(input, "-") == 0 || strcmp(input, "/dev/stdin") == 0 ||
+                           dsv4_starts_with(input, "/dev/fd/");
+    if (!open_here && (access(input, R_OK) != 0 || stat(input, &info) != 0))
+        return DSV4_REFUSE(err, "cannot read %s: %s", input, strerror(errno));
+    if (open_here || !S_ISREG(info.st_mode))
+        return DSV4_REFUSE(err, "-i takes a regular file, which the job reads later, not %s",
+                           input);
+    if (stat(output, &info) == 0 && !S_ISREG(info.st_mode))
+        return DSV4_REFUSE(err, "-o takes a regular file, not %s", output);
+    dsv4_path folder;
+    snprintf(folder.text, sizeof folder.text, "%s", output);
+    if (access(dirname(folder.text), W_OK) != 0)
+        return DSV4_REFUSE(err, "cannot write %s: %s", output, strerror(errno));
+    return dsv4_check_batch_paths(input, output, h5, err);
 }
 
 static dsv4_status check_batch(const submission *s, const dsv4_run_flags *flags, dsv4_error *err)
 {
     const char *input = dsv4_rank_value(flags, "-i --input-file");
     const char *output = dsv4_rank_value(flags, "-o");
-    const bool one_shard = dsv4_rank_value(flags, "--shard");
+    const char *one_shard = dsv4_rank_value(flags, "--shard");
+    const char *tasks = site_value(s, "-a", "--array");
     if (!input || !output)
         return DSV4_REFUSE(err, "a batch needs -i IN.jsonl and -o OUT.jsonl");
     if (s->shards > 0 && one_shard)
         return DSV4_REFUSE(err, "give --shards for all the shards or --shard for one, not both");
-    if (s->shards == 0 && site_gives(s, "-a", "--array"))
-        return DSV4_REFUSE(err, "--array needs --shards N, or all its tasks would write %s",
-                           output);
-    if (site_gives(s, "-D", "--chdir"))
-        return DSV4_OK; /* the paths start somewhere else */
-    if (access(input, R_OK) != 0)
-        return DSV4_REFUSE(err, "cannot read %s: %s", input, strerror(errno));
-    dsv4_path folder;
-    snprintf(folder.text, sizeof folder.text, "%s", output);
-    if (access(dirname(folder.text), W_OK) != 0)
-        return DSV4_REFUSE(err, "cannot write %s: %s", output, strerror(errno));
-    return DSV4_OK;
+    if (tasks)
+        DSV4_TRY(check_array(tasks, s->shards, err));
+    dsv4_shard shard;
+    double deadline;
+    DSV4_TRY(dsv4_shard_parse(one_shard, &shard, err));
+    DSV4_TRY(dsv4_deadline_settle(dsv4_rank_value(flags, "--deadline"), NULL, 0, &deadline, err));
+    return paths_start_elsewhere(s)
+               ? DSV4_OK
+               : check_files(input, output, dsv4_rank_value(flags, "--h5"), err);
 }
 
 static dsv4_status check(const submission *s, dsv4_error *err)
@@ -177,6 +237,8 @@ static dsv4_status check(const submission *s, dsv4_error *err)
                                      : dsv4_run_flags_parse((int)line.count, line.at, &flags, err);
     if (status == DSV4_OK)
         status = check_rank_flags(s->mode, &flags, err);
+    if (status == DSV4_OK && !paths_start_elsewhere(s))
+        warn_of_missing_model(&flags);
     if (status == DSV4_OK && batch)
         status = check_batch(s, &flags, err);
     dsv4_run_flags_free(&flags);
@@ -194,7 +256,7 @@ static dsv4_status compose(const submission *s, dsv4_words *command, dsv4_error 
                                             : "slurm/generate.sbatch",
                               &script, err));
     dsv4_words_add(command, "sbatch");
-    if (s->shards > 0 && !site_gives(s, "-a", "--array"))
+    if (s->shards > 0 && !site_value(s, "-a", "--array"))
         dsv4_words_format(command, "--array=0-%" PRId64, s->shards - 1);
     dsv4_words_extend(command, &s->site);
     dsv4_words_add(command, script.text);

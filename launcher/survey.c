@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "comm/comm.h"
 #include "launcher/node.h"
 #include "launcher/programs.h"
 
@@ -13,7 +14,8 @@ static dsv4_status collect(const dsv4_words *command, dsv4_hosts *found, dsv4_er
     if (command->failed)
         return DSV4_NO_MEMORY(err);
     dsv4_buffer answer = {0};
-    const int status = dsv4_ask(command->at, (dsv4_asking){0}, &answer);
+    const int status =
+        dsv4_ask(command->at, (dsv4_asking){.seconds = dsv4_start_timeout()}, &answer);
     size_t answers = 0, index;
     dsv4_host host;
     for (char *rest = answer.data; status == 0 && rest;)
@@ -26,8 +28,8 @@ static dsv4_status collect(const dsv4_words *command, dsv4_hosts *found, dsv4_er
     dsv4_buffer_free(&answer);
     if (answers == 0 || answers != found->count)
         return DSV4_FAIL(err,
-                         "%s could not ask the hosts what they have (status %d); each must be "
-                         "reachable, and see dsv4 at the same path",
+                         "%s could not ask the hosts what they have (status %d); each must "
+                         "answer within DSV4_START_TIMEOUT, and see dsv4 at the same path",
                          command->at[0], status);
     return DSV4_OK;
 }

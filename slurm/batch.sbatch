@@ -24,9 +24,22 @@ done
 job=$SLURM_JOB_ID
 [[ -v SLURM_ARRAY_TASK_ID ]] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 
+# What is done, and the saved replies. Files that have only just been made count as none.
 progress() {
-    { wc -c <"$output"; cksum <"$output.resume"; } 2>/dev/null
+    stat -Lc %s "$output" 2>/dev/null || echo 0
+    grep -so -m1 '"lines": [1-9][0-9]*' "$output.resume"
+    tail -n +2 "$output.resume" 2>/dev/null | cksum
 }
+
+# A busy controller may not answer at once.
+patiently() {
+    for _ in 1 2 3 4 5; do
+        "$@" && return
+        sleep 3
+    done
+    return 1
+}
+
 before=$(progress)
 
 # A shell runs its traps only while it waits for a background job, and each cuts the wait short.
@@ -43,12 +56,14 @@ done
 ((status == 75)) || exit "$status"
 
 # scancel stops the ranks in good order too, and may reach them before it reaches this shell.
-if [[ $cancelled || $(squeue --noheader --jobs="$job" --format=%T) != RUNNING ]]; then
+unset "${!SQUEUE_@}"
+state=$(patiently squeue --noheader --states=all --jobs="$job" --format=%T)
+if [[ $cancelled || ${state:-RUNNING} != RUNNING ]]; then
     echo "dsv4: job $job is being ended; submit it again to go on" >&2
 elif [[ $(progress) == "$before" ]]; then
     echo "dsv4: job $job made no progress, so it is not requeued; submit it with more --time" >&2
 else
     echo "dsv4: requeueing job $job" >&2
-    scontrol requeue "$job"
+    patiently scontrol requeue "$job" || echo "dsv4: that failed; submit it again to go on" >&2
 fi
 exit 75

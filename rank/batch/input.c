@@ -1,28 +1,12 @@
 #include "rank/batch/input.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "rank/request/completion.h"
 
-enum { MOST_SHARDS = 1000000, MOST_FIELD_WARNINGS = 16 };
-
-dsv4_status dsv4_shard_parse(const char *text, dsv4_shard *out, dsv4_error *err)
-{
-    *out = (dsv4_shard){0, 1};
-    if (!text)
-        return DSV4_OK;
-    char *slash, *end = NULL;
-    out->index = strtoul(text, &slash, 10);
-    if (isdigit((unsigned char)*text) && *slash == '/' && isdigit((unsigned char)slash[1]))
-        out->count = strtoul(slash + 1, &end, 10);
-    if (!end || *end || out->index >= out->count || out->count > MOST_SHARDS)
-        return DSV4_REFUSE(err, "--shard takes I/N with I from 0 to N-1, such as 0/4, not '%s'",
-                           text);
-    return DSV4_OK;
-}
+enum { MOST_FIELD_WARNINGS = 16 };
 
 /* A custom_id, by enough of its digest that no two are ever confused. */
 typedef struct {

@@ -6,13 +6,7 @@
 #include "base/buffer.h"
 #include "base/sha256.h"
 #include "rank/batch/envelope.h"
-
-typedef struct {
-    size_t index, count;
-} dsv4_shard;
-
-/* "I/N"; NULL is the whole. */
-dsv4_status dsv4_shard_parse(const char *text, dsv4_shard *out, dsv4_error *err);
+#include "rank/batch/shard.h"
 
 typedef struct {
     dsv4_digest digest;  /* of all its lines, whatever lies between them */

@@ -183,6 +183,7 @@ def test_mpich_gets_its_own_spellings(planned, tmp_path):
         ("-H a:many", "1 to 1024 ranks, not 'many'"),
         ("-H n[1-4]", "write out each name"),
         ("-H a:1 --hostfile bad", "not both"),
+        ("-H a:1 -H b:1", "in one list"),
         ("--hostfile absent", "absent: No such file"),
         ("--hostfile empty", "empty names no host"),
         ("--hostfile bad", "bad, line 2: expected slots=N"),
@@ -212,6 +213,19 @@ def test_a_signal_stops_the_job_in_good_order(start, tiny, name):
     os.killpg(job.pid, signal.Signals[name])  # as a terminal does
     outcome = finish(job)
     assert outcome.status == 75 and "stopped by a signal after" in outcome.stderr
+
+
+def test_tagged_lines_are_understood(start):
+    outcome = finish(start("--starter-flag", "--tag-output", "-m", "absent"))
+    assert outcome.status == 2 and outcome.stderr.count("dsv4: error: ") == 1
+
+
+def test_hosts_that_do_not_answer_are_given_up(start, tmp_path):
+    write_script(tmp_path / "starter", '#!/bin/sh\n[ "$1" = --version ] || exec sleep 1000\n')
+    job = start(
+        "--starter", tmp_path / "starter", "-H", "localhost", env={"DSV4_START_TIMEOUT": "1"}
+    )
+    assert "could not ask the hosts" in finish(job).error(status=1)
 
 
 def test_a_signal_during_the_start_is_not_taken_for_success(start, tmp_path):

@@ -26,6 +26,7 @@ def submit(dsv4, build_dir, tmp_path):
     [
         ("-p batch -W generate -p hi -n 3", "-p batch -W", "generate", "generate -p hi -n 3"),
         ("-N2 --qos batch -- -p --shards", "-N2 --qos batch", "generate", "generate -p=--shards"),
+        ("--reboot generate", "--reboot", "generate", "generate"),
         ("--exclusive score --ranks 2 -f in", "--exclusive", "generate", "score --ranks 2 -f in"),
         ("-o log batch -i in -o=out", "-o log", "batch", "-i in -o out"),
         ("batch -i in -o out --shards 3", "--array=0-2", "array", "3 -i in -o out"),
@@ -51,12 +52,26 @@ def test_the_command(submit, build_dir, line, site, script, rest):
         ("batch -i in", "needs -i IN.jsonl and -o OUT.jsonl"),
         ("batch -i absent -o out", "cannot read absent"),
         ("batch -i in -o absent/out", "cannot write absent/out"),
+        ("batch -i /dev/stdin -o out", "-i takes a regular file"),
+        ("batch -i . -o out", "-i takes a regular file"),
+        ("batch -i in -o .", "-o takes a regular file"),
+        ("batch -i in -o ./in", "would both use"),
+        ("batch -i in -o out --h5 absent/h5", "cannot write absent/h5"),
+        ("batch -i in -o out --deadline soon", "--deadline takes"),
+        ("batch -i in -o out --shard 5/2", "from 0 to N-1"),
+        ("--shards 2 --array=1-2 batch -i in -o out", "which are 0 to 1"),
+        ("--shards 12 -a0,12%3 batch -i in -o out", "which are 0 to 11"),
         ("--array=0-3 batch -i in -o out", "--array needs --shards"),
         ("--shards 2 batch -i in -o out --shard 0/2", "not both"),
     ],
 )
 def test_mistakes_are_found_before_the_job_waits(submit, line, message):
     assert message in submit(line).error()
+
+
+def test_a_model_that_only_the_nodes_may_see_gets_a_warning(submit):
+    assert "warning" in submit("generate -m absent -p hi").succeeded().stderr
+    assert submit("generate -p hi").succeeded().stderr == ""
 
 
 @pytest.fixture
@@ -66,7 +81,8 @@ def script(tmp_path):
 
     def start(name, work, *args, state="RUNNING", **variables):
         write_script(tmp_path / "dsv4", f"#!/bin/bash\n{work}\n")
-        write_script(tmp_path / "squeue", f"#!/bin/sh\necho {state}\n")
+        write_script(tmp_path / "squeue", f"#!/bin/sh\necho {state}; [ '{state}' ]\n")
+        write_script(tmp_path / "sleep", "#!/bin/sh\nexec /bin/sleep 0.1\n")
         write_script(tmp_path / "scontrol", '#!/bin/sh\necho "$@"\n')
         return subprocess.Popen(
             [ROOT / "slurm" / f"{name}.sbatch", "dsv4", *(args or ["-o", "out"])],
@@ -83,8 +99,10 @@ def script(tmp_path):
     ("work", "state", "status", "requeued"),
     [
         ("echo line >>out; exit 75", "RUNNING", 75, True),
-        ("echo later >out.resume; exit 75", "RUNNING", 75, True),
-        ("echo first >out.resume; exit 75", "RUNNING", 75, False),
+        ("echo line >>out; exit 75", "", 75, True),
+        ("echo reply >>out.resume; exit 75", "RUNNING", 75, True),
+        ("""echo '"lines": 10' >out.resume; exit 75""", "RUNNING", 75, True),
+        ("touch out.resume; exit 75", "RUNNING", 75, False),
         ("echo line >>out; exit 75", "COMPLETING", 75, False),
         ("echo line >>out; exit 1", "RUNNING", 1, False),
         ("echo line >>out", "RUNNING", 0, False),
@@ -95,6 +113,11 @@ def test_only_a_stop_after_progress_is_requeued(script, tmp_path, work, state, s
     (tmp_path / "out.resume").write_text("first\n")
     outcome = finish(script("batch", work, state=state))
     assert (outcome.status, outcome.stdout) == (status, "requeue 7\n" * requeued)
+
+
+def test_making_the_files_is_no_progress(script):
+    outcome = finish(script("batch", """touch out; echo '"lines": 0' >out.resume; exit 75"""))
+    assert outcome.stdout == "" and "no progress" in outcome.stderr
 
 
 @pytest.mark.parametrize(("number", "requeued"), [(signal.SIGUSR1, True), (signal.SIGTERM, False)])
