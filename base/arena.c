@@ -32,7 +32,8 @@ static bool grow(dsv4_arena *arena, size_t bytes)
                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (block == MAP_FAILED)
         return false;
-    madvise(block, size, MADV_HUGEPAGE);
+    /* Small blocks side by side would be merged into huge pages, though little of each is used. */
+    madvise(block, size, size > FIRST_BLOCK_BYTES ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     *block = (struct dsv4_arena_block){arena->newest, size, LINE_BYTES};
     arena->newest = block;
     return true;
