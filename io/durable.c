@@ -132,7 +132,10 @@ bool dsv4_text_has_format(const char *path, const char *format)
         return false;
     const ssize_t size = read(descriptor, start, sizeof start);
     close(descriptor);
-    return size > 0 && memmem(start, (size_t)size, format, strlen(format));
+    char quoted[MARKED_BYTES];
+    snprintf(quoted, sizeof quoted, "\"%s\"", format);
+    return size > 0 && (start[0] == '{' || start[0] == '<') &&
+           memmem(start, (size_t)size, quoted, strlen(quoted));
 }
 
 dsv4_status dsv4_make_folder(const char *path, mode_t mode, dsv4_error *err)

@@ -32,7 +32,7 @@ dsv4_status dsv4_check_replaceable(const char *path, const char *format,
                                    bool (*has_format)(const char *path, const char *format),
                                    dsv4_error *err);
 
-/* Our JSON and HTML name their format in their first bytes. */
+/* Our JSON and HTML name their format, in quotes, in their first bytes. */
 bool dsv4_text_has_format(const char *path, const char *format);
 
 /* With its parents, if need be, which are left if it fails. `mode` is only its own. */

@@ -66,7 +66,7 @@ static dsv4_status check_paths(const report_flags *flags, dsv4_error *err)
         return DSV4_REFUSE(
             err, "-o %s is named like a results file; name the page, as in -o report.html",
             flags->output);
-    return dsv4_check_replaceable(flags->output, "html", dsv4_text_has_format, err);
+    return dsv4_check_replaceable(flags->output, DSV4_PAGE_FORMAT, dsv4_text_has_format, err);
 }
 
 static dsv4_status write_report(const report_flags *flags, dsv4_error *err)

@@ -43,6 +43,7 @@ static void write_head(dsv4_buffer *out, const dsv4_study *study)
 {
     dsv4_html(out,
               "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
+              "<meta name=\"generator\" content=\"" DSV4_PAGE_FORMAT "\">\n"
               "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
               "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
               "style-src 'unsafe-inline'\">\n"

@@ -1,7 +1,6 @@
 """No command replaces a file that it did not write, and links are followed or named."""
 
 import os
-import shutil
 
 import pytest
 from harness import STORED, TINY, finish
@@ -17,10 +16,16 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_another_kind_of_file_is_not_replaced(dsv4, tmp_path, name):
-    for source in (TINY / "config.json", STORED / "batch-1" / "out.h5"):
-        path = shutil.copy(source, tmp_path)
+    path = tmp_path / "mine"
+    for content in (
+        (TINY / "config.json").read_bytes(),
+        (STORED / "batch-1" / "out.h5").read_bytes(),
+        f'#!/bin/sh\n#SBATCH -J "{name}"\n'.encode(),
+        f'{{"note": "run {name} again"}}'.encode(),
+    ):
+        path.write_bytes(content)
         assert f"is no {name} file" in dsv4.run(*WRITERS[name], path).error()
-        assert (tmp_path / source.name).read_bytes() == source.read_bytes()
+        assert path.read_bytes() == content
 
 
 @pytest.mark.parametrize("name", ["dsv4-logits", "dsv4-bench", "dsv4-trace"])
@@ -32,9 +37,8 @@ def test_an_earlier_result_is_replaced_through_its_link(dsv4, tmp_path, name):
     assert (tmp_path / "link").is_symlink() and (tmp_path / "result").stat().st_mtime > 0
 
 
-def test_a_report_replaces_only_a_page(dsv4, build_dir, tmp_path):
+def test_a_report_replaces_only_a_report(dsv4, build_dir, tmp_path):
     dsv4.run(*WRITERS["dsv4-bench"], tmp_path / "b.h5").succeeded()
-    (tmp_path / "notes").write_text("mine")
 
     def report(output):
         return finish(
@@ -42,7 +46,10 @@ def test_a_report_replaces_only_a_page(dsv4, build_dir, tmp_path):
         )
 
     assert [report("page").status, report("page").status] == [0, 0]
-    assert "is no html file" in report("notes").error()
+    for text in ("mine", "dsv4 report b.h5 -o page.html", "<!DOCTYPE html>\n<title>Mine</title>"):
+        (tmp_path / "mine").write_text(text)
+        assert "is no dsv4-report file" in report("mine").error()
+        assert (tmp_path / "mine").read_text() == text
     assert "cannot create absent/page" in report("absent/page").error()
 
 
