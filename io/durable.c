@@ -80,6 +80,13 @@ dsv4_status dsv4_draft_name(const char *path, dsv4_draft *out, dsv4_error *err)
     return DSV4_OK;
 }
 
+/* In place of a stale one, which is never written through. */
+static int create_draft(const dsv4_draft *draft)
+{
+    unlink(draft->partial.text);
+    return open(draft->partial.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+}
+
 bool dsv4_draft_commit(const dsv4_draft *draft)
 {
     return sync_path(draft->partial.text) && rename(draft->partial.text, draft->path.text) == 0 &&
@@ -90,8 +97,7 @@ dsv4_status dsv4_replace_file(const char *path, const void *bytes, size_t size, 
 {
     dsv4_draft draft;
     DSV4_TRY(dsv4_draft_name(path, &draft, err));
-    unlink(draft.partial.text);
-    const int descriptor = open(draft.partial.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    const int descriptor = create_draft(&draft);
     if (descriptor >= 0 && close_after(descriptor, dsv4_write_all(descriptor, bytes, size)) &&
         dsv4_draft_commit(&draft))
         return DSV4_OK;
@@ -104,9 +110,10 @@ dsv4_status dsv4_check_writable(const char *path, dsv4_error *err)
 {
     dsv4_draft draft;
     DSV4_TRY(dsv4_draft_name(path, &draft, err));
-    const int descriptor = open(draft.partial.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    const int descriptor = create_draft(&draft);
     if (descriptor < 0)
-        return DSV4_REFUSE(err, "cannot create %s: %s", path, strerror(errno));
+        return DSV4_REFUSE(err, "cannot create %s: %s", errno == EEXIST ? draft.partial.text : path,
+                           strerror(errno));
     close(descriptor);
     unlink(draft.partial.text);
     return DSV4_OK;

@@ -24,7 +24,7 @@ typedef struct {
 /* Touches nothing. A link is written through; what exists and is no regular file is refused. */
 dsv4_status dsv4_draft_name(const char *path, dsv4_draft *out, dsv4_error *err);
 
-/* Refuses, before long work, a path whose draft cannot be made. It leaves nothing behind. */
+/* Refuses, before long work, a path whose draft cannot be made. It leaves no draft behind. */
 dsv4_status dsv4_check_writable(const char *path, dsv4_error *err);
 
 /* The same, and it refuses a file that is neither empty nor of this format, such as an input. */

@@ -1,7 +1,6 @@
 #include "io/results_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,19 +52,6 @@ static dsv4_status write_record(void *context, const void *bytes, size_t size, d
     return dsv4_results_writer_add(file->writer, &record, err);
 }
 
-/* A journal that can be written does not show that its folder can. This clears a stale draft too.
- */
-static dsv4_status try_draft(const dsv4_draft *draft, dsv4_error *err)
-{
-    unlink(draft->partial.text);
-    const int descriptor = open(draft->partial.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor < 0)
-        return DSV4_REFUSE(err, "cannot write %s: %s", draft->partial.text, strerror(errno));
-    close(descriptor);
-    unlink(draft->partial.text);
-    return DSV4_OK;
-}
-
 static dsv4_status start(dsv4_results_file *file, const char *name, dsv4_error *err)
 {
     DSV4_TRY(dsv4_draft_name(name, &file->draft, err));
@@ -82,8 +68,9 @@ static dsv4_status start(dsv4_results_file *file, const char *name, dsv4_error *
                                    count_record, file, &file->journal, err));
         DSV4_TRY(dsv4_results_inspect(path, file->job, &file->finished, &requests, err));
     }
+    /* A journal that can be written does not show that its folder can. */
     if (!file->finished)
-        return try_draft(&file->draft, err);
+        return dsv4_check_writable(path, err);
     file->count = requests;
     return DSV4_OK;
 }

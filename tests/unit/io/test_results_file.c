@@ -429,7 +429,7 @@ static void refuses_a_path_that_cannot_be_written(void **state)
     assert_fails(run("absent/out", 1, 1, &err), DSV4_BAD_INPUT, "absent/out.journal: No such file");
     assert_fails(run(".", 1, 1, &err), DSV4_BAD_INPUT, "not a regular file");
     assert_int_equal(mkdir("out.partial", 0700), 0);
-    assert_fails(run("out", 1, 1, &err), DSV4_BAD_INPUT, "cannot write out.partial");
+    assert_fails(run("out", 1, 1, &err), DSV4_BAD_INPUT, "cannot create out.partial");
     assert_folder_holds("out.partial ");
 }
 
