@@ -42,6 +42,17 @@ dsv4_status dsv4_refuse_broken_link(const char *path, dsv4_error *err)
     return DSV4_REFUSE(err, "%s is a link to %s, which is missing", path, target.text);
 }
 
+void dsv4_explain_unopened(const char *path, const char *if_missing, dsv4_error *err)
+{
+    const int cause = errno;
+    if (dsv4_refuse_broken_link(path, err) != DSV4_OK)
+        return;
+    if (cause == ENOENT && if_missing)
+        dsv4_error_set(err, "%s is missing; %s", path, if_missing);
+    else
+        dsv4_error_set(err, "cannot open %s: %s", path, strerror(cause));
+}
+
 dsv4_status dsv4_refuse_lfs_pointer(const char *path, const void *start, size_t size,
                                     dsv4_error *err)
 {
@@ -106,11 +117,9 @@ static dsv4_status drop_byte_order_mark(const char *path, dsv4_buffer *text, dsv
 dsv4_status dsv4_read_text(const char *path, dsv4_buffer *out, dsv4_error *err)
 {
     const bool is_stdin = strcmp(path, "-") == 0;
-    if (!is_stdin)
-        DSV4_TRY(dsv4_refuse_broken_link(path, err));
     FILE *file = is_stdin ? stdin : fopen(path, "rbe");
     if (!file)
-        return DSV4_REFUSE(err, "cannot open %s: %s", path, strerror(errno));
+        return DSV4_REFUSE_UNOPENED(path, NULL, err);
     dsv4_status status = read_all(file, path, out, err);
     if (!is_stdin)
         fclose(file);

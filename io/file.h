@@ -29,6 +29,11 @@ dsv4_status dsv4_read_json(const char *path, json_t **out, dsv4_error *err);
 /* Says more than "no such file" of a name that `ls` shows. Any other path passes. */
 dsv4_status dsv4_refuse_broken_link(const char *path, dsv4_error *err);
 
+/* Explains, from errno, why `path` could not be opened. `if_missing` is a remedy, or NULL. */
+void dsv4_explain_unopened(const char *path, const char *if_missing, dsv4_error *err);
+#define DSV4_REFUSE_UNOPENED(path, if_missing, err) \
+    (dsv4_explain_unopened(path, if_missing, err), (dsv4_status)DSV4_BAD_INPUT)
+
 /* Refuses `path` if its first bytes are those of the stub that Git LFS leaves for a large file. */
 dsv4_status dsv4_refuse_lfs_pointer(const char *path, const void *start, size_t size,
                                     dsv4_error *err);

@@ -57,10 +57,9 @@ static dsv4_status refuse_other_formats(const dsv4_stream *stream, dsv4_error *e
 
 static dsv4_status open_source(dsv4_lines *lines, const char *path, dsv4_error *err)
 {
-    DSV4_TRY(dsv4_refuse_broken_link(path, err));
     lines->source = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (lines->source < 0 || fstat(lines->source, &lines->opened) != 0)
-        return DSV4_REFUSE(err, "cannot open %s: %s", path, strerror(errno));
+        return DSV4_REFUSE_UNOPENED(path, NULL, err);
     if (S_ISDIR(lines->opened.st_mode))
         return DSV4_REFUSE(err, "%s is a folder; give a JSONL file", path);
     lines->stream.descriptor = lines->source;

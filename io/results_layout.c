@@ -270,7 +270,7 @@ dsv4_status dsv4_results_inspect(const char *path, const char *job, bool *finish
     if (found ? info.st_size == 0 : errno == ENOENT)
         return DSV4_OK;
     if (!found || access(path, R_OK) != 0)
-        return DSV4_REFUSE(err, "cannot open %s: %s", path, strerror(errno));
+        return DSV4_REFUSE_UNOPENED(path, NULL, err);
 
     int64_t complete = 0, count = 0;
     const hid_t file = dsv4_hdf5_open_to_read(path);

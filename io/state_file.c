@@ -295,7 +295,7 @@ static dsv4_status read_header(dsv4_state_file *f, const dsv4_state_origin *orig
     const char *path = f->draft.path.text;
     struct stat info;
     if (stat(path, &info) != 0 || access(path, R_OK) != 0)
-        return DSV4_REFUSE(err, "cannot read %s: %s", path, strerror(errno));
+        return DSV4_REFUSE_UNOPENED(path, NULL, err);
     f->bytes = (uint64_t)info.st_size;
     f->file = S_ISREG(info.st_mode) ? dsv4_hdf5_open_to_read(path) : H5I_INVALID_HID;
     char model[TEXT_BYTES], arithmetic[TEXT_BYTES];

@@ -49,12 +49,9 @@ dsv4_status dsv4_tensors_add_file(dsv4_tensors *set, const char *path, dsv4_weig
         return DSV4_NO_MEMORY(err);
     file->path = path;
     file->name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-    DSV4_TRY(dsv4_refuse_broken_link(path, err));
     file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file->descriptor < 0 && errno == ENOENT)
-        return DSV4_REFUSE(err, "%s is missing; complete the download", path);
     if (file->descriptor < 0)
-        return DSV4_REFUSE(err, "cannot open %s: %s", path, strerror(errno));
+        return DSV4_REFUSE_UNOPENED(path, "complete the download", err);
     file->next = set->files;
     *out = set->files = file;
 

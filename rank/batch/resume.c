@@ -173,8 +173,7 @@ dsv4_status dsv4_resume_open(const char *output_path, bool afresh, size_t vocabu
     }
     FILE *file = fopen(path, "re");
     if (!file)
-        return errno == ENOENT ? DSV4_OK
-                               : DSV4_REFUSE(err, "cannot open %s: %s", path, strerror(errno));
+        return errno == ENOENT ? DSV4_OK : DSV4_REFUSE_UNOPENED(path, NULL, err);
     const dsv4_status status = read_file(out, file, vocabulary, err);
     fclose(file);
     return status;

@@ -44,10 +44,9 @@ static dsv4_status open_safetensors(dsv4_checkpoint *checkpoint, dsv4_error *err
 {
     dsv4_path path;
     DSV4_TRY(dsv4_path_join(checkpoint->path.text, "config.json", &path, err));
-    DSV4_TRY(dsv4_refuse_broken_link(path.text, err));
     if (access(path.text, F_OK) != 0)
-        return DSV4_REFUSE(err, "%s is missing; -m takes the folder of a checkpoint or a GGUF file",
-                           path.text);
+        return DSV4_REFUSE_UNOPENED(path.text, "-m takes the folder of a checkpoint or a GGUF file",
+                                    err);
     DSV4_TRY(read_config(checkpoint, path.text, err));
     DSV4_TRY(dsv4_safetensors_add_folder(&checkpoint->tensors, checkpoint->path.text, err));
     return dsv4_tensors_seal(&checkpoint->tensors, err);

@@ -32,12 +32,11 @@ dsv4_status dsv4_engram_find_tokenizer(const dsv4_checkpoint *checkpoint, dsv4_p
                                        dsv4_error *err)
 {
     DSV4_TRY(dsv4_path_join(checkpoint->path.text, "tokenizer.json", out, err));
-    DSV4_TRY(dsv4_refuse_broken_link(out->text, err));
     if (access(out->text, F_OK) != 0)
-        return DSV4_REFUSE(err,
-                           "%s is missing; the Engram layers need it even for a prompt of token "
-                           "ids, so complete the download",
-                           out->text);
+        return DSV4_REFUSE_UNOPENED(
+            out->text,
+            "the Engram layers need it even for a prompt of token ids, so complete the download",
+            err);
     return DSV4_OK;
 }
 

@@ -36,8 +36,7 @@ dsv4_status dsv4_input_tokenizer(const dsv4_checkpoint *checkpoint, bool needed,
         return dsv4_tokenizer_load(path.text, out, err);
     if (!needed)
         return DSV4_OK;
-    DSV4_TRY(dsv4_refuse_broken_link(path.text, err));
-    return DSV4_REFUSE(err, "%s is missing; add it, or give token ids with --tokens", path.text);
+    return DSV4_REFUSE_UNOPENED(path.text, "add it, or give token ids with --tokens", err);
 }
 
 dsv4_status dsv4_input_read(const dsv4_engine *engine, const dsv4_prompt_flags *flags,
