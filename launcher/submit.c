@@ -183,18 +183,36 @@ static dsv4_status check_array(const char *tasks, int64_t shards, dsv4_error *er
     return DSV4_OK;
 }
 
-static dsv4_status check_files(const char *input, const char *output, const char *h5,
-                               dsv4_error *err)
+static dsv4_status check_input(const char *flag, const char *input, dsv4_error *err)
 {
     struct stat info;
     const bool open_here = strcmp(input, "-") == 0 || strcmp(input, "/dev/stdin") == 0 ||
                            dsv4_starts_with(input, "/dev/fd/");
-    DSV4_TRY(dsv4_refuse_broken_link(input, err));
     if (!open_here && (access(input, R_OK) != 0 || stat(input, &info) != 0))
-        return DSV4_REFUSE(err, "cannot read %s: %s", input, strerror(errno));
+        return DSV4_REFUSE_UNOPENED(input, NULL, err);
     if (open_here || !S_ISREG(info.st_mode))
-        return DSV4_REFUSE(err, "-i takes a regular file, which the job reads later, not %s",
+        return DSV4_REFUSE(err, "%s takes a regular file, which the job reads later, not %s", flag,
                            input);
+    return DSV4_OK;
+}
+
+static dsv4_status check_prompt_files(const dsv4_run_flags *flags, dsv4_error *err)
+{
+    static const char *const FLAGS[] = {"-f",       "--file", "--messages",
+                                        "--tokens", "-sysf",  "--system-prompt-file"};
+    for (size_t i = 0; i < sizeof FLAGS / sizeof *FLAGS; i++) {
+        const char *path = dsv4_rank_value(flags, FLAGS[i]);
+        if (path)
+            DSV4_TRY(check_input(FLAGS[i], path, err));
+    }
+    return DSV4_OK;
+}
+
+static dsv4_status check_files(const char *input, const char *output, const char *h5,
+                               dsv4_error *err)
+{
+    DSV4_TRY(check_input("-i", input, err));
+    struct stat info;
     if (stat(output, &info) == 0 && !S_ISREG(info.st_mode))
         return DSV4_REFUSE(err, "-o takes a regular file, not %s", output);
     dsv4_path folder;
@@ -254,6 +272,8 @@ static dsv4_status check(const submission *s, dsv4_error *err)
         status = check_rank_flags(s->mode, &flags, err);
     if (status == DSV4_OK && s->sees_files)
         warn_of_missing_model(&flags);
+    if (status == DSV4_OK && s->sees_files)
+        status = check_prompt_files(&flags, err);
     if (status == DSV4_OK && batch)
         status = check_batch(s, &flags, err);
     dsv4_run_flags_free(&flags);
