@@ -278,11 +278,18 @@ static void catch_stop_signal(void)
     pthread_sigmask(SIG_UNBLOCK, &stop, NULL);
 }
 
+/* Before there are threads that may read the environment. */
+static void set_nccl_defaults(void)
+{
+    setenv("NCCL_DEBUG_FILE", "/dev/stderr", 0); /* or its log would mix with the results */
+    setenv("NCCL_NVLS_ENABLE", "0", 0); /* it serves only collectives, and its set-up can fail */
+}
+
 int dsv4_comm_run(dsv4_job *job, void *context)
 {
     dsv4_comm *comm = &world;
     catch_stop_signal();
-    setenv("NCCL_DEBUG_FILE", "/dev/stderr", 0); /* or its log would mix with the results */
+    set_nccl_defaults();
     start_mpi(comm);
     signal(SIGPIPE, SIG_IGN); /* a closed pipe shows as a failed write */
 

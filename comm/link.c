@@ -28,6 +28,7 @@ struct dsv4_link {
     dsv4_link_options options;
     dsv4_nccl nccl;
     ncclComm_t communicator;
+    int device;
     cudaStream_t stream;
     buffer buffers[DSV4_LINK_BUFFERS];
     size_t messages;
@@ -169,6 +170,7 @@ typedef struct {
 static dsv4_status prepare(dsv4_link *link, ncclUniqueId *id, dsv4_error *err)
 {
     DSV4_TRY(dsv4_nccl_load(&link->nccl, err));
+    CUDA(cudaGetDevice(&link->device));
     int lowest, highest; /* a transfer should not queue behind a step's blocks */
     CUDA(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     CUDA(cudaStreamCreateWithPriority(&link->stream, cudaStreamNonBlocking, highest));
@@ -187,6 +189,9 @@ static dsv4_status connect_ends(dsv4_link *link, ncclUniqueId *id, dsv4_error *e
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 17, 0)
+    config.maxCTAs = DSV4_LINK_CHANNELS;
+#endif
     NCCL(CommInitRankConfig(&link->communicator, 2, *id, link->options.sending ? SENDER : RECEIVER,
                             &config));
     return await_in_time(link, NULL, err);
@@ -242,9 +247,11 @@ dsv4_status dsv4_link_open(dsv4_comm *comm, dsv4_link_options options, dsv4_link
     return DSV4_OK;
 }
 
+/* NCCL restores the caller's device, which for a new thread would open a context on device 0. */
 static void *abort_communicator(void *argument)
 {
     const dsv4_link *link = argument;
+    cudaSetDevice(link->device);
     link->nccl.CommAbort(link->communicator);
     return NULL;
 }

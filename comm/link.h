@@ -11,6 +11,16 @@
 
 enum { DSV4_LINK_BUFFERS = 2 };
 
+/* A channel takes a multiprocessor while a transfer waits, and device memory: by NCCL's default
+ * sizes, 10 MiB for each of its ring, its tree and its one peer. */
+enum { DSV4_LINK_CHANNELS = 4, DSV4_LINK_CHANNEL_BYTES = 32 << 20 };
+
+/* The device memory that one end takes, NCCL's included. */
+static inline size_t dsv4_link_bytes(size_t capacity)
+{
+    return DSV4_LINK_BUFFERS * capacity + (size_t)DSV4_LINK_CHANNELS * DSV4_LINK_CHANNEL_BYTES;
+}
+
 typedef struct dsv4_link dsv4_link;
 
 typedef struct {

@@ -14,7 +14,8 @@ typedef struct {
     int index;         /* among the devices that the process can see */
     char name[64], bus_id[32];
     uint8_t uuid[DSV4_GPU_UUID_BYTES];
-    uint64_t free_bytes;
+    bool integrated;     /* its memory is the host's */
+    uint64_t free_bytes; /* 0 if it is integrated, since the driver counts the page cache as used */
 } dsv4_gpu;
 
 /* Makes device `turn`, modulo the number that are visible, this thread's own. No driver, no device

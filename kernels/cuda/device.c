@@ -38,7 +38,7 @@ dsv4_status dsv4_gpu_open(size_t turn, dsv4_gpu *out, dsv4_error *err)
         (fault = cudaDeviceGetPCIBusId(out->bus_id, sizeof out->bus_id, out->index)) !=
             cudaSuccess ||
         (fault = cudaSetDevice(out->index)) != cudaSuccess ||
-        (fault = cudaMemGetInfo(&free_bytes, &total_bytes)) != cudaSuccess)
+        (!device.integrated && (fault = cudaMemGetInfo(&free_bytes, &total_bytes)) != cudaSuccess))
         return DSV4_FAIL(
             err,
             "GPU %d does not start: %s; see whether another job holds it, or use --backend cpu",
@@ -56,6 +56,7 @@ dsv4_status dsv4_gpu_open(size_t turn, dsv4_gpu *out, dsv4_error *err)
         return DSV4_FAIL(err, "GPU %d cannot load the kernels: %s", out->index,
                          cudaGetErrorString(fault));
     memcpy(out->uuid, device.uuid.bytes, sizeof out->uuid);
+    out->integrated = device.integrated;
     out->free_bytes = free_bytes;
     out->present = true;
     return DSV4_OK;

@@ -3,7 +3,7 @@
 #include "comm/link.h"
 #include "rank/model/cut.h"
 
-/* For graphs, kernels that load when first used, NCCL's buffers, and the end of the last slab. */
+/* For graphs, kernels that load when first used, NCCL's too, and the end of the last slab. */
 static const uint64_t GPU_RESERVE_BYTES = (uint64_t)1 << 30;
 
 dsv4_status dsv4_choose_context(const dsv4_config *config, int64_t wanted, size_t *out,
@@ -28,7 +28,7 @@ static uint64_t gpu_overhead(const dsv4_config *config, const dsv4_stage_options
     const dsv4_shape shape = dsv4_stage_backend_shape(config);
     const size_t links = dsv4_min(ranks - 1, 2);
     return GPU_RESERVE_BYTES + dsv4_cuda_working_bytes(&shape, &options) +
-           links * DSV4_LINK_BUFFERS * dsv4_cut_bytes(config, &stage->limits);
+           links * dsv4_link_bytes(dsv4_cut_bytes(config, &stage->limits));
 }
 
 static dsv4_status try_layout(const dsv4_config *config, dsv4_model_sizes *sizes,

@@ -6,8 +6,6 @@
 
 #include "base/log.h"
 
-static const double MOST_PINNED = 0.9; /* of a host's available memory */
-
 static size_t ranks_on_host(const dsv4_site *sites, size_t ranks, size_t host)
 {
     size_t count = 0;
@@ -37,6 +35,11 @@ static bool same_gpu(const dsv4_site *a, const dsv4_site *b)
            memcmp(a->gpu.uuid, b->gpu.uuid, sizeof a->gpu.uuid) == 0;
 }
 
+static bool has_own_memory(const dsv4_site *site)
+{
+    return site->gpu.present && !site->gpu.integrated;
+}
+
 static dsv4_room room_of(const dsv4_site *sites, size_t ranks, const dsv4_site *site)
 {
     uint64_t bytes = site->gpu.present ? site->gpu.free_bytes : site->machine.memory;
@@ -45,7 +48,7 @@ static dsv4_room room_of(const dsv4_site *sites, size_t ranks, const dsv4_site *
         if (same_gpu(site, other)) {
             sharers++;
             bytes = dsv4_min(bytes, other->gpu.free_bytes); /* the last to look saw every context */
-        } else if (!site->gpu.present && !other->gpu.present && other->host == site->host) {
+        } else if (!has_own_memory(site) && !has_own_memory(other) && other->host == site->host) {
             sharers++;
         }
     bytes /= dsv4_max(sharers, 1);
@@ -100,7 +103,7 @@ static void move_experts_to_hosts(const draft *d, int64_t layers)
         for (size_t rank = 0; rank < split->ranks; rank++) {
             dsv4_assignment *assigned = &d->layout->ranks[rank];
             const bool has_more =
-                d->sites[rank].gpu.present &&
+                has_own_memory(&d->sites[rank]) &&
                 assigned->host_expert_layers < split->cuts[rank + 1] - split->cuts[rank];
             if (has_more && shortfall(d, rank) > worst) {
                 worst = shortfall(d, rank);
@@ -128,7 +131,7 @@ static dsv4_gpu_budget final_budget(const draft *d, size_t rank)
     budget.gpu_shortfall = (uint64_t)fmax(0, shortfall(d, rank));
     /* Ranks on a host share its lack as they share its pinned memory. */
     const double pinned = (double)pinned_on_host(d, site->host);
-    const double lack = fmax(0, pinned - MOST_PINNED * (double)site->machine.memory);
+    const double lack = fmax(0, pinned - DSV4_MOST_PINNED * (double)site->machine.memory);
     budget.host_shortfall = (uint64_t)ceil(lack * (double)budget.pinned / (pinned + 1));
     return budget;
 }
@@ -147,38 +150,46 @@ static dsv4_status check_fit(const draft *d, dsv4_error *err)
 {
     const dsv4_split *split = &d->layout->split;
     char list[sizeof err->message - 200] = "";
-    bool could_move_more = false, taken = false;
+    bool moved_some = false, could_move_more = false, taken = false;
     for (size_t rank = 0; rank < split->ranks; rank++) {
         const dsv4_site *site = &d->sites[rank];
         const dsv4_assignment *assigned = &d->layout->ranks[rank];
         add_shortfall(list, sizeof list, rank, assigned->budget.gpu_shortfall, "on its GPU");
         add_shortfall(list, sizeof list, rank, assigned->budget.host_shortfall, "on its host");
-        could_move_more |= assigned->budget.gpu_shortfall > 0 &&
+        moved_some |= assigned->host_expert_layers > 0;
+        could_move_more |= assigned->budget.gpu_shortfall > 0 && has_own_memory(site) &&
                            assigned->host_expert_layers < split->cuts[rank + 1] - split->cuts[rank];
         taken |= site->gpu.present && site->gpu.free_bytes < site->gpu_overhead;
     }
     d->layout->lacks_room = list[0];
     if (!list[0])
         return DSV4_OK;
-    return DSV4_REFUSE(err, "the model does not fit%s: %s; %s",
-                       could_move_more ? "" : ", even with experts in host memory", list,
-                       taken ? "a GPU has less free than a rank needs with no weights at all, so "
-                               "see what else uses it, lower -ub, or use --backend cpu"
-                       : could_move_more
-                           ? "use more GPUs, leave --n-cpu-moe out, or lower -c or -ub"
-                           : "use more GPUs, or lower -c or -ub");
+    return DSV4_REFUSE(
+        err, "the model does not fit%s: %s; %s",
+        could_move_more || !moved_some ? "" : ", even with experts in host memory", list,
+        taken             ? "a GPU has less free than a rank needs with no weights at all, so "
+                            "see what else uses it, lower -ub, or use --backend cpu"
+        : could_move_more ? "use more GPUs, leave --n-cpu-moe out, or lower -c or -ub"
+                          : "use more GPUs, or lower -c or -ub");
 }
 
 /* What the CPU ranks of a host copy into memory must fit there together. */
 static dsv4_adoption adoption_on_host(const draft *d, const dsv4_site *site)
 {
     dsv4_weight_sizes together = {0};
-    for (size_t rank = 0; rank < d->layout->split.ranks; rank++)
-        if (d->sites[rank].host == site->host && !d->sites[rank].gpu.present)
-            dsv4_add_sizes(&together, &d->layout->ranks[rank].sizes);
+    uint64_t taken = pinned_on_host(d, site->host);
+    for (size_t rank = 0; rank < d->layout->split.ranks; rank++) {
+        const dsv4_site *other = &d->sites[rank];
+        const dsv4_weight_sizes *sizes = &d->layout->ranks[rank].sizes;
+        if (other->host != site->host || has_own_memory(other))
+            continue;
+        if (other->gpu.present)
+            taken += dsv4_gpu_bytes(d->model, sizes) + other->gpu_overhead;
+        else
+            dsv4_add_sizes(&together, sizes);
+    }
     const uint64_t memory = site->machine.memory;
-    return dsv4_choose_adoption(&together,
-                                memory - dsv4_min(memory, pinned_on_host(d, site->host)));
+    return dsv4_choose_adoption(&together, memory - dsv4_min(memory, taken));
 }
 
 dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, size_t ranks,
@@ -213,6 +224,8 @@ dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, 
         assigned->threads = share_of_cpus(sites, ranks, &sites[rank]);
         while (assigned->gpu_owner < rank && !same_gpu(&sites[assigned->gpu_owner], &sites[rank]))
             assigned->gpu_owner++;
+        assigned->hides_sharing =
+            rank > 0 && strcmp(sites[rank].nccl_host, sites[rank - 1].nccl_host) != 0;
     }
     return check_fit(&d, err);
 }

@@ -6,12 +6,16 @@
 #include "rank/job/machine.h"
 #include "rank/model/placement.h"
 
+/* Of a host's available memory, the most that its GPUs take, since that cannot be paged. */
+#define DSV4_MOST_PINNED 0.9
+
 typedef struct {
     dsv4_machine machine;
     size_t host; /* the same number for ranks on the same host */
     dsv4_gpu gpu;
     uint64_t gpu_overhead; /* what the rank takes there beside its stage */
     char near_cpus[64];    /* those that it has been bound to, if any */
+    char nccl_host[64];    /* $NCCL_HOSTID */
 } dsv4_site;
 
 /* In bytes. All zero for a rank without a GPU. */
@@ -26,6 +30,7 @@ typedef struct {
     size_t threads;
     dsv4_adoption adoption; /* DSV4_ADOPT_TO_GPU for just the ranks that have one */
     size_t gpu_owner;       /* the first rank on the same GPU */
+    bool hides_sharing;     /* NCCL takes it to be on another host than the rank before */
     size_t host_expert_layers;
     dsv4_weight_sizes sizes;
     dsv4_gpu_budget budget;

@@ -1,6 +1,7 @@
 #include "rank/job/sites.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -35,6 +36,10 @@ dsv4_status dsv4_claim_site(dsv4_comm *comm, int choice, const dsv4_shape *shape
     if (gpu->present)
         dsv4_bind_near(gpu->bus_id, out->near_cpus, sizeof out->near_cpus);
     out->machine = dsv4_describe_machine();
+    if (gpu->integrated)
+        gpu->free_bytes = (uint64_t)(DSV4_MOST_PINNED * (double)out->machine.memory);
+    const char *nccl_host = getenv("NCCL_HOSTID");
+    snprintf(out->nccl_host, sizeof out->nccl_host, "%s", nccl_host ? nccl_host : "");
     return DSV4_OK;
 }
 
@@ -70,10 +75,9 @@ void dsv4_note_sites(const dsv4_comm *comm, const dsv4_site *sites, const dsv4_l
                  "memory, as with --n-cpu-moe %zu; more GPUs would be faster",
                  host_layers, host_layers > 1 ? "s" : "", host_layers);
     if (host_layers == 0 && wishes.host_expert_layers > 0)
-        dsv4_log("note: --n-cpu-moe has no effect without a GPU");
+        dsv4_log("note: --n-cpu-moe has no effect without a GPU that has memory of its own");
     if (sharer > 0)
-        dsv4_log("note: ranks %zu and %zu share a GPU, so MPI carries what passes between ranks on "
-                 "it; one rank for each GPU is faster",
+        dsv4_log("note: ranks %zu and %zu share a GPU; one rank for each GPU is faster",
                  layout->ranks[sharer].gpu_owner, sharer);
     if (pinned)
         dsv4_log("note: a rank is pinned to one core; `mpirun --bind-to none` frees it, and under "

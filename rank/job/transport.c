@@ -5,13 +5,14 @@
 
 #include "base/log.h"
 
-/* Why the cut after `rank` cannot use NCCL, or NULL. */
-static const char *obstacle(const dsv4_layout *layout, size_t rank)
+/* Why the cut after `rank` cannot use NCCL, or NULL. Within one GPU it is only good for tests. */
+static const char *obstacle(dsv4_transport transport, const dsv4_layout *layout, size_t rank)
 {
     const dsv4_assignment *a = &layout->ranks[rank], *b = a + 1;
     if (a->adoption != DSV4_ADOPT_TO_GPU || b->adoption != DSV4_ADOPT_TO_GPU)
         return "they do not both have a GPU";
-    return a->gpu_owner == b->gpu_owner ? "they share a GPU" : NULL;
+    const bool forced = transport == DSV4_TRANSPORT_NCCL && b->hides_sharing;
+    return a->gpu_owner == b->gpu_owner && !forced ? "they share a GPU" : NULL;
 }
 
 dsv4_status dsv4_check_transport(dsv4_transport transport, const dsv4_layout *layout,
@@ -19,11 +20,11 @@ dsv4_status dsv4_check_transport(dsv4_transport transport, const dsv4_layout *la
 {
     for (size_t rank = 0; transport == DSV4_TRANSPORT_NCCL && rank + 1 < layout->split.ranks;
          rank++)
-        if (obstacle(layout, rank))
+        if (obstacle(transport, layout, rank))
             return DSV4_REFUSE(
                 err,
                 "--transport nccl cannot join ranks %zu and %zu, since %s; use --transport auto",
-                rank, rank + 1, obstacle(layout, rank));
+                rank, rank + 1, obstacle(transport, layout, rank));
     return DSV4_OK;
 }
 
@@ -60,7 +61,7 @@ dsv4_status dsv4_links_open(dsv4_comm *comm, dsv4_transport transport, const dsv
     for (size_t turn = 0; turn < 2; turn++) {
         const bool sending = rank % 2 == turn;
         if ((sending ? rank + 1 == ranks : rank == 0) ||
-            obstacle(layout, sending ? rank : rank - 1))
+            obstacle(transport, layout, sending ? rank : rank - 1))
             continue;
         dsv4_link **link = sending ? &out->out : &out->in;
         DSV4_TRY(dsv4_link_open(

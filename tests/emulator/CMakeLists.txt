@@ -10,9 +10,9 @@ set_source_files_properties(${kernels} planted_faults.cu PROPERTIES LANGUAGE CXX
 include_directories(.)
 add_compile_options(-g1 -fno-strict-aliasing -fcf-protection=none -Wno-unknown-pragmas)
 
-add_library(dsv4_emulator OBJECT memory.cpp ptx.cpp runtime.cpp threads.cpp ${kernels})
+add_library(dsv4_emulator OBJECT memory.cpp ptx.cpp runtime.cpp tensor_core.cpp threads.cpp ${kernels})
 target_link_libraries(dsv4_emulator PRIVATE dsv4_cuda_headers)
-set_source_files_properties(ptx.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(ptx.cpp tensor_core.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_compile_definitions(dsv4_emulator PRIVATE
   DSV4_EMULATED_NCCL="${PROJECT_BINARY_DIR}/libemulated_nccl.so")
 dsv4_gpu_library(dsv4_emulated_gpu dsv4_cuda_host dsv4_emulator)
@@ -24,6 +24,9 @@ set_target_properties(dsv4-rank-emu PROPERTIES ENABLE_EXPORTS ON)
 
 add_executable(planted-faults planted_faults.cu)
 target_link_libraries(planted-faults PRIVATE dsv4_emulated_gpu dsv4_cuda_headers)
+
+add_executable(test_tensor_core test_tensor_core.cpp tensor_core.cpp)
+add_test(NAME tensor-core COMMAND test_tensor_core)
 
 if(DSV4_NCCL_INCLUDE_DIR)
   add_library(emulated_nccl MODULE nccl.cpp)

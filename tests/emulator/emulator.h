@@ -1,10 +1,11 @@
 /* How the emulator's parts reach one another. None of it ships.
  *
- *   threads.cpp   runs a kernel, with a fiber for each CUDA thread
- *   ptx.cpp       the instructions that a warp executes together, and asynchronous copies
- *   memory.cpp    device and pinned memory
- *   runtime.cpp   devices, streams, events and graphs
- *   nccl.cpp      a library that stands in for NCCL
+ *   threads.cpp       runs a kernel, with a fiber for each CUDA thread
+ *   ptx.cpp           the instructions that a warp executes together, and asynchronous copies
+ *   tensor_core.cpp   the arithmetic of an mma
+ *   memory.cpp        device and pinned memory
+ *   runtime.cpp       devices, streams, events and graphs
+ *   nccl.cpp          a library that stands in for NCCL
  *
  * They are strict: what would be undefined on a GPU ends the process with a message.
  * docs/gpu.md lists the DSV4_EMU_ variables that set them up. */
@@ -27,6 +28,7 @@ constexpr unsigned WARP_LANES = 32;
 /* $DSV4_EMU_<name> */
 std::string setting(const char *name, const char *otherwise = "");
 long number(const char *name, long otherwise);
+long architecture();
 
 /* ---- threads.cpp ---- */
 
@@ -68,7 +70,11 @@ bool is_pageable_address(uintptr_t word);
 /* Device memory faults unless work is running. */
 void open_device_memory(bool open);
 size_t device_bytes_in_use();
+size_t peak_device_bytes();
 size_t device_bytes();
+
+/* As cudaFree, for memory that no work uses, without its wait for the device. */
+void abandon(void *memory);
 
 /* ---- runtime.cpp ---- */
 
@@ -83,6 +89,9 @@ void finish_all_streams();
 bool is_capturing(cudaStream_t stream);
 bool has_faulted();
 std::string device_identity();
+
+/* On the calling thread's device, as nearly any call of the runtime does. */
+void open_context();
 
 /* Held by whoever touches the emulator's state. */
 struct lock {

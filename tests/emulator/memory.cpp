@@ -27,7 +27,7 @@ struct allocation {
 
 std::map<uintptr_t, allocation> allocations;
 uint8_t *reservation;
-size_t used, in_use;
+size_t used, in_use, peak;
 bool is_open;
 
 size_t round_up(size_t bytes, size_t unit)
@@ -59,10 +59,9 @@ void start_afresh()
     used = 0;
 }
 
-/* Freeing waits for the whole device, as it does on a GPU. Returns the size. */
+/* Returns the size. */
 size_t release(void *memory, emu::memory_kind kind)
 {
-    emu::finish_all_streams();
     const emu::lock held;
     const auto found = allocations.find(uintptr_t(memory));
     if (found == allocations.end() || found->second.kind != kind)
@@ -83,6 +82,11 @@ size_t emu::device_bytes()
 size_t emu::device_bytes_in_use()
 {
     return in_use;
+}
+
+size_t emu::peak_device_bytes()
+{
+    return peak;
 }
 
 void emu::open_device_memory(bool open)
@@ -138,6 +142,7 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     uint8_t *memory = reservation + used;
     used += padded;
     in_use += charged(size);
+    peak = std::max(peak, in_use);
     allocations[uintptr_t(memory)] = {size, emu::memory_kind::device};
     protect(memory, padded, true);
     memset(memory, 0xff, std::min(padded, MOST_SPOILT_BYTES));
@@ -147,10 +152,18 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     return cudaSuccess;
 }
 
+void emu::abandon(void *memory)
+{
+    if (memory)
+        release(memory, memory_kind::device);
+}
+
+/* Freeing waits for the whole device, as it does on a GPU. */
 cudaError_t cudaFree(void *devPtr)
 {
     if (!devPtr)
         return cudaSuccess;
+    emu::finish_all_streams();
     const size_t bytes = release(devPtr, emu::memory_kind::device);
     if (in_use == 0) {
         start_afresh();
@@ -175,6 +188,7 @@ cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned)
 
 cudaError_t cudaFreeHost(void *ptr)
 {
+    emu::finish_all_streams();
     release(ptr, emu::memory_kind::pinned);
     free(ptr);
     return cudaSuccess;

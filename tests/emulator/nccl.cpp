@@ -1,11 +1,12 @@
 /* NCCL for communicators of two, over a Unix socket, with the rules of the real one:
  *
- *   - two ranks on one GPU are refused;
+ *   - two ranks on one GPU are refused, unless their NCCL_HOSTID differs;
+ *   - each channel takes device memory, and there are 32 unless the config allows fewer;
  *   - a call that returns ncclInProgress has not reached its stream, and no other, on any
  *     communicator, may follow until ncclCommGetAsyncError says that it is complete;
  *   - sends and receives match in order, with equal sizes, and block their streams until they do;
  *   - buffers are device memory, and nothing leaves a GPU after a fault;
- *   - an abort waits for the peer's, as it can within a node.
+ *   - an abort waits for the peer's, as it can within a node, and sets its caller's device.
  *
  * A receive asks the sender's helper thread for its data, and only then does the sender's stream
  * run. Blocking communicators and capture are refused, since dsv4 must not rely on them. */
@@ -26,6 +27,9 @@
 namespace
 {
 
+constexpr int MOST_CHANNELS = 32;
+constexpr size_t CHANNEL_BYTES = 30 << 20;
+
 int calls_in_progress;
 
 struct message {
@@ -35,11 +39,16 @@ struct message {
     bool asked_for = false;
 };
 
-/* DSV4_EMU_NCCL_FAULT is "connect", or "damage", "stall" or "error" from the message that
+/* DSV4_EMU_NCCL_FAULT is "connect" or "nvls", or "damage", "stall" or "error" from the message that
  * DSV4_EMU_NCCL_MESSAGE numbers on. */
 bool is_faulty(const char *how, long number = 0)
 {
     return emu::setting("NCCL_FAULT") == how && number >= emu::number("NCCL_MESSAGE", 0);
+}
+
+std::string variable(const char *name)
+{
+    return getenv(name) ? getenv(name) : "";
 }
 
 } // namespace
@@ -50,6 +59,7 @@ struct ncclComm {
     std::shared_ptr<std::atomic<bool>> aborted = std::make_shared<std::atomic<bool>>(false);
     std::thread helper;
     std::function<void()> unfinished_call;
+    void *channels = nullptr;
     long messages = 0;
     std::deque<std::shared_ptr<message>> sends; /* under emu::lock */
 
@@ -92,7 +102,7 @@ struct ncclComm {
             for (socket = mine; !*aborted && connect(socket, name, sizeof address) != 0;)
                 usleep(1000);
         }
-        char ours[32] = {}, theirs[32];
+        char ours[96] = {}, theirs[96];
         identity.copy(ours, sizeof ours - 1);
         if (socket < 0 || !move(ours, sizeof ours, true) || !move(theirs, sizeof theirs, false))
             return ncclSystemError;
@@ -196,8 +206,14 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     if (nranks != 2 || config->blocking != 0)
         emu::die("only non-blocking communicators of two ranks are emulated");
     ncclComm *c = *comm = new ncclComm{rank};
-    c->helper = std::thread([c, commId, identity = emu::device_identity()] {
-        c->state = is_faulty("connect") ? ncclSystemError : c->connect_to(commId, identity);
+    const int channels =
+        config->maxCTAs > 0 ? std::min(config->maxCTAs, MOST_CHANNELS) : MOST_CHANNELS;
+    const bool fails = cudaMalloc(&c->channels, size_t(channels) * CHANNEL_BYTES) != cudaSuccess ||
+                       is_faulty("connect") ||
+                       (is_faulty("nvls") && variable("NCCL_NVLS_ENABLE") != "0");
+    const std::string identity = emu::device_identity() + variable("NCCL_HOSTID");
+    c->helper = std::thread([c, commId, fails, identity] {
+        c->state = fails ? ncclSystemError : c->connect_to(commId, identity);
         if (c->rank == 0 && c->socket >= 0)
             c->serve_sends();
     });
@@ -252,6 +268,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
             continue;
         close(comm->socket);
     }
+    emu::open_context();
+    emu::abandon(comm->channels);
     delete comm;
     return ncclSuccess;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tests/emulator/emulated_ptx.h"
+#include "tests/emulator/tensor_core.h"
 
 extern "C" {
 #include "kernels/minifloat.h"
@@ -14,6 +15,8 @@ using emu::WARP_LANES;
 
 namespace
 {
+
+const long ARCHITECTURE = emu::architecture();
 
 /* DSV4_EMU_FAULT spoils one instruction, as a bad card might. */
 const bool MMA_IS_FAULTY = emu::setting("FAULT") == "mma";
@@ -26,24 +29,23 @@ float part_of(uint32_t pair, unsigned index)
 
 void do_mma(lane_data *lanes)
 {
-    float a[16][16], b[16][8], c[16][8];
+    emu::mma_operands m;
     for (unsigned lane = 0; lane < WARP_LANES; lane++) {
         const unsigned group = lane / 4, part = lane % 4;
         const uint32_t *in = lanes[lane].in;
-        for (unsigned i = 0; i < 8; i++)
-            a[group + 8 * (i / 2 % 2)][2 * part + i % 2 + 8 * (i / 4)] = part_of(in[i / 2], i % 2);
         for (unsigned i = 0; i < 4; i++) {
-            b[2 * part + i % 2 + 8 * (i / 2)][group] = part_of(in[4 + i / 2], i % 2);
-            c[group + 8 * (i / 2)][2 * part + i % 2] = __uint_as_float(in[6 + i]);
+            memcpy(&m.a[group + 8 * (i % 2)][2 * part + 8 * (i / 2)], in + i, sizeof *in);
+            m.b[2 * part + i % 2 + 8 * (i / 2)][group] = uint16_t(in[4 + i / 2] >> 16 * (i % 2));
+            m.c[group + 8 * (i / 2)][2 * part + i % 2] = __uint_as_float(in[6 + i]);
         }
     }
-    for (unsigned k = MMA_IS_FAULTY; k < 16; k++)
-        for (unsigned m = 0; m < 16; m++)
-            for (unsigned n = 0; n < 8; n++)
-                c[m][n] += a[m][k] * b[k][n];
+    if (MMA_IS_FAULTY)
+        memset(m.b[0], 0, sizeof m.b[0]);
+    emu::multiply_and_add(m, ARCHITECTURE);
     for (unsigned lane = 0; lane < WARP_LANES; lane++)
         for (unsigned i = 0; i < 4; i++)
-            lanes[lane].out[i] = __float_as_uint(c[lane / 4 + 8 * (i / 2)][2 * (lane % 4) + i % 2]);
+            lanes[lane].out[i] =
+                __float_as_uint(m.c[lane / 4 + 8 * (i / 2)][2 * (lane % 4) + i % 2]);
 }
 
 template <bool TRANSPOSED> void do_load_matrices(lane_data *lanes)

@@ -47,7 +47,9 @@ struct kernel_record {
 std::recursive_mutex mutex;
 std::set<cudaStream_t> streams;
 std::map<const void *, kernel_record> kernels;
-int device, depth;
+thread_local int device;
+std::set<int> contexts;
+int depth;
 cudaError_t fault;
 
 /* Appended to $DSV4_EMU_LOG at exit, as a line of JSON. */
@@ -60,11 +62,12 @@ struct statistics {
             emu::setting("LOG").empty() ? nullptr : fopen(emu::setting("LOG").c_str(), "a");
         if (!file)
             return;
-        fprintf(
-            file,
-            R"({"launches": %ld, "graphs": %ld, "graph_nodes": %ld, "replays": %ld, "leaked": %zu})"
-            "\n",
-            launches, graphs, graph_nodes, replays, emu::device_bytes_in_use());
+        fprintf(file,
+                R"({"launches": %ld, "graphs": %ld, "graph_nodes": %ld, "replays": %ld, )"
+                R"("contexts": %zu, "peak_bytes": %zu, "leaked": %zu})"
+                "\n",
+                launches, graphs, graph_nodes, replays, contexts.size(), emu::peak_device_bytes(),
+                emu::device_bytes_in_use());
         fclose(file);
     }
 } counts;
@@ -160,6 +163,11 @@ long number(const char *name, long otherwise)
     return text.empty() ? otherwise : std::stol(text);
 }
 
+long architecture()
+{
+    return number("ARCHITECTURE", 90);
+}
+
 const void *entry_for(const kernel &k)
 {
     const lock held;
@@ -171,6 +179,7 @@ const void *entry_for(const kernel &k)
 void enqueue(cudaStream_t stream, work w)
 {
     const lock held;
+    open_context();
     if (checked(stream).capture) {
         stream->capture->nodes.push_back(std::move(w));
         return;
@@ -208,6 +217,12 @@ std::string device_identity()
     return "emulated-" + std::to_string(number("FIRST_GPU", 0) + device);
 }
 
+void open_context()
+{
+    const lock held;
+    contexts.insert(device);
+}
+
 } // namespace emu
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): `device` and `gridDim` are
@@ -237,6 +252,7 @@ cudaError_t cudaGetDeviceCount(int *count)
 cudaError_t cudaSetDevice(int index)
 {
     device = index;
+    emu::open_context();
     return index >= device_count()           ? cudaErrorInvalidDevice
            : emu::setting("FAULT") == "busy" ? cudaErrorDevicesUnavailable
                                              : cudaSuccess;
@@ -251,12 +267,13 @@ cudaError_t cudaGetDevice(int *index)
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int index)
 {
     *prop = {};
-    const long architecture = emu::number("ARCHITECTURE", 90);
+    const long architecture = emu::architecture();
     snprintf(prop->name, sizeof prop->name, "emulated");
     prop->uuid.bytes[0] = char(emu::number("FIRST_GPU", 0) + index);
     prop->major = int(architecture / 10);
     prop->minor = int(architecture % 10);
     prop->multiProcessorCount = 2;
+    prop->integrated = int(emu::number("INTEGRATED", 0));
     return cudaSuccess;
 }
 
@@ -269,7 +286,8 @@ cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int index)
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
 {
     *total = emu::device_bytes();
-    *free = *total - emu::device_bytes_in_use();
+    /* The page cache has filled an integrated one. */
+    *free = emu::number("INTEGRATED", 0) ? 0 : *total - emu::device_bytes_in_use();
     return cudaSuccess;
 }
 
@@ -296,6 +314,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned flags, 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     const emu::lock held;
+    emu::open_context();
     return wait_for(stream, checked(stream).queued);
 }
 
@@ -330,6 +349,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 
 cudaError_t cudaEventQuery(cudaEvent_t event)
 {
+    emu::open_context();
     return advance_to(event->stream, event->mark) ? fault : cudaErrorNotReady;
 }
 

@@ -156,3 +156,15 @@ def test_experts_move_to_the_host_as_memory_shrinks(emu, short, short_score):
     assert "as with --n-cpu-moe 3" in halfway.stderr and "experts of 3 in host" in halfway.stderr
     assert halfway.json() == short_score
     assert "host memory" not in run(reserve + all_on_gpu + 100000).succeeded().stderr
+
+
+def test_a_rank_opens_no_other_gpu(counted):
+    """Every thread starts on device 0, and that includes the one that aborts a link."""
+    ranks = counted("bench", *TOKEN, "--transport", "nccl", ranks=3)
+    assert [(counts["contexts"], counts["leaked"]) for counts in ranks] == [(1, 0)] * 3
+
+
+def test_an_integrated_gpu_has_the_hosts_available_memory(emu):
+    """Its driver finds nothing free, as when the page cache holds a fresh download."""
+    assert start(emu, INTEGRATED=1).json()[0]["n_cpu_moe"] == 0
+    assert start(emu, "--n-cpu-moe", 2, INTEGRATED=1).json()[0]["n_cpu_moe"] == 0

@@ -1,5 +1,6 @@
 """`dsv4 plan`: its flags, its counts, and that jobs on emulated GPUs do as it says."""
 
+import json
 import re
 import subprocess
 
@@ -14,7 +15,16 @@ PLAIN = ["--spec-type", "none"]
 
 def needs(plan, ranks, *flags):
     """Each rank's bytes, with room for everything."""
-    return column(plan("--gpus", f"{ranks}x8G", *flags), "needed_bytes")
+    return column(plan("--gpus", f"{ranks}x80G", *flags), "needed_bytes")
+
+
+@pytest.fixture
+def large_batch(tmp_path):
+    """The tiny model's layers, so wide that each outweighs a link's buffers."""
+    config = json.loads((TINY / "config.json").read_text())
+    config |= {"hidden_size": 4096, "moe_intermediate_size": 2048, "n_routed_experts": 256}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    return ["-m", tmp_path / "config.json", *BATCH[2:]]
 
 
 def test_the_launcher_needs_neither_mpi_nor_cuda(plan):
@@ -87,8 +97,8 @@ def test_flags_that_take_memory(plan, flags):
     assert needs(plan, 1, *BATCH, *flags) > needs(plan, 1, *BATCH)
 
 
-def test_the_fewest_gpus_do_and_fewer_do_not(plan):
-    flags = [*BATCH, "--host-memory", "0.5MB", "--gpus-per-node", 1]
+def test_the_fewest_gpus_do_and_fewer_do_not(plan, large_batch):
+    flags = [*large_batch, "--host-memory", "4GB", "--gpus-per-node", 1]
 
     def on(count, size):
         return plan(*flags, *gpus(*[size] * count))
@@ -97,8 +107,8 @@ def test_the_fewest_gpus_do_and_fewer_do_not(plan):
         return planned["fits"] and not any(column(planned, "host_expert_layers"))
 
     seen = set()
-    most, least = (max(needs(plan, ranks, *BATCH, *PLAIN)) for ranks in (1, 6))
-    for size in range(least - 400_000, most, (most - least) // 8):
+    most, least = (max(needs(plan, ranks, *large_batch, *PLAIN)) for ranks in (1, 6))
+    for size in range(least - 4 * GIB, most, (most - least) // 8):
         plans = [on(count, size) for count in range(1, 7)]
         wanted = {
             key: next((n for n, planned in enumerate(plans, 1) if holds(planned)), None)
@@ -114,9 +124,9 @@ def test_the_fewest_gpus_do_and_fewer_do_not(plan):
     assert len(seen) > 3
 
 
-def test_more_gpus_are_like_the_last(plan):
-    small, large = needs(plan, 2, *BATCH, *PLAIN, "--split", "1,5")
-    planned = plan(*BATCH, *PLAIN, "--n-cpu-moe", 0, *gpus(small + 100_000, large - 1))
+def test_more_gpus_are_like_the_last(plan, large_batch):
+    small, large = needs(plan, 2, *large_batch, *PLAIN, "--split", "1,5")
+    planned = plan(*large_batch, *PLAIN, "--n-cpu-moe", 0, *gpus(small + GIB, large - 1))
     assert not planned["fits"] and planned["fewest_gpus"]["to_fit"] == 3
 
 
@@ -203,3 +213,14 @@ def test_a_job_on_uneven_gpus_splits_and_moves_experts_alike(plan, compare):
     planned = compare([small - 100_000, large - 400_000])
     assert column(planned, "layers") == [2, 4]
     assert column(planned, "host_expert_layers") == [1, 2]
+
+
+def test_nccl_takes_no_more_than_is_planned_for_it(plan, emu):
+    """The reserve is left out, since nothing else needs it under the emulator."""
+    flags = ["-m", TINY, "-c", 12, "-ub", 8, *PLAIN]
+    middle = needs(plan, 3, *flags, "--mode", "generate")[1]
+    log = emu.scratch / "counts.jsonl"
+    prompt = ["--tokens", emu.token_file(range(10)), "-n", 2, "--transport", "nccl"]
+    emu.run(*flags, *prompt, ranks=3, env={"DSV4_EMU_LOG": str(log)}).succeeded()
+    peak = max(json.loads(line)["peak_bytes"] for line in log.read_text().splitlines())
+    assert 200 << 20 < peak <= middle - GIB

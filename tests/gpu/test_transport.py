@@ -80,3 +80,20 @@ def test_a_signal_stops_a_job_on_nccl_in_good_order(emu, short):
 def test_links_outlast_the_closing_of_the_pipeline(emu):
     flags = ["-p", 3, "-n", 2, "-d", "0,4", "--parallel", 3, "-r", 2, "-o", "json"]
     assert len(emu.run("bench", *flags, "--transport", "nccl", ranks=3).json()) == 4
+
+
+def test_nvls_is_off_unless_it_is_asked_for(score):
+    broken = {"DSV4_EMU_NCCL_FAULT": "nvls"}
+    assert "1 of 1 cuts by NCCL" in score(env=broken).succeeded().stderr
+    assert "fall back on MPI" in score(env=broken | {"NCCL_NVLS_ENABLE": "1"}).succeeded().stderr
+
+
+def test_nccl_can_be_tested_on_one_gpu(emu, short, short_score):
+    def run(transport):
+        command = [emu.program, "score", *short, "--json", "--transport", transport]
+        first, second = (["-np", 1, "env", f"NCCL_HOSTID={host}", *command] for host in "ab")
+        return finish(emu.launch(["mpirun", *first, ":", *second], env={"DSV4_EMU_GPUS": "1"}))
+
+    forced = run("nccl")
+    assert "1 of 1 cuts by NCCL" in forced.stderr and forced.json() == short_score
+    assert "NCCL" not in run("auto").succeeded().stderr

@@ -158,6 +158,26 @@ static void a_refusal_has_every_shortfall(void **state)
                  ": rank 0 lacks 2.1 GB on its GPU, rank 2 lacks 27.6 GB on its host;");
 }
 
+static void an_integrated_gpu_counts_the_hosts_memory_once(void **state)
+{
+    (void)state;
+    static dsv4_layout layout;
+    const dsv4_layout_wishes automatic = {NULL, -1};
+    dsv4_site sites[] = {gpu_site(0, 100, 1, 90), site(0, 100, 0, 1)};
+    sites[0].gpu.integrated = true;
+    assert_int_equal(lay_out(model_of(8, 0), sites, 1)->ranks[0].host_expert_layers, 0);
+
+    const dsv4_model_sizes model = model_of(10, 0);
+    dsv4_error err;
+    assert_fails(dsv4_lay_out(&model, sites, 1, automatic, &layout, &err), DSV4_BAD_INPUT,
+                 "does not fit: rank 0 lacks 13.6 GB on its GPU; use more GPUs, or lower");
+
+    /* A CPU rank beside it has 57 GB left for its 60. */
+    assert_ok(dsv4_lay_out(&model, sites, 2, (dsv4_layout_wishes){"4,6", -1}, &layout, &err));
+    assert_int_equal(layout.ranks[0].budget.room, 45 * GB);
+    assert_int_equal(layout.ranks[1].adoption, DSV4_ADOPT_DENSE);
+}
+
 static void a_given_split_must_fit_the_job(void **state)
 {
     (void)state;
@@ -192,6 +212,7 @@ int main(void)
         cmocka_unit_test(as_few_experts_as_will_do_stay_on_the_host),
         cmocka_unit_test(a_given_number_of_host_layers_goes_where_it_is_needed),
         cmocka_unit_test(a_refusal_has_every_shortfall),
+        cmocka_unit_test(an_integrated_gpu_counts_the_hosts_memory_once),
         cmocka_unit_test(a_given_split_must_fit_the_job),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
