@@ -136,8 +136,9 @@ dsv4_status dsv4_speed_plan_make(const dsv4_plan_question *question, const dsv4_
     if (!out->model)
         return DSV4_NO_MEMORY(err);
     dsv4_cost_model(&question->model.checkpoint, out->model);
-    const size_t context =
-        question->flags.context > 0 ? (size_t)question->flags.context : out->model->config.context;
+    if (question->flags.context > 0)
+        out->model->context = (size_t)question->flags.context;
+    const size_t context = out->model->context;
     const size_t depth = (size_t)flags->depth, left = depth < context ? context - depth : 1;
     out->scenario =
         (dsv4_scenario){out->model, &out->cluster,

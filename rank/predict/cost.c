@@ -4,11 +4,13 @@
 
 #include "rank/model/cut.h"
 #include "rank/model/tail.h"
+#include "rank/predict/launches.h"
 
 void dsv4_cost_model(const dsv4_checkpoint *checkpoint, dsv4_costed_model *out)
 {
     out->config = checkpoint->config;
     out->config.drafter = (dsv4_drafter_config){0};
+    out->context = out->config.context;
     dsv4_take_census(checkpoint, out->census);
 }
 
@@ -101,16 +103,25 @@ static double selection_time(const dsv4_config *config, size_t layer, const dsv4
            ratio_of(keys, DSV4_PROBED_KEYS) * part_time(speeds, DSV4_PROBE_SELECTION, step);
 }
 
+static double launches_time(const dsv4_costed_model *model, const dsv4_speeds *speeds, size_t layer,
+                            size_t rows)
+{
+    return speeds->launch *
+           (double)dsv4_layer_launches(&model->config, model->context, layer, rows);
+}
+
 double dsv4_layer_seconds(const dsv4_costed_model *model, const dsv4_speeds *speeds, size_t layer,
                           dsv4_step_outline step)
 {
     const dsv4_config *config = &model->config;
     const dsv4_shape *s = &config->shape, *probed = &dsv4_probed_shape;
     if (layer == config->layer_count)
-        return products_time(model, speeds, layer, step.logit_rows, step.alone);
+        return launches_time(model, speeds, layer, step.logit_rows) +
+               products_time(model, speeds, layer, step.logit_rows, step.alone);
     if (step.shallow && layer >= dsv4_last_source(config))
         return 0;
-    return products_time(model, speeds, layer, step.rows, step.alone) +
+    return launches_time(model, speeds, layer, step.rows) +
+           products_time(model, speeds, layer, step.rows, step.alone) +
            2 * ratio_of(s->hidden, probed->hidden) * part_time(speeds, DSV4_PROBE_STREAMS, step) +
            ratio_of(s->head_size, probed->head_size) * part_time(speeds, DSV4_PROBE_CACHES, step) +
            attention_time(s, &config->layers[layer], speeds, step) +

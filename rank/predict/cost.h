@@ -7,6 +7,7 @@
 
 typedef struct {
     dsv4_config config; /* without a drafter */
+    size_t context;     /* the job's; at first the model's */
     dsv4_census census[DSV4_MAX_LAYERS + 1];
 } dsv4_costed_model;
 

@@ -80,5 +80,9 @@ dsv4_status dsv4_speeds_from_json(const json_t *json, dsv4_speeds *out, dsv4_err
             DSV4_TRY(read_curve(json, dsv4_dtypes[type].name, &out->products[type], err));
     for (size_t kind = DSV4_PROBE_STREAMS; kind < DSV4_PROBE_KINDS; kind++)
         DSV4_TRY(read_curve(json, PART_NAMES[kind], &out->parts[kind], err));
-    return DSV4_OK;
+    const json_t *launch = json_object_get(json, "launch");
+    out->launch = json_number_value(launch);
+    return !launch || is_time(out->launch)
+               ? DSV4_OK
+               : DSV4_REFUSE(err, "speeds.launch must be a positive number of seconds");
 }

@@ -22,6 +22,7 @@ double dsv4_curve_at(const dsv4_curve *curve, double rows);
 typedef struct {
     dsv4_curve products[DSV4_DTYPE_COUNT];
     dsv4_curve parts[DSV4_PROBE_KINDS]; /* from DSV4_PROBE_STREAMS on */
+    double launch; /* seconds for each CUDA launch; 0 where the curves were timed with theirs */
 } dsv4_speeds;
 
 /* The caller releases it. NULL means that memory ran out. */

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import ROOT
+from harness import ROOT, TINY, TINY_V41
 
 PARTS = ("streams", "caches", "window", "attention", "selection")
 TYPES = ("F32", "BF16", "FP8", "FP4")
@@ -79,6 +79,23 @@ def test_depth_costs_attention_and_selection(predict):
     assert 1e3 / row["one_sequence_ts"] == pytest.approx(2 + 3 * 5.5 + 3 * 1.5, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("model", "depth", "rows"),
+    [(TINY, 0, 65), (TINY, 0, 2), (TINY_V41, 23, 1)],
+    ids=["two-batches", "no-scores", "v41"],
+)
+def test_launches_are_those_of_the_cuda_back_end(run, emu, tmp_path, model, depth, rows):
+    log = tmp_path / "counts.json"
+    flags = ["-m", model, "-c", depth + rows, "-d", depth, "-p", rows]
+    env = {"DSV4_EMU_LOG": str(log)}
+    emu.run("bench", *flags, "-n", 0, "-r", 1, env=env).succeeded()
+    check = document(rank("a", launch=1e-3))
+    (row,) = run(check, *flags, "--ranks", 1, "--json").json()["predictions"]
+    assert 1e3 * rows / row["prompt_ts"] == pytest.approx(
+        json.loads(log.read_text())["graph_nodes"], rel=1e-4
+    )
+
+
 @pytest.mark.parametrize("mode", ["batch", "generate"])
 def test_a_split_for_ranks_of_unequal_speed(predict, run, mode):
     check = document(steady("a", 3e-3), steady("b"))
@@ -120,6 +137,7 @@ def test_what_is_not_known_is_not_predicted(predict, run):
         (document(steady("a"), steady("b"), bandwidth=0), [], "link 0: bandwidth"),
         (document(rank("a", FP8={"tokens": [2], "seconds": [1]})), [], "speeds.FP8 needs"),
         (document(rank("a", window={"tokens": [1], "seconds": [0]})), [], "speeds.window needs"),
+        (document(rank("a", launch="5us")), [], "speeds.launch must"),
         (document(steady("a")), ["--ranks", 9], "--ranks takes numbers from 1 to 8"),
         (document(steady("a")), ["-d", 8000, "-p", 500], "the context is 8192"),
         (document(steady("a")), ["--gpus", "80G"], "leave out --gpus"),
