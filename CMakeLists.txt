@@ -6,7 +6,6 @@ option(DSV4_WERROR "Treat warnings as errors" OFF)
 option(DSV4_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(DSV4_FUZZ "Build the libFuzzer harnesses (needs clang; see scripts/fuzz)" OFF)
 option(DSV4_CUDA "Build the CUDA back end if the toolkit is found" ON)
-option(DSV4_KERNELS_ONLY "Build only the GPU's kernel tests and benchmark, which need no libraries" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -35,15 +34,6 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>"
 
 find_package(Threads REQUIRED)
 include(cmake/cuda.cmake)
-if(DSV4_KERNELS_ONLY)
-  if(NOT dsv4_has_nvcc)
-    message(FATAL_ERROR "DSV4_KERNELS_ONLY needs nvcc; put it on PATH or set CUDAToolkit_ROOT")
-  endif()
-  add_subdirectory(base)
-  add_subdirectory(kernels)
-  add_subdirectory(tests/gpu)
-  return()
-endif()
 
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)

@@ -1,14 +1,14 @@
 # Shortcuts. The build itself is CMake's.
 JOBS ?= $(shell nproc)
-# One target is enough for the tests. Later cards can run its PTX.
-TEST_GPU ?= 80
+# One target is enough for the tests: that of the card, if there is one.
+TEST_GPU ?= $(shell scripts/gpu-architecture 80)
 PREFIX ?= $(HOME)/.local
 # Many tests mostly wait, so two cores have work for three.
 PYTEST = .venv/bin/pytest -n 3 --dist worksteal
 
 build = cmake -S . -B $(1) $(2) && cmake --build $(1) -j $(JOBS)
 
-.PHONY: all demo install package test test-full test-sanitize test-arm lint test-build clean
+.PHONY: all demo install package gpu-bundle test test-full test-sanitize test-arm lint test-build clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -28,6 +28,10 @@ package: all
 	@scripts/install-packages package
 	cd build && cpack
 
+gpu-bundle:
+	@scripts/install-packages build bundle
+	JOBS=$(JOBS) packaging/make-bundle build-bundle build-gpu $(CMAKE_FLAGS)
+
 test-build:
 	@scripts/install-packages build test
 	@scripts/install-python tests/requirements.txt
@@ -43,7 +47,7 @@ test-sanitize: test-build
 	DSV4_BUILD_DIR=build-sanitize $(PYTEST) -m "not slow"
 
 test-full: test test-sanitize
-	@scripts/install-packages package emulate
+	@scripts/install-packages package bundle emulate
 	@scripts/install-python tests/requirements-full.txt
 	ctest --test-dir build --output-on-failure -j $(JOBS) -L slow
 	$(PYTEST) -m slow
@@ -58,4 +62,4 @@ lint: test-build
 	scripts/lint
 
 clean:
-	rm -rf build build-sanitize build-gpu build-arm build-fuzz
+	rm -rf build build-sanitize build-bundle build-gpu build-arm build-fuzz

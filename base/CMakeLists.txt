@@ -1,7 +1,4 @@
 add_library(dsv4_base STATIC
-  arena.c buffer.c dtype.c error.c log.c maths.c number_list.c options.c progress.c ranges.c)
-target_link_libraries(dsv4_base PUBLIC m)
-if(NOT DSV4_KERNELS_ONLY)
-  target_sources(dsv4_base PRIVATE sha256.c sizes.c table.c)
-  target_link_libraries(dsv4_base PRIVATE OpenSSL::Crypto)
-endif()
+  arena.c buffer.c dtype.c error.c log.c maths.c number_list.c options.c progress.c ranges.c
+  sha256.c sizes.c table.c)
+target_link_libraries(dsv4_base PUBLIC m PRIVATE OpenSSL::Crypto)

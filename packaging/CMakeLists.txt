@@ -13,7 +13,7 @@ dsv4_add_data(toy-model demo/model/*)
 dsv4_add_data(slurm slurm/*.sbatch)
 
 install(TARGETS dsv4 dsv4-rank)
-install(FILES ../README.md ../LICENSE TYPE DOC)
+install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC)
 install(DIRECTORY ../docs TYPE DOC)
 install(FILES ../demo/README.md DESTINATION ${CMAKE_INSTALL_DOCDIR}/demo)
 foreach(program dsv4 dsv4-rank)

@@ -81,6 +81,24 @@ def emu(emulator, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def gpu_in(build_dir, request):
+    """Makes the `gpu` fixture for a folder. A card that this build cannot use is a failure."""
+    probe = build_dir / "dsv4-gpu-bench"
+    found = probe.exists() and subprocess.run([probe, "--show", "card"], capture_output=True)
+    if found and found.returncode != 77:
+        assert found.returncode == 0, found.stderr
+        return lambda folder: Ranks(build_dir, folder, on_card=True)
+    emulator = request.getfixturevalue("emulator")
+    return lambda folder: Ranks(emulator, folder)
+
+
+@pytest.fixture
+def gpu(gpu_in, tmp_path):
+    """dsv4-rank on this machine's GPU, or under the emulator if it has none."""
+    return gpu_in(tmp_path)
+
+
+@pytest.fixture(scope="session")
 def expected():
     """What DeepSeek's reference gives for the tiny model."""
     return load_file(TINY / "expected.safetensors")
@@ -119,7 +137,7 @@ def smooth_v41(tiny_v41, tmp_path):
 @pytest.fixture(scope="session")
 def tiny_dspark(build_dir):
     """The tiny model's folder with DSpark in place of MTP."""
-    return build_dir / "tiny-dspark"
+    return build_dir / "fixtures" / "tiny-dspark"
 
 
 @pytest.fixture

@@ -148,15 +148,17 @@ def streaming_flags():
 
 
 class Ranks:
-    def __init__(self, program, scratch):
-        """`program` may be the build's folder, for dsv4-rank."""
+    def __init__(self, program, scratch, on_card=False):
+        """`program` may be the build's folder, for dsv4-rank. GPUs are hidden unless `on_card`."""
         self.program = program / "dsv4-rank" if program.is_dir() else program
         self.scratch = scratch
+        self.on_card = on_card
 
     def launch(self, command, env=None, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options}
         # Jobs that start at the same moment race over a shared session folder.
-        env = {"TMPDIR": tempfile.mkdtemp(dir=self.scratch), **NO_REAL_GPUS, **(env or {})}
+        env = {"TMPDIR": tempfile.mkdtemp(dir=self.scratch), **(env or {})}
+        env = env if self.on_card else NO_REAL_GPUS | env
         return subprocess.Popen(
             [str(word) for word in command],
             env={**os.environ, **MPI_SETTINGS, **SANITIZER_SETTINGS, **env},

@@ -428,12 +428,12 @@ void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *op)
     for (; p.first_row < rows.count; p.first_row += ROW_BATCH) {
         const size_t batch = dsv4_min(ROW_BATCH, rows.count - p.first_row);
         if (tensor)
-            launch(cuda, tensor_attention, {parts, batch}, TENSOR_THREADS,
+            launch(cuda, NAMED(tensor_attention), {parts, batch}, TENSOR_THREADS,
                    TENSOR_CHUNK * vector_stride(s.head_size), p);
         else
-            launch(cuda, plain_attention, {parts, batch}, PLAIN_THREADS,
+            launch(cuda, NAMED(plain_attention), {parts, batch}, PLAIN_THREADS,
                    plain_shared_bytes(s.head_size), p);
-        launch(cuda, join_parts, {s.heads, batch}, JOIN_THREADS, 0, p);
+        launch(cuda, NAMED(join_parts), {s.heads, batch}, JOIN_THREADS, 0, p);
     }
 }
 

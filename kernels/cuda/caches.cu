@@ -78,7 +78,7 @@ void update_caches(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_updat
     for (size_t i = 0; i < op->compression_count; i++)
         items = dsv4_max(items, 2 * op->compressions[i].entries.ratio);
     const size_t tasks = op->compression_count + (op->vectors ? 1 : 0);
-    launch(cuda_of(backend), cache_vectors, {rows.count, tasks}, THREADS,
+    launch(cuda_of(backend), NAMED(cache_vectors), {rows.count, tasks}, THREADS,
            items * sizeof(dsv4_pooled_item), {*op, rows.at, backend->shape.norm_eps});
 }
 
@@ -108,7 +108,8 @@ void keep(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_update *op)
     keeping p = {{op->window}, rows.at};
     for (size_t i = 0; i < op->compression_count; i++)
         p.rings[1 + i] = op->compressions[i].pending;
-    launch(cuda_of(backend), keep_items, {rows.count, 1 + op->compression_count}, THREADS, 0, p);
+    launch(cuda_of(backend), NAMED(keep_items), {rows.count, 1 + op->compression_count}, THREADS, 0,
+           p);
 }
 
 struct moving {
@@ -131,7 +132,7 @@ KERNEL(THREADS) move_paged_items(PARAMETERS moving p)
 void move_items(dsv4_backend *backend, dsv4_rows rows, const dsv4_paged *paged,
                 dsv4_direction direction, uint8_t *items)
 {
-    launch(cuda_of(backend), move_paged_items, {rows.count}, THREADS, 0,
+    launch(cuda_of(backend), NAMED(move_paged_items), {rows.count}, THREADS, 0,
            {*paged, rows.at, items, direction == DSV4_INTO_PAGES});
 }
 

@@ -42,16 +42,30 @@ struct grid_size {
     size_t x, y = 1;
 };
 
+template <typename Parameters> struct named_kernel {
+    void (*function)(Parameters);
+    const char *name;
+};
+
 template <typename Parameters>
-static void launch(dsv4_cuda *cuda, void (*kernel)(Parameters), grid_size grid, unsigned threads,
-                   size_t shared_bytes, Parameters parameters)
+static constexpr named_kernel<Parameters> named(void (*function)(Parameters), const char *name)
 {
-    const void *entry = entry_of(kernel);
+    return {function, name};
+}
+
+#define NAMED(kernel) named(kernel, #kernel)
+
+template <typename Parameters>
+static void launch(dsv4_cuda *cuda, named_kernel<Parameters> kernel, grid_size grid,
+                   unsigned threads, size_t shared_bytes, Parameters parameters)
+{
+    const void *entry = entry_of(kernel.function);
     void *arguments[] = {&parameters};
     if (shared_bytes > USUAL_SHARED_BYTES)
         dsv4_cuda_note(cuda,
                        cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                             int(shared_bytes)));
+    dsv4_cuda_announce(cuda, {kernel.name, grid.x, grid.y});
     if (cuda->fault == cudaSuccess)
         cuda->fault = cudaLaunchKernel(entry, dim3(unsigned(grid.x), unsigned(grid.y)),
                                        dim3(threads), arguments, shared_bytes, cuda->stream);

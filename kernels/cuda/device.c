@@ -6,6 +6,7 @@
 #include "kernels/cuda/internal.h"
 
 #define ABSENT(gpu, ...) (snprintf((gpu)->absence, sizeof(gpu)->absence, __VA_ARGS__), DSV4_OK)
+#define UNUSABLE(gpu, ...) ((gpu)->unusable = true, ABSENT(gpu, __VA_ARGS__))
 
 static dsv4_status explain_no_devices(cudaError_t fault, dsv4_gpu *out, dsv4_error *err)
 {
@@ -14,8 +15,8 @@ static dsv4_status explain_no_devices(cudaError_t fault, dsv4_gpu *out, dsv4_err
     if (driver == 0 || fault == cudaErrorStubLibrary)
         return ABSENT(out, "there is no NVIDIA driver");
     if (fault == cudaErrorInsufficientDriver)
-        return ABSENT(out, "the NVIDIA driver is for CUDA %d.%d, and this build needs %d",
-                      driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+        return UNUSABLE(out, "the NVIDIA driver is for CUDA %d.%d, and this build needs %d",
+                        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
     if (fault == cudaSuccess || fault == cudaErrorNoDevice)
         return ABSENT(out, "no GPU is visible");
     return DSV4_FAIL(err,
@@ -50,8 +51,8 @@ dsv4_status dsv4_gpu_open(size_t turn, dsv4_gpu *out, dsv4_error *err)
                       device.minor);
     fault = dsv4_cuda_load_a_kernel();
     if (fault == cudaErrorNoKernelImageForDevice || fault == cudaErrorInvalidDeviceFunction)
-        return ABSENT(out, "%s is sm_%d%d, which this build's CMAKE_CUDA_ARCHITECTURES lacks",
-                      out->name, device.major, device.minor);
+        return UNUSABLE(out, "%s is sm_%d%d, which this build's CMAKE_CUDA_ARCHITECTURES lacks",
+                        out->name, device.major, device.minor);
     if (fault != cudaSuccess)
         return DSV4_FAIL(err, "GPU %d cannot load the kernels: %s", out->index,
                          cudaGetErrorString(fault));

@@ -127,12 +127,12 @@ void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixture *op)
     const dsv4_shape &s = backend->shape;
     const dsv4_cuda_space &space = cuda->space;
     const size_t experts = op->routing.experts, active = op->routing.active_experts;
-    launch(cuda, route_and_group, {rows.count}, THREADS, 4 * (experts + active),
+    launch(cuda, NAMED(route_and_group), {rows.count}, THREADS, 4 * (experts + active),
            {op->routing, rows.at, int(experts), int(active),
             int(dsv4_cuda_group_size(cuda, rows.count, &op->routing)), s.route_scale,
             space.arrivals, space.visits, space.group_count, space.groups});
     dsv4_cuda_multiply_experts(cuda, rows.count, op);
-    launch(cuda, combine_experts, {rows.count, dsv4_ceil_div(s.hidden, THREADS)}, THREADS, 0,
+    launch(cuda, NAMED(combine_experts), {rows.count, dsv4_ceil_div(s.hidden, THREADS)}, THREADS, 0,
            {space.expert_outputs, op->routing.weights, op->y, s.hidden, active});
 }
 

@@ -3,13 +3,19 @@
  * them, so a graph serves every step of its number of rows, and is never rebuilt. */
 #include "kernels/cuda/internal.h"
 
+static void run(dsv4_cuda *cuda, dsv4_routine *routine, void *context, size_t rows)
+{
+    routine(context, rows);
+    dsv4_cuda_announce(cuda, (dsv4_kernel_launch){0});
+}
+
 static void record(dsv4_cuda *cuda, dsv4_recording *recording)
 {
     cudaGraph_t graph = NULL;
     if (!dsv4_cuda_note(cuda,
                         cudaStreamBeginCapture(cuda->stream, cudaStreamCaptureModeThreadLocal)))
         return;
-    recording->routine(recording->context, recording->rows);
+    run(cuda, recording->routine, recording->context, recording->rows);
     if (dsv4_cuda_note(cuda, cudaStreamEndCapture(cuda->stream, &graph)))
         dsv4_cuda_note(cuda, cudaGraphInstantiateWithFlags(&recording->graph, graph, 0));
     if (graph)
@@ -33,7 +39,15 @@ static void repeat(dsv4_backend *backend, dsv4_routine *routine, void *context, 
     if (!cuda->options.no_graphs && rows <= DSV4_CUDA_GRAPH_ROWS &&
         cuda->recording_count < DSV4_CUDA_GRAPHS)
         cuda->recordings[cuda->recording_count++] = (dsv4_recording){routine, context, rows};
-    routine(context, rows);
+    run(cuda, routine, context, rows);
+}
+
+void dsv4_cuda_observe(dsv4_backend *backend, dsv4_launch_observer *observer, void *context)
+{
+    dsv4_cuda *cuda = (dsv4_cuda *)backend;
+    dsv4_cuda_free_graphs(cuda);
+    cuda->observer = observer;
+    cuda->observer_context = context;
 }
 
 void dsv4_cuda_install_graphs(dsv4_cuda *cuda)
@@ -46,4 +60,5 @@ void dsv4_cuda_free_graphs(dsv4_cuda *cuda)
     for (size_t i = 0; i < cuda->recording_count; i++)
         if (cuda->recordings[i].graph)
             cudaGraphExecDestroy(cuda->recordings[i].graph);
+    cuda->recording_count = 0;
 }

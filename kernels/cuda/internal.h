@@ -5,7 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include "base/buffer.h"
-#include "kernels/cuda/space.h"
+#include "kernels/cuda/cuda.h"
 
 /* Room for every size of 8 routines. V4.1-Flash on one GPU has 6: three spans of layers, the head,
  * and two for its drafter. What finds no room is launched kernel by kernel. */
@@ -58,6 +58,9 @@ typedef struct {
 
     size_t recording_count;
     dsv4_recording recordings[DSV4_CUDA_GRAPHS];
+
+    dsv4_launch_observer *observer;
+    void *observer_context;
 } dsv4_cuda;
 
 /* Keeps the first fault for `check` to report. True if there has been none. */
@@ -66,6 +69,12 @@ static inline bool dsv4_cuda_note(dsv4_cuda *cuda, cudaError_t result)
     if (cuda->fault == cudaSuccess)
         cuda->fault = result;
     return cuda->fault == cudaSuccess;
+}
+
+static inline void dsv4_cuda_announce(const dsv4_cuda *cuda, dsv4_kernel_launch launch)
+{
+    if (cuda->observer)
+        cuda->observer(cuda->observer_context, launch);
 }
 
 static inline void *dsv4_cuda_take(dsv4_cuda *cuda, size_t count, size_t item_bytes)

@@ -126,15 +126,15 @@ KERNEL(WIDE_THREADS) wide_products(PARAMETERS multiplication m)
 }
 
 struct product_kernel {
-    void (*kernel)(multiplication);
+    named_kernel<multiplication> kernel;
     unsigned threads;
     size_t shared_bytes, rows, tokens; /* of a block */
 };
 
-const product_kernel PLAIN = {plain_products, NARROW_THREADS, 0, TILE_ROWS, GROUP_TOKENS};
-const product_kernel NARROW = {narrow_products, NARROW_THREADS, NARROW_SHARED_BYTES, TILE_ROWS,
-                               GROUP_TOKENS};
-const product_kernel WIDE = {wide_products, WIDE_THREADS, WIDE_SHARED_BYTES, WIDE_ROWS,
+const product_kernel PLAIN = {NAMED(plain_products), NARROW_THREADS, 0, TILE_ROWS, GROUP_TOKENS};
+const product_kernel NARROW = {NAMED(narrow_products), NARROW_THREADS, NARROW_SHARED_BYTES,
+                               TILE_ROWS, GROUP_TOKENS};
+const product_kernel WIDE = {NAMED(wide_products), WIDE_THREADS, WIDE_SHARED_BYTES, WIDE_ROWS,
                              WIDE_TOKENS};
 
 /* Narrow and wide give the same bits, so this is a matter of speed alone. */

@@ -299,10 +299,10 @@ void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection 
     const dsv4_rounding rounding = op->format.rounding;
     const bool tensor = cuda->tensor_cores && op->format.packed && s.index_size % RUN == 0 &&
                         (rounding == DSV4_ROUND_FP4 || rounding == DSV4_ROUND_FP4_PLAIN);
-    void (*const score)(selecting) = !tensor ? plain_scores
-                                     : s.index_heads > HEAD_BATCH / 2
-                                         ? tensor_scores<HEAD_BATCH>
-                                         : tensor_scores<HEAD_BATCH / 2>;
+    const auto score = !tensor ? NAMED(plain_scores)
+                       : s.index_heads > HEAD_BATCH / 2
+                           ? named(tensor_scores<HEAD_BATCH>, "tensor_scores")
+                           : named(tensor_scores<HEAD_BATCH / 2>, "tensor_scores");
     selecting p = {*op,
                    s,
                    rows.at,
@@ -320,11 +320,12 @@ void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection 
         const size_t blocks = dsv4_min(dsv4_ceil_div(most, tensor ? WARPS * TILE_KEYS : THREADS),
                                        dsv4_ceil_div(4 * cuda->multiprocessors, batch));
         if (most > s.index_picks) {
-            launch(cuda, round_queries, {dsv4_ceil_div(s.index_heads, WARPS), batch}, THREADS, 0,
-                   p);
+            launch(cuda, NAMED(round_queries), {dsv4_ceil_div(s.index_heads, WARPS), batch},
+                   THREADS, 0, p);
             launch(cuda, score, {blocks, batch}, THREADS, 0, p);
         }
-        launch(cuda, pick_entries, {op->makes_candidates ? 2u : 1u, batch}, PICK_THREADS, 0, p);
+        launch(cuda, NAMED(pick_entries), {op->makes_candidates ? 2u : 1u, batch}, PICK_THREADS, 0,
+               p);
     }
 }
 

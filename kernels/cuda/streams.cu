@@ -23,7 +23,7 @@ KERNEL(THREADS) normalise_rows(PARAMETERS normalising p)
 
 void normalise(dsv4_backend *backend, size_t rows, const float *weight, size_t size, float *x)
 {
-    launch(cuda_of(backend), normalise_rows, {rows}, THREADS, 0,
+    launch(cuda_of(backend), NAMED(normalise_rows), {rows}, THREADS, 0,
            {weight, x, int(size), backend->shape.norm_eps});
 }
 
@@ -151,7 +151,7 @@ void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer, const f
     const bool has_fn = mixer->fn.rows > 0;
     const size_t slices = has_fn ? dsv4_cuda_mixer_slices(&s) : 1;
     const size_t rows_per_block = has_fn && rows > 2 * PLAIN_TOKENS ? PLAIN_TOKENS : 1;
-    launch(cuda, mix_streams_in, {dsv4_ceil_div(rows, rows_per_block), slices}, THREADS, 0,
+    launch(cuda, NAMED(mix_streams_in), {dsv4_ceil_div(rows, rows_per_block), slices}, THREADS, 0,
            {tiled(mixer->fn), static_cast<const quad *>(cuda->space.grids), mixer->base,
             mixer->scale, mixer->norm, streams, carried, mix, x, cuda->space.mix_partials,
             cuda->space.arrivals, int(s.hidden), int(mixer->fn.rows), int(rows),
@@ -187,8 +187,8 @@ KERNEL(THREADS) mix_streams_out(PARAMETERS mixing_out p)
 void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const float *y, float *streams)
 {
     const size_t hidden = backend->shape.hidden;
-    launch(cuda_of(backend), mix_streams_out, {rows, dsv4_ceil_div(hidden, THREADS)}, THREADS, 0,
-           {mix, y, streams, hidden});
+    launch(cuda_of(backend), NAMED(mix_streams_out), {rows, dsv4_ceil_div(hidden, THREADS)},
+           THREADS, 0, {mix, y, streams, hidden});
 }
 
 struct tapping {
@@ -208,7 +208,7 @@ KERNEL(THREADS) tap_streams(PARAMETERS tapping p)
 void tap(dsv4_backend *backend, size_t rows, const float *streams, float *out, size_t stride)
 {
     const size_t hidden = backend->shape.hidden;
-    launch(cuda_of(backend), tap_streams, {rows, dsv4_ceil_div(hidden, THREADS)}, THREADS, 0,
+    launch(cuda_of(backend), NAMED(tap_streams), {rows, dsv4_ceil_div(hidden, THREADS)}, THREADS, 0,
            {streams, out, hidden, stride});
 }
 
@@ -253,7 +253,7 @@ KERNEL(THREADS) recall_values(PARAMETERS recalling p)
 void recall(dsv4_backend *backend, size_t rows, const float *gate, const float *recalled,
             float *streams)
 {
-    launch(cuda_of(backend), recall_values, {rows, DSV4_STREAMS}, THREADS, 0,
+    launch(cuda_of(backend), NAMED(recall_values), {rows, DSV4_STREAMS}, THREADS, 0,
            {gate, recalled, streams, int(backend->shape.hidden), backend->shape.norm_eps});
 }
 

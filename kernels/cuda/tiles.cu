@@ -65,7 +65,7 @@ void embed(dsv4_backend *backend, dsv4_rows rows, const dsv4_matrix *table, floa
 {
     dsv4_cuda *cuda = cuda_of(backend);
     launch(
-        cuda, embed_rows, {rows.count, dsv4_ceil_div(table->cols, THREADS)}, THREADS, 0,
+        cuda, NAMED(embed_rows), {rows.count, dsv4_ceil_div(table->cols, THREADS)}, THREADS, 0,
         {tiled(*table), static_cast<const quad *>(cuda->space.grids), rows.at, streams, carried});
 }
 
@@ -98,7 +98,7 @@ void dsv4_cuda_make_tiles(dsv4_cuda *cuda, const dsv4_cuda_slice *slice)
     const dsv4_matrix &matrix = slice->matrix;
     const size_t tiles = dsv4_ceil_div(slice->end_row - slice->first_row, TILE_ROWS) *
                          dsv4_ceil_div(matrix.cols, 256);
-    launch(cuda, pack_tiles, {dsv4_min(tiles, 8 * cuda->multiprocessors)}, THREADS, 0,
+    launch(cuda, NAMED(pack_tiles), {dsv4_min(tiles, 8 * cuda->multiprocessors)}, THREADS, 0,
            {*slice, dsv4_dtype_bytes(matrix.type, matrix.cols)});
 }
 

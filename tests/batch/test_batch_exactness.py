@@ -95,8 +95,8 @@ def test_a_full_cache_drops_sequences_and_changes_nothing(batch):
 
 
 @pytest.mark.slow
-def test_emulated_gpus_batch_exactly(emu):
-    batch, requests = Batch(emu), tiny_requests(4, 40)
+def test_gpus_batch_exactly(gpu):
+    batch, requests = Batch(gpu), tiny_requests(4, 40)
     model = ["-m", TINY, "-c", 256]
     together = batch.answers(requests, *model, *EAGER, ranks=2, timeout=900)
     assert "cuda" in batch.resume.read_text() and count_in_log(batch.outcome.stderr, "shared") > 0

@@ -5,7 +5,7 @@ endif()
 set(CMAKE_CXX_STANDARD 17)
 
 get_property(kernels GLOBAL PROPERTY dsv4_cuda_kernels)
-list(APPEND kernels ../gpu/limits.cu)
+list(APPEND kernels ../gpu/bench/limits.cu)
 set_source_files_properties(${kernels} planted_faults.cu PROPERTIES LANGUAGE CXX)
 include_directories(.)
 add_compile_options(-g1 -fno-strict-aliasing -fcf-protection=none -Wno-unknown-pragmas)

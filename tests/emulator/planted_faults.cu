@@ -68,7 +68,7 @@ int main(int count, char **args)
     for (int i = 0; i < THREADS; i++)
         host[i] = pageable[i] = {float(i)};
     backend->ops.upload(backend, device, host, sizeof pageable);
-    launch(cuda_of(backend), reverse, {1}, THREADS, sizeof pageable,
+    launch(cuda_of(backend), NAMED(reverse), {1}, THREADS, sizeof pageable,
            {planted == HOST_POINTER ? pageable + 1 : device, planted});
     cudaMemcpyAsync(host, device, sizeof pageable, cudaMemcpyDeviceToHost,
                     cuda_of(backend)->stream);

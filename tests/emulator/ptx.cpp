@@ -21,6 +21,7 @@ const long ARCHITECTURE = emu::architecture();
 /* DSV4_EMU_FAULT spoils one instruction, as a bad card might. */
 const bool MMA_IS_FAULTY = emu::setting("FAULT") == "mma";
 const bool SHUFFLE_IS_FAULTY = emu::setting("FAULT") == "shuffle";
+const bool AWAIT_IS_FAULTY = emu::setting("FAULT") == "no-await";
 
 float part_of(uint32_t pair, unsigned index)
 {
@@ -187,7 +188,7 @@ void await_copies(unsigned pending)
     auto &mine = copies[threadIdx.x];
     auto copy = mine.pending.begin();
     for (; copy != mine.pending.end() && copy->commit + pending < mine.commits; ++copy)
-        memcpy(copy->to, copy->from, 16);
+        memcpy(copy->to, copy->from, AWAIT_IS_FAULTY ? 0 : 16);
     mine.pending.erase(mine.pending.begin(), copy);
 }
 

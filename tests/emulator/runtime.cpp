@@ -2,6 +2,7 @@
  * for it, and then no further than is needed. Code that forgets to wait reads stale data. */
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdarg>
 #include <cstring>
 #include <deque>
@@ -31,6 +32,8 @@ struct CUstream_st {
 struct CUevent_st {
     cudaStream_t stream;
     size_t mark;
+    bool timed;
+    std::chrono::steady_clock::time_point reached;
 };
 
 namespace
@@ -107,6 +110,14 @@ void forbid_capture(cudaStream_t stream, const char *what)
         emu::die("%s in a captured stream", what);
 }
 
+void note_time(cudaEvent_t event, cudaStream_t stream)
+{
+    emu::enqueue(stream, [event] {
+        event->reached = std::chrono::steady_clock::now();
+        return true;
+    });
+}
+
 int device_count()
 {
     return int(emu::number("GPUS", 8));
@@ -123,6 +134,8 @@ void check_pointers(const emu::kernel &k, const std::vector<uint4> &parameters)
 }
 
 const bool IS_IDLE = emu::setting("FAULT") == "idle";
+const bool SKIPS_WAITS = emu::setting("FAULT") == "no-wait";
+const bool SKIPS_REPLAYS = emu::setting("FAULT") == "replay";
 [[maybe_unused]] const int NCCL_IS_CHOSEN = setenv("DSV4_NCCL_LIBRARY", DSV4_EMULATED_NCCL, 0);
 
 } // namespace
@@ -315,21 +328,21 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     const emu::lock held;
     emu::open_context();
-    return wait_for(stream, checked(stream).queued);
+    return SKIPS_WAITS ? fault : wait_for(stream, checked(stream).queued);
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream)
 {
     const emu::lock held;
-    cudaStreamSynchronize(stream);
+    wait_for(stream, checked(stream).queued);
     streams.erase(stream);
     delete stream;
     return cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned)
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
-    *event = new CUevent_st{};
+    *event = new CUevent_st{nullptr, 0, !(flags & cudaEventDisableTiming)};
     return cudaSuccess;
 }
 
@@ -343,7 +356,30 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 {
     const emu::lock held;
     forbid_capture(stream, "an event");
-    *event = {stream, checked(stream).queued};
+    if (event->timed)
+        note_time(event, stream);
+    event->stream = stream;
+    event->mark = checked(stream).queued;
+    return fault;
+}
+
+/* An event inside a graph serves only for timing here. */
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags)
+{
+    if (flags != cudaEventRecordExternal)
+        return cudaEventRecord(event, stream);
+    if (!emu::is_capturing(stream))
+        return cudaErrorIllegalState;
+    note_time(event, stream);
+    return fault;
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
+{
+    if (!start->timed || !end->timed || start->reached == decltype(start->reached){} ||
+        end->reached < start->reached)
+        emu::die("the time between events that were not reached in that order");
+    *ms = std::chrono::duration<float, std::milli>(end->reached - start->reached).count();
     return fault;
 }
 
@@ -452,6 +488,13 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode)
     return cudaSuccess;
 }
 
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *pCaptureStatus)
+{
+    *pCaptureStatus =
+        emu::is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    return cudaSuccess;
+}
+
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph)
 {
     const emu::lock held;
@@ -470,7 +513,8 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream)
 {
-    counts.replays++;
+    if (counts.replays++ % 4 == 3 && SKIPS_REPLAYS)
+        return fault;
     emu::enqueue(stream, [nodes = graphExec->nodes] {
         for (const emu::work &node : *nodes)
             node();

@@ -205,7 +205,9 @@ void check_shared(const void *address, size_t bytes)
 
 void sync_block()
 {
-    pause(state::at_barrier);
+    static const bool faulty = setting("FAULT") == "no-barrier";
+    if (!faulty)
+        pause(state::at_barrier);
 }
 
 lane_data &my_lane()

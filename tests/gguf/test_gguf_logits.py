@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 WIDE_SHA256 = "8ddc5f68713a9b2c3ffc44a4e9b2c4cb399290c3d1afce43495fc9ecf82bf93b"
 REF, F32, FAST = ["--backend", "ref"], ["--precision", "f32"], ["--precision", "fast"]
 UNROUNDED = ["--cache-rounding", "off"]
-CUDA = ["--backend", "cuda"]  # under the emulator
+CUDA = ["--backend", "cuda"]
 FLOAT32_PATHS = [
     pytest.param(REF, id="ref", marks=pytest.mark.slow),
     pytest.param(F32, id="f32"),
@@ -31,7 +31,7 @@ def against_llama_cpp(request, dsv4, external_data, generated):
     tokens = dsv4.token_file(wanted["tokens"])
 
     def run(*flags):
-        program = request.getfixturevalue("emu") if "cuda" in flags else dsv4
+        program = request.getfixturevalue("gpu") if "cuda" in flags else dsv4
         return program.logits("-m", path, "--tokens", tokens, *flags), wanted["logits_f32"]
 
     return run

@@ -1,10 +1,12 @@
-"""The emulator's own checks can fail, and the programs for a real GPU run under it."""
+"""The emulator's own checks can fail."""
 
 import os
-import re
+import shlex
 import subprocess
+import sys
 
 import pytest
+from harness import ROOT, write_script
 
 
 def run(program, *args, **settings):
@@ -37,10 +39,14 @@ def test_the_kernel_tests_notice_a_wrong_instruction(emulator):
     assert outcome.returncode == 1 and "tensor-core kernels for selection" in outcome.stdout
 
 
-def test_the_layer_benchmark(emulator):
-    flags = ["--tiny", "--layers", 2, "--experts", 8, "-d", 12, "-ub", 9, "-r", 1]
-    outcome = run(emulator.with_name("dsv4-layer-bench-emu"), *flags)
-    assert outcome.returncode == 0, outcome.stderr
-    assert re.findall(r"^\| +(\d+) \| +(\d+) \|", outcome.stdout, re.M)[0] == ("1", "6")
-    assert re.findall(r"^\| +(\d+) \|", outcome.stdout, re.M) == ["1", "8", "9"]
-    assert "measured limits" in outcome.stdout and "run_experts 128x128 FP4" in outcome.stderr
+@pytest.mark.slow
+def test_the_logit_tests_take_a_card_if_there_is_one(emulator, tmp_path):
+    """The emulator plays the card, in a build that seems to have no emulator."""
+    for name in ("dsv4-rank", "dsv4-gpu-bench"):
+        program = shlex.quote(str(emulator.with_name(f"{name}-emu")))
+        visible = '[ "${CUDA_VISIBLE_DEVICES-0}" != "" ]'
+        write_script(tmp_path / name, f'#!/bin/sh\n{visible} && exec {program} "$@"\n')
+    test = f"{ROOT}/tests/gpu/test_cuda_logits.py::test_layouts_change_no_bit[1-mpi-flags0]"
+    flags = ["-m", "pytest", "-p", "no:cacheprovider", "--basetemp", tmp_path / "inner", test]
+    outcome = run(sys.executable, *flags, DSV4_BUILD_DIR=str(tmp_path), CUDA_VISIBLE_DEVICES="0")
+    assert "1 passed" in outcome.stdout, outcome.stdout

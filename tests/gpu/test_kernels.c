@@ -1,18 +1,17 @@
-/* Every CUDA kernel against `ref`, at the shapes of V4-Flash and V4.1-Flash and at awkward ones. It
- * runs on a GPU or under the emulator, and uses no test library so that it builds wherever nvcc
- * does.
+/* Every CUDA kernel against `ref`, on a GPU or under the emulator.
  *
- *   test_kernels [--full] [FAMILY...]      --full adds the matrices of real size
+ *   dsv4-kernel-tests [--full] [FAMILY | MODEL:experts | MODEL:products | MODEL:rest]...
  *
+ * A family of kernels runs at awkward shapes, and with --full at a few large ones; the default is
+ * all families. The parts of a model, named as for --synthetic, run at its own shapes.
  * Exits with 77 if there is no GPU. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "kernels/check/self_check.h"
 #include "kernels/cuda/cuda.h"
-#include "kernels/ref/ref.h"
+#include "tests/gpu/kernel_cases.h"
 #include "tests/unit/kernels/shapes.h"
 
 /* Fit for tensor cores, but no multiple of their tiles. */
@@ -50,51 +49,6 @@ static const dsv4_shape *const FLASH_V41 = &V41_SHAPES[V41_FLASH], *const TINY_V
                                                                        &V41_SHAPES[V41_TINY];
 
 static bool full;
-static size_t passed, failed;
-
-static dsv4_status examine_in(dsv4_precision precision, const dsv4_shape *shape,
-                              const dsv4_trial *trial, dsv4_error *err)
-{
-    const dsv4_backend_options options = {.precision = precision,
-                                          .max_rows = trial->rows,
-                                          .max_entries = trial->position / (trial->v41 ? 1 : 4) + 1,
-                                          .prefer_wide = true};
-    dsv4_backend *cuda = NULL, *ref = NULL;
-    dsv4_status status = dsv4_cuda_create(shape, &options, &cuda, err);
-    if (status == DSV4_OK)
-        status = dsv4_ref_create(shape, &options, &ref, err);
-    if (status == DSV4_OK)
-        status = dsv4_examine(trial, cuda, ref, precision == DSV4_PRECISION_FAST,
-                              dsv4_min(trial->rows - 1, 2), err);
-    dsv4_backend_free(cuda);
-    dsv4_backend_free(ref);
-    return status;
-}
-
-static void record(dsv4_status status, const char *what, const dsv4_error *err)
-{
-    passed += status == DSV4_OK;
-    failed += status != DSV4_OK;
-    if (status != DSV4_OK)
-        printf("FAILED %s: %s\n", what, err->message);
-}
-
-/* On tensor cores and plainly. The plain kernels read both kinds of cache. */
-static void examine(const dsv4_shape *shape, dsv4_trial trial)
-{
-    const bool caches = dsv4_trial_has_caches(&trial);
-    for (int variant = 0; variant < 2 + caches; variant++) {
-        dsv4_error err, what;
-        trial.packed = variant < 2;
-        dsv4_error_set(&what,
-                       "%s, hidden %zu, %zu rows, %s %zu x %zu, position %zu, ratio %zu, packed %d",
-                       trial.v41 ? "V4.1" : "V4", shape->hidden, trial.rows,
-                       dsv4_dtypes[trial.format.type].name, trial.outputs, trial.inputs,
-                       trial.position, trial.ratio, trial.packed);
-        record(examine_in(variant ? DSV4_PRECISION_F32 : DSV4_PRECISION_FAST, shape, &trial, &err),
-               what.message, &err);
-    }
-}
 
 static void examine_v41(dsv4_trial trial)
 {
@@ -264,28 +218,34 @@ static void experts(dsv4_trial trial)
     }
 }
 
-int main(int count, char **args)
+static void run_family_or_model(const char *name)
 {
     static void (*const TESTS[DSV4_TRIAL_FAMILIES])(dsv4_trial) = {
         products, embedding, streams, recall, moves, caches, selection, attention, experts};
+    dsv4_trial_family family = 0;
+    while (family < DSV4_TRIAL_FAMILIES && strcmp(name, dsv4_trial_names[family]) != 0)
+        family++;
+    const double started = dsv4_now();
+    if (family < DSV4_TRIAL_FAMILIES)
+        TESTS[family]((dsv4_trial){family});
+    else
+        examine_model(name);
+    printf("%s: %.1f s\n", name, dsv4_now() - started);
+}
+
+int main(int count, char **args)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0); /* a time limit may end it */
     dsv4_gpu gpu;
     dsv4_error err;
     if (dsv4_gpu_open(0, &gpu, &err) != DSV4_OK || !gpu.present) {
         printf("%s\n", gpu.absence[0] ? gpu.absence : err.message);
-        return gpu.absence[0] ? 77 : 1;
+        return gpu.absence[0] && !gpu.unusable ? 77 : 1;
     }
     full = count > 1 && strcmp(args[1], "--full") == 0;
-    for (dsv4_trial_family family = 0; family < DSV4_TRIAL_FAMILIES; family++) {
-        bool wanted = count == 1 + full;
-        for (int i = 1; i < count; i++)
-            wanted |= strcmp(args[i], dsv4_trial_names[family]) == 0;
-        if (!wanted)
-            continue;
-        const double started = dsv4_now();
-        TESTS[family]((dsv4_trial){family});
-        printf("%s: %.1f s\n", dsv4_trial_names[family], dsv4_now() - started);
-        fflush(stdout);
-    }
-    printf("%zu passed and %zu failed on %s\n", passed, failed, gpu.name);
-    return failed > 0 || passed == 0;
+    for (int i = 1 + full; i < count; i++)
+        run_family_or_model(args[i]);
+    for (size_t family = 0; count == 1 + full && family < DSV4_TRIAL_FAMILIES; family++)
+        run_family_or_model(dsv4_trial_names[family]);
+    return !summarise(gpu.name);
 }

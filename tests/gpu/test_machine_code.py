@@ -57,16 +57,12 @@ def test_no_spills_and_the_intended_instructions(program):
 
 
 @pytest.mark.slow
-def test_every_target_by_way_of_the_gpu_script(program):
-    """The script builds with no libraries, and then stops for want of a GPU."""
-    build = ROOT / "build-gpu"
+def test_every_target(program, tmp_path):
+    build = tmp_path / "build"
     targets = ";".join(f"{target}-real" for target in TARGETS)
-    env = {"CUDAARCHS": targets, "CUDA_VISIBLE_DEVICES": ""}
-    outcome = subprocess.run(
-        [ROOT / "scripts" / "gpu-check"], capture_output=True, text=True, env=os.environ | env
-    )
-    assert outcome.returncode == 77, outcome.stdout + outcome.stderr
-    assert not re.search("^(MPI|HDF5|OPENSSL)_", (build / "CMakeCache.txt").read_text(), re.M)
+    flags = ["-DDSV4_TESTS=ON", "-DDSV4_WERROR=ON", f"-DCMAKE_CUDA_ARCHITECTURES={targets}"]
+    subprocess.run(["cmake", "-S", ROOT, "-B", build, *flags], check=True)
+    subprocess.run(["cmake", "--build", build, "-j", "2", "--target", program.name], check=True)
     for target in TARGETS:
         check_machine_code(build / program.name, target)
 

@@ -99,8 +99,8 @@ def test_a_file_of_no_use_is_refused_and_left(dsv4, cache):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", [TINY, TINY_V41], ids=["v4", "v41"])
-def test_on_emulated_gpus(emu, cache, model):
-    flags = ["-m", model, "--tokens", emu.token_file(TOKENS[:21]), "-n", 3, "--logprobs", 1]
-    cold = emu.generate(*flags, "--prompt-cache", cache, ranks=2, timeout=600)
-    warm = emu.generate(*flags, "--prompt-cache", cache, ranks=3, timeout=600)
+def test_on_gpus(gpu, cache, model):
+    flags = ["-m", model, "--tokens", gpu.token_file(TOKENS[:21]), "-n", 3, "--logprobs", 1]
+    cold = gpu.generate(*flags, "--prompt-cache", cache, ranks=2, timeout=600)
+    warm = gpu.generate(*flags, "--prompt-cache", cache, ranks=3, timeout=600)
     assert warm == cold | {"cached_tokens": 20}

@@ -81,9 +81,9 @@ def test_ref(dsv4, model_for, drafter):
 
 
 @pytest.mark.parametrize(("drafter", "split"), list(zip(DRAFTERS, SPLITS[1:], strict=True)))
-def test_cuda(emu, model_for, drafter, split):
-    flags = ["--tokens", emu.token_file([5] * 6), "-n", 10, "-l", "5+12", "-l", "6+12"]
-    check_drafter(emu, [*model_for(drafter), *flags], drafter, 3, split)
+def test_cuda(gpu, model_for, drafter, split):
+    flags = ["--tokens", gpu.token_file([5] * 6), "-n", 10, "-l", "5+12", "-l", "6+12"]
+    check_drafter(gpu, [*model_for(drafter), *flags], drafter, 3, split)
 
 
 @pytest.mark.parametrize("ranks", [1, 3])

@@ -23,11 +23,11 @@ def test_logits_have_the_size_of_a_real_models(dsv4, text):
     assert 0.5 < logits.std() < 2 and len(set(logits.argmax(axis=1))) > len(logits) / 2
 
 
-def test_every_back_end_gets_the_same_weights(dsv4, emu):
+def test_every_back_end_gets_the_same_weights(dsv4, gpu):
     flags = ["--synthetic", "v4-mini", "--layers", 3, "--tokens", dsv4.token_file(range(9))]
     flags += ["--precision", "f32", "--cache-rounding", "off"]
     ref = dsv4.logits(*flags, "--backend", "ref")
-    for logits in (dsv4.logits(*flags), emu.logits(*flags, "--backend", "cuda")):
+    for logits in (dsv4.logits(*flags), gpu.logits(*flags, "--backend", "cuda")):
         assert np.abs(logits - ref).max() < 1e-4
 
 

@@ -87,4 +87,4 @@ def test_every_format_in_the_manual_has_a_file_of_its_version():
         return value.decode() if isinstance(value, bytes) else str(value)
 
     kept = {(text(head["format"]), text(head["format_version"])) for head in heads}
-    assert {row for row in rows if row[0] != "dsv4-trace"} == kept
+    assert {row for row in rows if row[0] not in ("dsv4-trace", "dsv4-gpu-check")} == kept

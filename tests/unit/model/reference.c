@@ -1,6 +1,8 @@
 #include "tests/unit/model/reference.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "io/safetensors.h"
 #include "kernels/cuda/cuda.h"
@@ -123,6 +125,19 @@ bool has_gpu(void)
     dsv4_error err;
     assert_ok(dsv4_gpu_open(0, &gpu, &err));
     return gpu.present;
+}
+
+bool prepare(int count, char **args)
+{
+    const bool needs_gpu = count == 3 && strcmp(args[1], "--gpu") == 0;
+    const char *folder = needs_gpu ? args[2] : DSV4_FIXTURES;
+    if (chdir(folder) != 0) {
+        perror(folder);
+        exit(2);
+    }
+    if (needs_gpu && !has_gpu())
+        exit(77);
+    return needs_gpu;
 }
 
 void on_each_back_end(const tiny_model *model, const char *mode, void (*check)(trial *))

@@ -30,6 +30,10 @@ typedef struct {
 const void *expected(const dsv4_tensors *results, const char *mode, const char *name,
                      size_t *count);
 
+/* Enters the folder with the tiny models. The command line is empty, or `--gpu FOLDER`, with which
+ * it returns true, or exits with 77 if there is no GPU. */
+bool prepare(int count, char **args);
+
 /* The emulated one, in the programs that are linked with it. */
 bool has_gpu(void);
 

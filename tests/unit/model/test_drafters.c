@@ -1,12 +1,11 @@
-/* V4's MTP and DSpark against DeepSeek's reference. It is built for the CPU and the emulated GPU.
- */
+/* V4's MTP and DSpark against DeepSeek's reference, on the CPU or a GPU. */
 #include "tests/unit/allocations.h"
 #include "tests/unit/model/reference.h"
 #include "tests/unit/unit.h"
 
-#define TINY DSV4_SOURCE_DIR "/tests/data/v4-tiny"
+#define TINY "v4-tiny"
 #define RESULTS TINY "/expected.safetensors", TINY "/dspark/expected.safetensors"
-static const tiny_model WITH_MTP = {TINY, RESULTS}, WITH_DSPARK = {DSV4_TINY_DSPARK, RESULTS};
+static const tiny_model WITH_MTP = {TINY, RESULTS}, WITH_DSPARK = {"tiny-dspark", RESULTS};
 
 static void check_mtp(trial *t)
 {
@@ -104,12 +103,14 @@ static void steady_rounds_allocate_nothing(void **state)
     }
 }
 
-int main(void)
+int main(int count, char **args)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mtp_matches_the_reference),
         cmocka_unit_test(dspark_matches_the_reference),
         cmocka_unit_test(steady_rounds_allocate_nothing),
     };
+    if (prepare(count, args)) /* the CUDA runtime, which is linked in, allocates for itself */
+        cmocka_set_skip_filter("steady_*");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,12 +1,11 @@
-/* V4.1's choices and drafts against DeepSeek's reference. It is built for the CPU and the emulated
- * GPU. */
+/* V4.1's choices and drafts against DeepSeek's reference, on the CPU or a GPU. */
 #include <stdlib.h>
 
 #include "rank/model/tail.h"
 #include "tests/unit/model/reference.h"
 #include "tests/unit/unit.h"
 
-#define TINY DSV4_SOURCE_DIR "/tests/data/v41-tiny"
+#define TINY "v41-tiny"
 static const tiny_model MODEL = {TINY, TINY "/expected.safetensors", TINY "/expected.safetensors",
                                  .watched = true};
 
@@ -99,12 +98,13 @@ static void the_exact_tail_is_long_enough_for_the_drafter(void **state)
     close_trial(t);
 }
 
-int main(void)
+int main(int count, char **args)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_matches_with_cache_rounding),
         cmocka_unit_test(it_matches_without),
         cmocka_unit_test(the_exact_tail_is_long_enough_for_the_drafter),
     };
+    prepare(count, args);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
-/* What the current device can do at best, as measured. */
-#ifndef DSV4_TESTS_GPU_LIMITS_H
-#define DSV4_TESTS_GPU_LIMITS_H
+/* What the current device can do at best, as measured on random data. Zeros would draw less power,
+ * and so run at a higher clock. */
+#ifndef DSV4_TESTS_GPU_BENCH_LIMITS_H
+#define DSV4_TESTS_GPU_BENCH_LIMITS_H
 
 #include "kernels/backend.h"
 
