@@ -126,10 +126,17 @@ def test_speeds_are_scaled_to_the_whole_model(check, tmp_path):
     """A scripted test takes 2 ms, and 1 ms more for each layer. v4-mini has 64."""
     tests = [(6, 0, 4, 1), (9, 0, 4, 1), (0, 2, 4, 1), (0, 2, 8, 1), (0, 2, 4, 2)]
     rows = [
-        {"n_prompt": p, "n_gen": n, "n_depth": d, "n_parallel": s, "n_ubatch": 512, "avg_ns": "T"}
+        {
+            "n_prompt": p,
+            "n_gen": n,
+            "n_depth": d,
+            "n_parallel": s,
+            "n_ubatch": 512,
+            "samples_ns": [9e9, "T"],
+        }
         for p, n, d, s in tests
     ]
-    (tmp_path / "rows").write_text(json.dumps(rows))
+    (tmp_path / "rows").write_text("".join(json.dumps(row) + "\n" for row in rows))
     script = f'sed "s/\\"T\\"/$(($7 + 2))000000/g" {shlex.quote(str(tmp_path / "rows"))}'
     check.run("speed", flags=check.scripted(rank=script)).succeeded()
     figures = check.stages["speed"]["figures"]
@@ -139,6 +146,11 @@ def test_speeds_are_scaled_to_the_whole_model(check, tmp_path):
     )
     assert figures["headline"]["prefill_ts"] == pytest.approx(9 / 66e-3, 1e-5)
     assert figures["headline"]["six_token_step"] == pytest.approx(2, 1e-5)
+
+    write_script(tmp_path / "scripts" / "dsv4-rank-emu", f"#!/bin/sh\n{script} | head -n 3; exit 1")
+    assert check.run("speed", flags=["--emulator", tmp_path / "scripts"]).status == 1
+    headline = check.stages["speed"]["figures"]["headline"]
+    assert headline["decode_ts"] == decode["scaled_ts"] and headline["far_depth_ratio"] is None
 
     # bench reckons the least time of the same test from what its rank really holds.
     flags = ["--synthetic", "v4-mini", "-p", 0, "-n", 2, "-r", 1, "--h5", tmp_path / "b.h5"]
@@ -208,6 +220,7 @@ def test_the_sanitizer_stage_with_a_script_for_the_tool(check, tmp_path, finds):
     script = f"""#!/bin/sh
         [ "$5" = --version ] && exit
         while [ "${{1#--}}" != "$1" ]; do tool=$2; shift 2; done
+        echo "========= COMPUTE-SANITIZER"
         {verdict}
         exec {"true" if finds else ""} "$@"
     """
@@ -215,6 +228,13 @@ def test_the_sanitizer_stage_with_a_script_for_the_tool(check, tmp_path, finds):
     outcome = check.run("sanitizer", PATH=f"{tmp_path}:{os.environ['PATH']}")
     assert outcome.status == finds, outcome.stderr
     assert check.failures() == ({"racecheck": "status 1, ========= a hazard"} if finds else {})
+
+
+@slow
+@pytest.mark.parametrize("model", ["v4-flash", "v4-pro", "v41-flash"])
+def test_the_kernels_at_a_models_shapes(emulator, model):
+    """Its products and experts would take the emulator minutes."""
+    subprocess.run([emulator.with_name("dsv4-kernel-tests-emu"), f"{model}:rest"], check=True)
 
 
 def test_the_script_without_a_gpu(tmp_path):

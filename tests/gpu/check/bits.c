@@ -8,8 +8,8 @@ typedef struct {
     size_t tokens, sequences, cpu_tokens;
 } workload;
 
-/* Four layers have every kind of attention, and an Engram table. The prompt goes past the point at
- * which the indexer starts to leave entries out. */
+/* Four layers have each of V4's kinds of attention, and V4.1's Engram and shared caches. The prompt
+ * goes past the point at which the indexer starts to leave entries out. */
 static const workload REAL[] = {{"v4-flash", 32, 2304, 64, 48}, {"v41-flash", 32, 1280, 64, 48}};
 static const workload SMALL[] = {{"v4-mini", 8, 72, 3, 12}};
 
@@ -39,14 +39,17 @@ static label label_of(const workload *w, const char *what)
     return out;
 }
 
-/* Greedy, so that the tokens and their log-probabilities show any bit that differs. */
+/* Greedy, so that the tokens and their log-probabilities show any bit that differs. The replies are
+ * long enough for all to run at once. */
 static void write_requests(checker *c, const workload *w)
 {
     dsv4_buffer text = {0};
     uint64_t seed = 1;
     for (size_t i = 0; i < w->sequences; i++) {
-        dsv4_buffer_print(&text, "{\"max_tokens\": 6, \"temperature\": 0, \"logprobs\": 5, "
-                                 "\"ignore_eos\": true, \"prompt\": [0");
+        dsv4_buffer_print(&text,
+                          "{\"max_tokens\": %zu, \"temperature\": 0, \"logprobs\": 5, "
+                          "\"ignore_eos\": true, \"prompt\": [0",
+                          4 + w->sequences / 3);
         for (size_t length = 1 + 3 * i; length > 0; length--)
             dsv4_buffer_print(&text, ", %zu", dsv4_random_below(&seed, 1024));
         dsv4_buffer_print(&text, "]}\n");
@@ -122,9 +125,9 @@ static void check_model(checker *c, const workload *w)
     const size_t count = DSV4_COUNT(LAYOUTS) - json_is_true(json_object_get(c->card, "integrated"));
     job *layouts[DSV4_COUNT(LAYOUTS)], *arithmetics[ARITHMETICS];
     for (size_t i = 0; i < count; i++)
-        layouts[i] = job_start(&c->pool,
-                               "mpirun -np %d dsv4-rank score" CUDA MODEL "--tokens many --json %s",
-                               LAYOUTS[i].ranks, w->model, w->experts, LAYOUTS[i].flags);
+        layouts[i] =
+            job_start(&c->pool, "mpirun -np %d" RANK "score" CUDA MODEL "--tokens many --json %s",
+                      LAYOUTS[i].ranks, w->model, w->experts, LAYOUTS[i].flags);
     job *alone = start_batch(c, w, 1), *together = start_batch(c, w, w->sequences);
     for (size_t i = 0; i < ARITHMETICS; i++)
         arithmetics[i] = start_logits(c, w, i);

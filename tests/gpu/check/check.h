@@ -9,8 +9,9 @@
 
 enum { NOT_HERE = 77 }; /* the exit status for a GPU or a tool that is absent */
 
-/* The start of a command. */
-#define RANKS(count) "mpirun -np " #count " dsv4-rank "
+/* The start of a command. An mpirun may put its own folder first on PATH. */
+#define RANK " bin/dsv4-rank "
+#define RANKS(count) "mpirun -np " #count RANK
 #define CUDA " --backend cuda "
 
 typedef struct {

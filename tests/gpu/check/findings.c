@@ -38,9 +38,12 @@ void summarise(checker *c, const char *format, ...)
 static const char *telling_line(const job *j)
 {
     static const char *const SIGNS[] = {"FAILED ", "error: ", "========= ", "Error"};
+    static const char BANNER[] = "========= COMPUTE-SANITIZER";
+    const char *banner = strstr(j->out.data, BANNER);
+    const char *out = banner ? banner + strlen(BANNER) : j->out.data;
     for (size_t i = 0; i < DSV4_COUNT(SIGNS); i++) {
         const char *found = strstr(j->err.data, SIGNS[i]);
-        found = found ? found : strstr(j->out.data, SIGNS[i]);
+        found = found ? found : strstr(out, SIGNS[i]);
         if (found)
             return found;
     }

@@ -46,6 +46,11 @@ void run_sanitizer(checker *c)
         SKIP(c, "there is no compute-sanitizer on PATH or in $CUDA_HOME/bin");
         return;
     }
+    /* It has no other way to say that a sandbox keeps it from the card. */
+    if (strstr(job_run(&c->pool, SANITIZER "dsv4-kernel-tests moves")->out.data, "not supported")) {
+        SKIP(c, "compute-sanitizer does not support this device");
+        return;
+    }
     static const char *const TOOLS[] = {"memcheck", "racecheck", "synccheck"};
     job *jobs[DSV4_COUNT(TOOLS)];
     for (size_t i = 0; i < DSV4_COUNT(TOOLS); i++)

@@ -18,11 +18,9 @@ static const struct {
     void (*run)(checker *);
     double seconds;
 } STAGES[] = {
-    {"kernels", check_kernels, 80},   {"fixtures", check_fixtures, 40},
-    {"toy", check_toy, 30},           {"bits", check_bits, 90},
-    {"speed", measure_speed, 170},    {"profile", profile_kernels, 30},
-    {"torch", measure_torch, 25},     {"nccl", check_nccl, 25},
-    {"sanitizer", run_sanitizer, 25},
+    {"kernels", check_kernels, 80}, {"fixtures", check_fixtures, 40}, {"toy", check_toy, 30},
+    {"bits", check_bits, 90},       {"profile", profile_kernels, 30}, {"torch", measure_torch, 25},
+    {"nccl", check_nccl, 25},       {"sanitizer", run_sanitizer, 25}, {"speed", measure_speed, 170},
 };
 enum { STAGE_COUNT = DSV4_COUNT(STAGES), USUAL_LIMIT = 540, EMULATOR_LIMIT = 7200 };
 static const double START_SECONDS = 20, END_SECONDS = 5, BYTES_FOR_A_JOB = 10e9;
@@ -41,7 +39,7 @@ typedef struct {
 static const dsv4_option OPTIONS[] = {
     {"-o, --output", "FOLDER", "for gpu-check.json and gpu-check.log [gpu-check-results]",
      DSV4_OPTION_TEXT, FIELD(c.flags.output)},
-    {"--stage", "kernels|fixtures|toy|bits|speed|profile|torch|nccl|sanitizer",
+    {"--stage", "kernels|fixtures|toy|bits|profile|torch|nccl|sanitizer|speed",
      "run this one; repeatable [all]", DSV4_OPTION_TEXTS, FIELD(names)},
     {"--fixtures", "FOLDER", "the source's tests/data, without which that stage is skipped",
      DSV4_OPTION_TEXT, FIELD(c.flags.fixtures)},

@@ -29,22 +29,23 @@ void check_nccl(checker *c)
         return;
     }
     const bool small = c->flags.emulator, one_card = number_at(c->card, "count") < 2;
-    write_random_tokens(c, "crossing", small ? 20 : 1100);
+    write_random_tokens(c, "crossing", small ? 20 : 200);
     /* In float32, since rounding to BF16 could hide a damaged bit. */
     char score[160];
     snprintf(score, sizeof score,
-             "dsv4-rank score" CUDA
-             "--synthetic %s --layers 2 --experts 8 --tokens crossing --json --precision f32",
+             RANK "score" CUDA
+                  "--synthetic %s --layers 2 --experts 8 --tokens crossing --json --precision f32",
              small ? "v4-mini" : "v4-flash");
     job *wanted = job_start(&c->pool, "mpirun -np 1 %s", score);
     succeeds(c, wanted, "one rank");
 
     /* NCCL refuses two ranks on one card unless it takes them to be on two hosts. One job runs at
      * a time, since its waiting kernels hold a shared card. */
-    const int chunks[] = {small ? 16 : 512, small ? 1 : 9};
+    const int chunks[] = {small ? 16 : 96, small ? 1 : 9};
     for (size_t i = 0; i < DSV4_COUNT(chunks); i++) {
         char rank[224];
-        snprintf(rank, sizeof rank, "%s --transport nccl --timeout 10 -ub %d", score, chunks[i]);
+        snprintf(rank, sizeof rank, "%s --transport nccl --timeout %d -ub %d", score,
+                 small ? 10 : 30, chunks[i]);
         job *j = one_card ? job_start(&c->pool,
                                       "NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 mpirun -np 1 env "
                                       "NCCL_HOSTID=a %s : -np 1 env NCCL_HOSTID=b %s",

@@ -2,6 +2,7 @@
  * layers tells what the others add. */
 #include <math.h>
 
+#include "base/log.h"
 #include "base/table.h"
 #include "rank/model/weights.h"
 #include "tests/gpu/check/check.h"
@@ -9,6 +10,8 @@
 /* Flash's layers after the third alternate between two kinds, so odd counts scale exactly. */
 enum { FEW_LAYERS = 3, LEAST_LAYERS = 5, VERIFIED_TOKENS = 6 };
 static const double SPARE_BYTES = 4e9; /* for caches, buffers and the reserve */
+/* Estimates. Each layer is made twice at about 2 GB/s, and then reads the longest prompt. */
+static const double SECONDS_FOR_A_LAYER = 7, OTHER_SECONDS = 30;
 
 typedef struct {
     const char *model;
@@ -32,12 +35,14 @@ static double bytes_held(const dsv4_weight_sizes *sizes)
                     sizes->bytes[DSV4_USE_ONE_ROW]);
 }
 
-static size_t layers_that_fit(const dsv4_model_sizes *sizes, double free_bytes)
+static size_t layers_that_fit(const dsv4_model_sizes *sizes, double free_bytes, double seconds)
 {
+    const double timely = fmax(LEAST_LAYERS, (seconds - OTHER_SECONDS) / SECONDS_FOR_A_LAYER);
     double room = (free_bytes - SPARE_BYTES) * 64 / 65;
     room -= bytes_held(&sizes->embedding) + bytes_held(&sizes->head);
     size_t layers = 0;
-    while (layers < sizes->layer_count && (room -= bytes_held(&sizes->layers[layers])) >= 0)
+    while (layers < dsv4_min(sizes->layer_count, (size_t)timely) &&
+           (room -= bytes_held(&sizes->layers[layers])) >= 0)
         layers++;
     return layers > 0 && layers % 2 == 0 ? layers - 1 : layers;
 }
@@ -63,13 +68,22 @@ static double flops_in(const trial *t, size_t first, size_t end)
     return 2 * weights;
 }
 
+/* The first repetition may also record a graph. */
+static double least_seconds(const json_t *test)
+{
+    const json_t *samples = json_object_get(test, "samples_ns");
+    double least = INFINITY;
+    for (size_t i = 0; i < json_array_size(samples); i++)
+        least = fmin(least, 1e-9 * json_number_value(json_array_get(samples, i)));
+    return least;
+}
+
 /* `test` and `shorter` are bench's results for one test, with t->layers and t->few. */
 static json_t *scale(const checker *c, const trial *t, const json_t *test, const json_t *shorter)
 {
     const size_t all = t->sizes.layer_count;
-    const double measured = 1e-9 * number_at(test, "avg_ns");
-    const double each =
-        fmax(0, measured - 1e-9 * number_at(shorter, "avg_ns")) / (double)(t->layers - t->few);
+    const double measured = least_seconds(test);
+    const double each = fmax(0, measured - least_seconds(shorter)) / (double)(t->layers - t->few);
     const double seconds = measured + each * (double)(all - t->layers);
 
     const double prompt = number_at(test, "n_prompt"), generated = number_at(test, "n_gen");
@@ -88,26 +102,31 @@ static json_t *scale(const checker *c, const trial *t, const json_t *test, const
                      flops / seconds / number_at(c->limits, "mma_flops"));
 }
 
+/* A run that fails or is cut short still gives the tests that it finished. */
 static json_t *run_bench(checker *c, const trial *t, size_t layers, const char *tests)
 {
     job *j = job_run(&c->pool,
                      RANKS(1) "bench" CUDA "--synthetic %s --layers %zu --n-cpu-moe 0 -r %d -n %d "
-                              "%s -o json",
+                              "%s -o jsonl",
                      t->w->model, layers, t->w->repetitions, t->w->generated, tests);
-    return result_of(c, j, tests);
+    succeeds(c, j, tests);
+    json_t *finished = json_array(), *test;
+    for (char *rest = j->out.data; rest && (test = json_loads(strsep(&rest, "\n"), 0, NULL));)
+        finished = dsv4_with_item(finished, test);
+    return finished;
 }
 
 static json_t *add_tests(checker *c, const trial *t, json_t *list, const char *tests)
 {
     json_t *shorter = run_bench(c, t, t->few, tests);
-    json_t *longer = shorter ? run_bench(c, t, t->layers, tests) : NULL;
-    for (size_t i = 0; i < json_array_size(longer); i++) {
+    json_t *longer = json_array_size(shorter) > 0 ? run_bench(c, t, t->layers, tests) : NULL;
+    const size_t count = dsv4_min(json_array_size(shorter), json_array_size(longer));
+    for (size_t i = 0; i < count; i++) {
         const json_t *test = json_array_get(longer, i);
         if (number_at(test, "n_prompt") == 0 || number_at(test, "n_parallel") == 1)
             list = dsv4_with_item(list, scale(c, t, test, json_array_get(shorter, i)));
     }
-    if (longer)
-        expect(c, json_array_size(longer) > 0 && list, tests, "%zu tests", json_array_size(longer));
+    expect(c, count > 0, tests, "%zu tests finished", count);
     json_decref(shorter);
     json_decref(longer);
     return list;
@@ -157,9 +176,11 @@ static json_t *headline(checker *c, const workload *w, const json_t *list)
         w->far_depth, far, w->depth, VERIFIED_TOKENS, step);
     summarise(c, "decode %.0f t/s, %.0f%% of bandwidth; prefill %.0f t/s; %d sequences %.0f%%",
               decode, 100 * share, prefill, w->most_sequences, 100 * many);
-    return json_pack("{s:f, s:f, s:f, s:f, s:f, s:f}", "decode_ts", decode, "decode_share", share,
-                     "prefill_ts", prefill, "far_depth_ratio", far, "many_sequences_share", many,
-                     "six_token_step", step);
+    /* What was not measured is NaN here, and null there. */
+    return json_pack("{s:o?, s:o?, s:o?, s:o?, s:o?, s:o?}", "decode_ts", json_real(decode),
+                     "decode_share", json_real(share), "prefill_ts", json_real(prefill),
+                     "far_depth_ratio", json_real(far), "many_sequences_share", json_real(many),
+                     "six_token_step", json_real(step));
 }
 
 static void run_tests(checker *c, const trial *t)
@@ -173,7 +194,7 @@ static void run_tests(checker *c, const trial *t)
     list = add_tests(c, t, list, by_depth);
     if (json_array_size(list) > 0)
         print_tests(t, list);
-    json_t *main_figures = c->stage.failures == 0 ? headline(c, w, list) : NULL;
+    json_t *main_figures = headline(c, w, list);
     c->stage.figures =
         json_pack("{s:s, s:i, s:i, s:o?, s:o?}", "model", w->model, "layers", (int)t->layers,
                   "scaled_to", (int)t->sizes.layer_count, "headline", main_figures, "tests", list);
@@ -191,9 +212,9 @@ void measure_speed(checker *c)
     } else {
         dsv4_take_census(&t.checkpoint, t.census);
         t.layers = c->flags.layers > 0 ? (size_t)c->flags.layers
-                   : c->flags.emulator
-                       ? LEAST_LAYERS
-                       : layers_that_fit(&t.sizes, number_at(c->card, "free_bytes"));
+                   : c->flags.emulator ? LEAST_LAYERS
+                                       : layers_that_fit(&t.sizes, number_at(c->card, "free_bytes"),
+                                                         c->pool.deadline - dsv4_now());
         t.few = dsv4_min(FEW_LAYERS, t.layers - 1);
         if (t.layers < 2)
             SKIP(c, "it takes two layers of %s, and there is room for fewer", t.w->model);
