@@ -10,9 +10,9 @@ add_library(dsv4_model STATIC
 target_link_libraries(dsv4_model PUBLIC dsv4_files dsv4_kernels PRIVATE dsv4_text Threads::Threads)
 
 add_library(dsv4_decode STATIC
-  decode/budget.c decode/capacity.c decode/lookup.c decode/loop.c decode/marks.c decode/pacer.c
-  decode/parcel.c decode/prefixes.c decode/reply.c decode/roster.c decode/scheduler.c
-  decode/scheduler_plan.c decode/slots.c decode/stop_strings.c
+  decode/budget.c decode/capacity.c decode/fair_share.c decode/lookup.c decode/loop.c decode/marks.c
+  decode/pacer.c decode/parcel.c decode/prefixes.c decode/reply.c decode/roster.c decode/scheduler.c
+  decode/scheduler_feed.c decode/scheduler_plan.c decode/slots.c decode/stop_strings.c
   sample/draw.c sample/field.c sample/filters.c sample/heap.c sample/logprobs.c sample/mirostat.c
   sample/repetition.c sample/sampler.c sample/seed.c sample/top_p.c)
 target_link_libraries(dsv4_decode PUBLIC dsv4_base PkgConfig::JANSSON PRIVATE dsv4_model)

@@ -6,7 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from checkpoints import encode, overwrite_rows, read_header
 from harness import ROOT, TINY, TINY_V41, Ranks, write_script
 from planner import Planner
 from safetensors.numpy import load_file
@@ -145,3 +147,14 @@ def tiny_copy(tmp_path):
     """A copy of the tiny model to change."""
     ignored = shutil.ignore_patterns("dspark", "expected.*")
     return shutil.copytree(TINY, tmp_path / "model", ignore=ignored)
+
+
+@pytest.fixture
+def nan_token_model(tiny_copy):
+    """The tiny model, in which token 9 spoils any sequence that holds it."""
+    shard = tiny_copy / "model-00001-of-00009.safetensors"
+    hidden = read_header(shard)[0]["embed.weight"]["shape"][1]
+    overwrite_rows(
+        shard, "embed.weight", 9, encode(np.full((1, hidden), np.nan, np.float32), "BF16")
+    )
+    return tiny_copy

@@ -154,8 +154,12 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(dsv4, *flags, key=None, authority=None, **options):
-    """Unless the test has ended the server, it must still stop in good order."""
+def serving(dsv4, *flags, key=None, authority=None, salt=0, **options):
+    """Unless the test has ended the server, it must still stop in good order.
+
+    With a salt it repeats its answers, so that they can be compared.
+    """
+    flags = flags if salt is None else ("--seed-salt", salt, *flags)
     process = dsv4.start(
         "serve", "--port", 0, "-t", 1, *flags, stdout=subprocess.DEVNULL, **options
     )

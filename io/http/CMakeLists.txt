@@ -4,7 +4,7 @@ foreach(part core extra openssl)
   find_library(LIBEVENT_${part} event_${part} REQUIRED)
 endforeach()
 
-add_library(dsv4_http STATIC address.c client.c keys.c server.c tls.c)
+add_library(dsv4_http STATIC address.c client.c keys.c peer.c server.c tls.c)
 target_include_directories(dsv4_http SYSTEM PUBLIC ${LIBEVENT_INCLUDE_DIR})
 target_link_libraries(dsv4_http PUBLIC dsv4_files ${LIBEVENT_openssl} ${LIBEVENT_extra}
                       ${LIBEVENT_core} PRIVATE OpenSSL::SSL)

@@ -62,9 +62,9 @@ dsv4_status dsv4_keys_read(const char *path, dsv4_buffer *out, dsv4_error *err)
 }
 
 /* Digests have one length, so the keys' own do not show either. */
-bool dsv4_keys_accept(const dsv4_buffer *keys, const char *offered)
+bool dsv4_keys_accept(const dsv4_buffer *keys, const char *offered, uint64_t *id)
 {
-    dsv4_digest given, known;
+    dsv4_digest given, known = {{0}};
     dsv4_error ignored;
     if (!offered || dsv4_sha256_of(offered, strlen(offered), &given, &ignored) != DSV4_OK)
         return false;
@@ -74,5 +74,8 @@ bool dsv4_keys_accept(const dsv4_buffer *keys, const char *offered)
         accepted |= dsv4_sha256_of(keys->data + at, size, &known, &ignored) == DSV4_OK &&
                     CRYPTO_memcmp(&given, &known, sizeof known) == 0;
     }
+    /* A digest of the digest, so that no cache_salt stands for a key. */
+    accepted &= dsv4_sha256_of(&given, sizeof given, &known, &ignored) == DSV4_OK;
+    memcpy(id, known.bytes, sizeof *id);
     return accepted;
 }

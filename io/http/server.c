@@ -10,9 +10,11 @@
 #include <string.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/util.h"
+#include "io/http/peer.h"
 #include "io/http/tls.h"
 
 enum { OTHER_DESCRIPTORS = 512, BODIES_AT_ONCE = 16 };
@@ -30,7 +32,7 @@ typedef struct dsv4_http_call {
     void *context;
     double active;   /* when its wait began, or its client last read */
     size_t received; /* since its last whole request */
-    bool surplus, doomed;
+    bool surplus, doomed, is_own_user;
 } connection;
 
 struct dsv4_http_server {
@@ -327,6 +329,14 @@ bool dsv4_http_is_surplus(const dsv4_http_call *call)
     return call->surplus;
 }
 
+bool dsv4_http_is_own_user(dsv4_http_call *call)
+{
+    uid_t user;
+    if (!call->is_own_user && dsv4_peer_user(bufferevent_getfd(call->stream), &user))
+        call->is_own_user = user == geteuid();
+    return call->is_own_user;
+}
+
 /* libevent stops reading while a request is open, and so would not see the client go. What comes
  * meanwhile is the next request, which it must not look at yet. */
 void dsv4_http_defer(dsv4_http_call *call, void (*gone)(void *context), void *context)
@@ -407,6 +417,16 @@ void dsv4_http_send(dsv4_http_call *call, const char *bytes, size_t size)
     }
     evhttp_send_reply_chunk(call->request, scratch);
     evbuffer_drain(scratch, SIZE_MAX);
+}
+
+size_t dsv4_http_unsent_bytes(const dsv4_http_call *call)
+{
+    return unsent_bytes(call);
+}
+
+void dsv4_http_break_off(dsv4_http_call *call)
+{
+    doom(call);
 }
 
 /* A stream that has lost a part must not seem whole. */

@@ -45,6 +45,9 @@ const char *dsv4_http_body(const dsv4_http_call *call, size_t *size); /* NULL wi
 /* Its connection is beyond the limit, and is closed after the answer, which should be 503. */
 bool dsv4_http_is_surplus(const dsv4_http_call *call);
 
+/* Whether its client is a process of this host and of this process's user. */
+bool dsv4_http_is_own_user(dsv4_http_call *call);
+
 /* For a call that on_call leaves open. It frees the body. If the client goes, or is dropped, `gone`
  * is called from the event loop, and the call is no more. */
 void dsv4_http_defer(dsv4_http_call *call, void (*gone)(void *context), void *context);
@@ -59,5 +62,10 @@ void dsv4_http_answer(dsv4_http_call *call, int status, const char *type, const 
 void dsv4_http_begin(dsv4_http_call *call, const char *type);
 void dsv4_http_send(dsv4_http_call *call, const char *bytes, size_t size);
 void dsv4_http_end(dsv4_http_call *call);
+
+size_t dsv4_http_unsent_bytes(const dsv4_http_call *call);
+
+/* Before dsv4_http_end: the connection will be closed, so that the answer does not seem whole. */
+void dsv4_http_break_off(dsv4_http_call *call);
 
 #endif

@@ -5,6 +5,7 @@
 #include "base/sha256.h"
 #include "io/text/python_json.h"
 #include "rank/request/completion.h"
+#include "rank/request/fields.h"
 
 /* The parser's line is always the first, and would be taken for the file's. */
 static void forget_line_number(dsv4_error *why)
@@ -67,6 +68,8 @@ static dsv4_status unwrap(json_t *object, dsv4_envelope *out, dsv4_error *why)
         return DSV4_REFUSE(why, "it needs a \"body\" object, \"messages\" or a \"prompt\"");
     if (!bare && method && !dsv4_json_equals(method, "POST"))
         return DSV4_REFUSE(why, "\"method\" must be POST");
+    if (!bare)
+        DSV4_TRY(dsv4_check_outer_fields(object, why));
     out->is_chat = dsv4_json_member(body, "messages") != NULL;
     if (!bare && url)
         DSV4_TRY(read_url(url, &out->is_chat, why));

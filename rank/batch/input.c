@@ -5,9 +5,7 @@
 
 #include "base/log.h"
 #include "io/jsonl_outline.h"
-#include "rank/request/completion.h"
-
-enum { MOST_FIELD_WARNINGS = 16 };
+#include "rank/request/fields.h"
 
 /* A custom_id, by enough of its digest that no two are ever confused. */
 typedef struct {
@@ -25,22 +23,17 @@ typedef struct {
     size_t requests, faults, raw_texts;
     dsv4_jsonl_outline outline;
     dsv4_buffer sightings;
-    json_t *unknown_fields; /* as keys */
+    const dsv4_service *service;
+    dsv4_repeats *prompts;
 } survey;
 
-static void warn_of_unknown_fields(survey *s, const dsv4_envelope *envelope)
+static dsv4_status note_body(survey *s, const dsv4_envelope *envelope, dsv4_error *err)
 {
-    const char *key;
-    json_t *value;
-    json_object_foreach (envelope->body, key, value) {
-        if (json_object_size(s->unknown_fields) == MOST_FIELD_WARNINGS ||
-            strcmp(key, "custom_id") == 0 || dsv4_completion_knows_field(key) ||
-            json_object_get(s->unknown_fields, key))
-            continue;
-        json_object_set_new(s->unknown_fields, key, json_null());
-        dsv4_log("warning: the field \"%.80s\" has no effect (first on line %zu)", key,
-                 envelope->line);
-    }
+    char place[48];
+    snprintf(place, sizeof place, " (first on line %zu)", envelope->line);
+    dsv4_name_unknown_fields(envelope->body, place);
+    return dsv4_completion_note_samples(s->service, envelope->body, envelope->is_chat,
+                                        envelope->index, s->prompts, err);
 }
 
 static dsv4_status note_custom_id(survey *s, const dsv4_envelope *envelope, dsv4_error *err)
@@ -64,7 +57,8 @@ static dsv4_status survey_line(survey *s, const dsv4_line *line, dsv4_error *err
     dsv4_status status = dsv4_envelope_read(line, s->requests++, &envelope, err);
     s->faults += envelope.fault != NULL;
     s->raw_texts += !envelope.is_chat && json_is_string(json_object_get(envelope.body, "prompt"));
-    warn_of_unknown_fields(s, &envelope);
+    if (status == DSV4_OK && envelope.body)
+        status = note_body(s, &envelope, err);
     if (status == DSV4_OK && envelope.custom_id)
         status = note_custom_id(s, &envelope, err);
     dsv4_envelope_free(&envelope);
@@ -110,6 +104,7 @@ static dsv4_status run_survey(survey *s, dsv4_batch_input *input, dsv4_error *er
         DSV4_TRY(survey_line(s, &line, err));
     }
     DSV4_TRY(dsv4_jsonl_outline_check(&s->outline, s->path, err));
+    dsv4_repeats_count(&input->prompts);
     find_repeats(&s->sightings, &input->repeats);
     if (input->repeats.failed)
         return DSV4_NO_MEMORY(err);
@@ -129,15 +124,14 @@ static dsv4_status run_survey(survey *s, dsv4_batch_input *input, dsv4_error *er
     return dsv4_sha256_finish(&s->hash, &input->digest, err);
 }
 
-dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, dsv4_batch_input *out,
-                                  dsv4_error *err)
+dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, const dsv4_service *service,
+                                  dsv4_batch_input *out, dsv4_error *err)
 {
     DSV4_TRY(dsv4_lines_open(path, &out->lines, err));
-    survey s = {path, dsv4_sha256_start(), .unknown_fields = json_object()};
-    const dsv4_status status = s.unknown_fields ? run_survey(&s, out, err) : DSV4_NO_MEMORY(err);
+    survey s = {path, dsv4_sha256_start(), .service = service, .prompts = &out->prompts};
+    const dsv4_status status = run_survey(&s, out, err);
     dsv4_sha256_abandon(&s.hash);
     dsv4_buffer_free(&s.sightings);
-    json_decref(s.unknown_fields);
     DSV4_TRY(status);
     out->first = s.requests * shard.index / shard.count;
     out->count = s.requests * (shard.index + 1) / shard.count - out->first;
@@ -148,6 +142,7 @@ void dsv4_batch_input_close(dsv4_batch_input *input)
 {
     dsv4_lines_close(input->lines);
     dsv4_buffer_free(&input->repeats);
+    dsv4_repeats_free(&input->prompts);
     input->lines = NULL;
 }
 

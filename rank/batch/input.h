@@ -1,5 +1,5 @@
 /* A batch file, or one shard of it. Opening reads it through once, for its digest and its repeated
- * custom_ids; after that it takes no more memory than a line. */
+ * custom_ids and prompts; after that it takes no more memory than a line. */
 #ifndef DSV4_RANK_BATCH_INPUT_H
 #define DSV4_RANK_BATCH_INPUT_H
 
@@ -7,6 +7,7 @@
 #include "base/sha256.h"
 #include "rank/batch/envelope.h"
 #include "rank/batch/shard.h"
+#include "rank/request/completion.h"
 
 typedef struct {
     dsv4_digest digest;  /* of all its lines, whatever lies between them */
@@ -14,12 +15,13 @@ typedef struct {
     size_t taken;        /* of those */
 
     dsv4_lines *lines;
-    dsv4_buffer repeats; /* by rising line */
+    dsv4_buffer repeats;  /* by rising line */
+    dsv4_repeats prompts; /* by index */
 } dsv4_batch_input;
 
 /* The caller closes `out`, zero-initialised, whether or not this succeeds. */
-dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, dsv4_batch_input *out,
-                                  dsv4_error *err);
+dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, const dsv4_service *service,
+                                  dsv4_batch_input *out, dsv4_error *err);
 void dsv4_batch_input_close(dsv4_batch_input *input);
 
 /* Goes to where so many of the shard's requests have been taken. */

@@ -94,6 +94,8 @@ static dsv4_status read_request(batch *b, dsv4_error *err)
     if (status == DSV4_BAD_INPUT)
         return refuse(b, entry, err);
     DSV4_TRY(status);
+    const size_t earlier = dsv4_repeats_before(&b->store->input->prompts, envelope->index);
+    DSV4_TRY(dsv4_completion_skip_samples(&entry->completion, earlier, err));
     for (size_t i = 0; i < entry->completion.choice_count; i++)
         DSV4_TRY(queue_choice(b, entry, i, err));
     if (entry->completion.unfinished == 0 && entry->completion.choices->record.count > 0) {

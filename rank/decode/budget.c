@@ -30,3 +30,8 @@ dsv4_budget_state dsv4_budget_after(const dsv4_budget *budget, dsv4_budget_state
     state.closed = ends_reasoning(budget, committed) || state.forced == budget->close_count;
     return state;
 }
+
+bool dsv4_budget_has_cut(const dsv4_budget *budget, dsv4_budget_state state)
+{
+    return state.forced > 0 && (state.forced == budget->close_count || !state.closed);
+}

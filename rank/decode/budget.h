@@ -32,4 +32,7 @@ int32_t dsv4_budget_apply(const dsv4_budget *budget, dsv4_budget_state state, si
 dsv4_budget_state dsv4_budget_after(const dsv4_budget *budget, dsv4_budget_state state, size_t left,
                                     int32_t committed);
 
+/* Whether the reasoning reached its limit. Only a lead-in shows that it would have gone on. */
+bool dsv4_budget_has_cut(const dsv4_budget *budget, dsv4_budget_state state);
+
 #endif

@@ -19,6 +19,7 @@ typedef struct {
     uint32_t token_count, draft_count;
     int32_t tokens[1 + DSV4_MAX_DRAFTS], drafts[DSV4_MAX_DRAFTS];
     double mu;
+    dsv4_draw_fault fault; /* then it has no tokens or ratings */
 } dsv4_outcome;
 
 typedef struct {
@@ -39,7 +40,8 @@ static inline dsv4_prediction dsv4_prediction_of(const dsv4_answer *answer, size
     return (dsv4_prediction){.tokens = outcome->tokens,
                              .token_count = outcome->token_count,
                              .logprobs = answer->logprobs ? answer->logprobs + first_row : NULL,
-                             .mu = outcome->mu};
+                             .mu = outcome->mu,
+                             .fault = outcome->fault};
 }
 
 #endif

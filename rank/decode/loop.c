@@ -5,12 +5,14 @@ static dsv4_status token_of_row(dsv4_reply *reply, const dsv4_prediction *next, 
 {
     if (next->logits)
         return dsv4_reply_choose(reply, next->logits + row * reply->sampler.vocabulary, token, err);
+    reply->fault = next->fault;
+    DSV4_TRY(dsv4_explain_draw_fault(next->fault, err));
     if (row >= next->token_count)
         return DSV4_FAIL(err, "a step gave %zu tokens, which is too few", next->token_count);
     *token = next->tokens[row];
     reply->mu = next->mu;
     if (reply->logprobs && next->logprobs)
-        reply->logprobs[reply->count] = next->logprobs[row];
+        dsv4_reply_set_logprobs(reply, &next->logprobs[row]);
     return DSV4_OK;
 }
 

@@ -25,6 +25,7 @@ typedef struct {
     size_t token_count;
     const dsv4_logprobs *logprobs; /* of those tokens, or NULL */
     double mu;                     /* after them */
+    dsv4_draw_fault fault;         /* why there are none */
 } dsv4_prediction;
 
 /* A hook that fails ends the decoding, with its status. */

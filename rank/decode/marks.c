@@ -5,6 +5,8 @@ enum { LEAST_SHARED = 32 }; /* tokens; fewer are not worth cutting a chunk short
 /* The last token is always fed, for its logits. */
 static size_t shared_length(const dsv4_sequence *a, const dsv4_sequence *b, size_t most)
 {
+    if (a->scope != b->scope)
+        return 0;
     const size_t shorter = dsv4_min(dsv4_reply_length(&a->reply), dsv4_reply_length(&b->reply));
     return dsv4_common_length(a->reply.history, b->reply.history, dsv4_min(shorter - 1, most));
 }

@@ -23,14 +23,21 @@ size_t dsv4_common_length(const int32_t *a, const int32_t *b, size_t most)
     return length;
 }
 
-static size_t in_common(const dsv4_prefix *prefix, const int32_t *tokens, size_t count)
+static size_t in_common(const dsv4_prefix *prefix, dsv4_prefix_query query)
 {
-    return dsv4_common_length(prefix->tokens, tokens, dsv4_min(prefix->length, count));
+    if (prefix->scope != query.scope)
+        return 0;
+    return dsv4_common_length(prefix->tokens, query.tokens, dsv4_min(prefix->length, query.count));
 }
 
-size_t dsv4_prefix_spares(const dsv4_prefix *prefix, const int32_t *tokens, size_t count)
+static dsv4_prefix_query start_of(const dsv4_prefix *prefix, size_t count)
 {
-    const size_t common = in_common(prefix, tokens, count);
+    return (dsv4_prefix_query){prefix->tokens, count, prefix->scope};
+}
+
+size_t dsv4_prefix_spares(const dsv4_prefix *prefix, dsv4_prefix_query query)
+{
+    const size_t common = in_common(prefix, query);
     return common >= prefix->least ? common : 0;
 }
 
@@ -40,12 +47,12 @@ static bool continues_turn(const dsv4_prefix *earlier, size_t common)
     return earlier->stem > 0 && common + 1 >= earlier->stem;
 }
 
-dsv4_prefix_match dsv4_prefixes_match(dsv4_prefixes *prefixes, const int32_t *tokens, size_t count)
+dsv4_prefix_match dsv4_prefixes_match(dsv4_prefixes *prefixes, dsv4_prefix_query query)
 {
     dsv4_prefix_match best = {0};
     prefixes->clock++;
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++) {
-        const size_t common = in_common(each, tokens, count);
+        const size_t common = in_common(each, query);
         if (common == 0 || common < each->least) {
             best.branch = dsv4_max(best.branch, continues_turn(each, common) ? 0 : common);
             continue;
@@ -63,7 +70,7 @@ dsv4_prefix_match dsv4_prefixes_match(dsv4_prefixes *prefixes, const int32_t *to
 bool dsv4_prefix_covers(const dsv4_prefix *prefix, const dsv4_prefix *wanted)
 {
     return prefix->length >= wanted->length && prefix->least <= wanted->least &&
-           in_common(prefix, wanted->tokens, wanted->length) == wanted->length;
+           in_common(prefix, start_of(wanted, wanted->length)) == wanted->length;
 }
 
 bool dsv4_prefixes_cover(dsv4_prefixes *prefixes, const dsv4_prefix *wanted)
@@ -97,8 +104,8 @@ dsv4_prefix *dsv4_prefixes_stalest(dsv4_prefixes *prefixes, const dsv4_prefix *s
 
 bool dsv4_prefix_leads_to(const dsv4_prefix *earlier, const dsv4_prefix *later)
 {
-    return earlier->stem < later->stem &&
-           continues_turn(earlier, in_common(earlier, later->tokens, earlier->stem));
+    return earlier->scope == later->scope && earlier->stem < later->stem &&
+           continues_turn(earlier, in_common(earlier, start_of(later, earlier->stem)));
 }
 
 /* The one that the turn could start from stays, in case its last message is edited. */
@@ -109,7 +116,7 @@ static void outdate_turns(dsv4_prefixes *prefixes, const dsv4_prefix *later)
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++) {
         if (each->used == 0 || !dsv4_prefix_leads_to(each, later))
             continue;
-        const size_t spared = dsv4_prefix_spares(each, later->tokens, later->stem);
+        const size_t spared = dsv4_prefix_spares(each, start_of(later, later->stem));
         dsv4_prefix *loser = spared > most ? start : each;
         if (spared > most) {
             start = each;

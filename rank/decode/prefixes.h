@@ -13,9 +13,17 @@ typedef struct {
     size_t least;    /* a copy can go on from here up to `length`; the windows have lost the rest */
     size_t stem;     /* of a turn: how many of the tokens are its prompt. Otherwise 0 */
     size_t slot;
-    uint64_t used; /* when, by the clock; 0 once a later turn has outdated it */
-    bool saved;    /* nothing more is to be gained by writing it to a file */
+    uint64_t used;  /* when, by the clock; 0 once a later turn has outdated it */
+    bool saved;     /* nothing more is to be gained by writing it to a file */
+    uint64_t scope; /* only sequences of the same scope can tell that it is there */
 } dsv4_prefix;
+
+/* Borrowed tokens to look for. */
+typedef struct {
+    const int32_t *tokens;
+    size_t count;
+    uint64_t scope;
+} dsv4_prefix_query;
 
 typedef struct {
     dsv4_prefix *at;
@@ -29,17 +37,17 @@ dsv4_prefixes dsv4_prefixes_plan(size_t count, size_t longest, dsv4_arena *arena
 /* How many of their first `most` tokens two sequences have in common. */
 size_t dsv4_common_length(const int32_t *a, const int32_t *b, size_t most);
 
-/* How many of `tokens` need not be computed, given a copy of the prefix. */
-size_t dsv4_prefix_spares(const dsv4_prefix *prefix, const int32_t *tokens, size_t count);
+/* How many of the tokens need not be computed, given a copy of the prefix. */
+size_t dsv4_prefix_spares(const dsv4_prefix *prefix, dsv4_prefix_query query);
 
 typedef struct {
     dsv4_prefix *prefix; /* or NULL */
     size_t length;       /* that it spares */
-    size_t branch;       /* the furthest place where `tokens` leave a prompt that is of no use */
+    size_t branch;       /* the furthest place where the tokens leave a prompt that is of no use */
 } dsv4_prefix_match;
 
 /* The prefix that spares the most. It and all shared ones that spare some count as just used. */
-dsv4_prefix_match dsv4_prefixes_match(dsv4_prefixes *prefixes, const int32_t *tokens, size_t count);
+dsv4_prefix_match dsv4_prefixes_match(dsv4_prefixes *prefixes, dsv4_prefix_query query);
 
 /* Whether the prefix can do all that `wanted` could. */
 bool dsv4_prefix_covers(const dsv4_prefix *prefix, const dsv4_prefix *wanted);

@@ -27,7 +27,8 @@ static dsv4_status take_history(dsv4_reply *reply, dsv4_error *err)
     dsv4_arena *arena = &reply->sampler.arena;
     reply->history = dsv4_arena_take(arena, longest_history(request), sizeof *reply->history);
     if (request->wants_logprobs)
-        reply->logprobs = dsv4_arena_take(arena, request->limit + 1, sizeof *reply->logprobs);
+        reply->logprobs = dsv4_arena_take(arena, request->limit + 1,
+                                          dsv4_logprob_columns(request) * sizeof *reply->logprobs);
     if (arena->failed)
         return DSV4_NO_MEMORY(err);
     reply->tokens = reply->history + request->prompt_length;
@@ -65,12 +66,29 @@ void dsv4_reply_free(dsv4_reply *reply)
     reply->logprobs = NULL;
 }
 
+void dsv4_reply_set_logprobs(dsv4_reply *reply, const dsv4_logprobs *logprobs)
+{
+    const size_t columns = dsv4_logprob_columns(&reply->request);
+    dsv4_logprobs_pack(logprobs, columns, reply->logprobs + reply->count * columns);
+}
+
+dsv4_logprobs dsv4_reply_logprobs(const dsv4_reply *reply, size_t index)
+{
+    const size_t columns = dsv4_logprob_columns(&reply->request);
+    return dsv4_logprobs_unpack(reply->logprobs + index * columns, columns);
+}
+
 static dsv4_status draw_after(dsv4_reply *reply, size_t count, const float *logits, dsv4_draw *out,
                               dsv4_error *err)
 {
-    const size_t position = reply->request.prompt_length + count;
-    const dsv4_occasion occasion = {
-        reply->request.seed, position, {reply->history, position}, reply->mu};
+    const dsv4_request *request = &reply->request;
+    const size_t position = request->prompt_length + count;
+    const dsv4_occasion occasion = {request->seed,
+                                    position,
+                                    {reply->history, position, count},
+                                    reply->mu,
+                                    request->end_tokens,
+                                    count < request->min_tokens ? request->end_token_count : 0};
     return dsv4_sample(&reply->sampler, logits, &occasion, out, err);
 }
 
@@ -79,13 +97,17 @@ dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *t
 {
     const dsv4_request *request = &reply->request;
     dsv4_draw draw;
-    DSV4_TRY(draw_after(reply, reply->count, logits, &draw, err));
+    const dsv4_status status = draw_after(reply, reply->count, logits, &draw, err);
+    reply->fault = (dsv4_draw_fault){draw.outcome, draw.token, (uint32_t)dsv4_reply_length(reply)};
+    DSV4_TRY(status);
     reply->drawn = draw;
     *token = dsv4_budget_apply(&request->budget, reply->budget, request->limit - reply->count,
                                draw.token);
-    if (reply->logprobs)
-        dsv4_logprobs_of(&reply->sampler.field, logits, *token, request->alternatives,
-                         &reply->logprobs[reply->count]);
+    if (reply->logprobs) {
+        dsv4_logprobs logprobs;
+        dsv4_logprobs_of(&reply->sampler.field, logits, *token, request->alternatives, &logprobs);
+        dsv4_reply_set_logprobs(reply, &logprobs);
+    }
     return DSV4_OK;
 }
 
@@ -105,7 +127,8 @@ dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32
 dsv4_status dsv4_reply_rate(dsv4_reply *reply, size_t position, const float *logits,
                             dsv4_logprobs *out, dsv4_error *err)
 {
-    DSV4_TRY(dsv4_check_logits(logits, reply->sampler.vocabulary, position, err));
+    reply->fault = dsv4_logits_fault(logits, reply->sampler.vocabulary, position);
+    DSV4_TRY(dsv4_explain_draw_fault(reply->fault, err));
     dsv4_logprobs_of(&reply->sampler.field, logits, reply->history[position],
                      reply->request.alternatives, out);
     return DSV4_OK;

@@ -8,7 +8,7 @@
 #include "rank/sample/logprobs.h"
 #include "rank/sample/sampler.h"
 
-enum { DSV4_MAX_AHEAD = 16 };
+enum { DSV4_MAX_AHEAD = 16, DSV4_MAX_STOP_TOKENS = 32 };
 
 /* Plain data, so that it can be sent to other ranks. */
 typedef struct {
@@ -16,11 +16,18 @@ typedef struct {
     uint64_t seed;
     dsv4_sampling sampling;
     size_t end_token_count;
-    int32_t end_tokens[DSV4_MAX_END_TOKENS];
+    int32_t end_tokens[DSV4_MAX_END_TOKENS + DSV4_MAX_STOP_TOKENS];
     dsv4_budget budget;
     bool wants_logprobs;
     size_t alternatives; /* how many of the likeliest tokens they list */
+    size_t min_tokens;   /* before which no end token is drawn */
 } dsv4_request;
+
+/* Of a token's packed log-probabilities; 0 if there are none. */
+static inline size_t dsv4_logprob_columns(const dsv4_request *request)
+{
+    return request->wants_logprobs ? 1 + request->alternatives : 0;
+}
 
 typedef enum {
     DSV4_UNFINISHED,
@@ -39,7 +46,9 @@ typedef struct {
     size_t count;
     uint64_t digest; /* of the tokens, for ranks to compare */
     dsv4_finish finish;
-    dsv4_logprobs *logprobs; /* if they are wanted: one for each token that was chosen here */
+    dsv4_draw_fault fault; /* of the last choice or rating */
+    dsv4_logprob
+        *logprobs; /* if they are wanted: a packed row for each token that was chosen here */
 
     dsv4_budget_state budget;
     double mu;
@@ -65,8 +74,12 @@ static inline size_t dsv4_reply_length(const dsv4_reply *reply)
     return reply->request.prompt_length + reply->count;
 }
 
+/* For a reply that wants them. The first sets those of the next token. */
+void dsv4_reply_set_logprobs(dsv4_reply *reply, const dsv4_logprobs *logprobs);
+dsv4_logprobs dsv4_reply_logprobs(const dsv4_reply *reply, size_t index);
+
 /* Gives the token to commit next: a draw, unless the thinking budget overrules it. Logits that
- * dsv4_sample refuses leave the reply as it was. */
+ * dsv4_sample refuses leave the reply as it was, but for its `fault`. */
 dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *token,
                               dsv4_error *err);
 

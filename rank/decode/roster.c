@@ -18,10 +18,14 @@ static void enqueue(dsv4_roster *roster, dsv4_sequence **link, dsv4_sequence *se
     if (!sequence->next)
         roster->queue_end = &sequence->next;
     roster->waiting_count++;
+    if (sequence->group)
+        sequence->group->waiting++;
 }
 
 static void unqueue(dsv4_roster *roster, dsv4_sequence **link)
 {
+    if ((*link)->group)
+        (*link)->group->waiting--;
     *link = (*link)->next;
     if (!*link)
         roster->queue_end = link;
@@ -41,6 +45,8 @@ void dsv4_roster_add_first(dsv4_roster *roster, dsv4_sequence *sequence)
 void dsv4_roster_start(dsv4_roster *roster, dsv4_sequence **link)
 {
     (*link)->running = true;
+    if ((*link)->group)
+        (*link)->group->running++;
     roster->running[roster->running_count++] = *link;
     unqueue(roster, link);
 }
@@ -53,6 +59,8 @@ static void remove_running(dsv4_roster *roster, dsv4_sequence *sequence)
     memmove(roster->running + age, roster->running + age + 1,
             (--roster->running_count - age) * sizeof(dsv4_sequence *));
     sequence->running = false;
+    if (sequence->group)
+        sequence->group->running--;
 }
 
 static void remove_waiting(dsv4_roster *roster, dsv4_sequence *sequence)

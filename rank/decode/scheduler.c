@@ -39,6 +39,7 @@ bool dsv4_scheduler_wants_more(const dsv4_scheduler *s)
 
 void dsv4_scheduler_add(dsv4_scheduler *s, dsv4_sequence *sequence)
 {
+    dsv4_groups_enter(&s->groups, sequence->group);
     dsv4_roster_add(&s->roster, sequence);
 }
 
@@ -88,6 +89,10 @@ static dsv4_status take_ratings(dsv4_scheduler *s, dsv4_sequence *sequence,
                                 const dsv4_prediction *next, dsv4_error *err)
 {
     const dsv4_scheduler_hooks *hooks = &s->options.hooks;
+    if (sequence->scores) {
+        sequence->reply.fault = next->fault;
+        DSV4_TRY(dsv4_explain_draw_fault(next->fault, err));
+    }
     for (size_t row = 0; sequence->scores && row < sequence->scored_rows; row++) {
         const size_t position = sequence->fed - sequence->scored_rows + row + 1;
         dsv4_logprobs own;
@@ -105,7 +110,8 @@ static dsv4_status take_ratings(dsv4_scheduler *s, dsv4_sequence *sequence,
 static dsv4_status finish(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_error *err)
 {
     dsv4_scheduler_stop(s, sequence);
-    if (s->options.keeps_turns)
+    dsv4_groups_leave(&s->groups, sequence->group);
+    if (s->options.keeps_turns && sequence->reply.finish != DSV4_FINISH_ERROR)
         dsv4_slots_bequeath(&s->slots, sequence->slot, dsv4_sequence_prefix(sequence, true));
     else
         dsv4_slots_release(&s->slots, sequence->slot);
@@ -125,7 +131,13 @@ dsv4_status dsv4_scheduler_settle(dsv4_scheduler *s, const dsv4_answer *answer, 
             dsv4_prediction_of(answer, round, row, rows, sequence->reply.sampler.vocabulary);
         row += rows;
         sequence->in_round = false;
-        DSV4_TRY((scored ? take_ratings : commit)(s, sequence, &next, err));
+        const dsv4_status status = (scored ? take_ratings : commit)(s, sequence, &next, err);
+        if (status != DSV4_OK && sequence->reply.fault.outcome == DSV4_DRAWN)
+            return status;
+        if (status != DSV4_OK) {
+            sequence->reply.finish = DSV4_FINISH_ERROR;
+            sequence->scores = false;
+        }
 
         sequence->draft_count =
             dsv4_drafts_that_fit(&sequence->reply, scored ? 0 : landed->next_drafts);
@@ -146,5 +158,6 @@ dsv4_status dsv4_scheduler_cancel(dsv4_scheduler *s, dsv4_sequence *sequence, ds
     if (sequence->running)
         return sequence->in_round ? DSV4_OK : finish(s, sequence, err);
     dsv4_roster_remove(&s->roster, sequence);
+    dsv4_groups_leave(&s->groups, sequence->group);
     return s->options.hooks.finish(s->options.hooks.context, sequence, err);
 }

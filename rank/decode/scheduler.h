@@ -5,7 +5,8 @@
  * work for one step in flight on each stage. Chunks of prompts fill it up. Where a prompt starts as
  * one that is waiting does, its state is kept at the place where they part. A server also
  * keeps each turn's: at the end of its prompt, and at the end of its reply. When the pages run out,
- * the newest sequence is dropped, and computed again later. None of this changes a token. */
+ * the newest sequence is dropped, and computed again later. A server's requests are groups, which
+ * take turns with their prompts and share the slots. None of this changes a token. */
 #ifndef DSV4_RANK_DECODE_SCHEDULER_H
 #define DSV4_RANK_DECODE_SCHEDULER_H
 
@@ -23,7 +24,8 @@ typedef struct {
     /* Guesses up to *count tokens, and sets *count. `outcome` may be NULL. */
     dsv4_status (*draft)(void *context, dsv4_sequence *sequence, const dsv4_outcome *outcome,
                          int32_t *drafts, size_t *count, dsv4_error *err);
-    /* The reply is finished, and the sequence is the caller's again. */
+    /* The reply is finished, perhaps by a fault in its logits, and the sequence is the caller's
+     * again. */
     dsv4_status (*finish)(void *context, dsv4_sequence *sequence, dsv4_error *err);
     /* For a sequence that scores. A position can come twice, with the same result. */
     void (*rate)(void *context, dsv4_sequence *sequence, size_t position, const dsv4_logprobs *row);

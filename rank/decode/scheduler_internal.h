@@ -1,9 +1,9 @@
-/* What the two halves of the scheduler share: scheduler_plan.c fills steps, and scheduler.c takes
- * sequences in and commits what comes of the steps. */
+/* What the parts of the scheduler share: scheduler_plan.c and scheduler_feed.c fill steps, and
+ * scheduler.c takes sequences in and commits what comes of the steps. */
 #ifndef DSV4_RANK_DECODE_SCHEDULER_INTERNAL_H
 #define DSV4_RANK_DECODE_SCHEDULER_INTERNAL_H
 
-#include "rank/decode/roster.h"
+#include "rank/decode/fair_share.h"
 #include "rank/decode/scheduler.h"
 #include "rank/decode/slots.h"
 
@@ -19,6 +19,7 @@ struct dsv4_scheduler {
     dsv4_roster roster;
     dsv4_slots slots;
     dsv4_flight *flights; /* [stages], by step number */
+    dsv4_groups groups;
 
     /* The step being planned. */
     dsv4_flight *flight;
@@ -42,5 +43,14 @@ static inline void dsv4_scheduler_stop(dsv4_scheduler *s, dsv4_sequence *sequenc
     dsv4_roster_remove(&s->roster, sequence);
     s->options.replies[sequence->slot] = NULL;
 }
+
+/* Adds what fits of the sequence's unfed tokens, until the step has `row_limit` rows. With a
+ * `parent`, its slot first becomes a copy of that, even if no token fits. */
+void dsv4_scheduler_feed(dsv4_scheduler *s, dsv4_sequence *sequence, const dsv4_prefix *parent,
+                         size_t row_limit);
+
+/* Frees its pages, and queues it to be computed again. It has no round in flight, and no tokens in
+ * this step. */
+void dsv4_scheduler_preempt(dsv4_scheduler *s, dsv4_sequence *sequence);
 
 #endif

@@ -1,157 +1,33 @@
-/* Decides what each step holds. */
-#include <string.h>
-
+/* Decides which sequences each step holds. */
 #include "rank/decode/marks.h"
-#include "rank/decode/parcel.h"
 #include "rank/decode/scheduler_internal.h"
-#include "rank/model/tail.h"
 
 enum { LEAST_CHUNK = 64 };
+/* Before its own rows, a step costs about as much as this many rows of a prompt. */
+enum { STEP_ROWS = 32 };
 
-/* ---- pages ---- */
+/* ---- running and waiting sequences ---- */
 
-static bool has_tokens_in_step(const dsv4_scheduler *s, size_t slot)
+static bool is_decoding(const dsv4_sequence *sequence)
 {
-    for (size_t i = 0; i < s->slots.segment_count; i++)
-        if (s->slots.segments[i].slot == slot && s->slots.segments[i].count > 0)
-            return true;
-    return false;
+    return dsv4_sequence_unfed(sequence) <= 1;
 }
 
-/* A round in flight cannot be taken back, so then the needy one waits for the next step. */
-static bool drop_newest(dsv4_scheduler *s, const dsv4_sequence *needy)
-{
-    dsv4_sequence *newest = s->roster.running[s->roster.running_count - 1];
-    if (newest == needy || newest->in_round || has_tokens_in_step(s, newest->slot))
-        return false;
-    dsv4_scheduler_stop(s, newest);
-    dsv4_slots_clear(&s->slots, newest->slot);
-    dsv4_slots_release(&s->slots, newest->slot);
-    dsv4_roster_add_first(&s->roster, newest);
-    s->counts.dropped++;
-    return true;
-}
-
-static bool make_room(dsv4_scheduler *s, const dsv4_sequence *sequence, size_t rows)
-{
-    const size_t pages = dsv4_pages_spanned(&s->slots.pages, sequence->fed, sequence->fed + rows);
-    while (!dsv4_slots_free_pages(&s->slots, pages, NULL))
-        if (!drop_newest(s, sequence))
-            return false;
-    return true;
-}
-
-/* ---- feeding a sequence ---- */
-
-static bool has_room_for_round(const dsv4_scheduler *s, const dsv4_sequence *sequence)
-{
-    const dsv4_limits *limits = &s->options.limits;
-    return s->flight->round_count < dsv4_scheduler_share(s) && s->logit_rows < limits->logit_rows &&
-           (sequence->packed ||
-            dsv4_parcel_bytes(&sequence->reply) <= limits->parcel_bytes - s->parcel_bytes);
-}
-
-static void begin_round(dsv4_scheduler *s, dsv4_sequence *sequence)
-{
-    s->flight->rounds[s->flight->round_count++] = sequence;
-    sequence->in_round = true;
-    if (sequence->packed)
-        return;
-    dsv4_parcel_pack(&sequence->reply, sequence->slot, s->parcel + s->parcel_bytes);
-    s->parcel_bytes += dsv4_parcel_bytes(&sequence->reply);
-    sequence->packed = true;
-}
-
-/* A kept prefix can be taken up again a little before its end, so it must be exact from there. */
-static size_t shallow_tokens(const dsv4_scheduler *s, const dsv4_sequence *sequence)
-{
-    const size_t mark = sequence->mark;
-    return dsv4_shallow_tokens(s->options.tail, sequence->fed,
-                               mark > 0 ? mark - DSV4_MAX_REWIND
-                                        : dsv4_reply_length(&sequence->reply));
-}
-
-static void add_segment(dsv4_scheduler *s, dsv4_segment segment)
-{
-    dsv4_slots_add(&s->slots, segment);
-    s->rows += segment.count;
-    s->logit_rows += segment.logit_rows;
-}
-
-/* Each chunk is a round, since the rank that rates it needs the reply. */
-static void feed_to_score(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_segment segment,
-                          size_t rows_left)
-{
-    const size_t count = dsv4_min(dsv4_min(dsv4_sequence_unfed(sequence) - 1, rows_left),
-                                  s->options.limits.logit_rows - s->logit_rows);
-    if (count == 0 || !has_room_for_round(s, sequence) || !make_room(s, sequence, count))
-        return;
-    memcpy(s->tokens + s->rows, sequence->reply.history + sequence->fed, count * sizeof(int32_t));
-    segment.count = segment.logit_rows = (uint32_t)count;
-    segment.scores = true;
-    begin_round(s, sequence);
-    add_segment(s, segment);
-    sequence->scored_rows = count;
-    sequence->fed += count;
-    s->counts.read += count;
-}
-
-/* The step that feeds its last token has its round, with as many of its drafts as fit. */
-static void feed_to_draw(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_segment segment,
-                         size_t rows_left)
-{
-    const size_t unfed = dsv4_sequence_unfed(sequence);
-    const size_t shallow = shallow_tokens(s, sequence);
-    const size_t ahead = shallow > 0          ? shallow
-                         : sequence->mark > 0 ? sequence->mark - sequence->fed
-                                              : unfed - !has_room_for_round(s, sequence);
-    size_t count = dsv4_min(ahead, rows_left);
-    if (count == unfed)
-        sequence->draft_count =
-            dsv4_min(sequence->draft_count,
-                     dsv4_min(rows_left - count, s->options.limits.logit_rows - s->logit_rows - 1));
-    if (count > 0 && !make_room(s, sequence, count + sequence->draft_count))
-        count = 0;
-
-    memcpy(s->tokens + s->rows, sequence->reply.history + sequence->fed, count * sizeof(int32_t));
-    s->counts.read += sequence->packed && sequence->reply.count > 0 ? 0 : count;
-    if (count == unfed) {
-        memcpy(s->tokens + s->rows + count, sequence->drafts,
-               sequence->draft_count * sizeof(int32_t));
-        segment.logit_rows = (uint32_t)(1 + sequence->draft_count);
-        segment.count = (uint32_t)sequence->draft_count;
-        begin_round(s, sequence);
-    }
-    segment.count += (uint32_t)count;
-    segment.shallow = shallow > 0 && count > 0;
-    sequence->fed += count;
-    if (count > 0 && count < unfed)
-        s->forecast = (dsv4_forecast){sequence->reply.history + sequence->fed,
-                                      dsv4_min(unfed - count, s->options.limits.rows)};
-    if (count > 0 || segment.forks)
-        add_segment(s, segment);
-}
-
-/* Adds what fits of the sequence's unfed tokens, until the step has `row_limit` rows. With a
- * `parent`, its slot first becomes a copy of that, even if no token fits. */
-static void feed(dsv4_scheduler *s, dsv4_sequence *sequence, const dsv4_prefix *parent,
-                 size_t row_limit)
-{
-    const size_t rows_left = row_limit - dsv4_min(row_limit, s->rows);
-    const dsv4_segment segment = {(uint32_t)sequence->slot, (uint32_t)sequence->fed,
-                                  .forks = parent != NULL,
-                                  .parent = parent ? (uint32_t)parent->slot : 0};
-    (sequence->scores ? feed_to_score : feed_to_draw)(s, sequence, segment, rows_left);
-}
-
-/* ---- a whole step ---- */
-
-static void feed_running(dsv4_scheduler *s, bool prompts, size_t row_limit)
+static void feed_rounds(dsv4_scheduler *s)
 {
     for (size_t age = 0; age < s->roster.running_count; age++) {
         dsv4_sequence *sequence = s->roster.running[age];
-        if (!sequence->in_round && (dsv4_sequence_unfed(sequence) > 1) == prompts)
-            feed(s, sequence, NULL, row_limit);
+        if (!sequence->in_round && is_decoding(sequence))
+            dsv4_scheduler_feed(s, sequence, NULL, s->options.limits.rows);
+    }
+}
+
+static void feed_prompts(dsv4_scheduler *s, const dsv4_sequence_group *group, size_t row_limit)
+{
+    for (size_t age = 0; age < s->roster.running_count; age++) {
+        dsv4_sequence *sequence = s->roster.running[age];
+        if (sequence->group == group && !sequence->in_round && !is_decoding(sequence))
+            dsv4_scheduler_feed(s, sequence, NULL, row_limit);
     }
 }
 
@@ -179,8 +55,9 @@ static bool find_start(dsv4_scheduler *s, const dsv4_sequence *sequence, dsv4_pr
                                        other->fed + dsv4_sequence_unfed(other) + 1);
     }
     const size_t length = dsv4_reply_length(&sequence->reply);
-    *out = dsv4_prefixes_match(&s->slots.prefixes, sequence->reply.history,
-                               sequence->scores ? 0 : length - 1);
+    const dsv4_prefix_query query = {sequence->reply.history, sequence->scores ? 0 : length - 1,
+                                     sequence->scope};
+    *out = dsv4_prefixes_match(&s->slots.prefixes, query);
     const size_t pages = promised + dsv4_pages_spanned(&s->slots.pages, out->length, length);
     return dsv4_slots_free_pages(&s->slots, pages, out->prefix);
 }
@@ -201,30 +78,123 @@ static void start(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_prefix_match 
                        : sequence->reply.count > 0 ? sequence->reply.request.prompt_length
                                                    : match.branch;
     sequence->mark = dsv4_next_mark(&s->roster, sequence);
-    feed(s, sequence, match.prefix, row_limit);
+    dsv4_scheduler_feed(s, sequence, match.prefix, row_limit);
 }
 
-static void start_waiting(dsv4_scheduler *s, size_t row_limit)
+/* A group may take a slot beyond its share only if no other lacks that one. */
+static bool has_slot_for(const dsv4_scheduler *s, const dsv4_sequence_group *group)
+{
+    const size_t unused = s->roster.most_running - s->roster.running_count;
+    if (!group || unused == 0)
+        return unused > 0;
+    const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->roster.most_running);
+    return group->running < share.each || unused > share.unmet;
+}
+
+/* False if a sequence lacks pages. */
+static bool start_waiting(dsv4_scheduler *s, const dsv4_sequence_group *group, size_t row_limit)
 {
     size_t marks = dsv4_count_marks(&s->roster);
     /* With more at once, new prefixes would push each other out unused. */
     const size_t most_marks = s->options.limits.prefixes / 2;
-    dsv4_sequence **link = &s->roster.queue;
-    while (*link && s->roster.running_count < s->roster.most_running && s->rows < row_limit &&
-           marks < most_marks) {
-        dsv4_sequence *sequence = *link;
-        dsv4_prefix_match prefix;
-        if (marks > 0 && dsv4_awaits_mark(&s->roster, sequence)) {
+    for (dsv4_sequence **link = &s->roster.queue, *sequence; (sequence = *link);) {
+        if (sequence->group != group || (marks > 0 && dsv4_awaits_mark(&s->roster, sequence))) {
             link = &sequence->next;
             continue;
         }
+        const bool is_first = group && group->running == 0;
+        if (s->rows >= row_limit || (marks >= most_marks && !is_first) || !has_slot_for(s, group))
+            break;
+        dsv4_prefix_match prefix;
         if (!find_start(s, sequence, &prefix))
-            return;
+            return false;
         dsv4_roster_start(&s->roster, link);
         start(s, sequence, prefix, row_limit);
         marks += sequence->mark > 0;
     }
+    return true;
 }
+
+/* ---- a server's requests ---- */
+
+/* Between steps. A sequence that makes way leaves its state as a prefix, to go on from. */
+static void share_slots(dsv4_scheduler *s)
+{
+    for (;;) {
+        const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->roster.most_running);
+        if (share.unmet <= s->roster.most_running - s->roster.running_count)
+            return;
+        dsv4_sequence *surplus = dsv4_beyond_share(&s->roster, share.each);
+        if (!surplus)
+            return;
+        dsv4_scheduler_stop(s, surplus);
+        dsv4_slots_bequeath(&s->slots, surplus->slot, dsv4_sequence_prefix(surplus, true));
+        dsv4_roster_add_first(&s->roster, surplus);
+    }
+}
+
+/* The first request that has nothing running takes pages from those that run several sequences. */
+static void share_pages(dsv4_scheduler *s)
+{
+    const dsv4_sequence_group *needy = s->groups.first;
+    while (needy && needy->running > 0)
+        needy = needy->next;
+    const dsv4_sequence *next = needy ? s->roster.queue : NULL;
+    while (next && next->group != needy)
+        next = next->next;
+    dsv4_prefix_match unused;
+    for (dsv4_sequence *surplus;
+         next && (surplus = dsv4_beyond_share(&s->roster, 1)) && !find_start(s, next, &unused);)
+        dsv4_scheduler_preempt(s, surplus);
+}
+
+/* A reply would crawl if each of its steps carried a chunk of a long prompt. So after a chunk, the
+ * others decode for about as long as it took. */
+static bool yields_to_others(const dsv4_scheduler *s, const dsv4_sequence_group *group)
+{
+    if (group->debt == 0 || s->flight->round_count + s->counts.steps_in_flight == 0)
+        return false;
+    for (size_t age = 0; age < s->roster.running_count; age++)
+        if (s->roster.running[age]->group != group && is_decoding(s->roster.running[age]))
+            return true;
+    return false;
+}
+
+/* Others may pass a request that lacks pages only while it waits for an earlier one anyway. */
+static bool may_pass(const dsv4_scheduler *s, const dsv4_sequence_group *group,
+                     const dsv4_sequence_group *blocked)
+{
+    for (size_t age = 0; group->running == 0 && age < s->roster.running_count; age++)
+        if (s->roster.running[age]->group->arrival <= blocked->arrival)
+            return true;
+    return false;
+}
+
+/* Requests that have nothing running come first, and otherwise those that have waited longest. */
+static void take_turns(dsv4_scheduler *s, size_t row_limit)
+{
+    const size_t paid = s->flight->round_count > 0 ? STEP_ROWS + s->rows : 0;
+    for (dsv4_sequence_group *group = s->groups.first; group; group = group->next)
+        group->debt -= dsv4_min(group->debt, paid);
+    const dsv4_sequence_group *blocked = NULL;
+    for (int under_way = 0; under_way < 2; under_way++)
+        for (dsv4_sequence_group *group = s->groups.first; group && s->rows < row_limit;
+             group = group->next) {
+            if (group->was_served || (group->running > 0) != under_way ||
+                yields_to_others(s, group))
+                continue;
+            const size_t rows = s->rows, segments = s->slots.segment_count;
+            feed_prompts(s, group, row_limit);
+            if (group->waiting > 0 && (!blocked || may_pass(s, group, blocked)) &&
+                !start_waiting(s, group, row_limit) && !blocked)
+                blocked = group;
+            group->debt = s->rows - rows;
+            group->was_served = s->slots.segment_count > segments;
+        }
+    dsv4_groups_rotate(&s->groups);
+}
+
+/* ---- a whole step ---- */
 
 static void keep_prefixes(dsv4_scheduler *s)
 {
@@ -267,12 +237,18 @@ bool dsv4_scheduler_plan(dsv4_scheduler *s, dsv4_order *out)
     const dsv4_scheduler_options *options = &s->options;
     if (s->counts.steps_in_flight == options->stages || dsv4_scheduler_share(s) == 0)
         return false;
+    share_slots(s);
     begin_step(s);
     keep_prefixes(s);
-    feed_running(s, false, options->limits.rows);
+    share_pages(s);
+    feed_rounds(s);
     const size_t row_limit = prompt_row_limit(s);
-    feed_running(s, true, row_limit);
-    start_waiting(s, row_limit);
+    if (s->groups.first) {
+        take_turns(s, row_limit);
+    } else {
+        feed_prompts(s, NULL, row_limit);
+        start_waiting(s, NULL, row_limit);
+    }
     if (s->slots.segment_count == 0)
         return false;
 

@@ -6,12 +6,24 @@
 #include "rank/decode/reply.h"
 #include "rank/model/step.h"
 
-/* Set the reply and `scores`, and zero the rest. */
+/* The sequences of one request, which together get one share of the slots and the steps. It is the
+ * scheduler's. Zero-initialise it. */
+typedef struct dsv4_sequence_group {
+    struct dsv4_sequence_group *next;
+    size_t running, waiting;
+    uint64_t arrival;
+    size_t debt;     /* rows of its last chunk that others' decoding has yet to match */
+    bool was_served; /* its prompts have rows in the step that is being planned */
+} dsv4_sequence_group;
+
+/* Set the reply, `scores`, `scope` and `group`, and zero the rest. */
 typedef struct dsv4_sequence {
     dsv4_reply reply;
-    bool scores;   /* its prompt's tokens are yet to be rated. It has two or more */
-    bool keeps;    /* `emit` may set it, to have the state kept after this round */
-    size_t spared; /* tokens of its prompt that it did not compute */
+    bool scores;                /* its prompt's tokens are yet to be rated. It has two or more */
+    uint64_t scope;             /* of the prefixes that it uses and leaves */
+    dsv4_sequence_group *group; /* borrowed; NULL for all sequences if they simply go in order */
+    bool keeps;                 /* `emit` may set it, to have the state kept after this round */
+    size_t spared;              /* tokens of its prompt that it did not compute */
 
     /* The rest is the scheduler's. */
     struct dsv4_sequence *next; /* in the queue */
@@ -36,7 +48,8 @@ static inline dsv4_prefix dsv4_sequence_prefix(const dsv4_sequence *sequence, bo
 {
     const size_t prompt = sequence->reply.request.prompt_length;
     return (dsv4_prefix){sequence->reply.history, sequence->fed,
-                         .stem = as_turn ? dsv4_min(prompt, sequence->fed) : 0};
+                         .stem = as_turn ? dsv4_min(prompt, sequence->fed) : 0,
+                         .scope = sequence->scope};
 }
 
 #endif

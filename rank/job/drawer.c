@@ -59,34 +59,38 @@ static bool next_round(walk *w)
     return false;
 }
 
-static dsv4_status draw(dsv4_drawer *drawer, const walk *w, const float *logits, dsv4_error *err)
+/* A fault is only its reply's. Rank 0 reports it, having met it too or heard of it. */
+static dsv4_draw_fault draw(dsv4_drawer *drawer, const walk *w, const float *logits)
 {
     dsv4_reply *reply = drawer->replies[w->round->slot];
     const size_t rows = w->round->logit_rows;
     const dsv4_prediction next = {logits + (w->logit_rows - rows) * reply->sampler.vocabulary};
     size_t accepted = 0;
-    return dsv4_commit_round(reply, &next, w->step->tokens + w->rows - (rows - 1), rows - 1, NULL,
-                             &accepted, err);
+    dsv4_error unheard;
+    const dsv4_status status = dsv4_commit_round(
+        reply, &next, w->step->tokens + w->rows - (rows - 1), rows - 1, NULL, &accepted, &unheard);
+    return status == DSV4_OK ? (dsv4_draw_fault){0} : reply->fault;
 }
 
-dsv4_status dsv4_drawer_follow(dsv4_drawer *drawer, const dsv4_step *step, const float *logits,
-                               dsv4_error *err)
+void dsv4_drawer_follow(dsv4_drawer *drawer, const dsv4_step *step, const float *logits)
 {
     for (walk w = {step}; next_round(&w);)
         if (!w.round->scores)
-            DSV4_TRY(draw(drawer, &w, logits, err));
-    return DSV4_OK;
+            draw(drawer, &w, logits);
 }
 
-static dsv4_status rate(dsv4_drawer *drawer, const walk *w, const float *logits,
-                        dsv4_logprobs *logprobs, size_t *logprob_rows, dsv4_error *err)
+static dsv4_draw_fault rate(dsv4_drawer *drawer, const walk *w, const float *logits,
+                            dsv4_logprobs *logprobs, size_t *logprob_rows)
 {
     dsv4_reply *reply = drawer->replies[w->round->slot];
+    dsv4_error unheard;
     for (size_t i = 0, row = w->logit_rows - w->round->count; logprobs && i < w->round->count;
          i++, *logprob_rows = ++row)
-        DSV4_TRY(dsv4_reply_rate(reply, w->round->position + i + 1,
-                                 logits + row * reply->sampler.vocabulary, &logprobs[row], err));
-    return DSV4_OK;
+        if (dsv4_reply_rate(reply, w->round->position + i + 1,
+                            logits + row * reply->sampler.vocabulary, &logprobs[row],
+                            &unheard) != DSV4_OK)
+            return reply->fault;
+    return (dsv4_draw_fault){0};
 }
 
 dsv4_status dsv4_drawer_report(dsv4_drawer *drawer, const dsv4_order *order, const float *logits,
@@ -96,22 +100,22 @@ dsv4_status dsv4_drawer_report(dsv4_drawer *drawer, const dsv4_order *order, con
     *logprob_rows = 0;
     for (walk w = {&order->step}; next_round(&w); outcomes++) {
         if (w.round->scores) {
-            *outcomes = (dsv4_outcome){0};
-            DSV4_TRY(rate(drawer, &w, logits, logprobs, logprob_rows, err));
+            *outcomes = (dsv4_outcome){.fault = rate(drawer, &w, logits, logprobs, logprob_rows)};
             continue;
         }
         const dsv4_reply *reply = drawer->replies[w.round->slot];
         const size_t before = reply->count;
-        DSV4_TRY(draw(drawer, &w, logits, err));
+        const dsv4_draw_fault fault = draw(drawer, &w, logits);
         const size_t count = reply->count - before;
-        *outcomes = (dsv4_outcome){(uint32_t)count, .mu = reply->mu};
+        *outcomes = (dsv4_outcome){(uint32_t)count, .mu = reply->mu, .fault = fault};
         memcpy(outcomes->tokens, reply->tokens + before, count * sizeof *reply->tokens);
         if (logprobs && reply->logprobs) {
-            memcpy(logprobs + w.logit_rows - w.round->logit_rows, reply->logprobs + before,
-                   count * sizeof *logprobs);
+            for (size_t i = 0; i < count; i++)
+                logprobs[w.logit_rows - w.round->logit_rows + i] =
+                    dsv4_reply_logprobs(reply, before + i);
             *logprob_rows = w.logit_rows;
         }
-        size_t drafts = order->next_drafts;
+        size_t drafts = count > 0 ? order->next_drafts : 0;
         DSV4_TRY(dsv4_drawer_draft(drawer, w.round->slot, outcomes->drafts, &drafts, err));
         outcomes->draft_count = (uint32_t)drafts;
     }

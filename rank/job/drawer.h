@@ -24,8 +24,7 @@ void dsv4_drawer_free(dsv4_drawer *drawer);
 dsv4_status dsv4_drawer_unpack(dsv4_drawer *drawer, const dsv4_order *order, dsv4_error *err);
 
 /* Commits the tokens of the step's rounds. */
-dsv4_status dsv4_drawer_follow(dsv4_drawer *drawer, const dsv4_step *step, const float *logits,
-                               dsv4_error *err);
+void dsv4_drawer_follow(dsv4_drawer *drawer, const dsv4_step *step, const float *logits);
 
 /* Likewise on the last stage, which also reports them and drafts. `logprobs`, by logit row, may be
  * NULL; *logprob_rows tells how many of them have been reached. */

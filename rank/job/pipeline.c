@@ -258,7 +258,8 @@ static dsv4_status follow_in_middle(dsv4_pipeline *p, const dsv4_frame *in, cons
         return DSV4_OK;
     const void *logits;
     DSV4_TRY(dsv4_channel_receive(p->logits_in, &logits, err));
-    return dsv4_drawer_follow(&p->drawer, &in->order.step, logits, err);
+    dsv4_drawer_follow(&p->drawer, &in->order.step, logits);
+    return DSV4_OK;
 }
 
 static dsv4_status report_rounds(dsv4_pipeline *p, const dsv4_order *order, dsv4_result *out,
@@ -309,7 +310,9 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const dsv4_frame *in, const v
     const size_t bytes = dsv4_result_bytes(out, p->result_layout);
     DSV4_TRY(note_work(p, step, started, bytes, err));
     dsv4_channel_send(p->results_out, bytes);
-    return draws && !draws_first ? dsv4_drawer_follow(&p->drawer, step, logits, err) : DSV4_OK;
+    if (draws && !draws_first)
+        dsv4_drawer_follow(&p->drawer, step, logits);
+    return DSV4_OK;
 }
 
 /* *input is NULL if the activations are already with the stage. */

@@ -49,9 +49,12 @@ dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_engine *eng
     dsv4_state_file *file;
     DSV4_TRY(dsv4_state_file_open(cache->path, &cache->origin, &header, &file, err));
     const dsv4_prefix stored = {header.tokens, header.length, header.least};
-    const bool has_all = dsv4_prefix_spares(&stored, prompt->ids, prompt->count) == prompt->count;
+    const bool has_all =
+        dsv4_prefix_spares(&stored, (dsv4_prefix_query){prompt->ids, prompt->count}) ==
+        prompt->count;
     /* The last token is always fed, for its logits. */
-    header.length = cache->cached = dsv4_prefix_spares(&stored, prompt->ids, prompt->count - 1);
+    header.length = cache->cached =
+        dsv4_prefix_spares(&stored, (dsv4_prefix_query){prompt->ids, prompt->count - 1});
     cache->is_outdated &= !has_all || cache->cached + 1 < prompt->count;
 
     dsv4_error fault = {0};

@@ -4,10 +4,13 @@
 
 dsv4_pages dsv4_pages_plan(const dsv4_limits *limits, size_t page_positions, dsv4_arena *arena)
 {
-    /* Each further sequence can leave one more page partly filled. */
-    const size_t count = dsv4_ceil_div(limits->total_positions, page_positions) + limits->slots - 1;
-    dsv4_pages plan = {page_positions, dsv4_ceil_div(limits->positions, page_positions), count,
-                       count};
+    const size_t per_slot = dsv4_ceil_div(limits->positions, page_positions);
+    const size_t filled = dsv4_ceil_div(limits->total_positions, page_positions);
+    /* Each further sequence can leave one more page partly filled. One that is alone reserves up to
+     * two that it may not need: for a copy, and for drafts that were wrong. */
+    const size_t count =
+        limits->counts_whole_pages ? dsv4_max(filled, per_slot + 2) : filled + limits->slots - 1;
+    dsv4_pages plan = {page_positions, per_slot, count, count};
     plan.table = dsv4_arena_take(arena, limits->slots, plan.per_slot * sizeof *plan.table);
     plan.held = dsv4_arena_take(arena, limits->slots, sizeof *plan.held);
     plan.users = dsv4_arena_take(arena, count, sizeof *plan.users);

@@ -2,6 +2,7 @@
 #ifndef DSV4_RANK_MODEL_STEP_H
 #define DSV4_RANK_MODEL_STEP_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -66,6 +67,7 @@ typedef struct {
     size_t total_positions;  /* of all sequences together */
     size_t parcel_bytes;     /* of the replies that one step hands to the ranks that draw */
     size_t prefixes;         /* how many of the slots keep state for later sequences */
+    bool counts_whole_pages; /* total_positions includes what pages leave unfilled */
 } dsv4_limits;
 
 /* Within a step, a sequence can keep a prefix in place of another, lose that again, be dropped and

@@ -64,7 +64,8 @@ static dsv4_status open_files(batch_job *job, dsv4_error *err)
     const dsv4_checkpoint *checkpoint = &job->many.engine.checkpoint;
     job->many.service.keeps_logprobs = job->flags.store.h5 != NULL;
     signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
-    DSV4_TRY(dsv4_batch_input_open(job->flags.store.input, job->shard, &job->input, err));
+    DSV4_TRY(dsv4_batch_input_open(job->flags.store.input, job->shard, &job->many.service,
+                                   &job->input, err));
     dsv4_digest model;
     json_t *manifest;
     DSV4_TRY(dsv4_model_fingerprint(checkpoint, &model, err));

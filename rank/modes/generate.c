@@ -12,6 +12,7 @@
 #include "rank/modes/input.h"
 #include "rank/modes/mode.h"
 #include "rank/request/admission.h"
+#include "rank/request/fields.h"
 #include "rank/request/logprobs_json.h"
 #include "rank/request/transcript.h"
 
@@ -213,6 +214,8 @@ static dsv4_status generate(generation *g, dsv4_error *err)
     const dsv4_config *config = &engine->checkpoint.config;
     if (dsv4_engine_leads(engine)) {
         DSV4_TRY(dsv4_input_read(engine, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
+        DSV4_TRY(dsv4_check_fields(g->input.prompt.request, true, err));
+        dsv4_name_unknown_fields(g->input.prompt.request, "");
         DSV4_TRY(dsv4_take_request_numbers(g->input.prompt.request, &g->sampling_flags, err));
         DSV4_TRY(dsv4_admit(&g->sampling_flags, &g->input.prompt, g->input.tokenizer, config,
                             engine->context, &g->admission, err));

@@ -23,7 +23,7 @@ void dsv4_many_declare(dsv4_many *many, dsv4_flag_groups *groups)
     dsv4_add_flags(groups, "Model and ranks", dsv4_engine_options, &many->engine_flags);
 }
 
-static dsv4_status open_service(dsv4_many *many, dsv4_error *err)
+static dsv4_status open_service(dsv4_many *many, bool serves, dsv4_error *err)
 {
     const dsv4_checkpoint *checkpoint = &many->engine.checkpoint;
     const dsv4_config *config = &checkpoint->config;
@@ -34,6 +34,8 @@ static dsv4_status open_service(dsv4_many *many, dsv4_error *err)
         dsv4_log("note: the model has no tokenizer, so prompts and replies are token ids");
     DSV4_TRY(dsv4_reply_scratch_init(&many->scratch, config->shape.vocabulary, many->engine.context,
                                      err));
+    if (!serves && many->sampling_flags.salt == 0) /* which is a batch's default */
+        many->sampling_flags.salt = DSV4_UNSET;
     many->service = (dsv4_service){
         .config = config,
         .context = many->engine.context,
@@ -41,6 +43,8 @@ static dsv4_status open_service(dsv4_many *many, dsv4_error *err)
         .chat = &many->chat,
         .sampling = &many->sampling_flags,
         .scratch = &many->scratch,
+        .echoes = serves,
+        .salts_afresh = serves,
     };
     return dsv4_service_check(&many->service, err);
 }
@@ -59,7 +63,7 @@ dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_e
                                        many->speculation.pacer.most,
                                        serves};
     DSV4_TRY(dsv4_capacity_limits(&many->capacity_flags, facts, &many->limits, err));
-    return open_service(many, err);
+    return open_service(many, serves, err);
 }
 
 dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err)

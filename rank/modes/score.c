@@ -54,7 +54,8 @@ static dsv4_status take_logits(void *context, size_t first_row, size_t rows, con
     const size_t vocabulary = s->engine.checkpoint.config.shape.vocabulary;
     for (size_t r = 0; r < rows; r++) {
         const size_t next = first_row + r + 1;
-        DSV4_TRY(dsv4_check_logits(logits + r * vocabulary, vocabulary, next, err));
+        DSV4_TRY(dsv4_explain_draw_fault(
+            dsv4_logits_fault(logits + r * vocabulary, vocabulary, next), err));
         if (next < tokens->count)
             s->surprise += surprise_at(logits + r * vocabulary, vocabulary, tokens->ids[next]);
     }

@@ -14,7 +14,7 @@ typedef struct {
     const char *body_size, *folder, *folder_size;
     int64_t port, connections, queue;
     double client_timeout, ping_seconds;
-    bool needs_no_key, metrics;
+    bool needs_no_key, shares_cache, metrics;
     dsv4_texts ignored_fields;
 } serve_flags;
 
@@ -42,6 +42,8 @@ static const dsv4_option SERVE_OPTIONS[] = {
      FIELD(key)},
     {"--no-api-key", NULL, "answer anyone, on any address", DSV4_OPTION_SWITCH,
      FIELD(needs_no_key)},
+    {"--share-cache", NULL, "let all keys use, and so detect, each other's cached prompts",
+     DSV4_OPTION_SWITCH, FIELD(shares_cache)},
     {"--ssl-cert-file", "FILE", "a PEM certificate and its chain, for HTTPS", DSV4_OPTION_TEXT,
      FIELD(certificates)},
     {"--ssl-key-file", "FILE", "its private key", DSV4_OPTION_TEXT, FIELD(private_key)},
@@ -122,11 +124,13 @@ static dsv4_status read_flags(server *s, dsv4_error *err)
 static dsv4_status open_front(server *s, dsv4_error *err)
 {
     signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
+    const dsv4_access access = {&s->keys, s->flags.needs_no_key, s->flags.shares_cache,
+                                s->flags.host};
+    s->folder.default_scope = dsv4_access_default_scope(&access);
     DSV4_TRY(dsv4_state_folder_prepare(&s->folder, &s->many.engine, err));
-    s->many.service.echoes = true;
     const dsv4_front_options options = {
         s->http,
-        &s->keys,
+        access,
         {&s->many.service, s->flags.alias, &s->flags.ignored_fields},
         dsv4_most_sequences(&s->many.limits) + (size_t)s->flags.queue,
         s->flags.ping_seconds,
@@ -141,7 +145,9 @@ static dsv4_status lead(server *s, dsv4_error *err)
              dsv4_most_sequences(limits), limits->total_positions, limits->prefixes);
     if (s->keys.size == 0)
         dsv4_log("note: no API key is asked for, so %s can use the server",
-                 s->http.address.is_loopback ? "every user of this host" : "anyone");
+                 !s->flags.needs_no_key        ? "only you"
+                 : s->http.address.is_loopback ? "every user of this host"
+                                               : "anyone");
     else if (!s->http.address.is_loopback && !s->http.certificates)
         dsv4_log("note: without --ssl-cert-file, keys and texts cross the network in the clear");
     char welcome[320];

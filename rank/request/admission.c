@@ -12,7 +12,8 @@
 #include "rank/request/chain.h"
 #include "rank/sample/seed.h"
 
-enum { DEFAULT_REASONING_RESERVE = 4096 };
+/* OpenAI's words, by which clients know to shorten a conversation. */
+#define OVERFLOW "This model's maximum context length is %zu tokens. However, "
 
 dsv4_status dsv4_check_prompt(const dsv4_tokens *prompt, const dsv4_config *config, size_t context,
                               dsv4_error *err)
@@ -28,8 +29,8 @@ dsv4_status dsv4_check_prompt(const dsv4_tokens *prompt, const dsv4_config *conf
                                prompt->ids[i], i, vocabulary - 1);
     if (prompt->count > context)
         return DSV4_REFUSE(
-            err, "the prompt's %zu tokens exceed" DSV4_THE_CONTEXT " of %zu; shorten it%s",
-            prompt->count, context, context < config->context ? " or raise -c" : "");
+            err, OVERFLOW "the prompt's %zu tokens exceed the context of %zu; shorten it%s",
+            context, prompt->count, context, context < config->context ? " or raise -c" : "");
     return DSV4_OK;
 }
 
@@ -42,26 +43,47 @@ static dsv4_status settle_limit(int64_t asked, const dsv4_prompt *prompt, size_t
                                  : (size_t)asked;
     if (*limit > room)
         return DSV4_REFUSE(err,
-                           "the prompt's %zu tokens and %zu new ones exceed" DSV4_THE_CONTEXT
-                           " of %zu; "
-                           "at most %zu new ones fit",
-                           length, *limit, context, room);
+                           OVERFLOW "the prompt's %zu tokens and %zu new ones exceed the context "
+                                    "of %zu; at most %zu new ones fit",
+                           context, length, *limit, context, room);
     if (room == 0 && asked != 0)
         return DSV4_REFUSE(
-            err, "the prompt's %zu tokens fill" DSV4_THE_CONTEXT ", leaving no room for a reply",
-            length);
+            err, OVERFLOW "the prompt's %zu tokens fill the context, leaving no room for a reply",
+            context, length);
     return DSV4_OK;
+}
+
+static dsv4_status settle_ending(const dsv4_sampling_flags *flags, const json_t *body,
+                                 const dsv4_config *config, dsv4_request *request, dsv4_error *err)
+{
+    request->min_tokens = dsv4_count_or(flags->min_tokens, 0);
+    request->end_token_count = config->end_token_count;
+    memcpy(request->end_tokens, config->end_tokens, sizeof config->end_tokens);
+    const json_t *ids = dsv4_json_member(body, "stop_token_ids");
+    bool valid = !ids || (json_is_array(ids) && json_array_size(ids) <= DSV4_MAX_STOP_TOKENS);
+    for (size_t i = 0; valid && i < json_array_size(ids); i++) {
+        json_int_t id = -1;
+        valid =
+            dsv4_json_whole(json_array_get(ids, i), &id) && (size_t)id < config->shape.vocabulary;
+        request->end_tokens[request->end_token_count++] = (int32_t)id;
+    }
+    return valid
+               ? DSV4_OK
+               : DSV4_REFUSE(
+                     err,
+                     "stop_token_ids in the request must be an array of up to %d ids from 0 to %zu",
+                     DSV4_MAX_STOP_TOKENS, config->shape.vocabulary - 1);
 }
 
 static dsv4_status settle_seed(const dsv4_sampling_flags *flags, const dsv4_tokens *prompt,
                                uint64_t *seed, dsv4_error *err)
 {
+    const int64_t salt = flags->salt == DSV4_UNSET ? 0 : flags->salt;
     if (flags->seed == DSV4_UNSET)
-        return dsv4_seed_of_prompt(prompt->ids, prompt->count, flags->salt, seed, err);
-    if (flags->salt != 0)
-        return DSV4_REFUSE(err,
-                           "--seed-salt changes the prompt's hash, which a given seed replaces; "
-                           "use one or the other");
+        return dsv4_seed_of_prompt(prompt->ids, prompt->count, salt, seed, err);
+    if (salt != 0)
+        return DSV4_REFUSE(err, "--seed-salt changes the prompt's hash, which a given seed "
+                                "replaces; use one or the other");
     *seed = (uint64_t)flags->seed;
     if (flags->seed >= 0)
         return DSV4_OK;
@@ -95,9 +117,9 @@ static dsv4_status settle_budget(const dsv4_sampling_flags *flags, const dsv4_pr
     if (!tokenizer && (flags->reasoning_budget >= 0 || flags->reasoning_reserve > 0))
         return DSV4_REFUSE(err, "a thinking budget needs the model's tokenizer, to find </think>");
     dsv4_budget *budget = &request->budget;
-    budget->reserve = dsv4_budget_reserve(
-        request->limit, dsv4_count_or(flags->reasoning_reserve, DEFAULT_REASONING_RESERVE),
-        dsv4_count_or(flags->reasoning_budget, SIZE_MAX));
+    budget->reserve =
+        dsv4_budget_reserve(request->limit, dsv4_count_or(flags->reasoning_reserve, 0),
+                            dsv4_count_or(flags->reasoning_budget, SIZE_MAX));
     if (!prompt->in_reasoning || budget->reserve == 0)
         return DSV4_OK;
     if (flags->budget_message)
@@ -140,16 +162,17 @@ dsv4_status dsv4_admit(const dsv4_sampling_flags *flags, const dsv4_prompt *prom
 {
     *out = (dsv4_admission){
         .request = {.prompt_length = prompt->tokens.count,
-                    .end_token_count = config->end_token_count,
                     .wants_logprobs = flags->alternatives != DSV4_UNSET,
                     .alternatives = dsv4_count_or(flags->alternatives, 0)},
         .prompt = prompt->tokens.ids,
     };
     dsv4_request *request = &out->request;
-    memcpy(request->end_tokens, config->end_tokens, sizeof request->end_tokens);
     DSV4_TRY(dsv4_build_chain(flags, &request->sampling, err));
     DSV4_TRY(settle_tables(flags, prompt, tokenizer, config, out, err));
-    DSV4_TRY(settle_limit(flags->limit, prompt, context, &request->limit, err));
+    out->overflows = settle_limit(flags->limit, prompt, context, &request->limit, err) != DSV4_OK;
+    if (out->overflows)
+        return DSV4_BAD_INPUT;
+    DSV4_TRY(settle_ending(flags, prompt->request, config, request, err));
     DSV4_TRY(settle_budget(flags, prompt, tokenizer, config->shape.vocabulary, request, err));
     return settle_seed(flags, &prompt->tokens, &request->seed, err);
 }

@@ -8,9 +8,6 @@
 #include "rank/decode/reply.h"
 #include "rank/request/sampling_flags.h"
 
-/* Part of every refusal of a request that is too long, by which a server knows those. */
-#define DSV4_THE_CONTEXT " the context"
-
 typedef struct {
     dsv4_request request;
 
@@ -18,6 +15,7 @@ typedef struct {
     const int32_t *prompt;        /* borrowed */
     dsv4_buffer biases, breakers; /* arrays of dsv4_bias and dsv4_breaker */
     json_t *stop_strings;         /* an array, or NULL */
+    bool overflows;               /* it was refused for want of room in the context */
 } dsv4_admission;
 
 /* Refuses a prompt that is empty, or beyond the vocabulary or the context. */

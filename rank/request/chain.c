@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/log_once.h"
 #include "base/util.h"
 
 /* Each stage's name in --samplers, then another that is accepted. */
@@ -42,7 +43,10 @@ static dsv4_filter filter_of(const dsv4_sampling_flags *flags, dsv4_filter_kind 
         .kind = kind,
         .value = values[kind],
         .min_keep = dsv4_count_or(flags->min_keep, 0),
-        .last_n = dsv4_count_or(kind == DSV4_DRY ? flags->dry_last_n : flags->repeat_last_n, 64),
+        .last_n = kind == DSV4_DRY
+                      ? dsv4_count_or(flags->dry_last_n, 64)
+                      : dsv4_count_or(flags->repeat_last_n, flags->repeats_see_all ? SIZE_MAX : 64),
+        .counts_reply = flags->repeat_last_n == DSV4_UNSET,
         .frequency = dsv4_real_or(flags->frequency_penalty, 0),
         .presence = dsv4_real_or(flags->presence_penalty, 0),
         .base = dsv4_real_or(flags->dry_base, 1.75),
@@ -108,11 +112,12 @@ static void warn_of_unused_stages(const dsv4_sampling_flags *flags, const dsv4_s
 {
     for (dsv4_filter_kind kind = 0; kind < DSV4_FILTER_KINDS; kind++) {
         const dsv4_filter filter = filter_of(flags, kind);
-        if (dsv4_filter_is_on(&filter) && !dsv4_chain_has(sampling, kind))
+        if (dsv4_filter_is_on(&filter) && !dsv4_chain_has(sampling, kind) &&
+            dsv4_is_first_mention(NAMES[kind][0]))
             dsv4_log("warning: %s has no effect, since %s", NAMES[kind][0],
                      flags->samplers ? "--samplers leaves it out" : "Mirostat replaces it");
     }
-    if (flags->mirostat > 0 && flags->dynatemp_range > 0)
+    if (flags->mirostat > 0 && flags->dynatemp_range > 0 && dsv4_is_first_mention("dynatemp_range"))
         dsv4_log("warning: the dynamic temperature has no effect, since Mirostat replaces it");
 }
 

@@ -3,56 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sha256.h"
 #include "io/text/python_json.h"
+#include "rank/request/fields.h"
 #include "rank/sample/seed.h"
-
-/* Besides those for sampling. The last few ask for nothing that shows in a reply. */
-static const char *const KNOWN_FIELDS[] = {
-    "model",
-    "messages",
-    "prompt",
-    "n",
-    "tools",
-    "tool_choice",
-    "parallel_tool_calls",
-    "echo",
-    "response_format",
-    "thinking",
-    "thinking_mode",
-    "reasoning_effort",
-    "chat_template_kwargs",
-    "drop_thinking",
-    "revision",
-    "return_token_ids",
-    "stream",
-    "stream_options",
-    "user",
-    "metadata",
-    "store",
-    "service_tier",
-    "prompt_cache_key",
-    "safety_identifier",
-};
-
-/* Leaving one of these out would answer another question than the one that was asked. */
-static const char *const UNSUPPORTED_FIELDS[] = {
-    "suffix",      "functions",   "function_call", "audio",         "grammar",
-    "json_schema", "guided_json", "guided_regex",  "guided_choice", "prompt_logprobs",
-};
-
-static bool is_among(const char *key, const char *const *keys, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(key, keys[i]) == 0)
-            return true;
-    return false;
-}
-
-bool dsv4_completion_knows_field(const char *key)
-{
-    return dsv4_is_sampling_field(key) || is_among(key, KNOWN_FIELDS, DSV4_COUNT(KNOWN_FIELDS)) ||
-           is_among(key, UNSUPPORTED_FIELDS, DSV4_COUNT(UNSUPPORTED_FIELDS));
-}
 
 static dsv4_status read_switches(const json_t *body, dsv4_completion *c, dsv4_error *err)
 {
@@ -71,24 +25,41 @@ static dsv4_status read_switches(const json_t *body, dsv4_completion *c, dsv4_er
     return DSV4_OK;
 }
 
-static dsv4_status read_shape(const json_t *body, dsv4_completion *c, dsv4_error *err)
+static dsv4_status count_choices(const json_t *body, size_t *out, dsv4_error *err)
 {
-    for (size_t i = 0; i < DSV4_COUNT(UNSUPPORTED_FIELDS); i++) {
-        const json_t *value = dsv4_json_member(body, UNSUPPORTED_FIELDS[i]);
-        if (value && !json_is_false(value) && !dsv4_json_equals(value, ""))
-            return DSV4_REFUSE(err, "\"%s\" is not supported", UNSUPPORTED_FIELDS[i]);
-    }
     const json_t *count = dsv4_json_member(body, "n");
     json_int_t choices = 1;
     if ((count && !dsv4_json_whole(count, &choices)) || choices < 1 || choices > DSV4_MAX_CHOICES)
         return DSV4_REFUSE(err, "n in the request must be a whole number from 1 to %d",
                            DSV4_MAX_CHOICES);
+    *out = (size_t)choices;
+    return DSV4_OK;
+}
+
+static dsv4_status read_cache_salt(const json_t *body, uint64_t *scope, dsv4_error *err)
+{
+    const json_t *salt = dsv4_json_member(body, "cache_salt");
+    if (!salt)
+        return DSV4_OK;
+    if (!dsv4_json_is_text(salt))
+        return DSV4_REFUSE(err, "\"cache_salt\" must be a string");
+    dsv4_digest digest;
+    DSV4_TRY(dsv4_sha256_of(json_string_value(salt), json_string_length(salt), &digest, err));
+    memcpy(scope, digest.bytes, sizeof *scope);
+    return DSV4_OK;
+}
+
+static dsv4_status read_shape(const json_t *body, dsv4_completion *c, dsv4_error *err)
+{
+    size_t choices;
+    DSV4_TRY(count_choices(body, &choices, err));
+    DSV4_TRY(read_cache_salt(body, &c->cache_scope, err));
     json_t *model = dsv4_json_member(body, "model");
     c->model = dsv4_json_is_text(model) ? json_incref(model) : json_string(DSV4_DEFAULT_MODEL_NAME);
-    c->choices = calloc((size_t)choices, sizeof *c->choices);
+    c->choices = calloc(choices, sizeof *c->choices);
     if (!c->model || !c->choices)
         return DSV4_NO_MEMORY(err);
-    c->choice_count = c->unfinished = (size_t)choices;
+    c->choice_count = c->unfinished = choices;
     return DSV4_OK;
 }
 
@@ -116,10 +87,13 @@ static dsv4_status settle_flags(dsv4_completion *c, dsv4_sampling_flags *flags, 
     if (flags->limit > (int64_t)(service->context - c->prompt.tokens.count))
         flags->limit = -1; /* a default is lowered to what fits */
     DSV4_TRY(take_numbers(c, flags, err));
-    if (flags->seed == -1)
-        flags->seed = DSV4_UNSET; /* a random one could not be repeated */
-    if (flags->seed != DSV4_UNSET)
+    c->has_seed = flags->seed != DSV4_UNSET;
+    if (!c->has_seed && flags->salt == DSV4_UNSET && service->salts_afresh)
+        DSV4_TRY(dsv4_random_seed((uint64_t *)&flags->salt, err));
+    if (c->has_seed || flags->salt == DSV4_UNSET)
         flags->salt = 0;
+    c->salt = flags->salt;
+    c->min_tokens = dsv4_count_or(flags->min_tokens, 0);
     if (json_is_false(json_object_get(c->prompt.request, "logprobs")))
         flags->alternatives = DSV4_UNSET;
     c->shows_logprobs = flags->alternatives != DSV4_UNSET;
@@ -162,21 +136,40 @@ static dsv4_status start_scoring(dsv4_choice *choice, dsv4_error *err)
 {
     dsv4_sequence *sequence = &choice->drawing->sequence;
     const dsv4_request *request = &sequence->reply.request;
-    DSV4_TRY(dsv4_record_init(request->prompt_length, dsv4_record_columns(request),
+    DSV4_TRY(dsv4_record_init(request->prompt_length, dsv4_logprob_columns(request),
                               &choice->prompt_record, err));
     dsv4_record_put(&choice->prompt_record, 0, &(dsv4_logprobs){{*sequence->reply.history, NAN}});
     sequence->scores = request->prompt_length > 1;
     return DSV4_OK;
 }
 
-static dsv4_status start_choice(dsv4_completion *c, const dsv4_sampling_flags *flags,
-                                const dsv4_admission *admission, size_t index, dsv4_error *err)
+static dsv4_status count_logprobs(dsv4_completion *c, const dsv4_request *request, dsv4_error *err)
+{
+    const size_t each = c->shows_logprobs ? c->choice_count * dsv4_logprob_columns(request) : 0;
+    c->most_logprobs = each * (request->limit + (c->echoes ? request->prompt_length : 0));
+    if (c->most_logprobs <= DSV4_MAX_LOGPROBS)
+        return DSV4_OK;
+    return DSV4_REFUSE(
+        err,
+        "a request takes at most %d log-probabilities, and this one could come to %zu; "
+        "lower n or top_logprobs, or set max_tokens to %zu or less",
+        DSV4_MAX_LOGPROBS, c->most_logprobs, DSV4_MAX_LOGPROBS / each);
+}
+
+static dsv4_status hash_prompt(const dsv4_completion *c, size_t earlier, size_t index,
+                               uint64_t *seed, dsv4_error *err)
+{
+    return dsv4_seed_of_prompt(c->prompt.tokens.ids, c->prompt.tokens.count,
+                               dsv4_salt_of_choice(c->salt, earlier, index), seed, err);
+}
+
+static dsv4_status start_choice(dsv4_completion *c, const dsv4_admission *admission, size_t index,
+                                dsv4_error *err)
 {
     dsv4_choice *choice = &c->choices[index];
-    *choice = (dsv4_choice){c, (admission->request.seed + index) & INT64_MAX};
-    if (index > 0 && flags->seed == DSV4_UNSET)
-        DSV4_TRY(dsv4_seed_of_prompt(c->prompt.tokens.ids, c->prompt.tokens.count,
-                                     (int64_t)((uint64_t)flags->salt + index), &choice->seed, err));
+    *choice = (dsv4_choice){c, dsv4_seed_of_choice(admission->request.seed, index)};
+    if (index > 0 && !c->has_seed)
+        DSV4_TRY(hash_prompt(c, 0, index, &choice->seed, err));
     dsv4_drawing *drawing = choice->drawing = calloc(1, sizeof *drawing);
     if (!drawing)
         return DSV4_NO_MEMORY(err);
@@ -194,24 +187,64 @@ dsv4_status dsv4_completion_read(const dsv4_service *service, json_t *body, bool
                                  dsv4_completion *out, dsv4_error *err)
 {
     *out = (dsv4_completion){service, is_chat};
+    DSV4_TRY(dsv4_check_fields(body, is_chat, err));
     DSV4_TRY(read_switches(body, out, err));
     DSV4_TRY(read_shape(body, out, err));
     DSV4_TRY(dsv4_prompt_of_request(body, is_chat ? service->chat : NULL, service->tokenizer,
                                     &out->prompt, err));
+    out->overflows = out->prompt.tokens.count > service->context;
     DSV4_TRY(dsv4_check_prompt(&out->prompt.tokens, service->config, service->context, err));
     dsv4_sampling_flags flags;
     DSV4_TRY(settle_flags(out, &flags, err));
     dsv4_admission admission = {0};
     dsv4_status status = admit(service, &flags, &out->prompt, &admission, err);
+    out->overflows = admission.overflows;
     out->stop_strings = json_incref(admission.stop_strings);
+    if (status == DSV4_OK)
+        status = count_logprobs(out, &admission.request, err);
     for (size_t i = 0; status == DSV4_OK && i < out->choice_count; i++)
-        status = start_choice(out, &flags, &admission, i, err);
+        status = start_choice(out, &admission, i, err);
 
     /* A finished request may wait long for its turn, and should be small meanwhile. */
     dsv4_admission_free(&admission);
     json_decref(out->prompt.request);
     out->prompt.request = NULL;
     return status;
+}
+
+dsv4_status dsv4_completion_skip_samples(dsv4_completion *c, size_t earlier, dsv4_error *err)
+{
+    for (size_t i = 0; earlier > 0 && !c->has_seed && i < c->choice_count; i++) {
+        dsv4_reply *reply = &c->choices[i].drawing->sequence.reply;
+        DSV4_TRY(hash_prompt(c, earlier, i, &c->choices[i].seed, err));
+        reply->request.seed = reply->digest = c->choices[i].seed;
+    }
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_completion_note_samples(const dsv4_service *service, json_t *body, bool is_chat,
+                                         size_t index, dsv4_repeats *repeats, dsv4_error *err)
+{
+    if (service->sampling->seed != DSV4_UNSET || dsv4_request_seed(body))
+        return DSV4_OK;
+    size_t choices;
+    dsv4_prompt prompt = {0};
+    dsv4_status status = count_choices(body, &choices, err);
+    if (status == DSV4_OK)
+        status = dsv4_prompt_of_request(body, is_chat ? service->chat : NULL, service->tokenizer,
+                                        &prompt, err);
+    if (status == DSV4_OK)
+        status = dsv4_repeats_add(repeats, index, &prompt.tokens, choices, err);
+    dsv4_prompt_free(&prompt);
+    return status == DSV4_BAD_INPUT ? DSV4_OK : status;
+}
+
+dsv4_status dsv4_completion_check(const dsv4_completion *c, dsv4_error *err)
+{
+    for (const dsv4_choice *choice = c->choices; choice < c->choices + c->choice_count; choice++)
+        if (choice->finish == DSV4_FINISH_ERROR)
+            return dsv4_explain_draw_fault(choice->fault, err);
+    return DSV4_OK;
 }
 
 static void free_drawing(dsv4_choice *choice)
@@ -254,11 +287,13 @@ dsv4_status dsv4_drawing_restore(dsv4_drawing *drawing, const dsv4_reply_record 
                                  dsv4_error *err)
 {
     dsv4_reply *reply = &drawing->sequence.reply;
-    if (record->columns < dsv4_record_columns(&reply->request))
+    if (record->columns < dsv4_logprob_columns(&reply->request))
         return DSV4_OK;
     for (size_t i = 0; i < record->count && reply->finish == DSV4_UNFINISHED; i++) {
-        if (reply->logprobs)
-            reply->logprobs[i] = dsv4_record_logprobs(record, i);
+        if (reply->logprobs) {
+            const dsv4_logprobs logprobs = dsv4_record_logprobs(record, i);
+            dsv4_reply_set_logprobs(reply, &logprobs);
+        }
         dsv4_reply_commit(reply, record->tokens[i]);
         DSV4_TRY(dsv4_drawing_emit(drawing, record->tokens[i], err));
     }
@@ -269,8 +304,11 @@ dsv4_status dsv4_drawing_restore(dsv4_drawing *drawing, const dsv4_reply_record 
 dsv4_status dsv4_drawing_conclude(dsv4_drawing *drawing, dsv4_error *err)
 {
     dsv4_choice *choice = drawing->choice;
-    DSV4_TRY(dsv4_record_of_reply(&drawing->sequence.reply, &choice->record, err));
-    choice->finish = drawing->sequence.reply.finish;
+    const dsv4_reply *reply = &drawing->sequence.reply;
+    DSV4_TRY(dsv4_record_of_reply(reply, &choice->record, err));
+    choice->finish = reply->finish;
+    choice->fault = reply->finish == DSV4_FINISH_ERROR ? reply->fault : (dsv4_draw_fault){0};
+    choice->reasoning_was_cut = dsv4_budget_has_cut(&reply->request.budget, reply->budget);
     choice->spared = drawing->sequence.spared;
     choice->completion->unfinished--;
     free_drawing(choice);

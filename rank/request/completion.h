@@ -6,9 +6,10 @@
 #include "rank/decode/scheduler.h"
 #include "rank/request/admission.h"
 #include "rank/request/record.h"
+#include "rank/request/repeats.h"
 #include "rank/request/transcript.h"
 
-enum { DSV4_MAX_CHOICES = 128, DSV4_MAX_NESTING = 128 };
+enum { DSV4_MAX_CHOICES = 128, DSV4_MAX_NESTING = 128, DSV4_MAX_LOGPROBS = 1 << 24 };
 #define DSV4_DEFAULT_MODEL_NAME "deepseek-v4"
 
 /* What all of a job's requests have in common. All is borrowed, and outlives them. */
@@ -21,6 +22,7 @@ typedef struct {
     const dsv4_sampler *scratch;
     bool keeps_logprobs; /* even of requests that do not ask for them */
     bool echoes;         /* else "echo" is refused */
+    bool salts_afresh;   /* for each request, unless the flags have a salt */
 } dsv4_service;
 
 /* Refuses flags with which no request could run. */
@@ -42,7 +44,9 @@ typedef struct dsv4_choice {
     dsv4_drawing *drawing; /* NULL once it is finished; then the rest is set */
     dsv4_finish finish;
     dsv4_reply_record record;
-    size_t spared; /* tokens of the prompt that were cached */
+    size_t spared;          /* tokens of the prompt that were cached */
+    dsv4_draw_fault fault;  /* if it finished with an error */
+    bool reasoning_was_cut; /* by the budget */
 } dsv4_choice;
 
 typedef struct dsv4_completion {
@@ -54,6 +58,12 @@ typedef struct dsv4_completion {
     size_t choice_count, unfinished;
     dsv4_choice *choices;
     void *owner; /* the caller's to set */
+
+    bool has_seed;
+    int64_t salt;         /* if it has none */
+    uint64_t cache_scope; /* from its cache_salt, or 0; the caller may mix in more before it runs */
+    size_t min_tokens, most_logprobs;
+    bool overflows; /* it was refused for want of room in the context */
 } dsv4_completion;
 
 /* Every choice is then drawing, though its reply is already finished if the limit is 0. A refusal
@@ -63,8 +73,16 @@ dsv4_status dsv4_completion_read(const dsv4_service *service, json_t *body, bool
                                  dsv4_completion *out, dsv4_error *err);
 void dsv4_completion_free(dsv4_completion *completion);
 
-/* False for a field that is neither honoured, refused, nor known to make no difference. */
-bool dsv4_completion_knows_field(const char *key);
+/* Before it runs: draws other samples than the `earlier` ones that its prompt has had. */
+dsv4_status dsv4_completion_skip_samples(dsv4_completion *completion, size_t earlier,
+                                         dsv4_error *err);
+
+/* Adds the body to `repeats`, unless it has a seed or no prompt can be made of it. */
+dsv4_status dsv4_completion_note_samples(const dsv4_service *service, json_t *body, bool is_chat,
+                                         size_t index, dsv4_repeats *repeats, dsv4_error *err);
+
+/* Once it is finished: refuses it if a choice met logits that could not be drawn from. */
+dsv4_status dsv4_completion_check(const dsv4_completion *completion, dsv4_error *err);
 
 /* A transcript that splits and ends a choice's text as the request asks. */
 dsv4_transcript dsv4_completion_transcript(const dsv4_completion *completion, size_t tokens);

@@ -51,6 +51,7 @@ dsv4_status dsv4_driver_open(dsv4_driver *driver, dsv4_error *err)
 dsv4_status dsv4_driver_add(dsv4_driver *driver, dsv4_drawing *drawing, dsv4_error *err)
 {
     dsv4_sequence *sequence = &drawing->sequence;
+    sequence->scope = drawing->choice->completion->cache_scope;
     if (sequence->reply.finish != DSV4_UNFINISHED && !sequence->scores)
         return finish(driver, sequence, err);
     DSV4_TRY(

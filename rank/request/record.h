@@ -9,11 +9,8 @@ typedef struct {
     int32_t *tokens;
     double mu;
     size_t columns;         /* 0 without log-probabilities */
-    dsv4_logprob *logprobs; /* [count][columns]: the token's, then the likeliest; token -1 pads */
+    dsv4_logprob *logprobs; /* [count][columns], packed */
 } dsv4_reply_record;
-
-/* How many columns the request's record has. */
-size_t dsv4_record_columns(const dsv4_request *request);
 
 /* The caller frees `out` whether or not these two succeed. */
 dsv4_status dsv4_record_init(size_t count, size_t columns, dsv4_reply_record *out, dsv4_error *err);

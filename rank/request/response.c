@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "io/json_build.h"
+#include "io/text/python_json.h"
 #include "io/text/unicode.h"
 #include "rank/request/logprobs_json.h"
 
@@ -144,6 +145,28 @@ dsv4_status dsv4_response_body(const dsv4_completion *completions, size_t count,
     *out = dsv4_with_key(dsv4_response_frame(completions, id, false, choices), "usage",
                          dsv4_response_usage(completions, count, reasoning_tokens));
     return *out ? DSV4_OK : DSV4_NO_MEMORY(err);
+}
+
+void dsv4_response_print(json_t *value, dsv4_buffer *out)
+{
+    dsv4_buffer line = {.failed = !value};
+    if (value)
+        dsv4_json_print_line(value, &line);
+    json_decref(value);
+    out->failed |= line.failed;
+    if (!line.failed)
+        dsv4_buffer_append(out, line.data, line.size - 1);
+    dsv4_buffer_free(&line);
+}
+
+dsv4_status dsv4_response_write(dsv4_response_writer *w, dsv4_buffer *out, dsv4_error *err)
+{
+    json_t *body;
+    DSV4_TRY(dsv4_response_body(w->completions, w->count, w->id, &body, err));
+    json_object_update(json_object_get(body, "usage"), w->more_usage);
+    dsv4_response_print(dsv4_with_key(body, "created", json_integer(w->created)), out);
+    w->is_finished = true;
+    return DSV4_OK;
 }
 
 json_t *dsv4_json_of_error(const dsv4_error *error)

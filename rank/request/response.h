@@ -2,12 +2,31 @@
 #ifndef DSV4_RANK_REQUEST_RESPONSE_H
 #define DSV4_RANK_REQUEST_RESPONSE_H
 
+#include <time.h>
+
 #include "rank/request/parsed_reply.h"
 
 /* For the `count` completions of one request, whose choices are finished and are numbered through.
  * Its ids are made from `id`. The caller releases *out, which is NULL on failure. */
 dsv4_status dsv4_response_body(const dsv4_completion *completions, size_t count, const char *id,
                                json_t **out, dsv4_error *err);
+
+/* Writes that body a choice at a time. Set the first five, and zero the rest. */
+typedef struct {
+    const dsv4_completion *completions;
+    size_t count;
+    const char *id;
+    time_t created;
+    json_t *more_usage; /* borrowed keys, or NULL */
+
+    size_t written, reasoning_tokens;
+    bool is_finished;
+} dsv4_response_writer;
+
+dsv4_status dsv4_response_write(dsv4_response_writer *writer, dsv4_buffer *out, dsv4_error *err);
+
+/* Appends it with nothing that could end a line, and takes it over. NULL fails the buffer. */
+void dsv4_response_print(json_t *value, dsv4_buffer *out);
 
 /* ---- its parts, for streams. NULL means that memory ran out. ---- */
 

@@ -1,6 +1,5 @@
 #include "rank/request/sampling_flags.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/buffer.h"
@@ -11,7 +10,9 @@
 #define FIELD(name) offsetof(dsv4_sampling_flags, name)
 
 const dsv4_sampling_flags dsv4_unset_sampling_flags = {
+    .salt = DSV4_UNSET,
     .limit = DSV4_UNSET,
+    .min_tokens = DSV4_UNSET,
     .seed = DSV4_UNSET,
     .top_k = DSV4_UNSET,
     .min_keep = DSV4_UNSET,
@@ -45,11 +46,14 @@ const dsv4_option dsv4_sampling_options[] = {
     {"-n, --predict, --n-predict", "N",
      "most tokens to generate; -1 fills the context [8192, or 65536 thinking]", DSV4_OPTION_INTEGER,
      FIELD(limit), -1, INT64_MAX},
+    {"--min-tokens", "N", "fewest tokens before the reply may end [0]", DSV4_OPTION_INTEGER,
+     FIELD(min_tokens), 0, INT64_MAX},
     {"--ignore-eos", NULL, "never draw the end token", DSV4_OPTION_SWITCH, FIELD(ignore_eos)},
     {"-s, --seed", "N", "in generate, -1 takes a random one and prints it [the prompt's hash]",
      DSV4_OPTION_INTEGER, FIELD(seed), -1, INT64_MAX},
-    {"--seed-salt", "N", "goes into the prompt's hash, for another answer [0]", DSV4_OPTION_INTEGER,
-     FIELD(salt), INT64_MIN, INT64_MAX},
+    {"--seed-salt", "N",
+     "goes into the prompt's hash, for another answer [0; in serve, a fresh one]",
+     DSV4_OPTION_INTEGER, FIELD(salt), INT64_MIN + 1, INT64_MAX},
     {"--temp, --temperature", "T", "0 always takes the likeliest token [1]", DSV4_OPTION_REAL,
      FIELD(temperature), 0, 1000000},
     {"--top-k", "N", "keep the N likeliest tokens [0: all]", DSV4_OPTION_INTEGER, FIELD(top_k), -1,
@@ -75,12 +79,12 @@ const dsv4_option dsv4_sampling_options[] = {
      FIELD(dynatemp_exponent), 0, 1000000},
     {"--repeat-penalty", "X", "scales the logits of recent tokens down [1]", DSV4_OPTION_REAL,
      FIELD(repeat_penalty), 0, 1000000},
-    {"--frequency-penalty", "X", "subtracted for each recent use of a token [0]", DSV4_OPTION_REAL,
-     FIELD(frequency_penalty), -1000000, 1000000},
-    {"--presence-penalty", "X", "subtracted once from recent tokens [0]", DSV4_OPTION_REAL,
+    {"--frequency-penalty", "X", "subtracted for each use of a token in the reply [0]",
+     DSV4_OPTION_REAL, FIELD(frequency_penalty), -1000000, 1000000},
+    {"--presence-penalty", "X", "subtracted once from the reply's tokens [0]", DSV4_OPTION_REAL,
      FIELD(presence_penalty), -1000000, 1000000},
-    {"--repeat-last-n", "N", "how many tokens are recent; -1: all [64]", DSV4_OPTION_INTEGER,
-     FIELD(repeat_last_n), -1, INT32_MAX},
+    {"--repeat-last-n", "N", "a window for all three penalties; -1: all [64 for the first]",
+     DSV4_OPTION_INTEGER, FIELD(repeat_last_n), -1, INT32_MAX},
     {"--dry-multiplier", "X", "DRY's penalty for extending a repeat [0: off]", DSV4_OPTION_REAL,
      FIELD(dry_multiplier), 0, 1000000},
     {"--dry-base", "X", "its growth with each further token [1.75]", DSV4_OPTION_REAL,
@@ -108,130 +112,12 @@ const dsv4_option dsv4_sampling_options[] = {
     {"--reasoning-budget", "N", "most tokens to think for [-1: no limit]", DSV4_OPTION_INTEGER,
      FIELD(reasoning_budget), -1, INT64_MAX},
     {"--reasoning-reserve", "N",
-     "end thinking when N tokens are left, or half of -n if fewer [4096]", DSV4_OPTION_INTEGER,
+     "end thinking when N tokens are left, or half of -n if fewer [0: never]", DSV4_OPTION_INTEGER,
      FIELD(reasoning_reserve), 0, INT64_MAX},
     {"--reasoning-budget-message", "TEXT", "written before a forced </think>", DSV4_OPTION_TEXT,
      FIELD(budget_message)},
     {0},
 };
-
-/* The fields of an OpenAI request that stand for these flags. The first one given wins. */
-static const struct {
-    const char *key;
-    size_t field;
-} REQUEST_FIELDS[] = {
-    {"max_completion_tokens", FIELD(limit)},
-    {"max_tokens", FIELD(limit)},
-    {"seed", FIELD(seed)},
-    {"temperature", FIELD(temperature)},
-    {"top_k", FIELD(top_k)},
-    {"top_p", FIELD(top_p)},
-    {"min_p", FIELD(min_p)},
-    {"top_n_sigma", FIELD(top_n_sigma)},
-    {"tfs_z", FIELD(tail_free)},
-    {"typical_p", FIELD(typical)},
-    {"xtc_probability", FIELD(xtc_probability)},
-    {"xtc_threshold", FIELD(xtc_threshold)},
-    {"min_keep", FIELD(min_keep)},
-    {"dynatemp_range", FIELD(dynatemp_range)},
-    {"dynatemp_exponent", FIELD(dynatemp_exponent)},
-    {"repeat_penalty", FIELD(repeat_penalty)},
-    {"frequency_penalty", FIELD(frequency_penalty)},
-    {"presence_penalty", FIELD(presence_penalty)},
-    {"repeat_last_n", FIELD(repeat_last_n)},
-    {"dry_multiplier", FIELD(dry_multiplier)},
-    {"dry_base", FIELD(dry_base)},
-    {"dry_allowed_length", FIELD(dry_allowed_length)},
-    {"dry_penalty_last_n", FIELD(dry_last_n)},
-    {"mirostat", FIELD(mirostat)},
-    {"mirostat_tau", FIELD(mirostat_tau)},
-    {"mirostat_eta", FIELD(mirostat_eta)},
-    {"top_logprobs", FIELD(alternatives)},
-    {"reasoning_budget", FIELD(reasoning_budget)},
-};
-
-static dsv4_status take_field(const json_t *value, const char *key, size_t offset,
-                              dsv4_sampling_flags *flags, dsv4_error *err)
-{
-    const dsv4_option *option = dsv4_sampling_options;
-    while (option->offset != offset)
-        option++;
-    const bool whole = option->kind == DSV4_OPTION_INTEGER;
-    const double number = json_number_value(value);
-    json_int_t integer = 0;
-    if (!(whole ? dsv4_json_whole(value, &integer) : json_is_number(value)) ||
-        number < (double)option->least || number > (double)option->most)
-        return DSV4_REFUSE(err, "%s in the request must be a %snumber from %" PRId64 " to %" PRId64,
-                           key, whole ? "whole " : "", option->least, option->most);
-
-    void *field = (char *)flags + offset;
-    if (whole && *(int64_t *)field == DSV4_UNSET)
-        *(int64_t *)field = integer;
-    else if (!whole && isnan(*(double *)field))
-        *(double *)field = number;
-    return DSV4_OK;
-}
-
-dsv4_status dsv4_take_request_numbers(const json_t *request, dsv4_sampling_flags *flags,
-                                      dsv4_error *err)
-{
-    for (size_t i = 0; i < DSV4_COUNT(REQUEST_FIELDS); i++) {
-        const json_t *value = json_object_get(request, REQUEST_FIELDS[i].key);
-        if (value && !json_is_null(value))
-            DSV4_TRY(take_field(value, REQUEST_FIELDS[i].key, REQUEST_FIELDS[i].field, flags, err));
-    }
-    const json_t *logprobs = json_object_get(request, "logprobs");
-    if (json_is_true(logprobs) && flags->alternatives == DSV4_UNSET)
-        flags->alternatives = 0;
-    else if (logprobs && !json_is_null(logprobs) && !json_is_boolean(logprobs))
-        return DSV4_REFUSE(err, "logprobs in the request must be true or false; top_logprobs gives "
-                                "the number of alternatives");
-
-    const json_t *ignore_eos = dsv4_json_member(request, "ignore_eos");
-    if (ignore_eos && !json_is_boolean(ignore_eos))
-        return DSV4_REFUSE(err, "ignore_eos in the request must be true or false");
-    flags->ignore_eos |= json_is_true(ignore_eos);
-    return DSV4_OK;
-}
-
-/* The fields that hold something other than a number. */
-static const struct {
-    const char *key;
-    size_t field, bytes;
-} OTHER_FIELDS[] = {
-    {"logprobs", FIELD(alternatives), sizeof(int64_t)},
-    {"ignore_eos", FIELD(ignore_eos), sizeof(bool)},
-    {"stop", FIELD(stop_strings), sizeof(dsv4_texts)},
-    {"logit_bias", FIELD(biases), sizeof(dsv4_texts)},
-    {"dry_sequence_breakers", FIELD(breakers), sizeof(dsv4_texts)},
-};
-
-static void unset(dsv4_sampling_flags *flags, size_t field, size_t bytes)
-{
-    memcpy((char *)flags + field, (const char *)&dsv4_unset_sampling_flags + field, bytes);
-}
-
-void dsv4_yield_to_request(const json_t *request, dsv4_sampling_flags *flags)
-{
-    _Static_assert(sizeof(double) == sizeof(int64_t), "both kinds of number are unset alike");
-    for (size_t i = 0; i < DSV4_COUNT(REQUEST_FIELDS); i++)
-        if (dsv4_json_member(request, REQUEST_FIELDS[i].key))
-            unset(flags, REQUEST_FIELDS[i].field, sizeof(double));
-    for (size_t i = 0; i < DSV4_COUNT(OTHER_FIELDS); i++)
-        if (dsv4_json_member(request, OTHER_FIELDS[i].key))
-            unset(flags, OTHER_FIELDS[i].field, OTHER_FIELDS[i].bytes);
-}
-
-bool dsv4_is_sampling_field(const char *key)
-{
-    for (size_t i = 0; i < DSV4_COUNT(REQUEST_FIELDS); i++)
-        if (strcmp(key, REQUEST_FIELDS[i].key) == 0)
-            return true;
-    for (size_t i = 0; i < DSV4_COUNT(OTHER_FIELDS); i++)
-        if (strcmp(key, OTHER_FIELDS[i].key) == 0)
-            return true;
-    return false;
-}
 
 /* NULL if the text is not UTF-8, or memory ran out. */
 static json_t *unescaped(const char *text)

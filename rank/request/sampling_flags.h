@@ -1,4 +1,4 @@
-/* The flags that shape a reply, and the fields of a request body that stand for them. */
+/* The flags that shape a reply. */
 #ifndef DSV4_RANK_REQUEST_SAMPLING_FLAGS_H
 #define DSV4_RANK_REQUEST_SAMPLING_FLAGS_H
 
@@ -12,28 +12,19 @@
 /* A number that no flag gave is DSV4_UNSET or NAN, and is then taken from the request or the
  * defaults. */
 typedef struct {
-    int64_t salt, limit, seed, top_k, min_keep, repeat_last_n, dry_allowed_length, dry_last_n,
-        mirostat, alternatives, reasoning_budget, reasoning_reserve;
+    int64_t salt, limit, min_tokens, seed, top_k, min_keep, repeat_last_n, dry_allowed_length,
+        dry_last_n, mirostat, alternatives, reasoning_budget, reasoning_reserve;
     double temperature, dynatemp_range, dynatemp_exponent, top_n_sigma, tail_free, typical, top_p,
         min_p, xtc_probability, xtc_threshold, repeat_penalty, frequency_penalty, presence_penalty,
         dry_multiplier, dry_base, mirostat_tau, mirostat_eta;
     bool ignore_eos;
+    bool repeats_see_all; /* the repeat penalty is vLLM's, which has no window of its own */
     const char *samplers, *budget_message;
     dsv4_texts biases, breakers, stop_strings;
 } dsv4_sampling_flags;
 
 extern const dsv4_sampling_flags dsv4_unset_sampling_flags;
 extern const dsv4_option dsv4_sampling_options[];
-
-/* Fills the unset numbers from a request body, which may be NULL. */
-dsv4_status dsv4_take_request_numbers(const json_t *request, dsv4_sampling_flags *flags,
-                                      dsv4_error *err);
-
-/* Unsets the flags that the request has fields for, so that those win. */
-void dsv4_yield_to_request(const json_t *request, dsv4_sampling_flags *flags);
-
-/* Whether a field of this name stands for one of the flags. */
-bool dsv4_is_sampling_field(const char *key);
 
 /* The values of a repeatable flag, with \n, \r, \t and \\ unescaped, as an array of strings.
  * Without any, the request's string or strings under `key`; without those, NULL. The caller

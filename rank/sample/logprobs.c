@@ -20,3 +20,18 @@ void dsv4_logprobs_of(dsv4_field *scratch, const float *logits, int32_t chosen, 
         out->top[i] = (dsv4_logprob){top.at[i].token, top.at[i].logit - softmax.top - ln_total};
     out->top_count = top.count;
 }
+
+void dsv4_logprobs_pack(const dsv4_logprobs *from, size_t columns, dsv4_logprob *row)
+{
+    row[0] = from->chosen;
+    for (size_t j = 0; j + 1 < columns; j++)
+        row[1 + j] = j < from->top_count ? from->top[j] : (dsv4_logprob){-1};
+}
+
+dsv4_logprobs dsv4_logprobs_unpack(const dsv4_logprob *row, size_t columns)
+{
+    dsv4_logprobs out = {row[0]};
+    for (size_t j = 1; j < columns && row[j].token >= 0; j++)
+        out.top[out.top_count++] = row[j];
+    return out;
+}

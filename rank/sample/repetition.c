@@ -15,10 +15,9 @@ static void clear_marks(const dsv4_field *field, dsv4_history window, uint32_t *
             marks[window.tokens[i]] = 0;
 }
 
-void dsv4_apply_penalties(dsv4_field *field, const dsv4_filter *filter, dsv4_history history,
-                          const dsv4_repetition *repetition)
+static void penalise(dsv4_field *field, const dsv4_filter *filter, dsv4_history window,
+                     const dsv4_repetition *repetition)
 {
-    const dsv4_history window = last_of(history, filter->last_n);
     uint32_t *counts = repetition->marks;
     for (size_t i = 0; i < window.count; i++)
         if ((size_t)window.tokens[i] < field->vocabulary && counts[window.tokens[i]]++ == 0)
@@ -33,6 +32,22 @@ void dsv4_apply_penalties(dsv4_field *field, const dsv4_filter *filter, dsv4_his
             dsv4_bounded_logit(scaled - (counts[c->token] * filter->frequency + filter->presence));
     }
     clear_marks(field, window, counts);
+}
+
+void dsv4_apply_penalties(dsv4_field *field, const dsv4_filter *filter, dsv4_history history,
+                          const dsv4_repetition *repetition)
+{
+    if (!filter->counts_reply) {
+        penalise(field, filter, last_of(history, filter->last_n), repetition);
+        return;
+    }
+    const dsv4_filter scaling = {.value = filter->value};
+    const dsv4_filter subtracting = {
+        .value = 1, .frequency = filter->frequency, .presence = filter->presence};
+    if (filter->value != 1)
+        penalise(field, &scaling, last_of(history, filter->last_n), repetition);
+    if (filter->frequency != 0 || filter->presence != 0)
+        penalise(field, &subtracting, last_of(history, history.generated), repetition);
 }
 
 static const dsv4_breaker *first_breaker_from(const dsv4_repetition *repetition, int32_t token)

@@ -8,6 +8,7 @@
 typedef struct {
     const int32_t *tokens;
     size_t count;
+    size_t generated; /* how many of the last are the reply */
 } dsv4_history;
 
 typedef struct {

@@ -50,16 +50,13 @@ bool dsv4_sampling_is_greedy(const dsv4_sampling *sampling)
     return sampling->selector == DSV4_SELECT_GREEDY;
 }
 
-static void apply_biases(dsv4_sampler *sampler)
+static void apply_bias(dsv4_field *field, dsv4_bias bias)
 {
-    for (size_t i = 0; i < sampler->sampling.bias_count; i++) {
-        const dsv4_bias bias = sampler->biases[i];
-        dsv4_candidate *biased = dsv4_field_single_out(&sampler->field, bias.token);
-        if (biased && bias.amount == -INFINITY)
-            sampler->field.list.count--;
-        else if (biased)
-            biased->logit = dsv4_bounded_logit(biased->logit + bias.amount);
-    }
+    dsv4_candidate *biased = dsv4_field_single_out(field, bias.token);
+    if (biased && bias.amount == -INFINITY)
+        field->list.count--;
+    else if (biased)
+        biased->logit = dsv4_bounded_logit(biased->logit + bias.amount);
 }
 
 static void apply_filter(dsv4_sampler *sampler, const dsv4_filter *filter,
@@ -110,12 +107,15 @@ static dsv4_draw select_token(dsv4_field *field, const dsv4_sampling *sampling,
                        dsv4_mirostat_next_mu(sampling, mu, dsv4_surprise(field, drawn.logit))};
 }
 
-static size_t first_invalid(const float *logits, size_t vocabulary)
+dsv4_draw_fault dsv4_logits_fault(const float *logits, size_t vocabulary, size_t position)
 {
     size_t token = 0;
     while (token < vocabulary && logits[token] < INFINITY)
         token++;
-    return token;
+    const dsv4_draw_outcome outcome = token == vocabulary    ? DSV4_DRAWN
+                                      : isnan(logits[token]) ? DSV4_NAN_LOGIT
+                                                             : DSV4_INFINITE_LOGIT;
+    return (dsv4_draw_fault){outcome, (int32_t)token, (uint32_t)position};
 }
 
 static dsv4_draw run_chain(dsv4_sampler *sampler, const float *logits,
@@ -124,9 +124,14 @@ static dsv4_draw run_chain(dsv4_sampler *sampler, const float *logits,
     const dsv4_sampling *sampling = &sampler->sampling;
     if (sampler->vocabulary == 0)
         return (dsv4_draw){DSV4_NO_LOGITS, -1};
-    if (!dsv4_field_load(&sampler->field, logits))
-        return (dsv4_draw){DSV4_INVALID_LOGIT, (int32_t)first_invalid(logits, sampler->vocabulary)};
-    apply_biases(sampler);
+    if (!dsv4_field_load(&sampler->field, logits)) {
+        const dsv4_draw_fault fault = dsv4_logits_fault(logits, sampler->vocabulary, 0);
+        return (dsv4_draw){fault.outcome, fault.token};
+    }
+    for (size_t i = 0; i < occasion->banned_count; i++)
+        apply_bias(&sampler->field, (dsv4_bias){occasion->banned[i], -INFINITY});
+    for (size_t i = 0; i < sampling->bias_count; i++)
+        apply_bias(&sampler->field, sampler->biases[i]);
     if (dsv4_field_leader(&sampler->field).token < 0)
         return (dsv4_draw){DSV4_ALL_MASKED, -1};
     for (size_t i = 0; i < sampling->filter_count; i++)
@@ -139,30 +144,29 @@ dsv4_status dsv4_sample(dsv4_sampler *sampler, const float *logits, const dsv4_o
                         dsv4_draw *out, dsv4_error *err)
 {
     *out = run_chain(sampler, logits, occasion);
-    switch (out->outcome) {
+    return dsv4_explain_draw_fault(
+        (dsv4_draw_fault){out->outcome, out->token, (uint32_t)occasion->position}, err);
+}
+
+dsv4_status dsv4_explain_draw_fault(dsv4_draw_fault fault, dsv4_error *err)
+{
+    switch (fault.outcome) {
     case DSV4_DRAWN:
         return DSV4_OK;
     case DSV4_NO_LOGITS:
-        return DSV4_REFUSE(err, "there are no logits for position %zu", occasion->position);
-    case DSV4_INVALID_LOGIT:
-        return dsv4_check_logits(logits, sampler->vocabulary, occasion->position, err);
+        return DSV4_REFUSE(err, "there are no logits for position %u", fault.position);
+    case DSV4_NAN_LOGIT:
+    case DSV4_INFINITE_LOGIT:
+        return DSV4_REFUSE(err,
+                           "the model gave %s logits for position %u, first at token %d; its "
+                           "weights are probably damaged",
+                           fault.outcome == DSV4_NAN_LOGIT ? "NaN" : "infinite", fault.position,
+                           fault.token);
     case DSV4_ALL_MASKED:
-        return DSV4_REFUSE(err, "every token is masked at position %zu", occasion->position);
+        return DSV4_REFUSE(err, "every token is masked at position %u", fault.position);
     default:
         return DSV4_REFUSE(err, "the sampler chain has no stage that selects a token");
     }
-}
-
-dsv4_status dsv4_check_logits(const float *logits, size_t vocabulary, size_t position,
-                              dsv4_error *err)
-{
-    const size_t token = first_invalid(logits, vocabulary);
-    if (token == vocabulary)
-        return DSV4_OK;
-    return DSV4_REFUSE(err,
-                       "the model gave %s logits for position %zu, first at token "
-                       "%zu; its weights are probably damaged",
-                       isnan(logits[token]) ? "NaN" : "infinite", position, token);
 }
 
 static dsv4_status take_tables(dsv4_sampler *sampler, dsv4_error *err)

@@ -35,13 +35,16 @@ typedef struct {
     uint64_t seed;
     size_t position; /* that the token will occupy */
     dsv4_history history;
-    double mu; /* for Mirostat */
+    double mu;             /* for Mirostat */
+    const int32_t *banned; /* for this draw, beside the biases */
+    size_t banned_count;
 } dsv4_occasion;
 
 typedef enum {
     DSV4_DRAWN,
     DSV4_NO_LOGITS,
-    DSV4_INVALID_LOGIT, /* NaN or +inf */
+    DSV4_NAN_LOGIT,
+    DSV4_INFINITE_LOGIT,
     DSV4_ALL_MASKED,
     DSV4_NO_SELECTION,
 } dsv4_draw_outcome;
@@ -57,8 +60,17 @@ typedef struct {
 dsv4_status dsv4_sample(dsv4_sampler *sampler, const float *logits, const dsv4_occasion *occasion,
                         dsv4_draw *out, dsv4_error *err);
 
-/* Refuses NaN and +inf among the logits that predict `position`. */
-dsv4_status dsv4_check_logits(const float *logits, size_t vocabulary, size_t position,
-                              dsv4_error *err);
+/* Why there is no token at a position. Plain data; zero-initialised, it is no fault. */
+typedef struct {
+    dsv4_draw_outcome outcome;
+    int32_t token;
+    uint32_t position;
+} dsv4_draw_fault;
+
+/* NaN or +inf among the logits that predict `position`, if there is any. */
+dsv4_draw_fault dsv4_logits_fault(const float *logits, size_t vocabulary, size_t position);
+
+/* A refusal, unless it is no fault. */
+dsv4_status dsv4_explain_draw_fault(dsv4_draw_fault fault, dsv4_error *err);
 
 #endif

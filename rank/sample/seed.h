@@ -29,6 +29,19 @@ static inline uint64_t dsv4_position_key(uint64_t seed, uint64_t position)
     return dsv4_mix64(dsv4_mix64(seed + 0x9E3779B97F4A7C15u) ^ position * 0xD1B54A32D192ED03u);
 }
 
+/* Of a request that gave `seed`. Choices of nearby seeds have nothing in common. */
+static inline uint64_t dsv4_seed_of_choice(uint64_t seed, uint64_t index)
+{
+    return index == 0 ? seed : dsv4_position_key(seed, index) & INT64_MAX;
+}
+
+/* For a choice of a request whose prompt has had `earlier` samples in this job. Under the salt 0
+ * that just counts; under others the counts step apart, so that two jobs do not meet. */
+static inline int64_t dsv4_salt_of_choice(int64_t salt, uint64_t earlier, uint64_t index)
+{
+    return (int64_t)((uint64_t)salt + earlier * (2 * dsv4_mix64((uint64_t)salt) + 1) + index);
+}
+
 static inline uint64_t dsv4_token_key(uint64_t position_key, uint64_t token)
 {
     return dsv4_mix64(position_key ^ token);

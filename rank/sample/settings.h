@@ -2,6 +2,7 @@
 #ifndef DSV4_RANK_SAMPLE_SETTINGS_H
 #define DSV4_RANK_SAMPLE_SETTINGS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,6 +27,7 @@ typedef struct {
     size_t min_keep;            /* tail-free, typical, top-p, min-p, XTC */
     size_t last_n;              /* penalties, DRY: how much of the history they see */
     double frequency, presence; /* penalties */
+    bool counts_reply;          /* those two see the whole reply, and not last_n */
     double base;                /* DRY */
     size_t allowed_length;      /* DRY */
     double threshold;           /* XTC */

@@ -5,30 +5,32 @@
 #include <sys/queue.h>
 
 #include "rank/serve/errors.h"
+#include "rank/serve/workers.h"
 
 /* Set all up to `open`, and zero the rest. */
 typedef struct {
     struct event_base *base;
+    dsv4_workers *workers;
     dsv4_desk *desk;
     dsv4_metrics *metrics;
     dsv4_house_rules rules;
-    size_t most_sequences; /* running and waiting */
-    double ping_seconds;   /* 0 for no keep-alives */
+    size_t most_places;  /* for sequences that run and wait */
+    double ping_seconds; /* 0 for no keep-alives */
 
     LIST_HEAD(, dsv4_open_answer) open;
-    size_t sequences;
+    size_t places, unread_bytes;
 } dsv4_answers;
 
 /* Takes over the call: it ends with an error at once, or as the news of its ticket comes. */
-void dsv4_answers_begin(dsv4_answers *answers, dsv4_http_call *call, bool is_chat);
+void dsv4_answers_begin(dsv4_answers *answers, dsv4_http_call *call, bool is_chat,
+                        uint64_t cache_scope);
 
-/* The last news of a ticket frees it. */
 void dsv4_answers_hear(const dsv4_news *news);
 
 /* Gives every client an error. The tickets stay, since the loop may still have them. */
 void dsv4_answers_fail(dsv4_answers *answers, const char *message);
 
-/* Once the loop is through, and the calls are. */
+/* Once the loop, the workers and the calls are through. */
 void dsv4_answers_free(dsv4_answers *answers);
 
 #endif

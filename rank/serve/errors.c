@@ -32,12 +32,24 @@ void dsv4_answer_json(dsv4_http_call *call, int status, json_t *body)
     dsv4_buffer_free(&text);
 }
 
+/* A parser's message may go on to quote the request, which stays out of the log. */
+void dsv4_note_error(const dsv4_http_call *call, dsv4_metrics *metrics, int status,
+                     const char *code, const char *message)
+{
+    metrics->requests[status]++;
+    if (code && strcmp(code, "loading") == 0)
+        return;
+    const char *quotation = strstr(message, " near '");
+    const size_t shown =
+        dsv4_min(strcspn(message, "\n"), quotation ? (size_t)(quotation - message) : 300);
+    dsv4_log("%s %.80s got %d%s%s: %.*s", dsv4_http_method(call), dsv4_http_path(call), status,
+             code ? ", " : "", code ? code : "", (int)shown, message);
+}
+
 void dsv4_answer_error(dsv4_http_call *call, dsv4_metrics *metrics, int status, const char *code,
                        const char *message)
 {
-    metrics->requests[status]++;
-    if (!code || strcmp(code, "loading") != 0) /* the message might quote the request */
-        dsv4_log("a request got %d%s%s", status, code ? ", " : "", code ? code : "");
+    dsv4_note_error(call, metrics, status, code, message);
     if (status == 429 || status == 503)
         dsv4_http_set_header(call, "Retry-After", "1");
     if (status == 401)

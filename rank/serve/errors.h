@@ -13,4 +13,8 @@ void dsv4_answer_json(dsv4_http_call *call, int status, json_t *body);
 void dsv4_answer_error(dsv4_http_call *call, dsv4_metrics *metrics, int status, const char *code,
                        const char *message);
 
+/* Only counts and logs it. */
+void dsv4_note_error(const dsv4_http_call *call, dsv4_metrics *metrics, int status,
+                     const char *code, const char *message);
+
 #endif

@@ -1,11 +1,9 @@
 #include "rank/serve/front.h"
 
 #include <string.h>
-#include <strings.h>
 #include <time.h>
 
 #include "base/log.h"
-#include "io/http/keys.h"
 #include "rank/serve/answers.h"
 
 /* After a failure the process has a second to live. */
@@ -22,6 +20,7 @@ struct dsv4_front {
 
     struct event_base *base;
     struct event *bell;
+    dsv4_workers *workers;
     dsv4_http_server *server;
     pthread_t thread;
     bool has_desk, has_thread;
@@ -33,16 +32,6 @@ static void refuse(dsv4_front *f, dsv4_http_call *call, int status, const char *
                    const char *message)
 {
     dsv4_answer_error(call, &f->metrics, status, code, message);
-}
-
-static void complete_chat(dsv4_front *f, dsv4_http_call *call)
-{
-    dsv4_answers_begin(&f->answers, call, true);
-}
-
-static void complete_text(dsv4_front *f, dsv4_http_call *call)
-{
-    dsv4_answers_begin(&f->answers, call, false);
 }
 
 static json_t *describe_model(const dsv4_front *f)
@@ -86,13 +75,13 @@ static void show_metrics(dsv4_front *f, dsv4_http_call *call)
 
 typedef struct {
     const char *method, *path; /* without /v1; one that ends in a slash takes anything after it */
-    void (*serve)(dsv4_front *f, dsv4_http_call *call);
-    bool is_public;
+    void (*serve)(dsv4_front *f, dsv4_http_call *call); /* NULL for a completion */
+    bool is_public, is_chat;
 } route;
 
 static const route ROUTES[] = {
-    {"POST", "/chat/completions", complete_chat},
-    {"POST", "/completions", complete_text},
+    {"POST", "/chat/completions", .is_chat = true},
+    {"POST", "/completions"},
     {"GET", "/models", list_models},
     {"GET", "/models/", show_model},
     {"GET", "/metrics", show_metrics},
@@ -111,27 +100,17 @@ static const route *find_route(const char *path)
     return NULL;
 }
 
-static bool is_admitted(const dsv4_front *f, const dsv4_http_call *call)
-{
-    static const char SCHEME[] = "Bearer ";
-    const char *offered = dsv4_http_header(call, "Authorization");
-    if (offered && strncasecmp(offered, SCHEME, strlen(SCHEME)) == 0)
-        offered += strlen(SCHEME) + strspn(offered + strlen(SCHEME), " ");
-    else
-        offered = dsv4_http_header(call, "X-Api-Key");
-    return f->options.keys->size == 0 || dsv4_keys_accept(f->options.keys, offered);
-}
-
 static void on_call(void *context, dsv4_http_call *call)
 {
     dsv4_front *f = context;
     const route *r = find_route(dsv4_http_path(call));
     const char *method = dsv4_http_method(call);
     const dsv4_loop_status status = dsv4_desk_status(&f->desk);
+    const dsv4_verdict verdict = dsv4_access_check(&f->options.access, call, !(r && r->is_public));
     if (dsv4_http_is_surplus(call)) {
         refuse(f, call, 503, "too_many_connections", "there are too many connections; try again");
-    } else if (!(r && r->is_public) && !is_admitted(f, call)) {
-        refuse(f, call, 401, "invalid_api_key", "the API key is missing or wrong");
+    } else if (verdict.status != 0) {
+        refuse(f, call, verdict.status, verdict.code, verdict.message);
     } else if (!r) {
         refuse(f, call, 404, "unknown_url",
                "there is no such route; try /v1/chat/completions, /v1/completions or /v1/models");
@@ -143,8 +122,10 @@ static void on_call(void *context, dsv4_http_call *call)
         refuse(f, call, 503, "loading", "the model is loading; try again");
     } else if (status.phase == DSV4_CLOSED) {
         refuse(f, call, 503, NULL, f->desk.farewell.message);
-    } else {
+    } else if (r->serve) {
         r->serve(f, call);
+    } else {
+        dsv4_answers_begin(&f->answers, call, r->is_chat, verdict.cache_scope);
     }
 }
 
@@ -193,7 +174,9 @@ dsv4_status dsv4_front_start(const dsv4_front_options *options, dsv4_front **out
     f->bell = f->base ? event_new(f->base, f->desk.bell, EV_READ | EV_PERSIST, on_bell, f) : NULL;
     if (!f->bell || event_add(f->bell, NULL) != 0)
         return DSV4_NO_MEMORY(err);
+    DSV4_TRY(dsv4_workers_start(f->base, &f->workers, err));
     f->answers = (dsv4_answers){f->base,
+                                f->workers,
                                 &f->desk,
                                 &f->metrics,
                                 options->rules,
@@ -225,6 +208,7 @@ void dsv4_front_stop(dsv4_front *front, const char *why)
     } else {
         dsv4_http_free(front->server);
     }
+    dsv4_workers_free(front->workers);
     dsv4_answers_free(&front->answers);
     if (front->bell)
         event_free(front->bell);

@@ -2,15 +2,15 @@
 #ifndef DSV4_RANK_SERVE_FRONT_H
 #define DSV4_RANK_SERVE_FRONT_H
 
-#include "io/http/server.h"
+#include "rank/serve/access.h"
 #include "rank/serve/desk.h"
 
 typedef struct dsv4_front dsv4_front;
 
 /* All is borrowed. */
 typedef struct {
-    dsv4_http_options http;  /* but for its callback */
-    const dsv4_buffer *keys; /* if it is empty, none is asked for */
+    dsv4_http_options http; /* but for its callback */
+    dsv4_access access;
     dsv4_house_rules rules;
     size_t most_sequences; /* running and waiting */
     double ping_seconds;

@@ -48,7 +48,7 @@ static void note_token(void *context, dsv4_drawing *drawing)
     dsv4_news news = {ticket, DSV4_NEWS_OF_TOKEN, dsv4_ticket_index(ticket, drawing->choice),
                       reply->tokens[reply->count - 1], reply->finish == DSV4_FINISH_END_TOKEN};
     if (reply->logprobs)
-        news.logprobs = reply->logprobs[reply->count - 1];
+        news.logprobs = dsv4_reply_logprobs(reply, reply->count - 1);
     note(context, &news);
 }
 
@@ -67,8 +67,8 @@ static dsv4_status admit(loop *l, dsv4_ticket *ticket, dsv4_error *err)
     for (size_t i = 0; i < ticket->choices; i++) {
         const dsv4_choice *choice = dsv4_ticket_choice(ticket, i);
         if (choice == choice->completion->choices && !choice->drawing->sequence.scores)
-            DSV4_TRY(dsv4_state_folder_restore(l->folder, &l->driver,
-                                               &choice->completion->prompt.tokens, err));
+            DSV4_TRY(dsv4_state_folder_restore(l->folder, &l->driver, choice->completion, err));
+        choice->drawing->sequence.group = &ticket->group;
         DSV4_TRY(dsv4_driver_add(&l->driver, choice->drawing, err));
     }
     return DSV4_OK;

@@ -4,15 +4,20 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/log_once.h"
 #include "io/durable.h"
 
-#define OURS "state-????????????????????????.h5"
+/* A file's name is all that says whose it is: state-DIGEST.h5, or state-DIGEST-SCOPE.h5. */
+#define STEM "state-????????????????????????"
+#define SCOPED STEM "-????????????????.h5"
 
 /* Tokens that a file must spare. While others are running, they all stop for it. */
 enum { LEAST_GAIN = 8, LEAST_GAIN_UNDER_LOAD = 256 };
@@ -40,6 +45,17 @@ static void drop(dsv4_state_folder *folder, entry *e)
     memmove(e, folder->entries.data + folder->entries.size, sizeof *e);
 }
 
+static uint64_t scope_of(const dsv4_state_folder *folder, const char *name)
+{
+    return fnmatch(SCOPED, name, 0) == 0 ? strtoull(name + sizeof STEM, NULL, 16)
+                                         : folder->default_scope;
+}
+
+static bool is_ours(const char *name)
+{
+    return fnmatch(STEM ".h5", name, 0) == 0 || fnmatch(SCOPED, name, 0) == 0;
+}
+
 /* `used` is 0 for the file's own time. */
 static dsv4_status enter(dsv4_state_folder *folder, const char *name, uint64_t used,
                          dsv4_error *err)
@@ -57,8 +73,9 @@ static dsv4_status enter(dsv4_state_folder *folder, const char *name, uint64_t u
     struct stat info = {0};
     stat(path.text, &info);
     entry e = {{header.tokens, header.length, header.least, header.stem,
-                .used = used ? used : (uint64_t)info.st_mtime, .saved = true},
-               .bytes = fnmatch(OURS, name, 0) == 0 ? (uint64_t)info.st_size : 0};
+                .used = used ? used : (uint64_t)info.st_mtime, .saved = true,
+                .scope = scope_of(folder, name)},
+               .bytes = is_ours(name) ? (uint64_t)info.st_size : 0};
     snprintf(e.name, sizeof e.name, "%s", name);
     dsv4_buffer_append(&folder->entries, &e, sizeof e);
     if (!folder->entries.failed)
@@ -103,7 +120,8 @@ dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, const dsv4_engi
 static void remove_if_abandoned(DIR *listing, const char *name)
 {
     struct stat info;
-    if (fnmatch(OURS ".*.partial", name, 0) == 0 && fstatat(dirfd(listing), name, &info, 0) == 0 &&
+    if (fnmatch(STEM "*.h5.*.partial", name, 0) == 0 &&
+        fstatat(dirfd(listing), name, &info, 0) == 0 &&
         info.st_mtime + ABANDONED_SECONDS < time(NULL))
         unlinkat(dirfd(listing), name, 0);
 }
@@ -140,17 +158,17 @@ void dsv4_state_folder_free(dsv4_state_folder *folder)
 /* ---- restoring ---- */
 
 static entry *find_best(const dsv4_state_folder *folder, dsv4_driver *driver,
-                        const dsv4_tokens *prompt)
+                        dsv4_prefix_query prompt)
 {
     const dsv4_prefixes *held = dsv4_scheduler_prefixes(driver->scheduler);
     size_t count, most = 0;
     for (size_t i = 0; i < held->count; i++)
-        most = dsv4_max(most, dsv4_prefix_spares(&held->at[i], prompt->ids, prompt->count - 1));
+        most = dsv4_max(most, dsv4_prefix_spares(&held->at[i], prompt));
     const bool is_loaded = dsv4_scheduler_count(driver->scheduler).running > 0;
     most += is_loaded ? LEAST_GAIN_UNDER_LOAD - 1 : LEAST_GAIN - 1;
     entry *all = entries_of(folder, &count), *best = NULL;
     for (size_t i = 0; i < count; i++) {
-        const size_t spared = dsv4_prefix_spares(&all[i].prefix, prompt->ids, prompt->count - 1);
+        const size_t spared = dsv4_prefix_spares(&all[i].prefix, prompt);
         if (spared > most && all[i].prefix.length <= driver->engine->context) {
             most = spared;
             best = &all[i];
@@ -161,11 +179,11 @@ static entry *find_best(const dsv4_state_folder *folder, dsv4_driver *driver,
 
 /* Closes `file`. *used stays 0 unless the state is in place. */
 static dsv4_status bring_in(dsv4_driver *driver, dsv4_state_file *file,
-                            const dsv4_state_header *header, uint64_t *used, dsv4_error *fault,
-                            dsv4_error *err)
+                            const dsv4_state_header *header, uint64_t scope, uint64_t *used,
+                            dsv4_error *fault, dsv4_error *err)
 {
-    const dsv4_prefix wanted = {header->tokens, header->length, header->least, header->stem,
-                                .saved = true};
+    const dsv4_prefix wanted = {header->tokens, header->length, header->least,
+                                header->stem,   .saved = true,  .scope = scope};
     dsv4_prefix *prefix = NULL;
     dsv4_status status = dsv4_driver_drain(driver, err);
     if (status == DSV4_OK) {
@@ -199,7 +217,7 @@ static dsv4_status restore(dsv4_state_folder *folder, dsv4_driver *driver, entry
     uint64_t used = 0;
     dsv4_status status = DSV4_OK;
     if (header.length == e->prefix.length) {
-        status = bring_in(driver, file, &header, &used, fault, err);
+        status = bring_in(driver, file, &header, e->prefix.scope, &used, fault, err);
     } else {
         dsv4_state_file_close(file, false, fault);
         dsv4_error_set(fault, "%s has changed since the server started", path.text);
@@ -214,8 +232,10 @@ static dsv4_status restore(dsv4_state_folder *folder, dsv4_driver *driver, entry
 }
 
 dsv4_status dsv4_state_folder_restore(dsv4_state_folder *folder, dsv4_driver *driver,
-                                      const dsv4_tokens *prompt, dsv4_error *err)
+                                      const dsv4_completion *completion, dsv4_error *err)
 {
+    const dsv4_tokens *tokens = &completion->prompt.tokens;
+    const dsv4_prefix_query prompt = {tokens->ids, tokens->count - 1, completion->cache_scope};
     for (entry *best; folder->entries.size > 0 && (best = find_best(folder, driver, prompt));) {
         dsv4_error fault = {0};
         DSV4_TRY(restore(folder, driver, best, &fault, err));
@@ -230,7 +250,7 @@ dsv4_status dsv4_state_folder_restore(dsv4_state_folder *folder, dsv4_driver *dr
 /* ---- saving ---- */
 
 static dsv4_status name_of(const dsv4_state_folder *folder, const dsv4_prefix *prefix,
-                           char name[sizeof OURS], dsv4_error *err)
+                           char name[sizeof SCOPED], dsv4_error *err)
 {
     dsv4_sha256 hash = dsv4_sha256_start();
     dsv4_sha256_add(&hash, folder->origin.model, sizeof folder->origin.model);
@@ -240,14 +260,17 @@ static dsv4_status name_of(const dsv4_state_folder *folder, const dsv4_prefix *p
     DSV4_TRY(dsv4_sha256_finish(&hash, &digest, err));
     char hex[65];
     dsv4_digest_hex(&digest, hex);
-    snprintf(name, sizeof OURS, "state-%.24s.h5", hex);
+    if (prefix->scope == 0)
+        snprintf(name, sizeof SCOPED, "state-%.24s.h5", hex);
+    else
+        snprintf(name, sizeof SCOPED, "state-%.24s-%016" PRIx64 ".h5", hex, prefix->scope);
     return DSV4_OK;
 }
 
 static dsv4_status save(dsv4_state_folder *folder, dsv4_engine *engine, dsv4_prefix *prefix,
                         dsv4_error *err)
 {
-    char name[sizeof OURS];
+    char name[sizeof SCOPED];
     DSV4_TRY(name_of(folder, prefix, name, err));
     size_t count;
     entry *all = entries_of(folder, &count), *namesake = NULL;
@@ -273,8 +296,9 @@ static dsv4_status save(dsv4_state_folder *folder, dsv4_engine *engine, dsv4_pre
     folder->saved++;
     struct stat info;
     if (stat(path.text, &info) == 0 && (uint64_t)info.st_size > folder->most_bytes) {
-        dsv4_log("warning: the state of %zu tokens is larger than --cache-dir-size",
-                 prefix->length);
+        if (dsv4_is_first_mention("--cache-dir-size"))
+            dsv4_log("warning: the state of %zu tokens is larger than --cache-dir-size",
+                     prefix->length);
         unlink(path.text);
         return DSV4_OK;
     }

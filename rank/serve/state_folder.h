@@ -6,11 +6,12 @@
 #include "rank/job/saving.h"
 #include "rank/request/driver.h"
 
-/* Set the first two, and zero the rest. Without a path, the functions do nothing. The caller frees
- * it whichever of them has failed. */
+/* Set the first three, and zero the rest. Without a path, the functions do nothing. The caller
+ * frees it whichever of them has failed. */
 typedef struct {
     const char *path;
     uint64_t most_bytes;
+    uint64_t default_scope; /* of the files that name none */
 
     dsv4_state_origin origin;
     dsv4_buffer entries;
@@ -29,7 +30,7 @@ void dsv4_state_folder_free(dsv4_state_folder *folder);
 
 /* Brings in the file that spares most of the prompt, if that is worth holding up the others. */
 dsv4_status dsv4_state_folder_restore(dsv4_state_folder *folder, dsv4_driver *driver,
-                                      const dsv4_tokens *prompt, dsv4_error *err);
+                                      const dsv4_completion *completion, dsv4_error *err);
 
 /* Saves the most recently used prefix that needs it, and says whether there was one. The steps in
  * flight are settled first. */

@@ -6,44 +6,9 @@
 #include <strings.h>
 
 #include "io/text/python_json.h"
+#include "rank/request/fields.h"
 
 enum { MOST_CHOICES = 512, MOST_STRINGS = 64, LONGEST_STRING = 256, MOST_ECHOED = 1 << 20 };
-
-static const char *const CHAT_FIELDS[] = {
-    "messages",      "tools",    "tool_choice",      "parallel_tool_calls",  "response_format",
-    "thinking",      "revision", "reasoning_effort", "chat_template_kwargs", "drop_thinking",
-    "thinking_mode",
-};
-
-/* Other servers' fields, at the values with which they do nothing there. */
-static const struct {
-    const char *key;
-    double value;
-} IDLE_FIELDS[] = {{"best_of", 1}, {"repetition_penalty", 1}, {"min_tokens", 0}};
-
-static bool has(const char *const *keys, size_t count, const char *key)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(keys[i], key) == 0)
-            return true;
-    return false;
-}
-
-static dsv4_status check_field(const char *key, const json_t *value, bool is_chat, dsv4_error *err)
-{
-    for (size_t i = 0; i < DSV4_COUNT(IDLE_FIELDS); i++)
-        if (strcmp(key, IDLE_FIELDS[i].key) == 0 && json_is_number(value) &&
-            json_number_value(value) == IDLE_FIELDS[i].value)
-            return DSV4_OK;
-    if (!dsv4_completion_knows_field(key))
-        return DSV4_REFUSE(err,
-                           "\"%.80s\" is not supported; leave it out, or start the server with "
-                           "--ignore-field %.80s",
-                           key, key);
-    if (is_chat ? strcmp(key, "prompt") == 0 : has(CHAT_FIELDS, DSV4_COUNT(CHAT_FIELDS), key))
-        return DSV4_REFUSE(err, "\"%s\" is for /v1/%scompletions", key, is_chat ? "" : "chat/");
-    return DSV4_OK;
-}
 
 /* They are searched for at every token, while all other requests wait. */
 static dsv4_status check_strings(const json_t *body, const char *key, dsv4_error *err)
@@ -72,18 +37,13 @@ static dsv4_status read_streaming(const json_t *body, dsv4_ticket *out, dsv4_err
     return DSV4_OK;
 }
 
-static dsv4_status check_body(const dsv4_house_rules *rules, json_t *body, bool is_chat,
-                              dsv4_error *err)
+static dsv4_status check_body(const dsv4_house_rules *rules, json_t *body, dsv4_error *err)
 {
     if (!json_is_object(body))
         return DSV4_REFUSE(err, "the body must be a JSON object");
     for (size_t i = 0; i < rules->ignored_fields->count; i++)
         json_object_del(body, rules->ignored_fields->at[i]);
-    const char *key;
-    json_t *value;
-    json_object_foreach (body, key, value)
-        if (!json_is_null(value))
-            DSV4_TRY(check_field(key, value, is_chat, err));
+    dsv4_name_unknown_fields(body, "");
     DSV4_TRY(check_strings(body, "stop", err));
     DSV4_TRY(check_strings(body, "dry_sequence_breakers", err));
     const json_t *model = dsv4_json_member(body, "model");
@@ -107,7 +67,7 @@ static dsv4_status read_completions(const dsv4_service *service, json_t *body, b
     out->completions = calloc(count, sizeof *out->completions);
     if (!out->completions)
         return DSV4_NO_MEMORY(err);
-    for (size_t i = 0, echoed = 0; i < count; i++) {
+    for (size_t i = 0, echoed = 0, logprobs = 0; i < count; i++) {
         if (prompts &&
             json_object_set_new(body, "prompt", json_pack("[O]", json_array_get(prompts, i))) != 0)
             return DSV4_NO_MEMORY(err);
@@ -115,7 +75,14 @@ static dsv4_status read_completions(const dsv4_service *service, json_t *body, b
         const dsv4_status status = dsv4_completion_read(service, body, is_chat, completion, err);
         if (status != DSV4_OK && prompts)
             dsv4_error_prefix(err, "prompt[%zu]", i);
+        out->overflows = completion->overflows;
         DSV4_TRY(status);
+        logprobs += completion->most_logprobs;
+        if (logprobs > DSV4_MAX_LOGPROBS)
+            return DSV4_REFUSE(err,
+                               "a request takes at most %d log-probabilities; lower max_tokens, or "
+                               "send fewer prompts at once",
+                               DSV4_MAX_LOGPROBS);
         completion->owner = out;
         out->choices += completion->choice_count;
         echoed += completion->echoes * completion->choice_count * completion->prompt.tokens.count *
@@ -129,10 +96,25 @@ static dsv4_status read_completions(const dsv4_service *service, json_t *body, b
     return DSV4_OK;
 }
 
+/* It matters only if the server has one salt for all. */
+static dsv4_status sample_repeats_anew(dsv4_ticket *ticket, dsv4_error *err)
+{
+    dsv4_repeats repeats = {0};
+    dsv4_completion *all = ticket->completions;
+    dsv4_status status = DSV4_OK;
+    for (size_t i = 0; status == DSV4_OK && i < ticket->count; i++)
+        status = dsv4_repeats_add(&repeats, i, &all[i].prompt.tokens, all[i].choice_count, err);
+    dsv4_repeats_count(&repeats);
+    for (size_t i = 0; status == DSV4_OK && i < ticket->count; i++)
+        status = dsv4_completion_skip_samples(&all[i], dsv4_repeats_before(&repeats, i), err);
+    dsv4_repeats_free(&repeats);
+    return status;
+}
+
 static dsv4_status read_body(const dsv4_house_rules *rules, json_t *body, bool is_chat,
                              dsv4_ticket *out, dsv4_error *err)
 {
-    DSV4_TRY(check_body(rules, body, is_chat, err));
+    DSV4_TRY(check_body(rules, body, err));
     DSV4_TRY(read_streaming(body, out, err));
     out->has_tools = json_array_size(json_object_get(body, "tools")) > 0;
     json_t *prompt = json_incref(json_object_get(body, "prompt"));
@@ -140,7 +122,7 @@ static dsv4_status read_body(const dsv4_house_rules *rules, json_t *body, bool i
     const dsv4_status status =
         read_completions(rules->service, body, is_chat, several ? prompt : NULL, out, err);
     json_decref(prompt);
-    return status;
+    return status == DSV4_OK && several ? sample_repeats_anew(out, err) : status;
 }
 
 static bool is_surrogate(const char *escape, const char *third_digits)
@@ -190,6 +172,18 @@ dsv4_status dsv4_ticket_read(const dsv4_house_rules *rules, const char *body, si
     const dsv4_status status = read_body(rules, json, is_chat, out, err);
     json_decref(json);
     return status;
+}
+
+dsv4_token_counts dsv4_ticket_tokens(const dsv4_ticket *ticket)
+{
+    dsv4_token_counts counts = {0};
+    for (size_t i = 0; i < ticket->count; i++) {
+        counts.prompt += ticket->completions[i].prompt.tokens.count;
+        counts.cached += ticket->completions[i].choices->spared;
+    }
+    for (size_t i = 0; i < ticket->choices; i++)
+        counts.generated += dsv4_ticket_choice(ticket, i)->record.count;
+    return counts;
 }
 
 void dsv4_ticket_free(dsv4_ticket *ticket)

@@ -54,7 +54,7 @@ BAD_LINES = [
 def test_a_bad_line_gets_an_error_line_and_the_rest_go_on(batch):
     requests = [wrapped("first", GOOD), "", *(line for line, _, _ in BAD_LINES), nested(127), GOOD]
     first, *bad, deep, last = batch.answers(requests, "-c", 256, ranks=2)
-    assert body_of(first)["choices"] == body_of(last)["choices"] and body_of(deep)
+    assert body_of(first)["usage"] == body_of(last)["usage"] and body_of(deep)
     for number, (line, (_, kind, words)) in enumerate(zip(bad, BAD_LINES, strict=True), 3):
         error = error_of(line)
         assert kind == (line["response"]["status_code"] if line["response"] else error["code"])
@@ -138,8 +138,8 @@ def test_text_of_another_kind_is_refused_as_a_whole(batch, text, words):
 
 
 def test_an_unknown_field_is_named_once(batch):
-    batch.answers([GOOD, GOOD | {"temprature": 0}, GOOD | {"temprature": 1}])
-    assert batch.outcome.stderr.count('"temprature" has no effect (first on line 2)') == 1
+    batch.answers([GOOD, GOOD | {"topic": 0}, GOOD | {"topic": 1}])
+    assert batch.outcome.stderr.count('"topic" has no effect (first on line 2)') == 1
 
 
 def test_shards_join_up_to_the_whole(batch):

@@ -41,7 +41,8 @@ def test_a_chat_completion_has_openais_layout(batch, dsv4):
 
 def test_a_text_completion_is_a_raw_prompt(batch, dsv4):
     body = {"prompt": "Once upon a time", "max_tokens": 12, "logprobs": 2, "temperature": 3}
-    bare, listed = batch.answers([body, wrapped("a", body | {"prompt": [body["prompt"]]})])
+    (bare,) = batch.answers([body])
+    (listed,) = batch.answers([wrapped("a", body | {"prompt": [body["prompt"]]})])
     alone = dsv4.generate("--raw", "-p", body["prompt"], "-n", 12, "--logprobs", 2, "--temp", 3)
     choice = choice_of(bare)
     assert (bare["custom_id"], body_of(bare)["object"]) == ("request-1", "text_completion")
@@ -74,14 +75,15 @@ def test_fields_mean_what_they_mean_to_generate(batch, dsv4, tmp_path, ranks):
         assert (choice["logprobs"] or {}).get("content") == alone.get("logprobs")
 
 
-def test_choices_take_the_next_salts_or_seeds(batch, dsv4):
+def test_choices_take_the_next_salts_or_hashed_seeds(batch, dsv4):
     request = chat(STORY, n=3, temperature=3, max_tokens=12, return_token_ids=True)
     salted, seeded = batch.answers([request, request | {"seed": 40}], "--seed-salt", 7)
-    for line, flag, first in [(salted, "--seed-salt", 7), (seeded, "-s", 40)]:
+    seeds = [40, *(choice["seed"] for choice in body_of(seeded)["choices"][1:])]
+    for line, flag, values in [(salted, "--seed-salt", [7, 8, 9]), (seeded, "-s", seeds)]:
         choices = body_of(line)["choices"]
         assert [choice["index"] for choice in choices] == [0, 1, 2]
         for i, choice in enumerate(choices):
-            alone = dsv4.generate("-p", STORY, "--temp", 3, "-n", 12, flag, first + i)
+            alone = dsv4.generate("-p", STORY, "--temp", 3, "-n", 12, flag, values[i])
             assert (choice["seed"], choice["token_ids"]) == (alone["seed"], alone["tokens"])
         tokens = sum(len(choice["token_ids"]) for choice in choices)
         assert body_of(line)["usage"]["completion_tokens"] == tokens

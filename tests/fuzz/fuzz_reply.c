@@ -45,7 +45,7 @@ static json_t *stream(dsv4_choice *choice, fuzz_bytes text, uint64_t random)
         const int32_t token = take_token(choice->completion->service->tokenizer, &text, &random);
         const dsv4_logprobs rating = {{token, -1}};
         if (reply->logprobs)
-            reply->logprobs[reply->count] = rating;
+            dsv4_reply_set_logprobs(reply, &rating);
         dsv4_reply_commit(reply, token);
         const bool ends = reply->finish == DSV4_FINISH_END_TOKEN;
         REQUIRE_OK(dsv4_drawing_emit(choice->drawing, token, &err));

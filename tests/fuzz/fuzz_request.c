@@ -118,7 +118,8 @@ static bool try_batch(const dsv4_service *service, fuzz_bytes file)
     const dsv4_path path = fuzz_path("in.jsonl");
     dsv4_error err;
     dsv4_batch_input input = {0};
-    bool accepted = ACCEPTED(dsv4_batch_input_open(path.text, (dsv4_shard){0, 1}, &input, &err));
+    bool accepted =
+        ACCEPTED(dsv4_batch_input_open(path.text, (dsv4_shard){0, 1}, service, &input, &err));
     for (size_t last_line = 0; input.taken < input.count;)
         accepted &= try_next_line(service, &input, &last_line);
     dsv4_batch_input_close(&input);

@@ -39,7 +39,7 @@ static dsv4_status open_job(job *j, bool with_h5, dsv4_error *why)
     j->service->keeps_logprobs = with_h5;
     dsv4_error err;
     json_t *manifest;
-    REQUIRE_OK(dsv4_batch_input_open(j->in.text, whole, &j->input, &err));
+    REQUIRE_OK(dsv4_batch_input_open(j->in.text, whole, j->service, &j->input, &err));
     REQUIRE_OK(
         dsv4_manifest_make(&j->input, whole, &(dsv4_digest){0}, j->service, &manifest, &err));
     const dsv4_store_options options = {j->in.text, j->out.text, "toy",

@@ -156,13 +156,15 @@ def test_an_echo_repeats_the_text_and_counts_its_offsets(server):
 
 
 def test_replies_are_those_of_batch_and_generate(dsv4, server, tmp_path):
-    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, BODIES)))
+    seeded = [{"seed": i} | body for i, body in enumerate(BODIES)]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, [BODIES[0], *seeded])))
     dsv4.run("batch", "-i", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl").succeeded()
     lines = (tmp_path / "out.jsonl").read_text().split("\n")[:-1]
-    wanted = [essence(json.loads(line)["response"]["body"]) for line in lines]
-    assert [essence(server.ask(body)) for body in BODIES] == wanted
+    first, *wanted = (essence(json.loads(line)["response"]["body"]) for line in lines)
+    assert essence(server.ask(BODIES[0])) == first
+    assert [essence(server.ask(body)) for body in seeded] == wanted
     with ThreadPoolExecutor(48) as pool:
-        whole, streamed = (pool.map(way, BODIES * 2) for way in (server.ask, server.stream))
+        whole, streamed = (pool.map(way, seeded * 2) for way in (server.ask, server.stream))
         assert list(map(essence, whole)) == list(map(essence, streamed)) == wanted * 2
 
     for index in (5, 6, 9):
@@ -184,8 +186,9 @@ def test_control_tokens_in_a_message_stay_text(server):
     [
         ({"messages": []}, "no messages"),
         ({"temperature": "hot"}, "temperature"),
-        ({"frobnicate": 1}, "--ignore-field frobnicate"),
-        ({"repetition_penalty": 1.1}, "repetition_penalty"),
+        ({"temprature": 0}, 'did you mean "temperature"'),
+        ({"modalities": ["text", "audio"]}, '"modalities" is not supported'),
+        ({"n": 128, "logprobs": True, "top_logprobs": 20}, "set max_tokens to 6241 or less"),
         ({"guided_json": {}}, "not supported"),
         ({"echo": True}, "text completions"),
         ({"prompt": "x"}, "/v1/completions"),
@@ -206,6 +209,7 @@ def test_other_errors(client, server):
     with pytest.raises(openai.BadRequestError) as raised:
         client.completions.create(model="m", prompt=[[5], [5] * 16385], stream=True)
     assert raised.value.code == "context_length_exceeded" and "prompt[1]" in raised.value.message
+    assert "This model's maximum context length is 16384 tokens" in raised.value.body["message"]
     vast = {"prompt": [5] * 999, "echo": True, "logprobs": 20, "n": 51}
     assert "an echo has at most" in server.request(vast)[1]
     with pytest.raises(openai.NotFoundError):
@@ -217,8 +221,8 @@ def test_other_errors(client, server):
 
 
 def test_flags_give_defaults_and_let_fields_pass(serve):
-    server = serve("-a", "toy", "--ignore-field", "extra", "-n", 3, "-c", 500)
-    idle = {"extra": 1, "unset": None, "best_of": 1, "user": "u"}
+    server = serve("-a", "toy", "--ignore-field", "grammar", "-n", 3, "-c", 500)
+    idle = {"grammar": "x", "unset": None, "best_of": 1, "user": "u"}
     answer = json.loads(server.request(SUM | idle, "/chat/completions")[1])
     assert (answer["model"], answer["usage"]["completion_tokens"]) == ("toy", 3)
     with server.client() as client:

@@ -224,7 +224,8 @@ static void errors_are_typed(void **state)
 {
     static const char *const NAMES[] = {[DSV4_DRAWN] = "token",
                                         [DSV4_NO_LOGITS] = "empty",
-                                        [DSV4_INVALID_LOGIT] = "invalid_logit",
+                                        [DSV4_NAN_LOGIT] = "invalid_logit",
+                                        [DSV4_INFINITE_LOGIT] = "invalid_logit",
                                         [DSV4_ALL_MASKED] = "all_masked",
                                         [DSV4_NO_SELECTION] = "no_selection"};
     json_t *cases = cases_of(state, "errors", 7), *vector;

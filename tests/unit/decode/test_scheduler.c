@@ -30,6 +30,8 @@ static struct {
     dsv4_limits limits;
     dsv4_sampler scratch;
     dsv4_sequence sequences[SEQUENCES];
+    dsv4_sequence_group groups[SEQUENCES];
+    size_t rows_at_end[SEQUENCES], late; /* so many of the last come once a step is settled */
     int32_t alone[SEQUENCES][CONTEXT];
     size_t count, finished, rated;
     bool done[SEQUENCES], serves;
@@ -182,6 +184,7 @@ static dsv4_status finish(void *context, dsv4_sequence *sequence, dsv4_error *er
         assert_int_equal(sequence->reply.count, sequence->reply.request.limit);
     assert_false(world.done[index] || sequence->scores);
     world.done[index] = true;
+    world.rows_at_end[index] = world.rows_fed;
     dsv4_reply_free(&sequence->reply);
     world.finished++;
     return DSV4_OK;
@@ -242,9 +245,10 @@ static dsv4_scheduler_counts run(setting s)
     const size_t allocated = allocated_bytes;
     for (size_t added = 0, sent = 0, settled = 0; world.finished < world.count;) {
         while (added < world.count && dsv4_scheduler_wants_more(scheduler) &&
-               (!world.serves || added == world.finished || !below(20)))
+               (world.late > 0 ? added + world.late < world.count || settled > 0
+                               : !world.serves || added == world.finished || !below(20)))
             dsv4_scheduler_add(scheduler, &world.sequences[added++]);
-        if (world.serves)
+        if (world.serves && world.late == 0)
             cancel_sometimes(scheduler, added, sent);
         dsv4_order order;
         if (dsv4_scheduler_plan(scheduler, &order)) {
@@ -279,6 +283,10 @@ static void any_load_gives_each_request_its_own_tokens(void **state)
             add_request(prompt, length,
                         1 + below(dsv4_min(CONTEXT - length, below(2) ? CONTEXT : 9)));
             world.sequences[world.count - 1].scores = seed > 300 && length > 1 && !below(8);
+            if (seed > 300) {
+                world.sequences[world.count - 1].group = &world.groups[below(1 + seed % 40)];
+                world.sequences[world.count - 1].scope = !below(9);
+            }
             if (seed > 300 && below(2)) /* the next turn */
                 memcpy(prompt + length, world.alone[world.count - 1],
                        world.sequences[world.count - 1].reply.request.limit * sizeof *prompt);
@@ -335,6 +343,36 @@ static void every_stage_has_a_step_and_pages_follow_the_tokens(void **state)
         assert_true(world.full_pipelines >= counts.steps * 95 / 100);
         assert_true(counts.steps <= stages * (SEQUENCES / PARALLEL) * LIMIT * 11 / 10);
         assert_true(world.most_pages <= PARALLEL * (LENGTH + LIMIT) / PAGE);
+    }
+}
+
+/* Returns the share of all rows that had been fed when a short request, which came second, ended.
+ */
+static double share_before_short_request(size_t sequences, size_t length, size_t limit, setting s)
+{
+    begin(3);
+    int32_t prompt[CONTEXT];
+    for (size_t i = 0; i <= sequences; i++) {
+        fill_randomly(prompt, 0, CONTEXT);
+        add_request(prompt, i < sequences ? length : 4, i < sequences ? limit : 6);
+        world.sequences[i].group = &world.groups[i == sequences];
+    }
+    world.late = 1;
+    run(s);
+    return (double)world.rows_at_end[sequences] / (double)world.rows_fed;
+}
+
+static void a_short_request_does_not_wait_for_a_large_one(void **state)
+{
+    (void)state;
+    for (size_t stages = 1; stages <= 2; stages++) {
+        /* Rows, slots and then pages are what is scarce. */
+        assert_true(
+            share_before_short_request(8, 390, 1, (setting){stages, 9, 128, .prefixes = 8}) < 0.25);
+        assert_true(share_before_short_request(4, 2, 300, (setting){stages, 4, 64, .prefixes = 8}) <
+                    0.1);
+        assert_true(share_before_short_request(
+                        2, 199, 200, (setting){stages, 4, 128, CONTEXT, .prefixes = 8}) < 0.5);
     }
 }
 
@@ -401,6 +439,7 @@ int main(void)
         cmocka_unit_test(any_load_gives_each_request_its_own_tokens),
         cmocka_unit_test(a_shared_prefix_is_computed_once),
         cmocka_unit_test(every_stage_has_a_step_and_pages_follow_the_tokens),
+        cmocka_unit_test(a_short_request_does_not_wait_for_a_large_one),
         cmocka_unit_test(only_tails_are_deep_and_a_kept_prefix_has_its_own),
         cmocka_unit_test(each_chunk_of_a_prompt_forecasts_the_next),
         cmocka_unit_test(a_reply_goes_on_from_its_parcel),
