@@ -101,14 +101,12 @@ def have_ended(pids):
 
 
 def test_a_stage_that_hangs_is_ended_and_the_next_runs(check, tmp_path):
-    flags = check.scripted(kernel_tests=hanging(tmp_path / "pids"))
-    write_script(tmp_path / "compute-sanitizer", "#!/bin/sh\n")
-    path = f"{tmp_path}:{os.environ['PATH']}"
+    flags = check.scripted(kernel_tests=hanging(tmp_path / "pids"), rank='touch "$RAN"')
     outcome = check.run(
-        "kernels", "speed", "sanitizer", flags=[*flags, "--time-limit", 20], PATH=path
+        "kernels", "speed", flags=[*flags, "--time-limit", 15], RAN=str(tmp_path / "ran")
     )
     assert outcome.status == 1 and check.failures()["products"] == "out of time"
-    assert check.stages["sanitizer"]["result"] == "passed" and check.results["finished"]
+    assert (tmp_path / "ran").exists() and check.results["finished"]
     wait_for(lambda: have_ended(tmp_path / "pids"), "the jobs' end")
 
 
