@@ -4,14 +4,18 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "base/controls.h"
+#include "base/output.h"
+
 void dsv4_log(const char *format, ...)
 {
-    char line[2048];
+    char line[2048], escaped[sizeof line];
     va_list args;
     va_start(args, format);
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
-    fprintf(stderr, "dsv4: %s\n", line);
+    fprintf(stderr, "%sdsv4: %s\n", dsv4_output_before_log(),
+            dsv4_escape_controls(line, escaped, sizeof escaped));
 }
 
 const char *dsv4_bytes_text(double bytes, char text[DSV4_AMOUNT_BYTES])

@@ -1,4 +1,5 @@
-/* Messages for people. All go to stderr, a whole line in one write, so ranks never interleave. */
+/* Messages for people. All go to stderr, a whole line in one write, so ranks never interleave.
+ * Controls and newlines are escaped, so a message may quote any text. */
 #ifndef DSV4_BASE_LOG_H
 #define DSV4_BASE_LOG_H
 

@@ -1,11 +1,12 @@
 /* dsv4, the front door: finds the command and reports how it went. It links no MPI, so it also
  * runs on a login node. */
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/options.h"
+#include "base/output.h"
 #include "base/util.h"
 #include "launcher/commands.h"
 #include "launcher/words.h"
@@ -66,10 +67,11 @@ static dsv4_status dispatch(int argc, char **argv, dsv4_error *err)
 
 int main(int argc, char **argv)
 {
+    dsv4_output_open(dsv4_destination_of(getpid()));
     dsv4_error err = {0};
     dsv4_status status = dispatch(argc, argv, &err);
-    if (status == DSV4_OK && (fflush(stdout) != 0 || ferror(stdout)))
-        status = DSV4_FAIL(&err, "cannot write the output: %s", strerror(errno));
+    if (status == DSV4_OK)
+        status = dsv4_output_finish(&err);
     if (status != DSV4_OK && err.message[0])
         dsv4_log("%s%s", status == DSV4_STOPPED ? "" : "error: ", err.message);
     return (int)status;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -52,10 +53,11 @@ int dsv4_shell_status(int wait_status)
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-static bool read_in_time(int descriptor, unsigned seconds, dsv4_buffer *out)
+static bool read_in_time(int descriptor, dsv4_asking how, dsv4_buffer *out)
 {
     struct pollfd readable = {descriptor, POLLIN};
-    for (const double deadline = dsv4_now() + seconds; seconds == 0 || dsv4_now() < deadline;) {
+    for (const double deadline = dsv4_now() + how.seconds;
+         how.seconds == 0 || dsv4_now() < deadline;) {
         if (poll(&readable, 1, TICK_MILLISECONDS) <= 0)
             continue;
         char bytes[4096];
@@ -63,6 +65,10 @@ static bool read_in_time(int descriptor, unsigned seconds, dsv4_buffer *out)
         if (size <= 0)
             return true;
         dsv4_buffer_append(out, bytes, (size_t)size);
+        if (how.echoes) {
+            fwrite(bytes, 1, (size_t)size, stdout);
+            fflush(stdout);
+        }
     }
     return false;
 }
@@ -84,7 +90,7 @@ int dsv4_ask(char *const *argv, dsv4_asking how, dsv4_buffer *answer)
         dsv4_become(argv);
     }
     close(ends[1]);
-    if (!read_in_time(ends[0], how.seconds, answer) && child > 0)
+    if (!read_in_time(ends[0], how, answer) && child > 0)
         kill(child, SIGKILL);
     close(ends[0]);
     int status;

@@ -11,6 +11,7 @@ bool dsv4_find_program(const char *name, dsv4_path *out);
 typedef struct {
     bool with_stderr; /* otherwise its stderr is ours */
     unsigned seconds; /* after which it is killed; 0 for no limit */
+    bool echoes;      /* what it prints also goes to our stdout, at once */
 } dsv4_asking;
 
 /* Runs `argv` with no input and appends what it prints to `answer`, which is then never NULL unless

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/output.h"
 #include "io/jsonl_outline.h"
 #include "io/model_path.h"
 #include "launcher/commands.h"
@@ -321,6 +322,23 @@ static dsv4_status compose(const submission *s, dsv4_words *command, dsv4_error 
     return command->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
+/* sbatch succeeds even if it cannot write the job's id, so we write that. */
+static dsv4_status run_sbatch(const dsv4_words *command, dsv4_error *err)
+{
+    if (!dsv4_find_program(command->at[0], &(dsv4_path){0}))
+        return DSV4_FAIL(err,
+                         "cannot run sbatch: it is not on PATH; without Slurm, use `dsv4 run`");
+    dsv4_buffer answer = {0};
+    /* With --wait, its status is the job's. */
+    dsv4_status status = (dsv4_status)dsv4_ask(command->at, (dsv4_asking){.echoes = true}, &answer);
+    err->message[0] = '\0';
+    if (status == DSV4_OK && (status = dsv4_output_finish(err)) != DSV4_OK)
+        dsv4_error_prefix(err, "the job is queued (%.*s)", (int)strcspn(answer.data, "\n"),
+                          answer.data);
+    dsv4_buffer_free(&answer);
+    return status;
+}
+
 static dsv4_status submit(submission *s, dsv4_error *err)
 {
     DSV4_TRY(check_in_job_folder(s, err));
@@ -329,9 +347,7 @@ static dsv4_status submit(submission *s, dsv4_error *err)
     if (status == DSV4_OK && s->dry_run) {
         dsv4_words_print(&command);
     } else if (status == DSV4_OK) {
-        execvp(command.at[0], command.at);
-        status =
-            DSV4_FAIL(err, "cannot run sbatch: %s; without Slurm, use `dsv4 run`", strerror(errno));
+        status = run_sbatch(&command, err);
     }
     dsv4_words_free(&command);
     return status;

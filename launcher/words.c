@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "base/controls.h"
 
 void dsv4_words_format(dsv4_words *words, const char *format, ...)
 {
@@ -43,6 +46,16 @@ void dsv4_words_free(dsv4_words *words)
     *words = (dsv4_words){0};
 }
 
+/* A terminal would be shown the word without them, and so another command. */
+static bool loses_controls(const char *word)
+{
+    dsv4_control_filter filter = {0};
+    dsv4_buffer shown = {0};
+    dsv4_filter_controls(&filter, word, strlen(word), &shown);
+    dsv4_buffer_free(&shown);
+    return filter.removed + filter.held_size > 0 && isatty(STDOUT_FILENO);
+}
+
 static void print_quoted(const char *word)
 {
     static const char PLAIN[] =
@@ -51,9 +64,12 @@ static void print_quoted(const char *word)
         fputs(word, stdout);
         return;
     }
-    putchar('\'');
+    const bool escapes = loses_controls(word);
+    fputs(escapes ? "$'" : "'", stdout);
     for (; *word; word++)
-        if (*word == '\'')
+        if (escapes && (*word < ' ' || *word > '~' || strchr("'\\", *word)))
+            printf("\\%03o", (unsigned char)*word);
+        else if (*word == '\'')
             fputs("'\\''", stdout);
         else
             putchar(*word);

@@ -1,6 +1,4 @@
 /* dsv4 chat: a conversation in the terminal. */
-#include <signal.h>
-
 #include "base/log.h"
 #include "io/http/keys.h"
 #include "io/json_build.h"
@@ -173,7 +171,7 @@ static dsv4_status converse(chat *c, dsv4_error *err)
             return DSV4_REFUSE(err, "the input has a NUL byte, so it is binary or UTF-16; give "
                                     "it as UTF-8");
         const dsv4_status status = obey(c, c->typed.data) ? DSV4_OK : take_turn(c, err);
-        if (status != DSV4_OK && !c->lines.editor)
+        if (status != DSV4_OK && (!c->lines.editor || ferror(stdout)))
             return status;
         if (status != DSV4_OK)
             dsv4_log("%s%s; the turn is forgotten",
@@ -198,7 +196,6 @@ static dsv4_status run(chat *c, int count, char *const *args, dsv4_error *err)
 
 dsv4_status dsv4_chat_command(int count, char *const *args, dsv4_error *err)
 {
-    signal(SIGPIPE, SIG_IGN);
     chat c = {{.limit = -1, .seed = -1, .temperature = -1}, .messages = json_array()};
     dsv4_status status = run(&c, count, args, err);
     dsv4_typed_lines_close(&c.lines);

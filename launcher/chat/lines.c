@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/output.h"
 #include "launcher/words.h"
 
 enum { REMEMBERED_LINES = 1000 };
@@ -31,7 +32,7 @@ dsv4_status dsv4_typed_lines_open(dsv4_typed_lines *lines, dsv4_error *err)
     /* Messages are UTF-8, and libedit drops what its locale cannot spell. */
     if (!setlocale(LC_CTYPE, "") || MB_CUR_MAX == 1)
         setlocale(LC_CTYPE, "C.UTF-8");
-    lines->editor = el_init("dsv4", stdin, stdout, stderr);
+    lines->editor = el_init("dsv4", stdin, dsv4_unfiltered_output(), stderr);
     lines->history = history_init();
     if (!lines->editor || !lines->history)
         return DSV4_NO_MEMORY(err);

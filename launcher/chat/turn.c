@@ -1,10 +1,13 @@
 #include "launcher/chat/turn.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/log.h"
+#include "base/output.h"
 #include "base/util.h"
 #include "io/http/client.h"
 #include "io/json_build.h"
@@ -18,20 +21,20 @@ typedef struct {
     bool on_terminal, dims, in_reasoning;
     bool finished, cut_short;
     dsv4_error fault;
+    int write_fault; /* an errno */
 } listener;
 
-/* A model's or a server's text must not command the terminal. */
-static void show(const listener *l, const char *text, size_t size)
+static void flush(listener *l)
 {
-    for (size_t i = 0; i < size; i++) {
-        const unsigned char byte = (unsigned char)text[i];
-        const bool is_c1 = byte == 0xC2 && i + 1 < size && (unsigned char)text[i + 1] < 0xA0;
-        const bool is_c0 = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F;
-        if (l->on_terminal && (is_c0 || is_c1))
-            i += is_c1;
-        else
-            putchar(byte);
-    }
+    if ((fflush(stdout) != 0 || ferror(stdout)) && !l->write_fault)
+        l->write_fault = errno;
+}
+
+static void set_dimming(bool dim)
+{
+    FILE *terminal = dsv4_unfiltered_output();
+    fputs(dim ? "\033[2m" : "\033[0m", terminal);
+    fflush(terminal);
 }
 
 static void set_reasoning(listener *l, bool in_reasoning)
@@ -39,10 +42,12 @@ static void set_reasoning(listener *l, bool in_reasoning)
     if (in_reasoning == l->in_reasoning)
         return;
     l->in_reasoning = in_reasoning;
-    if (l->dims)
-        fputs(in_reasoning ? "\033[2m" : "\033[0m\n\n", stdout);
-    else
+    if (l->dims) {
+        set_dimming(in_reasoning);
+        fputs(in_reasoning ? "" : "\n\n", stdout);
+    } else {
         fputs(in_reasoning ? "<think>" : "</think>\n", stdout);
+    }
 }
 
 static void take_text(listener *l, const json_t *text, bool is_reasoning)
@@ -50,7 +55,7 @@ static void take_text(listener *l, const json_t *text, bool is_reasoning)
     if (json_string_length(text) == 0)
         return;
     set_reasoning(l, is_reasoning);
-    show(l, json_string_value(text), json_string_length(text));
+    fwrite(json_string_value(text), 1, json_string_length(text), stdout);
     dsv4_buffer_append(is_reasoning ? &l->reasoning : &l->content, json_string_value(text),
                        json_string_length(text));
 }
@@ -89,7 +94,9 @@ static void on_data(void *context, int status, const char *bytes, size_t size)
             take_event(l, line + strlen(DATA), (size_t)(end - line) - strlen(DATA));
     received->size = (size_t)(last - line);
     memmove(received->data, line, received->size + 1);
-    fflush(stdout);
+    flush(l);
+    if (l->write_fault)
+        raise(SIGINT); /* cancels the request */
 }
 
 static dsv4_status explain(int status, const dsv4_buffer *body, dsv4_error *err)
@@ -170,7 +177,9 @@ dsv4_status dsv4_chat_turn(const dsv4_chat_endpoint *endpoint, const json_t *bod
     set_reasoning(&l, false);
     if (l.content.size > 0)
         fputs(l.on_terminal ? "\n\n" : "\n", stdout);
-    fflush(stdout);
+    flush(&l);
+    if (l.write_fault)
+        status = dsv4_output_failure(l.write_fault, err);
     if (status == DSV4_OK)
         status = make_message(&l, message, err);
     dsv4_buffer_free(&l.received);

@@ -7,6 +7,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/controls.h"
+
 static const dsv4_tensors *watched;
 static char ending[512];
 
@@ -25,7 +27,9 @@ static void explain(int number, siginfo_t *info, void *context)
             continue;
         while (atomic_flag_test_and_set(&explaining)) /* another thread is ending the rank */
             pause();
-        const struct iovec line[] = {piece("dsv4: error: "), piece(file->path), piece(ending)};
+        char path[1024];
+        dsv4_escape_controls(file->path, path, sizeof path);
+        const struct iovec line[] = {piece("dsv4: error: "), piece(path), piece(ending)};
         const ssize_t written = writev(STDERR_FILENO, line, 3);
         (void)written;
         _exit(DSV4_FAILED);

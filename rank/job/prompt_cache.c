@@ -78,7 +78,5 @@ dsv4_status dsv4_prompt_cache_save(dsv4_prompt_cache *cache, dsv4_engine *engine
     cache->is_outdated = false;
     const dsv4_state_header header = {prompt->ids, prompt->count, .stem = prompt->count};
     DSV4_TRY(dsv4_save_state(engine, 0, cache->path, &cache->origin, header, &cache->fault, err));
-    if (!cache->fault.message[0])
-        dsv4_log("%s now has the state of this prompt's %zu tokens", cache->path, prompt->count);
     return DSV4_OK;
 }

@@ -1,6 +1,5 @@
 /* dsv4-rank generate: one prompt, one streamed reply. */
 #include <inttypes.h>
-#include <signal.h>
 
 #include "base/log.h"
 #include "io/json_build.h"
@@ -190,6 +189,7 @@ static dsv4_status lead(generation *g, dsv4_error *err)
     const dsv4_decode_hooks hooks = {g, forward, cancelled, emit,
                                      g->speculation.source ? draft : NULL};
     DSV4_TRY(dsv4_prompt_cache_restore(&g->cache, &g->engine, &g->input.prompt.tokens, err));
+    const bool was_outdated = g->cache.is_outdated;
     const double started = dsv4_now();
     DSV4_TRY(dsv4_decode(&g->reply, &hooks, &g->speculation.pacer, &g->counts, err));
     const double ended = dsv4_now();
@@ -199,6 +199,10 @@ static dsv4_status lead(generation *g, dsv4_error *err)
     DSV4_TRY(dsv4_transcript_finish(&g->transcript, err));
     if (g->output.json)
         DSV4_TRY(print_reply(g, err));
+    /* It was saved after the first token, but a line then would have broken into the reply. */
+    if (was_outdated && !g->cache.is_outdated && !g->cache.fault.message[0])
+        dsv4_log("%s now has the state of this prompt's %zu tokens", g->cache.path,
+                 g->input.prompt.tokens.count);
     log_timings(g, started, ended);
     if (g->cache.fault.message[0])
         return DSV4_FAIL(err, "%s", g->cache.fault.message);
@@ -224,7 +228,6 @@ static dsv4_status generate(generation *g, dsv4_error *err)
             dsv4_log("warning: n in --messages is not supported, and has no effect");
         if (g->admission.request.wants_logprobs && !g->output.json)
             return DSV4_REFUSE(err, "log-probabilities are printed only with --json; add it");
-        signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
         DSV4_TRY(dsv4_prompt_cache_check(&g->cache, engine, err));
     }
     DSV4_TRY(dsv4_admission_share(engine->comm, &g->admission, config->shape.vocabulary, &g->reply,

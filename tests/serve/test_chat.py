@@ -1,15 +1,19 @@
 """dsv4 chat, through pipes and on a terminal."""
 
 import fcntl
+import http.server
+import json
 import os
 import pty
 import re
 import select
 import subprocess
 import termios
+import threading
 
 import pytest
 from harness import finish
+from terminals import SAFE, UNSAFE, has_controls, on_terminal
 
 
 @pytest.fixture
@@ -112,6 +116,44 @@ def test_failures(chat, serve):
     server.stop()
     assert "is a server listening" in chat("", "--url", server.url).error(status=1)
     assert "missing" in chat("", "-m", "missing").error()
+
+
+class UnsafeServer(http.server.BaseHTTPRequestHandler):
+    """Sends UNSAFE a character at a time, and then again as an error."""
+
+    def answer(self, body):
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self):
+        self.answer(b'{"data": [{"id": "model"}]}')
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        events = [{"choices": [{"delta": {"content": character}}]} for character in UNSAFE]
+        events.append({"error": {"message": UNSAFE}})
+        lines = [f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events]
+        self.answer("".join(lines).encode())
+
+
+def test_a_server_cannot_command_the_terminal(chat, dsv4, build_dir):
+    with http.server.HTTPServer(("127.0.0.1", 0), UnsafeServer) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        flags = ["--url", f"http://127.0.0.1:{server.server_port}"]
+        command = ["sh", "-c", 'echo Hi | "$@"', "sh", build_dir / "dsv4", "chat", *flags]
+        shown, piped = on_terminal(dsv4.launch, *command, status=1), chat("Hi\n", *flags)
+        server.shutdown()
+    assert shown.startswith(f"{SAFE}\n\ndsv4: error: \\x1b]0;title") and not has_controls(shown)
+    assert piped.stdout == UNSAFE + "\n"
+
+
+def test_a_failed_write_ends_the_chat(dsv4, build_dir, serve):
+    server = serve("--ignore-eos", "-n", 16000)
+    line = 'printf "Hi\\nHi\\n" | "$@" >/dev/full'
+    job = dsv4.launch(["sh", "-c", line, "sh", build_dir / "dsv4", "chat", "--url", server.url])
+    assert "standard output: No space left" in finish(job, timeout=10).error(status=1)
 
 
 def test_editing_dimming_and_ctrl_c(dsv4, build_dir, serve):

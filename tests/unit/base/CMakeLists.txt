@@ -1,3 +1,4 @@
+dsv4_unit_test(controls dsv4_base)
 dsv4_unit_test(maths dsv4_base)
 dsv4_unit_test(options dsv4_base)
 dsv4_unit_test(progress dsv4_base)
