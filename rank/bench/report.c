@@ -95,20 +95,40 @@ static void print_markdown(const dsv4_report *report, const dsv4_test *test, con
 
 /* ---- CSV ---- */
 
+/* A spreadsheet runs such a cell even if it is in quotes. */
+static bool begins_formula(const char *text)
+{
+    while (*text && ((unsigned char)*text <= ' ' || *text == '"'))
+        text++;
+    return *text && strchr("=+-@", *text);
+}
+
+/* An apostrophe marks a cell as text. A reader that is set to another separator starts a cell at
+ * that too. */
+static void print_text(const char *text)
+{
+    for (const char *c = text; *c; c++) {
+        if ((c == text || strchr(";\t\r\n", c[-1])) && begins_formula(c))
+            putchar('\'');
+        if (*c == '"')
+            putchar('"');
+        putchar(*c);
+    }
+}
+
 /* A list is written as tensor_split is, and a null as nothing. */
 static void print_quoted(const json_t *value)
 {
     putchar('"');
     if (json_is_number(value))
         json_dumpf(value, stdout, JSON_ENCODE_ANY | DIGITS);
+    if (json_is_string(value))
+        print_text(json_string_value(value));
+    if (json_number_value(json_array_get(value, 0)) < 0)
+        putchar('\'');
     for (size_t i = 0; i < json_array_size(value); i++) {
         fputs(i ? "/" : "", stdout);
         json_dumpf(json_array_get(value, i), stdout, JSON_ENCODE_ANY | DIGITS);
-    }
-    for (const char *c = json_string_value(value); c && *c; c++) {
-        if (*c == '"')
-            putchar('"');
-        putchar(*c);
     }
     putchar('"');
 }
@@ -130,6 +150,20 @@ static void print_csv_line(json_t *record, bool is_header)
     putchar('\n');
 }
 
+/* ---- JSON ---- */
+
+/* The closing brace comes with the comma, so that no line is left unfinished while the next test
+ * runs and logs. */
+static int print_but_last_byte(const char *text, size_t size, void *held)
+{
+    for (size_t i = 0; i < size; i++) {
+        if (*(char *)held)
+            putchar(*(char *)held);
+        *(char *)held = text[i];
+    }
+    return 0;
+}
+
 void dsv4_report_add(dsv4_report *report, const dsv4_test *test, json_t *record)
 {
     switch (report->format) {
@@ -142,8 +176,8 @@ void dsv4_report_add(dsv4_report *report, const dsv4_test *test, json_t *record)
         print_csv_line(record, false);
         break;
     case DSV4_REPORT_JSON:
-        fputs(report->printed == 0 ? "[\n" : ",\n", stdout);
-        json_dumpf(record, stdout, JSON_INDENT(2) | DIGITS);
+        fputs(report->printed == 0 ? "[\n" : "},\n", stdout);
+        json_dump_callback(record, print_but_last_byte, &(char){0}, JSON_INDENT(2) | DIGITS);
         break;
     case DSV4_REPORT_JSONL:
         json_dumpf(record, stdout, DIGITS);
@@ -156,5 +190,5 @@ void dsv4_report_add(dsv4_report *report, const dsv4_test *test, json_t *record)
 void dsv4_report_finish(const dsv4_report *report)
 {
     if (report->format == DSV4_REPORT_JSON)
-        puts(report->printed > 0 ? "\n]" : "[]");
+        puts(report->printed > 0 ? "}\n]" : "[]");
 }

@@ -63,6 +63,20 @@ def test_csv_and_jsonl_hold_the_same(dsv4, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("=1+1;@a;b-c", "'=1+1;'@a;b-c"),
+        pytest.param(" +1\t-2", "' +1\t'-2", marks=pytest.mark.slow),
+    ],
+)
+def test_a_csv_cell_is_never_a_formula(dsv4, tmp_path, name, cell):
+    (tmp_path / name).symlink_to(TOY)
+    flags = ["-m", name, "-t", 1, "-r", 1, "-p", 2, "-n", 0, "-o", "csv"]
+    (row,) = csv.DictReader(dsv4.run("bench", *flags, cwd=tmp_path).succeeded().stdout.splitlines())
+    assert row["model_filename"] == cell
+
+
+@pytest.mark.parametrize(
     ("flags", "ranks", "settings"),
     [("", 1, []), ("-b 8 -ub 4 --parallel 2", 2, ["ranks", "n_batch", "n_ubatch", "parallel"])],
 )
