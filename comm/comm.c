@@ -1,4 +1,4 @@
-/* The life of a rank: MPI's start and end, the job thread, and the MPI thread's loop. */
+/* The life of a rank: the job thread, the MPI thread's loop, and MPI's end. */
 #include <math.h>
 #include <sched.h>
 #include <signal.h>
@@ -198,76 +198,6 @@ static void give_up_on_shutdown(int signal)
     _exit(final_status);
 }
 
-static void abort_start(const char *what)
-{
-    dsv4_log("error: %s", what);
-    MPI_Abort(MPI_COMM_WORLD, DSV4_FAILED);
-    _exit(DSV4_FAILED);
-}
-
-static char late_start_message[2 * HOST_NAME_BYTES];
-
-static void give_up_on_start(int signal)
-{
-    (void)signal;
-    const ssize_t written = write(STDERR_FILENO, late_start_message, strlen(late_start_message));
-    (void)written;
-    _exit(DSV4_FAILED);
-}
-
-/* There are no heartbeats yet, and MPI waits for ever for a rank that does not turn up. */
-static void limit_start(const char *host)
-{
-    const unsigned seconds = dsv4_start_timeout();
-    snprintf(late_start_message, sizeof late_start_message,
-             "dsv4: error: a rank on %s waited %u s for the others to start; check the nodes and "
-             "their network, or raise DSV4_START_TIMEOUT\n",
-             host, seconds);
-    signal(SIGALRM, give_up_on_start);
-    alarm(seconds);
-}
-
-bool dsv4_comm_has_starter(void)
-{
-    return getenv("PMIX_RANK") || getenv("PMI_RANK") || getenv("OMPI_COMM_WORLD_RANK") ||
-           getenv("SLURM_STEP_ID");
-}
-
-/* Under another MPI's mpirun, every process would run the whole job by itself. */
-static void refuse_foreign_starter(const dsv4_comm *comm)
-{
-    const char *started = getenv("OMPI_COMM_WORLD_SIZE");
-    started = started ? started : getenv("PMI_SIZE");
-    if (comm->size == 1 && started && strtol(started, NULL, 10) > 1)
-        abort_start("several ranks were started, but MPI sees one; use the mpirun of the MPI that "
-                    "dsv4 was built with");
-}
-
-/* MPI's own errors stay fatal: it knows best how to describe them, and none can be recovered. */
-static void start_mpi(dsv4_comm *comm)
-{
-    char host[HOST_NAME_BYTES] = "";
-    gethostname(host, sizeof host - 1);
-    limit_start(host);
-
-    int threading;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &threading);
-    if (threading < MPI_THREAD_FUNNELED)
-        abort_start("this MPI library does not allow threads");
-    MPI_Comm_rank(MPI_COMM_WORLD, &comm->rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &comm->size);
-    refuse_foreign_starter(comm);
-    int length;
-    MPI_Get_library_version(comm->library, &length);
-    comm->library[strcspn(comm->library, ",\n")] = '\0';
-
-    comm->hosts = calloc((size_t)comm->size, sizeof host);
-    if (!comm->hosts)
-        abort_start("out of memory");
-    MPI_Allgather(host, sizeof host, MPI_CHAR, comm->hosts, sizeof host, MPI_CHAR, MPI_COMM_WORLD);
-    alarm(0);
-}
-
 static void catch_stop_signal(void)
 {
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART},
@@ -290,7 +220,7 @@ int dsv4_comm_run(dsv4_job *job, void *context)
     dsv4_comm *comm = &world;
     catch_stop_signal();
     set_nccl_defaults();
-    start_mpi(comm);
+    dsv4_start_mpi(comm);
     signal(SIGPIPE, SIG_IGN); /* a closed pipe shows as a failed write */
 
     job_call call = {job, context};
@@ -299,7 +229,7 @@ int dsv4_comm_run(dsv4_job *job, void *context)
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, JOB_STACK_BYTES);
     if (pthread_create(&thread, &attributes, run_job, &call) != 0)
-        abort_start("cannot start a thread");
+        dsv4_abort_start("cannot start a thread");
     pthread_attr_destroy(&attributes);
 
     dsv4_watch watch;

@@ -26,8 +26,10 @@ typedef dsv4_status dsv4_job(dsv4_comm *comm, void *context, dsv4_error *err);
  * A process calls it once. The dsv4_comm lasts as long as the job. */
 int dsv4_comm_run(dsv4_job *job, void *context);
 
-/* Whether mpirun, srun or the like seems to have started this process. It needs no MPI. */
-bool dsv4_comm_has_starter(void);
+/* All that the MPI library says of itself, which it can before it has started. dsv4-rank prints it
+ * for this flag. */
+const char *dsv4_mpi_description(void);
+#define DSV4_MPI_QUESTION "--mpi-version"
 
 size_t dsv4_comm_rank(const dsv4_comm *comm);
 size_t dsv4_comm_size(const dsv4_comm *comm);

@@ -55,6 +55,12 @@ struct dsv4_comm {
     dsv4_error job_error;
 };
 
+/* ---- start.c. A failure ends the process. ---- */
+
+/* Sets the rank, the size, the hosts and the library. */
+void dsv4_start_mpi(dsv4_comm *comm);
+_Noreturn void dsv4_abort_start(const char *what);
+
 /* ---- transfer.c ---- */
 
 /* For the job thread. */

@@ -14,6 +14,8 @@ static const dsv4_option QUESTIONS[] = {
      offsetof(dsv4_command_line, asks_help)},
     {"--version", NULL, "show the version", DSV4_OPTION_SWITCH,
      offsetof(dsv4_command_line, asks_version)},
+    {DSV4_MPI_QUESTION, NULL, "show the MPI library's", DSV4_OPTION_SWITCH,
+     offsetof(dsv4_command_line, asks_mpi)},
     {0},
 };
 
@@ -67,6 +69,8 @@ dsv4_status dsv4_answer_question(const dsv4_command_line *line, dsv4_error *err)
 {
     if (line->asks_help)
         print_help(line);
+    else if (line->asks_mpi)
+        puts(dsv4_mpi_description());
     else
         printf("dsv4-rank %s\n", DSV4_VERSION);
     return dsv4_flush_results(err);

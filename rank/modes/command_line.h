@@ -9,7 +9,7 @@ typedef struct {
     void *job;
     dsv4_flag_groups groups;
     dsv4_call call; /* its comm is not set */
-    bool asks_help, asks_version;
+    bool asks_help, asks_version, asks_mpi;
 } dsv4_command_line;
 
 /* Borrows `args`, which lacks the program's name. `out` must not move, and the caller frees it
@@ -20,10 +20,10 @@ void dsv4_command_line_free(dsv4_command_line *line);
 
 static inline bool dsv4_is_question(const dsv4_command_line *line)
 {
-    return line->asks_help || line->asks_version;
+    return line->asks_help || line->asks_version || line->asks_mpi;
 }
 
-/* Prints the help or the version. */
+/* Prints the help or a version. */
 dsv4_status dsv4_answer_question(const dsv4_command_line *line, dsv4_error *err);
 
 #endif
