@@ -16,7 +16,7 @@ const dsv4_option dsv4_run_options[] = {
      "the same, as lines of NAME [slots=N]", DSV4_OPTION_TEXT, FIELD(hostfile)},
     {"--bind-to", DSV4_BINDING_NAMES, "[auto: numa on nodes without GPUs]", DSV4_OPTION_CHOICE,
      FIELD(binding)},
-    {"--starter", "PROGRAM", "srun, or an mpirun [srun in a Slurm job if it has PMIx]",
+    {"--starter", "PROGRAM", "srun, or an mpirun [in a Slurm job, srun if it suits the MPI]",
      DSV4_OPTION_TEXT, FIELD(starter)},
     {"--starter-flag", "WORD", "one more argument for that program", DSV4_OPTION_TEXTS,
      FIELD(starter_flags)},

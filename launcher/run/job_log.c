@@ -1,6 +1,5 @@
 #include "launcher/run/job_log.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "comm/comm.h"
@@ -40,7 +39,7 @@ static bool begins_notice(const char *line)
 
 static void show_line(dsv4_job_log *log)
 {
-    fwrite(log->line + log->shown, 1, log->length - log->shown, stderr);
+    dsv4_buffer_append(log->out, log->line + log->shown, log->length - log->shown);
     log->shown = log->length;
 }
 
@@ -50,7 +49,7 @@ static void show_or_hold(dsv4_job_log *log)
         log->in_notice = true;
         dsv4_buffer_append_text(&log->notices, log->rule);
     } else {
-        fputs(log->rule, stderr);
+        dsv4_buffer_append_text(log->out, log->rule);
     }
     log->rule[0] = '\0';
 
@@ -88,9 +87,9 @@ void dsv4_job_log_read(dsv4_job_log *log, const char *bytes, size_t size)
 
 void dsv4_job_log_close(dsv4_job_log *log, bool show_notices)
 {
-    fputs(log->rule, stderr);
+    dsv4_buffer_append_text(log->out, log->rule);
     show_line(log);
     if (show_notices && log->notices.data)
-        fwrite(log->notices.data, 1, log->notices.size, stderr);
+        dsv4_buffer_append(log->out, log->notices.data, log->notices.size);
     dsv4_buffer_free(&log->notices);
 }

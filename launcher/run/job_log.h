@@ -1,5 +1,5 @@
-/* Follows a job's stderr, the one thing that reaches the launcher from every rank, and passes it on
- * to ours. Open MPI's notices that a rank's status was not 0 are held back, since they bury the
+/* Follows a job's stderr, the one thing that reaches the launcher from every rank, and passes it
+ * on. Open MPI's notices that a rank's status was not 0 are held back, since they bury the
  * rank's own message. Its --quiet is no help: version 4 then also hides why it could not launch,
  * and version 5 has none. */
 #ifndef DSV4_LAUNCHER_RUN_JOB_LOG_H
@@ -7,8 +7,9 @@
 
 #include "base/buffer.h"
 
-/* Zero-initialise it to start. */
+/* Set `out`, and zero the rest. */
 typedef struct {
+    dsv4_buffer *out; /* gets what is passed on */
     bool ranks_spoke; /* so they got as far as running */
     bool explained;   /* a rank has printed an error */
     bool rank_lost;   /* the job cannot go on, though its starter may wait for ever */

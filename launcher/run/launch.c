@@ -3,18 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "comm/forwarding.h"
+#include "comm/process_manager.h"
 #include "io/model_path.h"
 #include "launcher/run/node.h"
-#include "launcher/run/supervise.h"
 #include "launcher/run/survey.h"
 #include "rank/model/config_formats.h"
 #include "rank/model/synthetic.h"
 
 static dsv4_status refuse_nesting(dsv4_error *err)
 {
-    const char *step_tasks = getenv("SLURM_STEP_NUM_TASKS");
-    const bool many_tasks = step_tasks && strcmp(step_tasks, "1") != 0 && !getenv("SLURM_PTY_PORT");
-    if (many_tasks || getenv("OMPI_COMM_WORLD_SIZE") || getenv("MPI_LOCALNRANKS"))
+    const dsv4_process_group group = dsv4_find_process_group();
+    if (group.manager == DSV4_BY_MPIRUN || group.size > 1)
         return DSV4_REFUSE(err, "`dsv4 run` calls mpirun or srun itself; run it alone, or give "
                                 "them dsv4-rank");
     return DSV4_OK;
@@ -35,6 +35,9 @@ static dsv4_status set_variables(const dsv4_run_flags *flags, dsv4_error *err)
         if (setenv(name, flags->mca.at[i + 1], 1) != 0)
             return DSV4_REFUSE(err, "--mca: '%s' is not a parameter's name", flags->mca.at[i]);
     }
+    /* A command that is only printed will run without our relay. */
+    if (!flags->dry_run && setenv(DSV4_RAW_VARIABLE, "1", 1) != 0)
+        return DSV4_NO_MEMORY(err);
     return DSV4_OK;
 }
 
@@ -106,6 +109,9 @@ dsv4_status dsv4_launch_run(dsv4_launch *launch, size_t ranks, const dsv4_words 
                                      ? DSV4_BIND_NUMA
                                      : (dsv4_binding)flags->binding;
     dsv4_hosts hosts = launch->hosts;
+    if (ranks > dsv4_hosts_limit(&hosts))
+        return DSV4_REFUSE(err, "%zu ranks are more than the %zu that max_slots allows in %s",
+                           ranks, dsv4_hosts_limit(&hosts), flags->hostfile);
     dsv4_hosts_deal(&hosts, ranks);
     dsv4_words command = {0};
     dsv4_starter_words(&launch->starter, &hosts, &command);
@@ -115,7 +121,7 @@ dsv4_status dsv4_launch_run(dsv4_launch *launch, size_t ranks, const dsv4_words 
     if (status == DSV4_OK && flags->dry_run)
         dsv4_words_print(&command);
     else if (status == DSV4_OK)
-        status = dsv4_supervise(&command, &launch->signalled, err);
+        status = dsv4_supervise(&command, &launch->events, err);
     dsv4_words_free(&command);
     return status;
 }

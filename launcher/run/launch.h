@@ -3,13 +3,14 @@
 #define DSV4_LAUNCHER_RUN_LAUNCH_H
 
 #include "launcher/run/starter.h"
+#include "launcher/run/supervise.h"
 
 typedef struct {
     dsv4_starter starter;
     dsv4_hosts hosts;
-    size_t room;    /* the ranks that they have by themselves */
-    size_t layers;  /* of the model, or 0 if only the ranks can tell */
-    bool signalled; /* during some job */
+    size_t room;            /* the ranks that they have by themselves */
+    size_t layers;          /* of the model, or 0 if only the ranks can tell */
+    dsv4_job_events events; /* of all its jobs */
 } dsv4_launch;
 
 /* Once in a process, since it changes the environment. It may start a short job on the hosts.

@@ -146,7 +146,7 @@ void dsv4_slurm_step_words(const dsv4_slurm_job *job, const char *plugin, const 
     /* Else the step inherits the job's request, which may not fit its nodes or its tasks. */
     if (job->gpus_in_all && gpus > 0)
         dsv4_words_format(out, "--gpus=%zu", gpus);
-    if (plugin)
+    if (plugin[0])
         dsv4_words_format(out, "--mpi=%s", plugin);
     dsv4_words_add(out, "--kill-on-bad-exit=1");
     dsv4_words_add(out, "--input=0");

@@ -36,6 +36,12 @@ static dsv4_status find_mpirun(const char *name, dsv4_starter *out, dsv4_error *
     return DSV4_OK;
 }
 
+static bool starts_family(dsv4_starter_kind mpirun, dsv4_mpi_family family)
+{
+    return family == DSV4_MPI_UNKNOWN ||
+           family == (mpirun == DSV4_STARTER_OPEN_MPI ? DSV4_MPI_OPEN : DSV4_MPI_MPICH);
+}
+
 dsv4_status dsv4_starter_choose(const dsv4_run_flags *flags, dsv4_starter *out, dsv4_error *err)
 {
     *out = (dsv4_starter){.flags = flags, .job = dsv4_slurm_enter_job()};
@@ -48,14 +54,12 @@ dsv4_status dsv4_starter_choose(const dsv4_run_flags *flags, dsv4_starter *out, 
     dsv4_starter srun = {DSV4_STARTER_SRUN, .flags = flags, .job = out->job};
     if (!dsv4_find_program("srun", &srun.program))
         return DSV4_FAIL(err, "SLURM_JOB_ID is set, but srun is not on PATH");
-    const bool has_mpirun = find_mpirun(NULL, out, err) == DSV4_OK;
-    /* MPICH and its kin speak PMI-2 unless they were built otherwise. */
-    const char *plugin = has_mpirun && out->kind == DSV4_STARTER_HYDRA ? "pmi2" : "pmix";
-    srun.plugin = strstr(answer_to(&srun.program, "--mpi=list"), plugin) ? plugin : NULL;
-    if (srun.plugin || wants_srun || !has_mpirun)
+    srun.plugin = dsv4_srun_plugin_choose();
+    if (srun.plugin.name[0] || wants_srun || find_mpirun(NULL, out, err) != DSV4_OK ||
+        !starts_family(out->kind, srun.plugin.family))
         *out = srun;
     else
-        dsv4_log("note: this srun lacks --mpi=%s, so mpirun starts the ranks", plugin);
+        dsv4_log("note: this srun lacks --mpi=%s, so mpirun starts the ranks", srun.plugin.usual);
     return DSV4_OK;
 }
 
@@ -141,7 +145,7 @@ static void add_host_list(const dsv4_starter *starter, const dsv4_hosts *hosts, 
 void dsv4_starter_words(const dsv4_starter *starter, const dsv4_hosts *hosts, dsv4_words *out)
 {
     if (starter->kind == DSV4_STARTER_SRUN) {
-        dsv4_slurm_step_words(&starter->job, starter->plugin, hosts, out);
+        dsv4_slurm_step_words(&starter->job, starter->plugin.name, hosts, out);
         add_starter_flags(starter->flags, out);
         return;
     }

@@ -7,14 +7,15 @@
 #include "launcher/run/flags.h"
 #include "launcher/run/hosts.h"
 #include "launcher/run/slurm.h"
+#include "launcher/run/srun_plugin.h"
 
 typedef enum { DSV4_STARTER_OPEN_MPI, DSV4_STARTER_HYDRA, DSV4_STARTER_SRUN } dsv4_starter_kind;
 
 typedef struct {
     dsv4_starter_kind kind;
     dsv4_path program;
-    long major_version;          /* Open MPI's */
-    const char *plugin;          /* srun's --mpi */
+    long major_version; /* Open MPI's */
+    dsv4_srun_plugin plugin;
     const dsv4_run_flags *flags; /* borrowed */
     dsv4_slurm_job job;
 } dsv4_starter;

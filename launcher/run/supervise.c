@@ -18,18 +18,21 @@
 #include "base/util.h"
 #include "launcher/programs.h"
 #include "launcher/run/job_log.h"
+#include "launcher/run/relay.h"
 
 static const double GRACE_SECONDS = 4;    /* for a starter to end a lost job by itself */
 static const double KILL_SECONDS = 3;     /* after TERM; mpirun needs 2 to kill its ranks */
 static const double BOUNCE_SECONDS = 0.3; /* `timeout` and shells send one signal twice */
-enum { TICK_MILLISECONDS = 100 };
+enum { TICK_MILLISECONDS = 100, MOST_BACKLOG_BYTES = 1 << 20 };
 
 typedef struct {
     pid_t starter;
-    int signals, errors; /* a signalfd; the starter's stderr, or -1 after its end */
+    int signals;         /* a signalfd */
+    int results, errors; /* the starter's stdout and stderr, or -1 after their end */
     int typing;          /* the starter's stdin if ours is a terminal, else -1 */
+    dsv4_relay relay;
     dsv4_job_log log;
-    bool stopping, too_early, killed;
+    bool signalled, stopping, too_early, killed, ended;
     bool unexplained;                     /* only the starter can say why it failed */
     double interrupted, term_at, kill_at; /* times are INFINITY until set */
 } job;
@@ -61,19 +64,22 @@ static int open_signals(void)
 /* The starter gets a session of its own, which keeps the terminal's Ctrl-C from it. */
 static dsv4_status start(job *j, const dsv4_words *command, dsv4_error *err)
 {
-    int errors[2], typing[2] = {-1, -1};
-    if (pipe2(errors, O_CLOEXEC) != 0 || (isatty(STDIN_FILENO) && pipe2(typing, O_CLOEXEC) != 0) ||
-        (j->starter = fork()) < 0)
+    int results[2], errors[2], typing[2] = {-1, -1};
+    if (pipe2(results, O_CLOEXEC) != 0 || pipe2(errors, O_CLOEXEC) != 0 ||
+        (isatty(STDIN_FILENO) && pipe2(typing, O_CLOEXEC) != 0) || (j->starter = fork()) < 0)
         return DSV4_FAIL(err, "cannot start %s: %s", command->at[0], strerror(errno));
     if (j->starter == 0) {
         setsid();
         prctl(PR_SET_PDEATHSIG, SIGTERM); /* no job outlives a killed launcher */
+        dup2(results[1], STDOUT_FILENO);
         dup2(errors[1], STDERR_FILENO);
         if (typing[0] >= 0)
             dup2(typing[0], STDIN_FILENO);
         dsv4_become(command->at);
     }
-    signal(SIGPIPE, SIG_IGN);
+    close(results[1]);
+    j->results = results[0];
+    fcntl(j->results, F_SETFL, O_NONBLOCK);
     close(errors[1]);
     j->errors = errors[0];
     fcntl(j->errors, F_SETFL, O_NONBLOCK);
@@ -89,12 +95,16 @@ static dsv4_status start(job *j, const dsv4_words *command, dsv4_error *err)
  * has said something there is no work to lose. */
 static void begin_stop(job *j, bool by_keyboard)
 {
+    if (j->stopping || j->ended)
+        return;
+    j->stopping = true;
     j->too_early = !j->log.ranks_spoke;
     if (j->too_early) {
         j->term_at = dsv4_now();
         return;
     }
-    dsv4_log("stopping in good order%s", by_keyboard ? "; another Ctrl-C kills the ranks" : "");
+    dsv4_buffer_print(&j->relay.log, "dsv4: stopping in good order%s\n",
+                      by_keyboard ? "; another Ctrl-C kills the ranks" : "");
     kill(j->starter, SIGUSR1);
 }
 
@@ -112,22 +122,38 @@ static void take_signals(job *j)
         }
         if (insistent)
             j->interrupted = fmin(j->interrupted, now);
-        if (!j->stopping)
-            begin_stop(j, info.ssi_signo == SIGINT);
-        j->stopping = true;
+        begin_stop(j, info.ssi_signo == SIGINT);
+        j->signalled = true;
     }
 }
 
-static void relay_errors(job *j)
+/* Returns the bytes read, or 0 if there are none for now. At its end the pipe becomes -1. */
+static size_t read_pipe(int *pipe, char bytes[PIPE_BUF])
 {
-    char bytes[4096];
-    ssize_t size = -1;
-    while (j->errors >= 0 && (size = read(j->errors, bytes, sizeof bytes)) > 0)
-        dsv4_job_log_read(&j->log, bytes, (size_t)size);
+    const ssize_t size = *pipe >= 0 ? read(*pipe, bytes, PIPE_BUF) : -1;
     if (size == 0) {
-        close(j->errors);
-        j->errors = -1;
+        close(*pipe);
+        *pipe = -1;
     }
+    return size > 0 ? (size_t)size : 0;
+}
+
+/* A slow reader holds the starter up, but all that one has left behind is taken. */
+static bool wants_results(const job *j)
+{
+    return j->ended || dsv4_relay_backlog(&j->relay) < MOST_BACKLOG_BYTES;
+}
+
+static void relay_output(job *j)
+{
+    char bytes[PIPE_BUF];
+    for (size_t size; (size = read_pipe(&j->errors, bytes)) > 0;)
+        dsv4_job_log_read(&j->log, bytes, size);
+    for (size_t size; wants_results(j) && (size = read_pipe(&j->results, bytes)) > 0;)
+        dsv4_relay_add_results(&j->relay, bytes, size);
+    dsv4_relay_advance(&j->relay);
+    if (j->relay.fault)
+        begin_stop(j, false);
 }
 
 /* A read in the background would suspend us, and a write to a full pipe lose the line. */
@@ -161,7 +187,7 @@ static void send_due_signals(job *j)
         kill(j->starter, SIGKILL);
 }
 
-/* Such as the ssh to a host that is cut off, which would hold our stdout open. */
+/* Such as the ssh to a host that is cut off, which would never end. */
 static void kill_leftovers(pid_t session)
 {
     DIR *processes = opendir("/proc");
@@ -174,25 +200,35 @@ static void kill_leftovers(pid_t session)
         closedir(processes);
 }
 
+static void take_events(job *j)
+{
+    struct pollfd events[] = {
+        {may_relay_typing(j) ? STDIN_FILENO : -1, POLLIN},
+        {j->signals, POLLIN},
+        {j->errors, POLLIN},
+        {wants_results(j) ? j->results : -1, POLLIN},
+        {dsv4_relay_backlog(&j->relay) > 0 ? STDOUT_FILENO : -1, POLLOUT},
+    };
+    poll(events, DSV4_COUNT(events), TICK_MILLISECONDS);
+    relay_output(j);
+    take_signals(j);
+    if (events[0].revents)
+        relay_typing(j);
+}
+
 static int follow(job *j)
 {
     int status = 0;
     while (waitpid(j->starter, &status, WNOHANG) == 0) {
-        struct pollfd events[] = {
-            {may_relay_typing(j) ? STDIN_FILENO : -1, POLLIN},
-            {j->signals, POLLIN},
-            {j->errors, POLLIN},
-        };
-        poll(events, 3, TICK_MILLISECONDS);
-        relay_errors(j);
-        take_signals(j);
-        if (events[0].revents)
-            relay_typing(j);
+        take_events(j);
         send_due_signals(j);
     }
-    relay_errors(j);
+    j->ended = true;
+    relay_output(j);
     if (status != 0 || j->stopping)
         kill_leftovers(j->starter);
+    while (dsv4_relay_backlog(&j->relay) > 0 && !j->killed)
+        take_events(j);
     return dsv4_shell_status(status);
 }
 
@@ -220,9 +256,11 @@ static dsv4_status judge(job *j, const char *starter, int status, dsv4_error *er
     return DSV4_FAIL(err, "%s ended with status %d; see its messages above", starter, status);
 }
 
-dsv4_status dsv4_supervise(const dsv4_words *command, bool *signalled, dsv4_error *err)
+dsv4_status dsv4_supervise(const dsv4_words *command, dsv4_job_events *events, dsv4_error *err)
 {
-    job j = {.signals = open_signals(), .errors = -1, .typing = -1};
+    job j = {.signals = open_signals(), .results = -1, .errors = -1, .typing = -1};
+    j.relay = dsv4_relay_start();
+    j.log.out = &j.relay.log;
     j.interrupted = j.term_at = j.kill_at = INFINITY;
     if (j.signals < 0)
         return DSV4_FAIL(err, "cannot watch for signals: %s", strerror(errno));
@@ -231,8 +269,12 @@ dsv4_status dsv4_supervise(const dsv4_words *command, bool *signalled, dsv4_erro
     if (status == DSV4_OK)
         status = judge(&j, command->at[0], follow(&j), err);
     dsv4_job_log_close(&j.log, j.unexplained);
-    *signalled |= j.stopping;
-    const int descriptors[] = {j.signals, j.errors, j.typing};
+    if (dsv4_relay_close(&j.relay, err) != DSV4_OK) {
+        status = DSV4_FAILED;
+        events->lost_results = true;
+    }
+    events->signalled |= j.signalled;
+    const int descriptors[] = {j.signals, j.results, j.errors, j.typing};
     for (size_t i = 0; i < DSV4_COUNT(descriptors); i++)
         if (descriptors[i] >= 0)
             close(descriptors[i]);

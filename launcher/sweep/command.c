@@ -73,12 +73,12 @@ static dsv4_status measure_all(const dsv4_sweep_flags *flags, dsv4_launch *launc
     for (size_t i = 0; i < order->count; i++) {
         const size_t ranks = order->at[i];
         const dsv4_status status = measure(flags, launch, ranks, err);
-        if (status == DSV4_BAD_INPUT && ranks == most)
+        if ((status == DSV4_BAD_INPUT && ranks == most) || launch->events.lost_results)
             return status;
         if (status != DSV4_OK && status != DSV4_STOPPED && err->message[0])
             dsv4_log("error: %s", err->message);
         if (status == DSV4_STOPPED ||
-            (launch->signalled && (status != DSV4_OK || i + 1 < order->count))) {
+            (launch->events.signalled && (status != DSV4_OK || i + 1 < order->count))) {
             dsv4_error_set(err, "the sweep was stopped; run it again to measure the rest");
             return DSV4_STOPPED;
         }

@@ -198,6 +198,48 @@ def test_host_lists_and_hostfiles(planned, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "lines",
+    [
+        "localhost max_slots=3",
+        "localhost slots=2 max-slots=3",
+        pytest.param("localhost slots_max=3 slots=1", marks=pytest.mark.slow),
+        pytest.param("localhost\nlocalhost max_slots=4", marks=pytest.mark.slow),
+    ],
+)
+def test_a_hostfile_gives_as_many_ranks_as_under_mpirun(planned, dsv4, tmp_path, lines):
+    (tmp_path / "hosts").write_text(lines + "\n")
+    started = finish(dsv4.launch(["mpirun", "--hostfile", tmp_path / "hosts", "echo"])).succeeded()
+    assert int(after("-np", planned("--hostfile", tmp_path / "hosts"))) == len(started.stdout)
+
+
+def test_no_host_gets_more_than_its_max_slots(planned, start, tmp_path):
+    hostfile = ["--hostfile", tmp_path / "hosts"]
+    (tmp_path / "hosts").write_text("a max_slots=2\nb slots=1 max_slots=4\n")
+    assert after("--host", planned(*hostfile, "-np", 6)) == "a:2,b:4"
+    outcome = finish(start("--dry-run", *hostfile, "-np", 7))
+    assert "7 ranks are more than the 6 that max_slots allows" in outcome.error()
+
+
+@pytest.mark.parametrize(
+    ("rank", "starter"),
+    [
+        (0, "srun"),
+        (0, "mpirun"),
+        pytest.param(1, "srun", marks=pytest.mark.slow),
+    ],
+)
+def test_ranks_that_mpi_starts_alone_do_no_work(dsv4, rank, starter):
+    """The variables are a starter's, and Open MPI 4 is shown none that it would act on."""
+    env = {
+        "srun": {"SLURM_STEP_NUM_TASKS": "3", "SLURM_PROCID": str(rank), "PMIX_RANK": str(rank)},
+        "mpirun": {"PMI_SIZE": "3", "PMI_RANK": str(rank), "MPI_LOCALNRANKS": "3"},
+    }
+    outcome = dsv4.run(env=env[starter])
+    assert (outcome.status, outcome.stdout, outcome.stderr.count("\n")) == (1, "", rank == 0)
+    assert rank > 0 or ("MPI sees one" in outcome.error(status=1) and starter in outcome.stderr)
+
+
+@pytest.mark.parametrize(
     ("version", "raw"), [("(OpenRTE) 4.1.4", False), ("(Open MPI) 5.0.1", True)]
 )
 def test_open_mpi_5_is_told_to_pass_on_parts_of_lines(planned, tmp_path, version, raw):
@@ -224,6 +266,8 @@ def test_mpich_gets_its_own_spellings(planned, tmp_path):
         ("--hostfile absent", "absent: No such file"),
         ("--hostfile empty", "empty names no host"),
         ("--hostfile bad", "bad, line 2: expected slots=N"),
+        ("--hostfile over", "over, line 1: a has 3 slots, but its max_slots is 2"),
+        ("--hostfile vague", "1 to 1024 ranks, not 'many'"),
         ("--mca btl", "needs two words"),
         ("-x NOT_SET", "a variable that is set"),
         ("--starter srun", "needs a Slurm job"),
@@ -232,6 +276,8 @@ def test_mpich_gets_its_own_spellings(planned, tmp_path):
 )
 def test_bad_flags(start, tmp_path, line, message):
     (tmp_path / "empty").write_text("# none\n")
+    (tmp_path / "over").write_text("a slots=3 max_slots=2\n")
+    (tmp_path / "vague").write_text("a max_slots=many\n")
     (tmp_path / "bad").write_text("a:1\nb cpus=2\n")
     assert message in finish(start("--dry-run", *line.split(), cwd=tmp_path)).error()
 

@@ -1,0 +1,91 @@
+#include "launcher/run/srun_plugin.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "comm/comm.h"
+#include "launcher/programs.h"
+
+typedef struct {
+    const char *mark; /* in the library's description of itself */
+    dsv4_mpi_family family;
+    const char *usual, *suitable; /* plugins, without a version such as that of pmix_v4 */
+} library;
+
+/* The first that matches counts. */
+static const library LIBRARIES[] = {
+    {"Open MPI", DSV4_MPI_OPEN, "pmix", "pmix"},
+    {"CRAY MPICH version 7", DSV4_MPI_CRAY, "none", "pmi2"}, /* an XC needs no plugin */
+    {"CRAY MPICH", DSV4_MPI_CRAY, "cray_shasta", "cray_shasta pmi2"},
+    /* MPICH and MVAPICH tell how they were configured. */
+    {"--with-pmi=pmix", DSV4_MPI_MPICH, "pmix", "pmix"},
+    {"--with-pmix=/", DSV4_MPI_MPICH, "pmix", "pmix"},
+    {"ParaStation", DSV4_MPI_MPICH, "pmix", "pmix pspmix pspmi"},
+    {"MPICH", DSV4_MPI_MPICH, "pmi2", "pmi2"},
+    {"MVAPICH", DSV4_MPI_MPICH, "pmi2", "pmi2"},
+    {"Intel(R) MPI", DSV4_MPI_MPICH, "pmi2", "pmi2"},
+    {"", DSV4_MPI_UNKNOWN, "pmix", NULL}, /* the site knows best */
+};
+
+/* What the command prints, or "" if it fails. The caller frees it. */
+static dsv4_buffer answer_of(char *const *argv)
+{
+    dsv4_buffer answer = {0};
+    if (dsv4_ask(argv, (dsv4_asking){.with_stderr = true}, &answer) != 0 && answer.data)
+        answer.data[0] = '\0';
+    return answer;
+}
+
+/* The ranks' program is asked, since a module may have swapped its library for a compatible one. */
+static const library *find_library(void)
+{
+    dsv4_path rank;
+    dsv4_buffer answer = {0};
+    if (dsv4_find_own_file("dsv4-rank", &rank, &(dsv4_error){0}) == DSV4_OK)
+        answer = answer_of((char *const[]){rank.text, DSV4_MPI_QUESTION, NULL});
+    const library *found = LIBRARIES;
+    while (!strstr(answer.data ? answer.data : "", found->mark))
+        found++;
+    dsv4_buffer_free(&answer);
+    return found;
+}
+
+/* Takes `setting` if it suits. Slurm itself sets SLURM_MPI_TYPE within a step, even to "none". */
+static bool take_setting(const library *linked, const char *setting, dsv4_srun_plugin *out)
+{
+    if (!setting || !*setting || dsv4_is_flag("none (null) openmpi", setting))
+        return false;
+    const char *version = strstr(setting, "_v");
+    const size_t length = version ? (size_t)(version - setting) : strlen(setting);
+    if (linked->suitable && !dsv4_listed(linked->suitable, setting, length))
+        return false;
+    snprintf(out->name, sizeof out->name, "%s", setting);
+    return true;
+}
+
+static bool take_site_default(const library *linked, dsv4_srun_plugin *out)
+{
+    dsv4_buffer config = answer_of((char *const[]){"scontrol", "show", "config", NULL});
+    const char *line = config.data ? strstr(config.data, "\nMpiDefault ") : NULL;
+    char setting[sizeof out->name] = "";
+    if (line)
+        sscanf(line, " MpiDefault =%*[ ]%31[^ \n]", setting);
+    dsv4_buffer_free(&config);
+    return take_setting(linked, setting, out);
+}
+
+dsv4_srun_plugin dsv4_srun_plugin_choose(void)
+{
+    const library *linked = find_library();
+    dsv4_srun_plugin plugin = {linked->family, linked->usual};
+    if (take_setting(linked, getenv("SLURM_MPI_TYPE"), &plugin) ||
+        take_site_default(linked, &plugin))
+        return plugin;
+    dsv4_buffer list = answer_of((char *const[]){"srun", "--mpi=list", NULL});
+    if (list.data && strstr(list.data, linked->usual))
+        snprintf(plugin.name, sizeof plugin.name, "%s", linked->usual);
+    dsv4_buffer_free(&list);
+    return plugin;
+}
