@@ -35,7 +35,7 @@ flags=(--host "$host" --port "$port")
 if [[ $needs_key && ! $key_file && ! ${DSV4_API_KEY:-} ]]; then
     key_file=$PWD/dsv4-$SLURM_JOB_ID.key
     (umask 077 && rm -f "$key_file" && od -An -N24 -tx1 /dev/urandom | tr -d ' ' >"$key_file")
-    flags+=(--api-key-file "$key_file")
+    flags+=(--api-key-file "$key_file" --share-cache) # saved states outlive the job's key
 fi
 
 node=$(hostname)

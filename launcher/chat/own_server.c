@@ -65,7 +65,9 @@ static dsv4_status await_url(dsv4_own_server *server, dsv4_error *err)
 
 dsv4_status dsv4_own_server_start(const dsv4_words *flags, dsv4_own_server *out, dsv4_error *err)
 {
-    static const char *const FOR_ONE_USER[] = {"run", "serve", "--port=0", "--parallel=1"};
+    /* Its key is new each time, and saved states are to outlive that. */
+    static const char *const FOR_ONE_USER[] = {"run", "serve", "--port=0", "--parallel=1",
+                                               "--share-cache"};
     dsv4_path self;
     DSV4_TRY(dsv4_find_self(&self, err));
     DSV4_TRY(make_key(out, err));
