@@ -36,6 +36,13 @@ static bool close_after(int descriptor, bool succeeded)
     return succeeded && closed;
 }
 
+bool dsv4_has_name(int descriptor, const char *path)
+{
+    struct stat held, named;
+    return fstat(descriptor, &held) == 0 && stat(path, &named) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
 static bool sync_path(const char *path)
 {
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
@@ -73,57 +80,144 @@ dsv4_status dsv4_draft_name(const char *path, dsv4_draft *out, dsv4_error *err)
     struct stat info;
     if (!path[0] || (stat(path, &info) == 0 && !S_ISREG(info.st_mode)))
         return DSV4_REFUSE(err, "cannot write '%s': it is not a regular file", path);
+    out->is_open = false;
     snprintf(out->path.text, sizeof out->path.text, "%s", path);
     DSV4_TRY(follow_links(&out->path, err));
-    if (snprintf(out->partial.text, PATH_MAX, "%s.partial", out->path.text) >= PATH_MAX)
+    if (snprintf(out->partial.text, PATH_MAX, "%s" DSV4_DRAFT_SUFFIX, out->path.text) >= PATH_MAX)
         return DSV4_REFUSE(err, "the path is too long: %s", path);
     return DSV4_OK;
 }
 
-/* In place of a stale one, which is never written through. */
-static int create_draft(const dsv4_draft *draft)
+/* False only if another holds the lock: some file systems have none. It is not flock's kind, which
+ * HDF5 may take, and unlike a process's lock it outlasts the closing of HDF5's descriptor. */
+static bool try_lock(int descriptor)
 {
-    unlink(draft->partial.text);
-    return open(draft->partial.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    return fcntl(descriptor, F_OFD_SETLK, &whole) == 0 || (errno != EAGAIN && errno != EACCES);
 }
 
-bool dsv4_draft_commit(const dsv4_draft *draft)
+/* False if it is a running job's. A stale draft is never written through. */
+static bool remove_stale(const char *partial)
 {
-    return sync_path(draft->partial.text) && rename(draft->partial.text, draft->path.text) == 0 &&
-           dsv4_sync_folder_of(draft->path.text);
+    const int descriptor = open(partial, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    const bool is_stale =
+        descriptor < 0 || (try_lock(descriptor) && dsv4_has_name(descriptor, partial));
+    if (is_stale)
+        unlink(partial);
+    if (descriptor >= 0)
+        close(descriptor);
+    return is_stale;
+}
+
+static dsv4_status taken(const dsv4_draft *draft, dsv4_error *err)
+{
+    return DSV4_FAIL(err, "another job is writing %s; wait for it, or choose another name",
+                     draft->path.text);
+}
+
+static dsv4_status take_descriptor(dsv4_draft *draft, int descriptor, dsv4_error *err)
+{
+    draft->descriptor = descriptor;
+    draft->is_open = descriptor >= 0;
+    if (draft->is_open)
+        return DSV4_OK;
+    return DSV4_FAIL(err, "cannot create %s: %s",
+                     errno == EEXIST ? draft->partial.text : draft->path.text, strerror(errno));
+}
+
+dsv4_status dsv4_draft_create(dsv4_draft *draft, dsv4_error *err)
+{
+    const char *partial = draft->partial.text;
+    const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+    int descriptor = open(partial, flags, 0666);
+    if (descriptor < 0 && errno == EEXIST) {
+        if (!remove_stale(partial))
+            return taken(draft, err);
+        descriptor = open(partial, flags, 0666);
+    }
+    if (descriptor >= 0 && !try_lock(descriptor)) {
+        close(descriptor);
+        return taken(draft, err);
+    }
+    return take_descriptor(draft, descriptor, err);
+}
+
+dsv4_status dsv4_draft_create_private(dsv4_draft *draft, dsv4_error *err)
+{
+    char *partial = draft->partial.text;
+    if (snprintf(partial, PATH_MAX, "%s.XXXXXX.partial", draft->path.text) >= PATH_MAX)
+        return DSV4_REFUSE(err, "the path is too long: %s", draft->path.text);
+    return take_descriptor(draft, mkostemps(partial, (int)strlen(".partial"), O_CLOEXEC), err);
+}
+
+static dsv4_status write_failure(const dsv4_draft *draft, dsv4_error *err)
+{
+    return DSV4_FAIL(err, "cannot write %s: %s", draft->path.text, strerror(errno));
+}
+
+dsv4_status dsv4_draft_commit(dsv4_draft *draft, dsv4_error *err)
+{
+    if (fsync(draft->descriptor) != 0 && errno != EINVAL)
+        return write_failure(draft, err);
+    if (!dsv4_has_name(draft->descriptor, draft->partial.text))
+        return DSV4_FAIL(err, "%s was deleted or replaced while it was written",
+                         draft->partial.text);
+    if (rename(draft->partial.text, draft->path.text) != 0)
+        return write_failure(draft, err);
+    draft->is_open = false;
+    return close(draft->descriptor) == 0 && dsv4_sync_folder_of(draft->path.text)
+               ? DSV4_OK
+               : write_failure(draft, err);
+}
+
+void dsv4_draft_close(dsv4_draft *draft)
+{
+    if (!draft->is_open)
+        return;
+    if (dsv4_has_name(draft->descriptor, draft->partial.text))
+        unlink(draft->partial.text);
+    close(draft->descriptor);
+    draft->is_open = false;
 }
 
 dsv4_status dsv4_replace_file(const char *path, const void *bytes, size_t size, dsv4_error *err)
 {
     dsv4_draft draft;
     DSV4_TRY(dsv4_draft_name(path, &draft, err));
-    const int descriptor = create_draft(&draft);
-    if (descriptor >= 0 && close_after(descriptor, dsv4_write_all(descriptor, bytes, size)) &&
-        dsv4_draft_commit(&draft))
-        return DSV4_OK;
-    const dsv4_status status = DSV4_FAIL(err, "cannot write %s: %s", path, strerror(errno));
-    unlink(draft.partial.text);
+    DSV4_TRY(dsv4_draft_create(&draft, err));
+    const dsv4_status status = dsv4_write_all(draft.descriptor, bytes, size)
+                                   ? dsv4_draft_commit(&draft, err)
+                                   : write_failure(&draft, err);
+    dsv4_draft_close(&draft);
     return status;
+}
+
+static dsv4_status try_creating(const char *path, dsv4_status (*create)(dsv4_draft *, dsv4_error *),
+                                dsv4_error *err)
+{
+    dsv4_draft draft;
+    DSV4_TRY(dsv4_draft_name(path, &draft, err));
+    if (create(&draft, err) != DSV4_OK)
+        return DSV4_BAD_INPUT;
+    dsv4_draft_close(&draft);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_check_draft(const char *path, dsv4_error *err)
+{
+    return try_creating(path, dsv4_draft_create, err);
 }
 
 dsv4_status dsv4_check_writable(const char *path, dsv4_error *err)
 {
-    dsv4_draft draft;
-    DSV4_TRY(dsv4_draft_name(path, &draft, err));
-    const int descriptor = create_draft(&draft);
-    if (descriptor < 0)
-        return DSV4_REFUSE(err, "cannot create %s: %s", errno == EEXIST ? draft.partial.text : path,
-                           strerror(errno));
-    close(descriptor);
-    unlink(draft.partial.text);
-    return DSV4_OK;
+    return try_creating(path, dsv4_draft_create_private, err);
 }
 
 dsv4_status dsv4_check_replaceable(const char *path, const char *format,
                                    bool (*has_format)(const char *path, const char *format),
                                    dsv4_error *err)
 {
-    DSV4_TRY(dsv4_check_writable(path, err));
+    DSV4_TRY(dsv4_check_draft(path, err));
     struct stat info;
     if (stat(path, &info) != 0 || info.st_size == 0 || has_format(path, format))
         return DSV4_OK;

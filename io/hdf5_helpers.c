@@ -1,6 +1,7 @@
 #include "io/hdf5_helpers.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 static hid_t file_access(void)
@@ -11,6 +12,8 @@ static hid_t file_access(void)
     const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
 #if H5_VERSION_GE(1, 10, 7)
     H5Pset_file_locking(access, false, true); /* some cluster file systems have no locks */
+#else
+    setenv("HDF5_USE_FILE_LOCKING", "FALSE", true); /* and on NFS it would meet the draft's */
 #endif
     return access;
 }

@@ -108,13 +108,6 @@ static dsv4_status walk(dsv4_journal *journal, off_t limit, dsv4_journal_visitor
     return DSV4_OK;
 }
 
-static bool still_has_its_name(const dsv4_journal *journal)
-{
-    struct stat held, named;
-    return fstat(journal->descriptor, &held) == 0 && stat(journal->path.text, &named) == 0 &&
-           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
-}
-
 static dsv4_status open_locked(dsv4_journal *journal, off_t *size, dsv4_error *err)
 {
     const char *path = journal->path.text;
@@ -124,7 +117,7 @@ static dsv4_status open_locked(dsv4_journal *journal, off_t *size, dsv4_error *e
     /* Any other errno means that there are no locks here. A lock on a file that its last owner has
      * just removed keeps nobody out. */
     if ((flock(journal->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
-        !still_has_its_name(journal))
+        !dsv4_has_name(journal->descriptor, journal->path.text))
         return DSV4_REFUSE(err, "another job is writing %s; wait for it, or choose another name",
                            path);
     struct stat info;
@@ -236,9 +229,25 @@ dsv4_status dsv4_journal_replay(dsv4_journal *journal, dsv4_journal_visitor *vis
     return DSV4_OK;
 }
 
+dsv4_status dsv4_journal_keep(dsv4_journal *journal, size_t count, dsv4_error *err)
+{
+    off_t end = sizeof(file_header);
+    for (size_t got; count > 0 && end < journal->end; count--) {
+        record_frame frame = {0};
+        DSV4_TRY(read_at(journal, end, &frame, sizeof frame, &got, err));
+        end += (off_t)(sizeof frame + frame.size);
+    }
+    if (end >= journal->end)
+        return DSV4_OK;
+    if (ftruncate(journal->descriptor, end) != 0)
+        return failure(journal, "write", err);
+    journal->end = end;
+    return dsv4_journal_sync(journal, err);
+}
+
 dsv4_status dsv4_journal_remove(dsv4_journal *journal, dsv4_error *err)
 {
-    if (still_has_its_name(journal) && unlink(journal->path.text) != 0)
+    if (dsv4_has_name(journal->descriptor, journal->path.text) && unlink(journal->path.text) != 0)
         return failure(journal, "remove", err);
     journal->end = 0;
     return DSV4_OK;

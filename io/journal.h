@@ -32,6 +32,9 @@ dsv4_status dsv4_journal_sync(dsv4_journal *journal, dsv4_error *err);
 dsv4_status dsv4_journal_replay(dsv4_journal *journal, dsv4_journal_visitor *visit, void *context,
                                 dsv4_error *err);
 
+/* Drops all but the first `count` records. */
+dsv4_status dsv4_journal_keep(dsv4_journal *journal, size_t count, dsv4_error *err);
+
 /* After a success, it may only be closed. */
 dsv4_status dsv4_journal_remove(dsv4_journal *journal, dsv4_error *err);
 

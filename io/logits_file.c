@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "io/durable.h"
 #include "io/hdf5_helpers.h"
@@ -13,23 +11,15 @@ static const int32_t FORMAT_VERSION = 1;
 
 struct dsv4_logits_file {
     dsv4_draft draft;
-    ino_t draft_inode;
     hid_t file, logits;
     size_t rows_written, vocabulary;
 };
-
-static ino_t inode_of(const char *path)
-{
-    struct stat info;
-    return stat(path, &info) == 0 ? info.st_ino : 0;
-}
 
 static bool write_start(dsv4_logits_file *file, const int32_t *tokens, size_t count)
 {
     file->file = dsv4_hdf5_create(file->draft.partial.text);
     if (file->file < 0)
         return false;
-    file->draft_inode = inode_of(file->draft.partial.text);
 
     const hsize_t shape[] = {count, file->vocabulary}, row[] = {1, file->vocabulary};
     const hid_t ids =
@@ -49,14 +39,16 @@ dsv4_status dsv4_logits_file_create(const char *path, const int32_t *tokens, siz
     DSV4_TRY(dsv4_check_replaceable(path, FORMAT, dsv4_hdf5_has_format, err));
     dsv4_draft draft;
     DSV4_TRY(dsv4_draft_name(path, &draft, err));
+    DSV4_TRY(dsv4_draft_create(&draft, err));
     dsv4_logits_file *file = malloc(sizeof *file);
-    if (!file)
+    if (!file) {
+        dsv4_draft_close(&draft);
         return DSV4_NO_MEMORY(err);
+    }
     *file = (dsv4_logits_file){.draft = draft,
                                .file = H5I_INVALID_HID,
                                .logits = H5I_INVALID_HID,
                                .vocabulary = vocabulary};
-    unlink(file->draft.partial.text);
 
     errno = 0;
     if (!write_start(file, tokens, count)) {
@@ -96,21 +88,18 @@ static bool close_handles(dsv4_logits_file *file)
 
 dsv4_status dsv4_logits_file_commit(dsv4_logits_file *file, const char *arithmetic, dsv4_error *err)
 {
-    if (inode_of(file->draft.partial.text) != file->draft_inode)
-        return DSV4_FAIL(err, "another job is writing %s too", file->draft.path.text);
     errno = 0;
-    const bool committed = dsv4_hdf5_write_text(file->file, "arithmetic", arithmetic) &&
-                           H5Fflush(file->file, H5F_SCOPE_LOCAL) >= 0 && close_handles(file) &&
-                           dsv4_draft_commit(&file->draft);
-    return committed ? DSV4_OK : dsv4_hdf5_write_failure(file->draft.path.text, err);
+    const bool written = dsv4_hdf5_write_text(file->file, "arithmetic", arithmetic) &&
+                         H5Fflush(file->file, H5F_SCOPE_LOCAL) >= 0 && close_handles(file);
+    return written ? dsv4_draft_commit(&file->draft, err)
+                   : dsv4_hdf5_write_failure(file->draft.path.text, err);
 }
 
 void dsv4_logits_file_close(dsv4_logits_file *file)
 {
     if (!file)
         return;
-    if (inode_of(file->draft.partial.text) == file->draft_inode)
-        unlink(file->draft.partial.text);
     close_handles(file);
+    dsv4_draft_close(&file->draft);
     free(file);
 }

@@ -70,7 +70,7 @@ static dsv4_status start(dsv4_results_file *file, const char *name, dsv4_error *
     }
     /* A journal that can be written does not show that its folder can. */
     if (!file->finished)
-        return dsv4_check_writable(path, err);
+        return dsv4_check_draft(path, err);
     file->count = requests;
     return DSV4_OK;
 }
@@ -105,6 +105,16 @@ dsv4_status dsv4_results_file_expect(const dsv4_results_file *file, uint64_t fir
         return DSV4_OK;
     return DSV4_REFUSE(err, "%s holds other requests than this job's; delete it",
                        file->finished ? file->draft.path.text : file->journal_path.text);
+}
+
+dsv4_status dsv4_results_file_keep(dsv4_results_file *file, size_t count, dsv4_error *err)
+{
+    if (file->finished || count >= file->count)
+        return DSV4_OK;
+    DSV4_TRY(dsv4_journal_keep(file->journal, count, err));
+    file->last_index -= file->count - count;
+    file->count = count;
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_results_file_append(dsv4_results_file *file, const dsv4_request_record *record,

@@ -21,7 +21,7 @@ typedef struct {
     uint64_t index;        /* among the input's requests, from 0 */
     const char *custom_id; /* NULL if the line had none */
     size_t custom_id_size;
-    int status; /* 200, or 400 with no prompt and no choices */
+    int status; /* 200, or else it has no prompt and no choices */
     const int32_t *prompt;
     size_t prompt_count;
     const dsv4_choice_record *choices;
@@ -51,6 +51,9 @@ size_t dsv4_results_file_count(const dsv4_results_file *file);
 /* Refuses it unless its indices count up from `first`, and there are at most `most`. */
 dsv4_status dsv4_results_file_expect(const dsv4_results_file *file, uint64_t first, size_t most,
                                      dsv4_error *err);
+
+/* After that check. Drops all but the first `count` requests, unless the file is finished. */
+dsv4_status dsv4_results_file_keep(dsv4_results_file *file, size_t count, dsv4_error *err);
 
 /* Each index must be above the last. A failure adds nothing, and the call may be repeated. */
 dsv4_status dsv4_results_file_append(dsv4_results_file *file, const dsv4_request_record *record,

@@ -41,7 +41,7 @@ typedef struct {
 } column;
 
 struct dsv4_results_writer {
-    const dsv4_draft *draft;
+    dsv4_draft *draft;
     hid_t file, reason_type;
     column columns[COLUMN_COUNT];
 };
@@ -142,20 +142,23 @@ static dsv4_status outcome(const dsv4_results_writer *writer, bool succeeded, ds
     return succeeded ? DSV4_OK : dsv4_hdf5_write_failure(writer->draft->path.text, err);
 }
 
-dsv4_status dsv4_results_writer_create(const dsv4_draft *draft, dsv4_results_writer **out,
+dsv4_status dsv4_results_writer_create(dsv4_draft *draft, dsv4_results_writer **out,
                                        dsv4_error *err)
 {
     *out = NULL;
     dsv4_results_writer *writer = malloc(sizeof *writer);
     if (!writer)
         return DSV4_NO_MEMORY(err);
-    *writer = (dsv4_results_writer){.draft = draft, .reason_type = H5I_INVALID_HID};
+    *writer = (dsv4_results_writer){
+        .draft = draft, .file = H5I_INVALID_HID, .reason_type = H5I_INVALID_HID};
     for (size_t i = 0; i < COLUMN_COUNT; i++)
         writer->columns[i].dataset = H5I_INVALID_HID;
-    unlink(draft->partial.text);
-    errno = 0;
-    writer->file = dsv4_hdf5_create(draft->partial.text);
-    const dsv4_status status = outcome(writer, writer->file >= 0 && start_columns(writer), err);
+    dsv4_status status = dsv4_draft_create(draft, err);
+    if (status == DSV4_OK) {
+        errno = 0;
+        writer->file = dsv4_hdf5_create(draft->partial.text);
+        status = outcome(writer, writer->file >= 0 && start_columns(writer), err);
+    }
     if (status == DSV4_OK)
         *out = writer;
     else
@@ -227,10 +230,10 @@ dsv4_status dsv4_results_writer_commit(dsv4_results_writer *writer,
     for (size_t i = 0; i < COLUMN_COUNT; i++)
         DSV4_TRY(outcome(writer, write_pending(writer->file, &writer->columns[i]), err));
     const bool complete = length_of(writer, INDEX) == provenance->requests;
-    const bool committed = write_attributes(writer->file, provenance, complete) &&
-                           H5Fflush(writer->file, H5F_SCOPE_LOCAL) >= 0 && close_handles(writer) &&
-                           dsv4_draft_commit(writer->draft);
-    return outcome(writer, committed, err);
+    const bool written = write_attributes(writer->file, provenance, complete) &&
+                         H5Fflush(writer->file, H5F_SCOPE_LOCAL) >= 0 && close_handles(writer);
+    DSV4_TRY(outcome(writer, written, err));
+    return dsv4_draft_commit(writer->draft, err);
 }
 
 void dsv4_results_writer_close(dsv4_results_writer *writer)
@@ -238,7 +241,7 @@ void dsv4_results_writer_close(dsv4_results_writer *writer)
     if (!writer)
         return;
     close_handles(writer);
-    unlink(writer->draft->partial.text);
+    dsv4_draft_close(writer->draft);
     H5Tclose(writer->reason_type);
     for (size_t i = 0; i < COLUMN_COUNT; i++)
         free(writer->columns[i].chunk);

@@ -10,8 +10,8 @@
 
 typedef struct dsv4_results_writer dsv4_results_writer;
 
-/* Creates the draft, and borrows its names. The caller closes *out, which is NULL on failure. */
-dsv4_status dsv4_results_writer_create(const dsv4_draft *draft, dsv4_results_writer **out,
+/* Creates the draft, which it borrows. The caller closes *out, which is NULL on failure. */
+dsv4_status dsv4_results_writer_create(dsv4_draft *draft, dsv4_results_writer **out,
                                        dsv4_error *err);
 
 /* After a failure of either, the writer may only be closed. */

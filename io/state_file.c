@@ -3,7 +3,6 @@
 #include "io/state_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +14,7 @@
 #include "io/hdf5_helpers.h"
 
 static const char FORMAT[] = "dsv4-state";
-enum { FORMAT_VERSION = 1, TEXT_BYTES = 8192 };
+enum { FORMAT_VERSION = 2, TEXT_BYTES = 8192 };
 
 struct dsv4_state_file {
     dsv4_draft draft; /* a reader has only the path */
@@ -180,19 +179,10 @@ dsv4_state_file *dsv4_state_file_create(const char *path, const dsv4_state_origi
                                         const dsv4_state_header *header)
 {
     dsv4_state_file *f = allocate(true);
-    if (!f || (f->status = dsv4_draft_name(path, &f->draft, &f->error)) != DSV4_OK)
+    if (!f || (f->status = dsv4_draft_name(path, &f->draft, &f->error)) != DSV4_OK ||
+        (f->status = dsv4_draft_create_private(&f->draft, &f->error)) != DSV4_OK)
         return f;
-    /* Jobs may share a file, so each has a draft of its own. */
-    char *partial = f->draft.partial.text;
-    errno = ENAMETOOLONG;
-    const int descriptor =
-        snprintf(partial, PATH_MAX, "%s.XXXXXX.partial", f->draft.path.text) < PATH_MAX
-            ? mkostemps(partial, (int)strlen(".partial"), O_CLOEXEC)
-            : -1;
-    if (descriptor < 0)
-        partial[0] = '\0';
-    else if (close(descriptor) == 0)
-        f->file = dsv4_hdf5_create_checked(partial);
+    f->file = dsv4_hdf5_create_checked(f->draft.partial.text);
     expect(f, f->file >= 0, "");
     if (!is_sound(f))
         return f;
@@ -200,6 +190,7 @@ dsv4_state_file *dsv4_state_file_create(const char *path, const dsv4_state_origi
     put_number(f, f->file, "format_version", FORMAT_VERSION);
     put_text(f, f->file, "dsv4_version", DSV4_VERSION);
     put_text(f, f->file, "model", origin->model);
+    put_text(f, f->file, "model_files", origin->files.hex);
     put_text(f, f->file, "arithmetic", origin->arithmetic);
     put_number(f, f->file, "first_resumable", header->least);
     put_number(f, f->file, "prompt_tokens", header->stem);
@@ -314,8 +305,12 @@ static dsv4_status read_header(dsv4_state_file *f, const dsv4_state_origin *orig
         *err = f->error;
         return f->status;
     }
-    if (strcmp(model, origin->model) != 0)
-        return DSV4_REFUSE(err, "%s is the state of another model", path);
+    header->is_old = version < FORMAT_VERSION;
+    if (strcmp(model, header->is_old ? origin->v1_model : origin->model) != 0) {
+        dsv4_error_set(err, "%s is the state of another model", path);
+        dsv4_name_changed_file(&origin->files, get_text(f->file, "model_files", model), err);
+        return DSV4_BAD_INPUT;
+    }
     if (origin->arithmetic && strcmp(arithmetic, origin->arithmetic) != 0)
         return DSV4_REFUSE(err, "%s has the arithmetic id %.200s, but this job has %.200s", path,
                            arithmetic, origin->arithmetic);
@@ -372,9 +367,8 @@ dsv4_status dsv4_state_file_close(dsv4_state_file *file, bool whole, dsv4_error 
     if (file->file >= 0)
         expect(file, H5Fclose(file->file) >= 0, "its end");
     if (file->writing && whole && is_sound(file))
-        expect(file, dsv4_draft_commit(&file->draft), "");
-    if (file->writing && file->draft.partial.text[0] && !(whole && is_sound(file)))
-        unlink(file->draft.partial.text);
+        file->status = dsv4_draft_commit(&file->draft, &file->error);
+    dsv4_draft_close(&file->draft);
     const dsv4_status status = file->status;
     if (status != DSV4_OK)
         *err = file->error;

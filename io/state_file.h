@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "io/weight_digests.h"
 
 typedef struct dsv4_state_file dsv4_state_file;
 
@@ -18,6 +18,8 @@ typedef struct dsv4_state_file dsv4_state_file;
 typedef struct {
     char model[65];         /* its fingerprint */
     const char *arithmetic; /* borrowed; for reading it may be NULL, to leave it unchecked */
+    char v1_model[65];      /* the fingerprint that a file of version 1 has */
+    dsv4_file_tags files;
 } dsv4_state_origin;
 
 typedef struct {
@@ -25,6 +27,7 @@ typedef struct {
     size_t length;
     size_t least; /* the first position from which a sequence can go on */
     size_t stem;  /* how many of the tokens were a prompt */
+    bool is_old;  /* it was read from a file of an earlier format version */
 } dsv4_state_header;
 
 /* The items from number `first` on. */

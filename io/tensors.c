@@ -18,7 +18,7 @@ static const char *keep_text(dsv4_tensors *set, const char *text)
     return copy ? memcpy(copy, text, bytes) : NULL;
 }
 
-static size_t tensor_count(const dsv4_tensors *set)
+size_t dsv4_tensor_count(const dsv4_tensors *set)
 {
     return set->list.size / sizeof(dsv4_tensor);
 }
@@ -106,8 +106,8 @@ dsv4_status dsv4_tensors_seal(dsv4_tensors *set, dsv4_error *err)
     dsv4_tensor *list = (dsv4_tensor *)set->list.data;
     if (!list)
         return DSV4_REFUSE(err, "the model's files hold no tensors");
-    qsort(list, tensor_count(set), sizeof *list, by_name);
-    for (size_t i = 1; i < tensor_count(set); i++)
+    qsort(list, dsv4_tensor_count(set), sizeof *list, by_name);
+    for (size_t i = 1; i < dsv4_tensor_count(set); i++)
         if (by_name(&list[i - 1], &list[i]) == 0)
             return DSV4_REFUSE(err, "tensor %s is in both %s and %s", list[i].name,
                                list[i - 1].file->path, list[i].file->path);
@@ -117,7 +117,7 @@ dsv4_status dsv4_tensors_seal(dsv4_tensors *set, dsv4_error *err)
 const dsv4_tensor *dsv4_tensors_find(const dsv4_tensors *set, const char *name)
 {
     const dsv4_tensor key = {.name = name};
-    return bsearch(&key, set->list.data, tensor_count(set), sizeof key, by_name);
+    return bsearch(&key, set->list.data, dsv4_tensor_count(set), sizeof key, by_name);
 }
 
 static int by_prefix(const void *prefix, const void *tensor)
@@ -127,7 +127,7 @@ static int by_prefix(const void *prefix, const void *tensor)
 
 bool dsv4_tensors_have_prefix(const dsv4_tensors *set, const char *prefix)
 {
-    return bsearch(prefix, set->list.data, tensor_count(set), sizeof(dsv4_tensor), by_prefix);
+    return bsearch(prefix, set->list.data, dsv4_tensor_count(set), sizeof(dsv4_tensor), by_prefix);
 }
 
 void dsv4_tensors_free(dsv4_tensors *set)

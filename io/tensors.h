@@ -50,6 +50,7 @@ dsv4_status dsv4_tensors_add(dsv4_tensors *set, dsv4_tensor tensor, dsv4_error *
 /* Refuses a name that occurs twice. */
 dsv4_status dsv4_tensors_seal(dsv4_tensors *set, dsv4_error *err);
 
+size_t dsv4_tensor_count(const dsv4_tensors *set);
 const dsv4_tensor *dsv4_tensors_find(const dsv4_tensors *set, const char *name); /* or NULL */
 bool dsv4_tensors_have_prefix(const dsv4_tensors *set, const char *prefix);
 

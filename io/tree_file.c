@@ -136,11 +136,11 @@ dsv4_status dsv4_tree_file_write(const char *path, dsv4_tree_format format, cons
 {
     dsv4_draft draft;
     DSV4_TRY(dsv4_draft_name(path, &draft, err));
-    unlink(draft.partial.text);
-    if (write_file(draft.partial.text, format, document) && dsv4_draft_commit(&draft))
-        return DSV4_OK;
-    const dsv4_status status = dsv4_hdf5_write_failure(path, err);
-    unlink(draft.partial.text);
+    DSV4_TRY(dsv4_draft_create(&draft, err));
+    const dsv4_status status = write_file(draft.partial.text, format, document)
+                                   ? dsv4_draft_commit(&draft, err)
+                                   : dsv4_hdf5_write_failure(path, err);
+    dsv4_draft_close(&draft);
     return status;
 }
 

@@ -61,43 +61,120 @@ void dsv4_batch_output_close(dsv4_batch_output *output)
     dsv4_buffer_free(&output->line);
 }
 
-static dsv4_status check_line(const dsv4_batch_output *output, const char *line, size_t size,
-                              dsv4_batch_input *input, dsv4_error *err)
+static const char LINE_START[] = "{\"id\": \"" ID_PREFIX;
+
+/* Quotes inside a string are escaped, so no text can pass for the status. */
+static void count_line(dsv4_batch_output *output, const char *line, size_t size)
 {
-    static const char START[] = "{\"id\": \"" ID_PREFIX;
-    const size_t id_end = strlen(START) + DSV4_ID_DIGITS;
-    bool answers = input->taken < input->count && size > id_end &&
-                   memcmp(line, START, strlen(START)) == 0 && line[id_end] == '"' &&
-                   line[size - 2] == '}';
-    if (answers)
-        DSV4_TRY(dsv4_batch_input_skip(input, line + strlen(START), &answers, err));
-    if (answers)
-        return DSV4_OK;
+    static const char SUCCESS[] = ", \"response\": {\"status_code\": 200, ";
+    output->lines++;
+    output->errors += !memmem(line, size, SUCCESS, strlen(SUCCESS));
+    output->bytes += (off_t)size;
+}
+
+static dsv4_status refuse_line(const dsv4_batch_output *output, size_t number, dsv4_error *err)
+{
     return DSV4_REFUSE(err,
                        "line %zu of %s is not what this job wrote there; remove the lines from it "
                        "on, or delete the file to start over",
-                       output->lines + 1, output->path);
+                       number + 1, output->path);
+}
+
+/* NULL if it is not JSON. */
+static json_t *parse(const dsv4_buffer *text)
+{
+    json_t *value;
+    dsv4_json_parse(text->data, text->size, &value, &(bool){false}, &(dsv4_error){0});
+    return value;
+}
+
+static bool is_json(const dsv4_buffer *text)
+{
+    json_t *value = parse(text);
+    const bool parsed = value != NULL;
+    json_decref(value);
+    return parsed;
+}
+
+/* output->line is the line, with a newline. */
+static dsv4_status check_line(const dsv4_batch_output *output, size_t number,
+                              dsv4_batch_input *input, const dsv4_resume *resume, dsv4_error *err)
+{
+    const char *line = output->line.data;
+    const size_t size = output->line.size, id_end = strlen(LINE_START) + DSV4_ID_DIGITS;
+    bool answers = input->taken < input->count && size > id_end &&
+                   memcmp(line, LINE_START, strlen(LINE_START)) == 0 && line[id_end] == '"' &&
+                   line[size - 2] == '}';
+    if (answers)
+        DSV4_TRY(dsv4_batch_input_skip(input, line + strlen(LINE_START), &answers, err));
+    const bool intact = number < dsv4_resume_line_count(resume)
+                            ? dsv4_resume_has_line(resume, number, line, size)
+                            : is_json(&output->line);
+    return answers && intact ? DSV4_OK : refuse_line(output, number, err);
+}
+
+/* A kill leaves the start of a line, and a node that goes down can leave zeros in place of what was
+ * not yet synced. Anything else is someone's edit, such as a line that lacks only its newline. */
+static dsv4_status check_torn_line(dsv4_batch_output *output, size_t number,
+                                   dsv4_batch_input *input, const dsv4_resume *resume,
+                                   dsv4_error *err)
+{
+    dsv4_buffer *line = &output->line;
+    if (strncmp(line->data, LINE_START, strnlen(line->data, strlen(LINE_START))) != 0)
+        return refuse_line(output, number, err);
+    if (!is_json(line))
+        return DSV4_OK;
+    dsv4_buffer_append_text(line, "\n");
+    return line->failed ? DSV4_NO_MEMORY(err) : check_line(output, number, input, resume, err);
+}
+
+/* Into output->line, which is left empty at the end of the file. */
+static dsv4_status read_line(dsv4_batch_output *output, dsv4_error *err)
+{
+    char *text = NULL;
+    const ssize_t size = getline(&text, &(size_t){0}, output->file);
+    output->line.size = 0;
+    if (size > 0)
+        dsv4_buffer_append(&output->line, text, (size_t)size);
+    free(text);
+    if (size < 0 && !feof(output->file))
+        return DSV4_FAIL(err, "cannot read %s: %s", output->path, strerror(errno));
+    return output->line.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
 dsv4_status dsv4_batch_output_survey(dsv4_batch_output *output, dsv4_batch_input *input,
-                                     dsv4_error *err)
+                                     dsv4_resume *resume, dsv4_error *err)
 {
-    char *line = NULL;
-    size_t capacity = 0;
-    dsv4_status status = DSV4_OK;
+    const dsv4_buffer *line = &output->line;
     output->bytes = 0;
     rewind(output->file);
-    /* A node that goes down can leave zeros in place of what was not yet synced. */
-    for (ssize_t size; status == DSV4_OK && (size = getline(&line, &capacity, output->file)) > 0 &&
-                       line[size - 1] == '\n' && !memchr(line, 0, (size_t)size);) {
-        status = check_line(output, line, (size_t)size, input, err);
-        output->lines++;
-        output->bytes += size;
+    for (size_t number = 0;; number++) {
+        DSV4_TRY(read_line(output, err));
+        if (line->size == 0)
+            return DSV4_OK;
+        if (line->data[line->size - 1] != '\n' || memchr(line->data, 0, line->size))
+            return check_torn_line(output, number, input, resume, err);
+        DSV4_TRY(check_line(output, number, input, resume, err));
+        if (resume->is_version_1)
+            DSV4_TRY(dsv4_resume_adopt_line(resume, line->data, line->size, err));
+        if (number < dsv4_resume_line_count(resume))
+            count_line(output, line->data, line->size);
+        else if (number == output->lines)
+            dsv4_log("note: %s has no checksums from line %zu on, so those are computed again",
+                     resume->path.text, number + 1);
     }
-    free(line);
-    if (status == DSV4_OK && ferror(output->file))
-        return DSV4_FAIL(err, "cannot read %s: %s", output->path, strerror(errno));
-    return status;
+}
+
+dsv4_status dsv4_batch_output_read(dsv4_batch_output *output, size_t number, json_t **out,
+                                   dsv4_error *err)
+{
+    *out = NULL;
+    if (output->read_lines == 0)
+        rewind(output->file);
+    for (; output->read_lines <= number; output->read_lines++)
+        DSV4_TRY(read_line(output, err));
+    *out = parse(&output->line);
+    return *out ? DSV4_OK : refuse_line(output, number, err);
 }
 
 dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err)
@@ -110,8 +187,9 @@ dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err)
     return DSV4_OK;
 }
 
-dsv4_status dsv4_batch_output_append(dsv4_batch_output *output, const dsv4_envelope *envelope,
-                                     json_t *response, json_t *error, dsv4_error *err)
+dsv4_status dsv4_batch_output_append(dsv4_batch_output *output, dsv4_resume *resume,
+                                     const dsv4_envelope *envelope, json_t *response, json_t *error,
+                                     dsv4_error *err)
 {
     json_t *object = json_pack("{ss+, sO?, sO?, sO?}", "id", ID_PREFIX, envelope->id, "custom_id",
                                envelope->custom_id, "response", response, "error", error);
@@ -124,14 +202,14 @@ dsv4_status dsv4_batch_output_append(dsv4_batch_output *output, const dsv4_envel
     if (line->failed)
         return DSV4_NO_MEMORY(err);
 
+    DSV4_TRY(dsv4_resume_append_line(resume, line->data, line->size, err));
     if (!dsv4_write_all(fileno(output->file), line->data, line->size)) {
         const dsv4_status status = write_failure(output, err);
         dsv4_error unheard; /* the next run cuts the torn line off, if this cannot */
         dsv4_batch_output_cut(output, &unheard);
         return status;
     }
-    output->lines++;
-    output->bytes += (off_t)line->size;
+    count_line(output, line->data, line->size);
     output->unsynced = true;
     return DSV4_OK;
 }

@@ -6,13 +6,15 @@
 #include <stdio.h>
 
 #include "rank/batch/input.h"
+#include "rank/batch/resume.h"
 
 typedef struct {
-    const char *path; /* borrowed */
-    FILE *file;       /* read through this, and written through its descriptor */
-    bool created;     /* by this run */
-    size_t lines;
-    off_t bytes; /* of those lines; until `cut`, the file may have more */
+    const char *path;     /* borrowed */
+    FILE *file;           /* read through this, and written through its descriptor */
+    bool created;         /* by this run */
+    size_t lines, errors; /* the first includes the second */
+    off_t bytes;          /* of those lines; until `cut`, the file may have more */
+    size_t read_lines;    /* by dsv4_batch_output_read */
     bool unsynced;
     dsv4_buffer line;
 } dsv4_batch_output;
@@ -22,17 +24,24 @@ typedef struct {
 dsv4_status dsv4_batch_output_open(const char *path, dsv4_batch_output *out, dsv4_error *err);
 void dsv4_batch_output_close(dsv4_batch_output *output);
 
-/* Counts the whole lines, and refuses any that does not answer its request. It takes the input's
+/* Counts the whole lines that `resume` has checksums for, and refuses any line that was edited or
+ * does not answer its request. A resume file of version 1 gets the checksums. It takes the input's
  * requests from the start. */
 dsv4_status dsv4_batch_output_survey(dsv4_batch_output *output, dsv4_batch_input *input,
-                                     dsv4_error *err);
+                                     dsv4_resume *resume, dsv4_error *err);
+
+/* Parses a line that the survey counted. The numbers, from 0, must rise, and nothing may have been
+ * appended yet. The caller releases *out. */
+dsv4_status dsv4_batch_output_read(dsv4_batch_output *output, size_t number, json_t **out,
+                                   dsv4_error *err);
 
 /* Removes what follows the whole lines. */
 dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err);
 
-/* `response` and `error` are borrowed; one is NULL. */
-dsv4_status dsv4_batch_output_append(dsv4_batch_output *output, const dsv4_envelope *envelope,
-                                     json_t *response, json_t *error, dsv4_error *err);
+/* `response` and `error` are borrowed; one is NULL. The line's checksum goes to `resume`. */
+dsv4_status dsv4_batch_output_append(dsv4_batch_output *output, dsv4_resume *resume,
+                                     const dsv4_envelope *envelope, json_t *response, json_t *error,
+                                     dsv4_error *err);
 
 /* Also fails if the file has been deleted or replaced. */
 dsv4_status dsv4_batch_output_sync(dsv4_batch_output *output, dsv4_error *err);

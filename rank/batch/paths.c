@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "io/file.h"
+#include "io/durable.h"
 
 /* The same for every spelling of a file, which need not exist. */
 static dsv4_path resolved(const char *path, const char *suffix)
@@ -31,10 +31,13 @@ dsv4_status dsv4_check_batch_paths(const char *input, const char *output, const 
     const struct {
         const char *flag, *path, *suffix;
     } files[] = {
-        {"-i", input, ""},         {"-o", output, ""},
-        {"-o", output, ".resume"}, {"-o", output, ".resume.partial"},
-        {"--h5", h5, ""},          {"--h5", h5, ".journal"},
-        {"--h5", h5, ".partial"},
+        {"-i", input, ""},
+        {"-o", output, ""},
+        {"-o", output, ".resume"},
+        {"-o", output, ".resume" DSV4_DRAFT_SUFFIX},
+        {"--h5", h5, ""},
+        {"--h5", h5, ".journal"},
+        {"--h5", h5, DSV4_DRAFT_SUFFIX},
     };
     for (size_t i = 1; i < DSV4_COUNT(files) && files[i].path; i++) {
         const dsv4_path later = resolved(files[i].path, files[i].suffix);

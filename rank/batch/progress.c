@@ -51,9 +51,9 @@ void dsv4_batch_progress_finish(const dsv4_batch_progress *p, const dsv4_schedul
 {
     const dsv4_scheduler_counts counts = dsv4_scheduler_count(scheduler);
     const double seconds = dsv4_now() - p->started;
-    dsv4_log("this run: %zu requests, %zu with errors, in %.2f s | prompts: %zu tokens computed, "
+    dsv4_log("this run: %zu requests in %.2f s | prompts: %zu tokens computed, "
              "%zu shared | replies: %zu tokens, %.1f tokens/s | %zu steps",
-             p->finished, p->refused, seconds, counts.read, counts.spared, counts.generated,
+             p->finished, seconds, counts.read, counts.spared, counts.generated,
              (double)counts.generated / seconds, counts.steps);
     if (counts.decode.drafted > 0)
         dsv4_log("%zu of %zu drafts were right", counts.decode.accepted, counts.decode.drafted);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -12,7 +13,13 @@
 #include "io/text/python_json.h"
 
 #define FORMAT "dsv4-batch-resume"
-enum { FORMAT_VERSION = 1, CHECKSUM_DIGITS = 16, TEXT_START = CHECKSUM_DIGITS + 1 };
+#define HEADER_START "{\"format\": \"" FORMAT "\""
+#define LINE_START "line "
+enum {
+    FORMAT_VERSION = 2,
+    CHECKSUM_DIGITS = DSV4_CHECKSUM_DIGITS,
+    TEXT_START = CHECKSUM_DIGITS + 1
+};
 
 /* ---- a line is its text's checksum, a space, and the text ---- */
 
@@ -50,6 +57,79 @@ static bool is_intact(const char *line, size_t size)
            memcmp(line, hex, CHECKSUM_DIGITS) == 0;
 }
 
+static bool text_starts_with(const char *line, size_t size, const char *start)
+{
+    return size > TEXT_START && strncmp(line + TEXT_START, start, strlen(start)) == 0;
+}
+
+/* ---- the output's lines ---- */
+
+size_t dsv4_resume_line_count(const dsv4_resume *resume)
+{
+    return resume->checksums.size / CHECKSUM_DIGITS;
+}
+
+bool dsv4_resume_has_line(const dsv4_resume *resume, size_t number, const char *line, size_t size)
+{
+    char hex[65];
+    dsv4_error unheard;
+    return number < dsv4_resume_line_count(resume) &&
+           checksum(line, size, hex, &unheard) == DSV4_OK &&
+           memcmp(resume->checksums.data + number * CHECKSUM_DIGITS, hex, CHECKSUM_DIGITS) == 0;
+}
+
+void dsv4_resume_keep_lines(dsv4_resume *resume, size_t count)
+{
+    resume->checksums.size = dsv4_min(count, dsv4_resume_line_count(resume)) * CHECKSUM_DIGITS;
+}
+
+dsv4_status dsv4_resume_adopt_line(dsv4_resume *resume, const char *line, size_t size,
+                                   dsv4_error *err)
+{
+    char hex[65];
+    DSV4_TRY(checksum(line, size, hex, err));
+    dsv4_buffer_append(&resume->checksums, hex, CHECKSUM_DIGITS);
+    return resume->checksums.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+static dsv4_status write_failure(const dsv4_resume *resume, dsv4_error *err)
+{
+    return DSV4_FAIL(err, "cannot write %s: %s; once that is mended, the same command goes on",
+                     resume->path.text, strerror(errno));
+}
+
+dsv4_status dsv4_resume_append_line(dsv4_resume *resume, const char *line, size_t size,
+                                    dsv4_error *err)
+{
+    if (!resume->appended && !(resume->appended = fopen(resume->path.text, "ae")))
+        return write_failure(resume, err);
+    const size_t number = dsv4_resume_line_count(resume);
+    DSV4_TRY(dsv4_resume_adopt_line(resume, line, size, err));
+    dsv4_buffer text = {0};
+    const size_t start = begin_line(&text);
+    dsv4_buffer_print(&text, LINE_START "%zu %s", number,
+                      resume->checksums.data + number * CHECKSUM_DIGITS);
+    dsv4_status status = end_line(&text, start, err);
+    if (status == DSV4_OK && !dsv4_write_all(fileno(resume->appended), text.data, text.size))
+        status = write_failure(resume, err);
+    dsv4_buffer_free(&text);
+    return status;
+}
+
+dsv4_status dsv4_resume_sync(dsv4_resume *resume, dsv4_error *err)
+{
+    if (resume->appended && fdatasync(fileno(resume->appended)) != 0 && errno != EINVAL)
+        return write_failure(resume, err);
+    return DSV4_OK;
+}
+
+static void stop_appending(dsv4_resume *resume)
+{
+    if (resume->appended)
+        fclose(resume->appended);
+    resume->appended = NULL;
+}
+
 /* ---- reading ---- */
 
 static dsv4_saved_reply *saved_at(const dsv4_resume *resume, size_t i)
@@ -62,25 +142,34 @@ size_t dsv4_resume_reply_count(const dsv4_resume *resume)
     return resume->saved.size / sizeof(dsv4_saved_reply);
 }
 
+static dsv4_status refuse_foreign(const dsv4_resume *resume, dsv4_error *err)
+{
+    return DSV4_REFUSE(err, "%s exists and is no resume file; move it away, or name another output",
+                       resume->path.text);
+}
+
+/* Leaves `job` NULL if the header is ours, but damaged. */
 static dsv4_status read_header(dsv4_resume *resume, const char *line, size_t size, dsv4_error *err)
 {
-    const char *path = resume->path.text;
     json_t *header = is_intact(line, size)
                          ? json_loadb(line + TEXT_START, size - TEXT_START, JSON_ALLOW_NUL, NULL)
                          : NULL;
     const bool ours = dsv4_json_equals(json_object_get(header, "format"), FORMAT);
     const json_int_t version = json_integer_value(json_object_get(header, "format_version"));
-    resume->job = json_incref(json_object_get(header, "job"));
+    json_t *job = json_object_get(header, "job");
+    const json_t *checksums = json_object_get(header, "checksums");
+    resume->job = ours && json_is_object(job) ? json_incref(job) : NULL;
+    resume->is_version_1 = version == 1;
+    if (json_is_string(checksums))
+        dsv4_buffer_append(&resume->checksums, json_string_value(checksums),
+                           json_string_length(checksums) / CHECKSUM_DIGITS * CHECKSUM_DIGITS);
     json_decref(header);
-    if (ours && version > FORMAT_VERSION)
-        return DSV4_REFUSE(err, "%s has format version %lld, which takes a newer dsv4", path,
-                           (long long)version);
-    if (!ours || !json_is_object(resume->job))
-        return DSV4_REFUSE(err,
-                           "%s is damaged, so it cannot be told what job the output belongs to; "
-                           "move the output away to start over",
-                           path);
-    return DSV4_OK;
+    if (!ours && !text_starts_with(line, size, HEADER_START))
+        return refuse_foreign(resume, err);
+    if (version > FORMAT_VERSION)
+        return DSV4_REFUSE(err, "%s has format version %lld, which takes a newer dsv4",
+                           resume->path.text, (long long)version);
+    return resume->checksums.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
 typedef struct {
@@ -143,14 +232,36 @@ static dsv4_status take_reply(dsv4_resume *resume, char *line, size_t size, size
     return resume->saved.failed ? DSV4_NO_MEMORY(err) : status;
 }
 
-static dsv4_status read_file(dsv4_resume *resume, FILE *file, size_t vocabulary, dsv4_error *err)
+/* One that is damaged or out of turn is passed over, and its line is computed again. */
+static dsv4_status take_checksum(dsv4_resume *resume, char *line, size_t size, dsv4_error *err)
+{
+    scanner s = {line + TEXT_START + strlen(LINE_START)};
+    const size_t number = (size_t)scan_integer(&s, 0, SIZE_MAX);
+    if (!s.failed && is_intact(line, size) && number == dsv4_resume_line_count(resume) &&
+        line + size - s.at == 1 + CHECKSUM_DIGITS + 1)
+        dsv4_buffer_append(&resume->checksums, s.at + 1, CHECKSUM_DIGITS);
+    return resume->checksums.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+/* An empty file holds nothing that could be lost, and counts as none. */
+static dsv4_status read_file(dsv4_resume *resume, FILE *file, bool afresh, size_t vocabulary,
+                             dsv4_error *err)
 {
     char *line = NULL;
     size_t capacity = 0, damaged = 0;
     ssize_t size = getline(&line, &capacity, file);
-    dsv4_status status = read_header(resume, line, size > 0 ? (size_t)size : 0, err);
-    while (status == DSV4_OK && (size = getline(&line, &capacity, file)) > 0)
-        status = take_reply(resume, line, (size_t)size, vocabulary, &damaged, err);
+    dsv4_status status = size > 0 ? read_header(resume, line, (size_t)size, err) : DSV4_OK;
+    if (status == DSV4_OK && size > 0 && !afresh && !resume->job)
+        status = DSV4_REFUSE(err,
+                             "%s is damaged, so it cannot be told what job the output belongs to; "
+                             "move the output away to start over",
+                             resume->path.text);
+    /* Version 1's replies may have other prompts and seeds than the same requests get now. */
+    while (status == DSV4_OK && !afresh && !resume->is_version_1 &&
+           (size = getline(&line, &capacity, file)) > 0)
+        status = text_starts_with(line, (size_t)size, LINE_START)
+                     ? take_checksum(resume, line, (size_t)size, err)
+                     : take_reply(resume, line, (size_t)size, vocabulary, &damaged, err);
     free(line);
     if (ferror(file))
         return DSV4_FAIL(err, "cannot read %s: %s", resume->path.text, strerror(errno));
@@ -166,17 +277,21 @@ dsv4_status dsv4_resume_open(const char *output_path, bool afresh, size_t vocabu
     char *path = out->path.text;
     if (snprintf(path, sizeof out->path.text, "%s.resume", output_path) >= PATH_MAX)
         return DSV4_REFUSE(err, "the path is too long: %s", output_path);
-    if (afresh && unlink(path) == 0) {
-        dsv4_log("note: starting over, since %s is gone; what %s held is discarded", output_path,
-                 path);
-        return DSV4_OK;
-    }
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return refuse_foreign(out, err);
     FILE *file = fopen(path, "re");
     if (!file)
         return errno == ENOENT ? DSV4_OK : DSV4_REFUSE_UNOPENED(path, NULL, err);
-    const dsv4_status status = read_file(out, file, vocabulary, err);
+    const dsv4_status status = read_file(out, file, afresh, vocabulary, err);
     fclose(file);
-    return status;
+    if (status != DSV4_OK || !afresh)
+        return status;
+    dsv4_resume_free(out);
+    if (unlink(path) != 0)
+        return DSV4_REFUSE(err, "cannot remove %s to start over: %s", path, strerror(errno));
+    dsv4_log("note: starting over, since %s is gone; what %s held is discarded", output_path, path);
+    return DSV4_OK;
 }
 
 void dsv4_resume_free(dsv4_resume *resume)
@@ -185,7 +300,10 @@ void dsv4_resume_free(dsv4_resume *resume)
         dsv4_record_free(&saved_at(resume, i)->record);
     dsv4_buffer_free(&resume->saved);
     dsv4_buffer_free(&resume->draft);
+    dsv4_buffer_free(&resume->checksums);
+    stop_appending(resume);
     json_decref(resume->job);
+    resume->is_version_1 = false;
     resume->job = NULL;
     resume->passed = 0;
 }
@@ -229,12 +347,13 @@ static dsv4_status compose(const dsv4_resume *resume, const json_t *job, size_t 
                            dsv4_buffer *file, dsv4_error *err)
 {
     const size_t start = begin_line(file);
-    dsv4_buffer_print(file,
-                      "{\"format\": \"" FORMAT "\", \"format_version\": %d, \"lines\": %zu, "
-                      "\"job\": ",
+    dsv4_buffer_print(file, HEADER_START ", \"format_version\": %d, \"lines\": %zu, \"job\": ",
                       FORMAT_VERSION, lines);
     dsv4_json_print(job, file);
-    dsv4_buffer_append_text(file, "}");
+    dsv4_buffer_append_text(file, ", \"checksums\": \"");
+    if (resume->checksums.size > 0)
+        dsv4_buffer_append(file, resume->checksums.data, resume->checksums.size);
+    dsv4_buffer_append_text(file, "\"}");
     DSV4_TRY(end_line(file, start, err));
     if (resume->draft.size > 0)
         dsv4_buffer_append(file, resume->draft.data, resume->draft.size);
@@ -247,6 +366,7 @@ dsv4_status dsv4_resume_save(dsv4_resume *resume, const json_t *job, size_t line
     for (size_t i = resume->passed; i < dsv4_resume_reply_count(resume); i++)
         if (saved_at(resume, i)->index >= unread)
             DSV4_TRY(dsv4_resume_add(resume, saved_at(resume, i), err));
+    stop_appending(resume);
     dsv4_buffer file = {0};
     dsv4_status status = compose(resume, job, lines, &file, err);
     if (status == DSV4_OK)

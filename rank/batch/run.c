@@ -172,6 +172,11 @@ static dsv4_status work(batch *b, double deadline, dsv4_error *err)
     DSV4_TRY(dsv4_store_publish(b->store, err));
     DSV4_TRY(dsv4_pipeline_close(&b->driver.engine->pipeline, err));
     dsv4_batch_progress_finish(&b->progress, b->driver.scheduler);
+    const dsv4_batch_output *output = &b->store->output;
+    dsv4_log("%s has %zu of %zu lines, %zu with errors", output->path, output->lines,
+             b->store->input->count, output->errors);
+    if (is_done(b) && output->lines > 0 && output->errors == output->lines)
+        return DSV4_REFUSE(err, "no request succeeded; the lines of %s say why", output->path);
     if (is_done(b))
         return DSV4_OK;
     dsv4_error_set(err, "stopped by %s with %zu of %zu lines written; the same command goes on",

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "io/json_build.h"
@@ -9,6 +10,31 @@
 #include "rank/batch/manifest.h"
 #include "rank/batch/paths.h"
 #include "rank/request/response.h"
+
+/* A row's status in the HDF5 file. */
+enum { ANSWERED = 200, REFUSED = 400, UNMATCHED = 409 };
+
+static dsv4_status take_over(dsv4_store *store, dsv4_error *err)
+{
+    const dsv4_store_options *options = &store->options;
+    dsv4_resume *resume = &store->resume;
+    const bool is_empty = store->output.bytes == 0 && dsv4_resume_reply_count(resume) == 0;
+    if (!resume->job && !is_empty)
+        return DSV4_REFUSE(err,
+                           "%s is not empty, and there is no %s to say what job it is from; name "
+                           "another output, or delete it to start over",
+                           options->output, resume->path.text);
+    if (resume->is_version_1)
+        DSV4_TRY(dsv4_manifest_migrate(resume->job, options->fingerprint, err));
+    /* Even without a line, a migrated job may have an HDF5 file under its old id. */
+    if (is_empty && !dsv4_manifest_is_migrated(resume->job))
+        return DSV4_OK;
+    const dsv4_status status = dsv4_manifest_continue(store->manifest, resume->job,
+                                                      options->fingerprint, options->output, err);
+    if (status != DSV4_OK)
+        return is_empty && status == DSV4_BAD_INPUT ? DSV4_OK : status;
+    return dsv4_batch_output_survey(&store->output, store->input, resume, err);
+}
 
 dsv4_status dsv4_store_open(dsv4_store_options options, dsv4_batch_input *input, json_t *manifest,
                             size_t vocabulary, dsv4_store *out, dsv4_error *err)
@@ -18,16 +44,12 @@ dsv4_status dsv4_store_open(dsv4_store_options options, dsv4_batch_input *input,
     out->manifest = manifest;
     DSV4_TRY(dsv4_check_batch_paths(options.input, options.output, options.h5, err));
     DSV4_TRY(dsv4_batch_output_open(options.output, &out->output, err));
-    DSV4_TRY(dsv4_resume_open(options.output, out->output.created, vocabulary, &out->resume, err));
-    if (out->output.bytes == 0 && dsv4_resume_reply_count(&out->resume) == 0)
-        return DSV4_OK;
-    if (!out->resume.job)
-        return DSV4_REFUSE(err,
-                           "%s is not empty, and there is no %s to say what job it is from; name "
-                           "another output, or delete it to start over",
-                           options.output, out->resume.path.text);
-    DSV4_TRY(dsv4_manifest_continue(manifest, out->resume.job, options.output, err));
-    return dsv4_batch_output_survey(&out->output, input, err);
+    const dsv4_status status =
+        dsv4_resume_open(options.output, out->output.created, vocabulary, &out->resume, err);
+    if (status != DSV4_OK && out->output.created)
+        unlink(options.output);
+    DSV4_TRY(status);
+    return take_over(out, err);
 }
 
 void dsv4_store_close(dsv4_store *store)
@@ -44,21 +66,27 @@ static const char *manifest_text(const dsv4_store *store, const char *key)
     return json_string_value(json_object_get(store->manifest, key));
 }
 
+/* After a kill, either file may be ahead of the other. The output decides: rows beyond its lines
+ * are dropped, and rows that are missing are computed again and compared with their lines. */
 static dsv4_status open_h5(dsv4_store *store, dsv4_error *err)
 {
-    dsv4_buffer text = {0};
-    dsv4_buffer_print(&text, "%s %s ", manifest_text(store, "input"),
-                      manifest_text(store, "model"));
-    dsv4_json_print(json_object_get(store->manifest, "settings"), &text);
-    dsv4_json_print(json_array_get(json_object_get(store->manifest, "arithmetic"), 0), &text);
-    dsv4_digest digest;
-    const dsv4_status status =
-        text.failed ? DSV4_NO_MEMORY(err) : dsv4_sha256_of(text.data, text.size, &digest, err);
-    dsv4_buffer_free(&text);
-    DSV4_TRY(status);
-    dsv4_digest_hex(&digest, store->job);
-    DSV4_TRY(dsv4_results_file_open(store->options.h5, store->job, &store->h5, err));
-    return dsv4_results_file_expect(store->h5, store->input->first, store->input->count, err);
+    const dsv4_store_options *options = &store->options;
+    const size_t lines = store->output.lines;
+    snprintf(store->job, sizeof store->job, "%s", manifest_text(store, "id"));
+    DSV4_TRY(dsv4_results_file_open(options->h5, store->job, &store->h5, err));
+    DSV4_TRY(dsv4_results_file_expect(store->h5, store->input->first, store->input->count, err));
+    DSV4_TRY(dsv4_results_file_keep(store->h5, lines, err));
+    const size_t rows = dsv4_results_file_count(store->h5);
+    if (rows > lines && !dsv4_manifest_is_repeatable(store->manifest))
+        return DSV4_REFUSE(err,
+                           "%s is finished, but %s lacks lines that may now come out differently; "
+                           "restore them, or move %s away",
+                           options->h5, options->output, options->h5);
+    if (rows < lines)
+        dsv4_log("note: %s lacks %zu requests that %s has, so they are computed again", options->h5,
+                 lines - rows, options->output);
+    store->done = dsv4_min(lines, rows);
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_store_begin(dsv4_store *store, const char *arithmetic, dsv4_error *err)
@@ -67,19 +95,14 @@ dsv4_status dsv4_store_begin(dsv4_store *store, const char *arithmetic, dsv4_err
     DSV4_TRY(dsv4_manifest_run_under(store->manifest, arithmetic, options->allow_mixed,
                                      options->output, err));
     store->done = store->output.lines;
-    if (options->h5) {
+    if (options->h5)
         DSV4_TRY(open_h5(store, err));
-        store->done = dsv4_min(store->done, dsv4_results_file_count(store->h5));
-    }
-    if (options->h5 && dsv4_results_file_count(store->h5) != store->output.lines &&
-        json_array_size(json_object_get(store->manifest, "arithmetic")) > 1)
-        dsv4_log("warning: under mixed arithmetic, the requests that only one of %s and %s has "
-                 "may come out differently in the other",
-                 options->output, options->h5);
-    if (store->done < store->output.lines)
-        dsv4_log("note: %s lacks %zu requests that %s has, so they are computed again", options->h5,
-                 store->output.lines - store->done, options->output);
+    if (store->resume.is_version_1 && store->output.lines > 0)
+        dsv4_log("note: %s is from dsv4 0.1.0; its %zu lines are kept, and unfinished replies "
+                 "start again",
+                 options->output, store->output.lines);
     DSV4_TRY(dsv4_batch_output_cut(&store->output, err));
+    dsv4_resume_keep_lines(&store->resume, store->output.lines);
     DSV4_TRY(dsv4_batch_input_seek(store->input, store->done, err));
     return dsv4_store_save(store, NULL, err);
 }
@@ -100,23 +123,65 @@ static dsv4_status put_line(dsv4_store *store, const dsv4_entry *entry, json_t *
         error = describe_refusal(entry, "code", envelope->fault);
     else
         response =
-            json_pack("{si, ss+, so}", "status_code", body ? 200 : 400, "request_id", "req_",
-                      envelope->id, "body",
+            json_pack("{si, ss+, so}", "status_code", body ? ANSWERED : REFUSED, "request_id",
+                      "req_", envelope->id, "body",
                       body ? json_incref(body)
                            : json_pack("{so}", "error",
                                        describe_refusal(entry, "type", "invalid_request_error")));
-    const dsv4_status status =
-        response || error ? dsv4_batch_output_append(&store->output, envelope, response, error, err)
-                          : DSV4_NO_MEMORY(err);
+    const dsv4_status status = response || error
+                                   ? dsv4_batch_output_append(&store->output, &store->resume,
+                                                              envelope, response, error, err)
+                                   : DSV4_NO_MEMORY(err);
     json_decref(response);
     json_decref(error);
     return status;
 }
 
+static bool agree_on(const json_t *a, const json_t *b, const char *key)
+{
+    const json_t *mine = json_object_get(a, key), *theirs = json_object_get(b, key);
+    return mine == theirs || json_equal(mine, theirs);
+}
+
+/* In all that a row could contradict. Either may be NULL, for a refusal. */
+static bool bodies_agree(const json_t *a, const json_t *b)
+{
+    static const char *const SHOWN[] = {"seed", "finish_reason", "message",
+                                        "text", "token_ids",     "logprobs"};
+    const json_t *mine = json_object_get(a, "choices"), *theirs = json_object_get(b, "choices");
+    const json_t *my_usage = json_object_get(a, "usage"),
+                 *their_usage = json_object_get(b, "usage");
+    bool same = json_array_size(mine) == json_array_size(theirs) &&
+                agree_on(my_usage, their_usage, "prompt_tokens") &&
+                agree_on(my_usage, their_usage, "completion_tokens");
+    for (size_t i = 0; i < json_array_size(mine); i++)
+        for (size_t key = 0; key < DSV4_COUNT(SHOWN); key++)
+            same = same && agree_on(json_array_get(mine, i), json_array_get(theirs, i), SHOWN[key]);
+    return same;
+}
+
+static dsv4_status find_row_status(dsv4_store *store, const json_t *body, int *out, dsv4_error *err)
+{
+    *out = body ? ANSWERED : REFUSED;
+    if (store->done >= store->output.lines)
+        return DSV4_OK;
+    json_t *line;
+    DSV4_TRY(dsv4_batch_output_read(&store->output, store->done, &line, err));
+    if (!bodies_agree(body, json_object_get(json_object_get(line, "response"), "body"))) {
+        *out = UNMATCHED;
+        store->unmatched++;
+    }
+    json_decref(line);
+    return DSV4_OK;
+}
+
 static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, const json_t *body,
                               dsv4_error *err)
 {
-    const dsv4_completion *c = &entry->completion;
+    int row_status;
+    DSV4_TRY(find_row_status(store, body, &row_status, err));
+    static const dsv4_completion NOTHING;
+    const dsv4_completion *c = row_status == ANSWERED ? &entry->completion : &NOTHING;
     size_t tokens = 0;
     for (size_t i = 0; i < c->choice_count; i++)
         tokens += c->choices[i].record.count;
@@ -139,7 +204,7 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, const 
         .index = entry->envelope.index,
         .custom_id = json_string_value(custom_id),
         .custom_id_size = json_string_length(custom_id),
-        .status = body ? 200 : 400,
+        .status = row_status,
         .prompt = c->prompt.tokens.ids,
         .prompt_count = c->prompt.tokens.count,
         .choices = choices,
@@ -150,7 +215,6 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, const 
     return status;
 }
 
-/* After a kill, either file may be ahead of the other. */
 dsv4_status dsv4_store_put(dsv4_store *store, const dsv4_entry *entry, dsv4_error *err)
 {
     json_t *body = NULL;
@@ -170,6 +234,7 @@ dsv4_status dsv4_store_sync(dsv4_store *store, dsv4_error *err)
 {
     if (store->h5)
         DSV4_TRY(dsv4_results_file_sync(store->h5, err));
+    DSV4_TRY(dsv4_resume_sync(&store->resume, err));
     return dsv4_batch_output_sync(&store->output, err);
 }
 
@@ -202,6 +267,10 @@ dsv4_status dsv4_store_publish(dsv4_store *store, dsv4_error *err)
 {
     if (!store->h5)
         return DSV4_OK;
+    if (store->unmatched > 0)
+        dsv4_log("warning: %zu requests came out differently from their lines in %s, which another "
+                 "version or arithmetic wrote; their rows in %s are empty, with status %d",
+                 store->unmatched, store->options.output, store->options.h5, UNMATCHED);
     dsv4_buffer settings = {0}, arithmetic = {0};
     dsv4_json_print(json_object_get(store->manifest, "settings"), &settings);
     const json_t *ids = json_object_get(store->manifest, "arithmetic");

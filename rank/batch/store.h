@@ -4,6 +4,7 @@
 #define DSV4_RANK_BATCH_STORE_H
 
 #include "io/results_file.h"
+#include "io/weight_digests.h"
 #include "rank/batch/output.h"
 #include "rank/batch/resume.h"
 #include "rank/request/completion.h"
@@ -19,6 +20,7 @@ typedef struct dsv4_entry {
 typedef struct {
     const char *input, *output, *model, *h5; /* paths, borrowed; the last may be NULL */
     bool allow_mixed;
+    const dsv4_fingerprint *fingerprint; /* borrowed by dsv4_store_open */
 } dsv4_store_options;
 
 typedef struct {
@@ -28,7 +30,8 @@ typedef struct {
     dsv4_batch_output output;
     dsv4_resume resume;
     dsv4_results_file *h5; /* or NULL */
-    char job[65];          /* the manifest's digest, as the job began */
+    char job[65];          /* the manifest's id */
+    size_t unmatched;      /* rows of `h5` that this run left empty, as their lines say otherwise */
     size_t done;           /* of the input's requests, from its first */
 } dsv4_store;
 

@@ -39,6 +39,7 @@ dsv4_status dsv4_trace_create(const char *path, const dsv4_comm *comm, dsv4_trac
 {
     DSV4_TRY(dsv4_check_replaceable(path, FORMAT, dsv4_text_has_format, err));
     DSV4_TRY(dsv4_draft_name(path, &out->draft, err));
+    DSV4_TRY(dsv4_draft_create(&out->draft, err));
     out->file = fopen(out->draft.partial.text, "we");
     if (!out->file)
         return DSV4_REFUSE(err, "cannot create %s: %s", path, strerror(errno));
@@ -97,14 +98,14 @@ dsv4_status dsv4_trace_add(dsv4_trace *trace, const char *name, const dsv4_timed
 dsv4_status dsv4_trace_commit(dsv4_trace *trace, dsv4_error *err)
 {
     fputs("\n]}\n", trace->file);
-    return check_writes(trace, fflush(trace->file) == 0 && dsv4_draft_commit(&trace->draft), err);
+    DSV4_TRY(check_writes(trace, fflush(trace->file) == 0, err));
+    return dsv4_draft_commit(&trace->draft, err);
 }
 
 void dsv4_trace_close(dsv4_trace *trace)
 {
-    if (!trace->file)
-        return;
-    fclose(trace->file);
-    remove(trace->draft.partial.text);
+    if (trace->file)
+        fclose(trace->file);
+    dsv4_draft_close(&trace->draft);
     trace->file = NULL;
 }

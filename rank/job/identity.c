@@ -4,11 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "rank/model/engram.h"
 
 /* Reading a whole model on every rank would take longer than most jobs. */
-enum { SAMPLE_BYTES = 64 << 10, COMPARED_BYTES = 1 << 30, FINGERPRINTED_BYTES = 256 << 20 };
+enum { COMPARED_BYTES = 1 << 30, FINGERPRINTED_BYTES = 256 << 20 };
 
 dsv4_status dsv4_agree_on_command(dsv4_comm *comm, const char *command, dsv4_error *err)
 {
@@ -55,29 +54,6 @@ static dsv4_status require_same(dsv4_comm *comm, const dsv4_digest *mine, const 
                        what, where, dsv4_comm_host(comm, 0));
 }
 
-/* Hashes the first SAMPLE_BYTES of every `spacing` times as many. */
-static dsv4_status hash_range(const dsv4_weight_file *file, uint64_t first, uint64_t end,
-                              uint64_t spacing, dsv4_sha256 *hash, dsv4_error *err)
-{
-    uint8_t sample[SAMPLE_BYTES];
-    for (uint64_t at = first; at < end; at += spacing * SAMPLE_BYTES) {
-        const size_t bytes = dsv4_min(SAMPLE_BYTES, end - at);
-        DSV4_TRY(dsv4_file_read(file, at, bytes, sample, err));
-        dsv4_sha256_add(hash, sample, bytes);
-    }
-    return DSV4_OK;
-}
-
-/* A `spacing` of 0 takes the size and the header alone. */
-static dsv4_status hash_file(const dsv4_weight_file *file, uint64_t spacing, dsv4_sha256 *hash,
-                             dsv4_error *err)
-{
-    dsv4_sha256_add(hash, &file->size, sizeof file->size);
-    DSV4_TRY(hash_range(file, 0, file->header_bytes, 1, hash, err));
-    return spacing > 0 ? hash_range(file, file->header_bytes, file->size, spacing, hash, err)
-                       : DSV4_OK;
-}
-
 /* Ends the hash either way. `status` is how the hashing went. */
 static dsv4_status end_hash(dsv4_sha256 *hash, dsv4_status status, dsv4_digest *out,
                             dsv4_error *err)
@@ -88,21 +64,17 @@ static dsv4_status end_hash(dsv4_sha256 *hash, dsv4_status status, dsv4_digest *
     return status;
 }
 
-static dsv4_status compare_file(dsv4_comm *comm, const dsv4_weight_file *file, uint64_t spacing,
-                                dsv4_error *err)
+/* With a `spacing` of 0 only the header counts, and with 1 every byte. */
+static dsv4_status compare_file(dsv4_comm *comm, const dsv4_tensors *tensors,
+                                const dsv4_weight_file *file, uint64_t spacing, dsv4_error *err)
 {
     dsv4_sha256 hash = dsv4_sha256_start();
+    dsv4_status status = dsv4_hash_file_samples(file, spacing, &hash, err);
+    if (status == DSV4_OK && spacing > 1)
+        status = dsv4_hash_file_tensors(tensors, file, &hash, err);
     dsv4_digest digest;
-    DSV4_TRY(end_hash(&hash, hash_file(file, spacing, &hash, err), &digest, err));
+    DSV4_TRY(end_hash(&hash, status, &digest, err));
     return require_same(comm, &digest, "", file->path, err);
-}
-
-static uint64_t sample_spacing(const dsv4_tensors *tensors, size_t most_bytes)
-{
-    uint64_t bytes = 0;
-    for (const dsv4_weight_file *file = tensors->files; file; file = file->next)
-        bytes += file->size;
-    return dsv4_ceil_div(bytes, most_bytes);
 }
 
 /* A digest of how many files there are and, with stamps, of which files on disk they are. */
@@ -164,24 +136,54 @@ dsv4_status dsv4_agree_on_model(dsv4_comm *comm, const dsv4_checkpoint *checkpoi
     DSV4_TRY(digest_listing(&checkpoint->tensors, true, &listing, err));
     DSV4_TRY(same_as_first(comm, &listing, &shared, err));
     DSV4_TRY(true_everywhere(comm, &shared, err));
-    const uint64_t spacing = shared ? 0 : sample_spacing(&checkpoint->tensors, COMPARED_BYTES);
-    if (spacing > 1 && dsv4_comm_rank(comm) == 0)
-        dsv4_log("note: the ranks have separate copies of the model; comparing samples of them, "
-                 "which finds another revision but not local damage");
+    const uint64_t spacing = shared ? 0 : dsv4_sample_spacing(&checkpoint->tensors, COMPARED_BYTES);
     for (const dsv4_weight_file *file = checkpoint->tensors.files; file; file = file->next)
-        DSV4_TRY(compare_file(comm, file, spacing, err));
+        DSV4_TRY(compare_file(comm, &checkpoint->tensors, file, spacing, err));
     return DSV4_OK;
 }
 
-dsv4_status dsv4_model_fingerprint(const dsv4_checkpoint *checkpoint, dsv4_digest *out,
-                                   dsv4_error *err)
+/* Of the config, the tokenizer, the headers and evenly spread samples. */
+static dsv4_status digest_samples(const dsv4_checkpoint *checkpoint, dsv4_digest *out,
+                                  dsv4_error *err)
 {
-    const uint64_t spacing = sample_spacing(&checkpoint->tensors, FINGERPRINTED_BYTES);
+    const uint64_t spacing = dsv4_sample_spacing(&checkpoint->tensors, FINGERPRINTED_BYTES);
     dsv4_sha256 hash = dsv4_sha256_start();
     dsv4_sha256_add(&hash, &checkpoint->config_digest, sizeof checkpoint->config_digest);
     dsv4_status status = hash_tokenizer(checkpoint, &hash, err);
     for (const dsv4_weight_file *file = checkpoint->tensors.files; status == DSV4_OK && file;
          file = file->next)
-        status = hash_file(file, spacing, &hash, err);
+        status = dsv4_hash_file_samples(file, spacing, &hash, err);
     return end_hash(&hash, status, out, err);
+}
+
+/* Adds a digest of each file's tensors, and notes its tag. */
+static dsv4_status hash_tensors(dsv4_sha256 *whole, dsv4_file_tags *tags, dsv4_error *err)
+{
+    size_t count = 0;
+    for (const dsv4_weight_file *file = tags->set->files; file; file = file->next, count++) {
+        dsv4_sha256 hash = dsv4_sha256_start();
+        dsv4_digest digest;
+        DSV4_TRY(
+            end_hash(&hash, dsv4_hash_file_tensors(tags->set, file, &hash, err), &digest, err));
+        dsv4_sha256_add(whole, &digest, sizeof digest);
+        char hex[65];
+        dsv4_digest_hex(&digest, hex);
+        if (count < DSV4_MOST_TAGGED_FILES)
+            memcpy(tags->hex + count * DSV4_TAG_DIGITS, hex, DSV4_TAG_DIGITS);
+    }
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_model_fingerprint(const dsv4_checkpoint *checkpoint, dsv4_fingerprint *out,
+                                   dsv4_error *err)
+{
+    *out = (dsv4_fingerprint){.files.set = &checkpoint->tensors};
+    dsv4_digest digest;
+    DSV4_TRY(digest_samples(checkpoint, &digest, err));
+    dsv4_digest_hex(&digest, out->v1_hex);
+    dsv4_sha256 hash = dsv4_sha256_start();
+    dsv4_sha256_add(&hash, &digest, sizeof digest);
+    DSV4_TRY(end_hash(&hash, hash_tensors(&hash, &out->files, err), &digest, err));
+    dsv4_digest_hex(&digest, out->hex);
+    return DSV4_OK;
 }

@@ -55,7 +55,9 @@ dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_engine *eng
     /* The last token is always fed, for its logits. */
     header.length = cache->cached =
         dsv4_prefix_spares(&stored, (dsv4_prefix_query){prompt->ids, prompt->count - 1});
-    cache->is_outdated &= !has_all || cache->cached + 1 < prompt->count;
+    /* Today's fingerprint notices more, but is not worth a longer file's tokens. */
+    const bool upgrades = header.is_old && stored.length == prompt->count;
+    cache->is_outdated &= !has_all || cache->cached + 1 < prompt->count || upgrades;
 
     dsv4_error fault = {0};
     const dsv4_status status = cache->cached > 0

@@ -1,6 +1,7 @@
 #include "rank/job/saving.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "rank/job/identity.h"
 #include "rank/model/snapshot.h"
@@ -136,9 +137,11 @@ static dsv4_status lead_errand(dsv4_engine *engine, errand *e, dsv4_state_file *
 
 dsv4_status dsv4_state_origin_of(const dsv4_engine *engine, dsv4_state_origin *out, dsv4_error *err)
 {
-    dsv4_digest fingerprint;
+    dsv4_fingerprint fingerprint;
     DSV4_TRY(dsv4_model_fingerprint(&engine->checkpoint, &fingerprint, err));
-    dsv4_digest_hex(&fingerprint, out->model);
+    memcpy(out->model, fingerprint.hex, sizeof out->model);
+    memcpy(out->v1_model, fingerprint.v1_hex, sizeof out->v1_model);
+    out->files = fingerprint.files;
     return DSV4_OK;
 }
 

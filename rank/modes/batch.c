@@ -40,6 +40,7 @@ typedef struct {
     /* On rank 0. */
     dsv4_shard shard;
     double deadline; /* on dsv4_now's clock */
+    dsv4_fingerprint model;
     dsv4_batch_input input;
     dsv4_store store;
 } batch_job;
@@ -66,11 +67,11 @@ static dsv4_status open_files(batch_job *job, dsv4_error *err)
     signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
     DSV4_TRY(dsv4_batch_input_open(job->flags.store.input, job->shard, &job->many.service,
                                    &job->input, err));
-    dsv4_digest model;
     json_t *manifest;
-    DSV4_TRY(dsv4_model_fingerprint(checkpoint, &model, err));
-    DSV4_TRY(
-        dsv4_manifest_make(&job->input, job->shard, &model, &job->many.service, &manifest, err));
+    DSV4_TRY(dsv4_model_fingerprint(checkpoint, &job->model, err));
+    DSV4_TRY(dsv4_manifest_make(&job->input, job->shard, &job->model, &job->many.service, &manifest,
+                                err));
+    job->flags.store.fingerprint = &job->model;
     job->flags.store.model =
         job->many.engine_flags.model ? job->many.engine_flags.model : "built-in";
     return dsv4_store_open(job->flags.store, &job->input, manifest,

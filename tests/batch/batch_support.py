@@ -82,10 +82,15 @@ class Batch:
         return self.outcome
 
     def afresh(self, *flags, **options):
-        """The output's bytes."""
+        """The output's bytes. The status must be 0, unless all lines are errors."""
         self.output.unlink(missing_ok=True)
-        self.run(*flags, **options).succeeded()
-        return self.output.read_bytes()
+        outcome = self.run(*flags, **options)
+        text = self.output.read_bytes() if self.output.exists() else b""
+        if text and b'"status_code": 200' not in text:
+            assert "no request succeeded" in outcome.error()
+        else:
+            outcome.succeeded()
+        return text
 
     def answers(self, requests, *flags, **options):
         text = self.write(requests).afresh(*flags, **options).decode()

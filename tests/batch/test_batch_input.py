@@ -105,7 +105,7 @@ def test_what_data_frames_add_changes_no_answer(batch):
         ("out.resume", "out", "h5"),
         ("in", "link/in", "h5"),
         ("in", "h5.journal", "h5"),
-        ("h5.partial", "out", "h5"),
+        ("h5.dsv4.partial", "out", "h5"),
     ],
 )
 def test_no_file_overwrites_another(dsv4, tmp_path, source, output, h5):

@@ -40,10 +40,10 @@ static dsv4_status open_job(job *j, bool with_h5, dsv4_error *why)
     dsv4_error err;
     json_t *manifest;
     REQUIRE_OK(dsv4_batch_input_open(j->in.text, whole, j->service, &j->input, &err));
-    REQUIRE_OK(
-        dsv4_manifest_make(&j->input, whole, &(dsv4_digest){0}, j->service, &manifest, &err));
-    const dsv4_store_options options = {j->in.text, j->out.text, "toy",
-                                        with_h5 ? j->h5.text : NULL};
+    static const dsv4_fingerprint MODEL = {"now", "in version 1"};
+    REQUIRE_OK(dsv4_manifest_make(&j->input, whole, &MODEL, j->service, &manifest, &err));
+    const dsv4_store_options options = {j->in.text, j->out.text, "toy", with_h5 ? j->h5.text : NULL,
+                                        .fingerprint = &MODEL};
     DSV4_TRY(dsv4_store_open(options, &j->input, manifest, FUZZ_VOCABULARY, &j->store, why));
     return dsv4_store_begin(&j->store, "ref", why);
 }

@@ -117,7 +117,7 @@ def test_the_logits_file_is_versioned_and_repeatable(dsv4, tiny, expected, tmp_p
 
 def test_the_logits_file_follows_a_link_and_replaces_a_stale_draft(dsv4, tiny, tmp_path):
     (tmp_path / "real.h5").touch()
-    (tmp_path / "real.h5.partial").write_text("left by a killed job")
+    (tmp_path / "real.h5.dsv4.partial").write_text("left by a killed job")
     (tmp_path / "link.h5").symlink_to("real.h5")
     dsv4.score(*tiny, "--logits", tmp_path / "link.h5")
     assert (tmp_path / "link.h5").is_symlink() and h5py.is_hdf5(tmp_path / "real.h5")

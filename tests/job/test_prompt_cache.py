@@ -52,7 +52,7 @@ def test_a_prompt_may_part_from_it_shortly_before_its_end(dsv4, cached, cache):
     assert cache.read_bytes() == before
     assert cached([*TOKENS[:123], 1, 2]) == 0
     with h5py.File(cache) as file:
-        assert (file.attrs["format"], file.attrs["format_version"]) == (b"dsv4-state", 1)
+        assert (file.attrs["format"], file.attrs["format_version"]) == (b"dsv4-state", 2)
         assert file["tokens"][:].tolist() == [*TOKENS[:123], 1, 2]
 
 
@@ -90,8 +90,8 @@ def test_a_file_of_no_use_is_refused_and_left(dsv4, cache):
             file[name][1] ^= 1
         assert f"damaged, in {part}" in refusal()
     with h5py.File(cache, "r+") as file:
-        file.attrs["format_version"] = 2
-    assert "version 2" in refusal()
+        file.attrs["format_version"] = 3
+    assert "version 3" in refusal()
     for content in (whole.read_bytes()[:-9], b"my notes", b""):
         cache.write_bytes(content)
         assert "damaged" in refusal()

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from itertools import pairwise
 
 import h5py
 import pytest
@@ -23,33 +24,116 @@ def contents(path):
     return data | attributes
 
 
+def continuation(dsv4, model, length):
+    return ["-m", model, "--tokens", dsv4.token_file(range(3, 3 + length)), "-n", 6]
+
+
 @pytest.mark.parametrize(
-    ("name", "model", "length"), [("state-1-v4.h5", TINY, 21), ("state-1-v41.h5", TINY_V41, 140)]
+    ("name", "model", "length"),
+    [("state-1-v4.h5", TINY, 21), ("state-1-v41.h5", TINY_V41, 140), ("state-2.h5", TINY, 5)],
 )
 def test_saved_state(dsv4, name, model, length):
-    prompt = dsv4.token_file(range(3, 3 + length + 2))
-    flags = ["-m", model, "--tokens", prompt, "-n", 6, "--logprobs", 1]
+    flags = [*continuation(dsv4, model, length + 2), "--logprobs", 1]
     warm = dsv4.generate(*flags, "--prompt-cache", STORED / name, "--prompt-cache-ro", ranks=2)
     assert warm == dsv4.generate(*flags) | {"cached_tokens": length}
 
 
-def test_a_stopped_batch(dsv4, tmp_path):
-    """It has a written line, a reply under way, and two that wait behind it."""
-    folder = shutil.copytree(STORED / "batch-1", tmp_path / "batch")
+def test_saved_state_of_version_1_is_brought_up_to_date(dsv4, tmp_path):
+    path = shutil.copy(STORED / "state-1-v4.h5", tmp_path)
+    flags = [*continuation(dsv4, TINY, 21), "--prompt-cache", path]
+    assert dsv4.generate(*flags)["cached_tokens"] == 20
+    stored, now = contents(STORED / "state-1-v4.h5"), contents(path)
+    assert now["/", "format_version"] == "2"
+    assert all(now[key] == stored[key] for key in ("tokens", "layers/2/entries"))
 
-    def tokens_made(name):
+
+def test_saved_state_of_version_1_is_refused_to_another_model(dsv4, tiny_dspark):
+    flags = ["--prompt-cache", STORED / "state-1-v4.h5", "--prompt-cache-ro"]
+    assert "another model" in dsv4.run(*continuation(dsv4, tiny_dspark, 23), *flags).error()
+
+
+class StoppedBatch:
+    """It has a written line, a reply under way, and more that wait behind it."""
+
+    def __init__(self, dsv4, version):
+        self.dsv4 = dsv4
+        self.folder = shutil.copytree(STORED / f"batch-{version}", dsv4.scratch / "batch")
+        self.output, self.h5 = self.folder / "out.jsonl", self.folder / "out.h5"
+
+    def run(self, *flags, name="out"):
         files = ["-i", "in.jsonl", "-o", f"{name}.jsonl", "--h5", f"{name}.h5"]
-        log = dsv4.run("batch", "-m", TINY, *files, cwd=folder).succeeded().stderr
-        return int(re.search(r"replies: (\d+) tokens", log)[1])
+        return self.dsv4.run("batch", "-m", TINY, *files, *flags, cwd=self.folder)
 
-    assert tokens_made("afresh") - tokens_made("out") == 3 + 9 + 4 + 4
-    assert (folder / "out.jsonl").read_bytes() == (folder / "afresh.jsonl").read_bytes()
-    assert contents(folder / "out.h5") == contents(folder / "afresh.h5")
+    def tokens_made(self, name):
+        return int(re.search(r"replies: (\d+) tokens", self.run(name=name).succeeded().stderr)[1])
+
+    def rows(self):
+        """Each request's status, and its choices' tokens."""
+        file = contents(self.h5)
+        tokens = [file["choices/tokens"][a:b] for a, b in pairwise(file["choices/token_offsets"])]
+        choices = [tokens[a:b] for a, b in pairwise(file["requests/choice_offsets"])]
+        return list(zip(file["requests/status"], choices, strict=True))
+
+    def lines(self):
+        """The same, from the output."""
+        answers = [json.loads(line)["response"] for line in self.output.read_text().splitlines()]
+        return [
+            (each["status_code"], [choice["token_ids"] for choice in each["body"]["choices"]])
+            for each in answers
+        ]
+
+
+# Version 1's unfinished replies start again, since its seeds and prompts were made otherwise.
+@pytest.mark.parametrize(("version", "tokens_kept"), [(1, 3), (2, 3 + 22 + 4)])
+def test_a_stopped_batch(dsv4, version, tokens_kept):
+    batch = StoppedBatch(dsv4, version)
+    assert batch.run("--deadline", 0).status == 75
+    assert batch.tokens_made("afresh") - batch.tokens_made("out") == tokens_kept
+    assert batch.output.read_bytes() == (batch.folder / "afresh.jsonl").read_bytes()
+    stored, now = contents(STORED / f"batch-{version}" / "out.h5"), contents(batch.h5)
+    assert now == contents(batch.folder / "afresh.h5") | {("/", "job"): stored["/", "job"]}
 
     # Readers of the results count on the same names and values.
-    stored, now = contents(STORED / "batch-1" / "out.h5"), contents(folder / "out.h5")
     assert stored.keys() <= now.keys()
     assert stored["choices/tokens"] == now["choices/tokens"][:3]
+
+
+def test_a_batch_of_version_1_that_stopped_before_its_first_line(dsv4):
+    batch = StoppedBatch(dsv4, 1)
+    batch.output.write_text("")
+    assert batch.run("--deadline", 0).status == 75 and batch.rows() == []
+    batch.run().succeeded()
+    assert batch.rows() == batch.lines()
+
+
+@pytest.mark.parametrize("repeatable", [True, False])
+def test_no_row_contradicts_a_line_of_version_1(dsv4, repeatable):
+    batch = StoppedBatch(dsv4, 1)
+    (batch.folder / "out.h5.journal").unlink()
+    if not repeatable:
+        batch.output.write_text(batch.output.read_text().replace("[303, 157", "[304, 157"))
+    first_line = batch.output.read_text()
+    log = batch.run().succeeded().stderr
+    assert batch.output.read_text().startswith(first_line)
+    lines = batch.lines()
+    assert batch.rows() == (lines if repeatable else [(409, []), *lines[1:]])
+    assert ("1 requests came out differently" in log) != repeatable
+
+
+def test_no_line_contradicts_a_row_of_version_1(dsv4):
+    batch = StoppedBatch(dsv4, 1)
+    batch.run().succeeded()
+    batch.output.write_text("")
+    assert "out.h5 is finished" in batch.run().error()
+    batch.output.unlink()
+    assert "out.h5 belongs to another job" in batch.run().error()
+
+
+def test_a_batch_of_version_1_is_refused_to_another_model(dsv4, tiny_dspark):
+    batch = StoppedBatch(dsv4, 1)
+    assert "another model" in batch.run("-m", tiny_dspark).error()
+    for path in (STORED / "batch-1").iterdir():
+        assert (batch.folder / path.name).read_bytes() == path.read_bytes()
 
 
 def test_logits(dsv4):
@@ -73,7 +157,7 @@ def test_a_check(dsv4, build_dir):
     assert re.search(r"^ +2 +1 +[1-9][\d.]+ +[1-9][\d.]+ +32 ", plan, re.MULTILINE)
 
 
-def test_every_format_in_the_manual_has_a_file_of_its_version():
+def test_every_format_in_the_manual_has_a_file_of_each_version():
     rows = re.findall(
         r"^\| `(dsv4-[a-z-]+)` \| (\d+) \|", (ROOT / "docs/formats.md").read_text(), re.M
     )
@@ -87,4 +171,9 @@ def test_every_format_in_the_manual_has_a_file_of_its_version():
         return value.decode() if isinstance(value, bytes) else str(value)
 
     kept = {(text(head["format"]), text(head["format_version"])) for head in heads}
-    assert {row for row in rows if row[0] not in ("dsv4-trace", "dsv4-gpu-check")} == kept
+    assert kept == {
+        (name, str(version))
+        for name, newest in rows
+        for version in range(1, int(newest) + 1)
+        if name not in ("dsv4-trace", "dsv4-gpu-check")
+    }

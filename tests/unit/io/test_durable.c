@@ -12,10 +12,54 @@ static void creates_and_replaces(void **state)
     dsv4_error err;
     assert_ok(dsv4_replace_file("a", "fir\0st", 6, &err));
     assert_file_holds("a", "fir\0st", 6);
-    put_text("a.partial", "left by a killed job");
+    put_text("a" DSV4_DRAFT_SUFFIX, "left by a killed job");
     assert_ok(dsv4_replace_file("a", NULL, 0, &err));
     assert_file_holds("a", "", 0);
     assert_folder_holds("a ");
+}
+
+static void leaves_a_download_alone(void **state)
+{
+    (void)state;
+    dsv4_error err;
+    put_text("a.partial", "half");
+    assert_ok(dsv4_check_draft("a", &err));
+    assert_ok(dsv4_check_writable("a", &err));
+    assert_ok(dsv4_replace_file("a", "new", 3, &err));
+    assert_file_holds("a.partial", "half", 4);
+    assert_folder_holds("a a.partial ");
+}
+
+static void leaves_a_running_jobs_draft_alone(void **state)
+{
+    (void)state;
+    dsv4_error err;
+    dsv4_draft first;
+    assert_ok(dsv4_draft_name("a", &first, &err));
+    assert_ok(dsv4_draft_create(&first, &err));
+    put_text(first.partial.text, "first");
+    assert_fails(dsv4_check_draft("a", &err), DSV4_BAD_INPUT, "another job is writing a;");
+    assert_fails(dsv4_replace_file("a", "x", 1, &err), DSV4_FAILED, "another job is writing a;");
+    assert_ok(dsv4_check_writable("a", &err));
+    assert_ok(dsv4_draft_commit(&first, &err));
+    dsv4_draft_close(&first);
+    assert_file_holds("a", "first", 5);
+    assert_folder_holds("a ");
+}
+
+/* As can happen on a file system without locks. */
+static void a_draft_that_was_replaced_is_neither_committed_nor_removed(void **state)
+{
+    (void)state;
+    dsv4_error err;
+    dsv4_draft first;
+    assert_ok(dsv4_draft_name("a", &first, &err));
+    assert_ok(dsv4_draft_create(&first, &err));
+    assert_int_equal(unlink(first.partial.text), 0);
+    put_text(first.partial.text, "second");
+    assert_fails(dsv4_draft_commit(&first, &err), DSV4_FAILED, "deleted or replaced");
+    dsv4_draft_close(&first);
+    assert_folder_holds("a" DSV4_DRAFT_SUFFIX " ");
 }
 
 static void writes_through_a_link(void **state)
@@ -73,6 +117,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(creates_and_replaces),
+        scratch_test(leaves_a_download_alone),
+        scratch_test(leaves_a_running_jobs_draft_alone),
+        scratch_test(a_draft_that_was_replaced_is_neither_committed_nor_removed),
         scratch_test(writes_through_a_link),
         scratch_test(a_full_disk_leaves_the_old_file),
         scratch_test(names_a_bad_path),

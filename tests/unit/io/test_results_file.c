@@ -368,7 +368,7 @@ static void without_its_journal_a_job_starts_again(void **state)
     dsv4_error err;
     assert_ok(run("out", 5, 6, &err));
     assert_int_equal(unlink("out.journal"), 0);
-    put_text("out.partial", "left by a killed job");
+    put_text("out.dsv4.partial", "left by a killed job");
     assert_int_equal(count_at_open("out"), 0);
     assert_folder_holds("out ");
     assert_int_equal(symlink("out", "link"), 0);
@@ -406,10 +406,10 @@ static void leaves_alone_what_is_not_its_own(void **state)
 
     dsv4_results_file *first;
     assert_ok(dsv4_results_file_open("out", JOB, &first, &err));
-    put_text("out.partial", "the first job's");
-    assert_refused(JOB, "out.partial", "another job is writing out.journal");
+    put_text("out.dsv4.partial", "the first job's");
+    assert_refused(JOB, "out.dsv4.partial", "another job is writing out.journal");
     dsv4_results_file_close(first);
-    assert_int_equal(unlink("out.partial") | unlink("out.journal") | rename("kept", "out"), 0);
+    assert_int_equal(unlink("out.dsv4.partial") | unlink("out.journal") | rename("kept", "out"), 0);
 
     assert_int_equal(truncate("out", 5000), 0);
     assert_refused(JOB, "out", "is damaged");
@@ -428,9 +428,9 @@ static void refuses_a_path_that_cannot_be_written(void **state)
     dsv4_error err;
     assert_fails(run("absent/out", 1, 1, &err), DSV4_BAD_INPUT, "absent/out.journal: No such file");
     assert_fails(run(".", 1, 1, &err), DSV4_BAD_INPUT, "not a regular file");
-    assert_int_equal(mkdir("out.partial", 0700), 0);
-    assert_fails(run("out", 1, 1, &err), DSV4_BAD_INPUT, "cannot create out.partial");
-    assert_folder_holds("out.partial ");
+    assert_int_equal(mkdir("out.dsv4.partial", 0700), 0);
+    assert_fails(run("out", 1, 1, &err), DSV4_BAD_INPUT, "cannot create out.dsv4.partial");
+    assert_folder_holds("out.dsv4.partial ");
 }
 
 static void refuses_requests_that_do_not_fit_the_job(void **state)
