@@ -9,6 +9,7 @@
 #include "io/file.h"
 
 static const uint64_t MAX_HEADER_BYTES = 100000000; /* the format's own limit */
+static const char INDEX_NAME[] = "model.safetensors.index.json";
 
 static const struct {
     const char *name;
@@ -154,7 +155,7 @@ static dsv4_status add_shards(dsv4_tensors *set, const char *folder, const char 
 dsv4_status dsv4_safetensors_add_folder(dsv4_tensors *set, const char *folder, dsv4_error *err)
 {
     dsv4_path index_path, single_path;
-    DSV4_TRY(dsv4_path_join(folder, "model.safetensors.index.json", &index_path, err));
+    DSV4_TRY(dsv4_path_join(folder, INDEX_NAME, &index_path, err));
     DSV4_TRY(dsv4_path_join(folder, "model.safetensors", &single_path, err));
     if (access(index_path.text, F_OK) != 0) {
         if (access(single_path.text, F_OK) == 0)
@@ -173,4 +174,25 @@ dsv4_status dsv4_safetensors_add_folder(dsv4_tensors *set, const char *folder, d
     json_decref(seen);
     json_decref(index);
     return status;
+}
+
+uint64_t dsv4_safetensors_folder_bytes(const char *folder)
+{
+    dsv4_error unheard;
+    dsv4_tensors set = {0};
+    uint64_t bytes = 0;
+    if (dsv4_safetensors_add_folder(&set, folder, &unheard) == DSV4_OK)
+        for (const dsv4_weight_file *file = set.files; file; file = file->next)
+            bytes += file->size - file->header_bytes;
+    dsv4_tensors_free(&set);
+
+    dsv4_path path;
+    json_t *index;
+    if (bytes > 0 || dsv4_path_join(folder, INDEX_NAME, &path, &unheard) != DSV4_OK ||
+        dsv4_read_json(path.text, &index, &unheard) != DSV4_OK)
+        return bytes;
+    const double stated =
+        json_number_value(json_object_get(json_object_get(index, "metadata"), "total_size"));
+    json_decref(index);
+    return stated > 0 && stated < (double)INT64_MAX ? (uint64_t)stated : 0;
 }

@@ -142,6 +142,53 @@ void dsv4_tensors_free(dsv4_tensors *set)
     set->files = NULL;
 }
 
+dsv4_status dsv4_file_count_last_zeros(const dsv4_weight_file *file, uint64_t offset,
+                                       uint64_t bytes, uint64_t *out, dsv4_error *err)
+{
+    static const uint8_t ZEROS[64 << 10];
+    uint8_t block[sizeof ZEROS];
+    for (*out = 0; *out < bytes;) {
+        const size_t size = dsv4_min(sizeof block, bytes - *out);
+        DSV4_TRY(dsv4_file_read(file, offset + bytes - *out - size, size, block, err));
+        if (memcmp(block, ZEROS, size) == 0) {
+            *out += size;
+            continue;
+        }
+        for (size_t at = size - 1; block[at] == 0; at--)
+            ++*out;
+        break;
+    }
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_file_zero_tail(dsv4_weight_file *file, uint64_t *out, dsv4_error *err)
+{
+    if (!file->has_known_tail)
+        DSV4_TRY(dsv4_file_count_last_zeros(
+            file, file->header_bytes, file->size - file->header_bytes, &file->zero_tail, err));
+    file->has_known_tail = true;
+    *out = file->zero_tail;
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_tensors_check_unchanged(const dsv4_tensors *set, dsv4_error *err)
+{
+    for (const dsv4_weight_file *file = set->files; file; file = file->next) {
+        struct stat now;
+        if (!file->in_use)
+            continue;
+        if (fstat(file->descriptor, &now) != 0)
+            return DSV4_FAIL(err, "%s became unreadable while in use: %s", file->path,
+                             strerror(errno));
+        if (now.st_size != file->stat.st_size || now.st_mtim.tv_sec != file->stat.st_mtim.tv_sec ||
+            now.st_mtim.tv_nsec != file->stat.st_mtim.tv_nsec)
+            return DSV4_FAIL(err, "%s %s while in use; start the job again once it is whole",
+                             file->path,
+                             now.st_size < file->stat.st_size ? "shrank" : "was modified");
+    }
+    return DSV4_OK;
+}
+
 dsv4_status dsv4_tensor_map(const dsv4_tensor *tensor, const uint8_t **data, dsv4_error *err)
 {
     dsv4_weight_file *file = tensor->file;
@@ -150,6 +197,7 @@ dsv4_status dsv4_tensor_map(const dsv4_tensor *tensor, const uint8_t **data, dsv
         if (map == MAP_FAILED)
             return DSV4_FAIL(err, "cannot map %s: %s", file->path, strerror(errno));
         file->map = map;
+        file->in_use = true;
     }
     *data = file->map + tensor->offset;
     return DSV4_OK;

@@ -20,6 +20,9 @@ typedef struct dsv4_weight_file {
     struct stat stat;
     uint64_t size, header_bytes;
     const uint8_t *map;
+    bool in_use;         /* it is mapped, or rows are read from it as they are wanted */
+    bool has_known_tail; /* then the next is set */
+    uint64_t zero_tail;
 } dsv4_weight_file;
 
 typedef struct {
@@ -58,6 +61,18 @@ void dsv4_tensors_free(dsv4_tensors *set); /* unmaps the files */
 
 dsv4_status dsv4_file_read(const dsv4_weight_file *file, uint64_t offset, size_t bytes, void *out,
                            dsv4_error *err);
+
+/* How many of the last of these bytes are zeros. */
+dsv4_status dsv4_file_count_last_zeros(const dsv4_weight_file *file, uint64_t offset,
+                                       uint64_t bytes, uint64_t *out, dsv4_error *err);
+
+/* The same for all that follows the header. Only the first call reads. */
+dsv4_status dsv4_file_zero_tail(dsv4_weight_file *file, uint64_t *out, dsv4_error *err);
+
+/* Fails if a file in use has another size or modification time than when it was added. A write sets
+ * the time before the data, so whatever was read before a success is sound. A file that was renamed
+ * or deleted stays as it was, and passes. */
+dsv4_status dsv4_tensors_check_unchanged(const dsv4_tensors *set, dsv4_error *err);
 
 dsv4_status dsv4_tensor_map(const dsv4_tensor *tensor, const uint8_t **data, dsv4_error *err);
 

@@ -6,7 +6,7 @@ add_library(dsv4_model STATIC
   model/engram_hash.c model/engram_reader.c model/engram_table.c model/gguf_names.c model/layer.c
   model/loader.c model/pages.c model/placement.c model/snapshot.c model/stage.c
   model/stage_run.c model/state.c model/storage.c model/synthetic.c model/synthetic_values.c
-  model/weights.c model/workspace.c)
+  model/quantization.c model/weights.c model/workspace.c model/zero_tail.c)
 target_link_libraries(dsv4_model PUBLIC dsv4_files dsv4_kernels PRIVATE dsv4_text Threads::Threads)
 
 add_library(dsv4_decode STATIC

@@ -167,6 +167,13 @@ def overwrite_rows(path, name, first_row, rows):
     return offset
 
 
+def write_zeros_at_end(path, count):
+    """In place, as a broken download would have left it."""
+    with open(path, "r+b") as file:
+        file.seek(-count, os.SEEK_END)
+        file.write(bytes(count))
+
+
 @dataclass
 class Checkpoint:
     config: dict

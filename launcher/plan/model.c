@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "launcher/plan/expert_type.h"
 #include "rank/job/fitting.h"
 #include "rank/model/drafter_files.h"
 
@@ -68,6 +69,8 @@ dsv4_status dsv4_plan_model_open(const char *path, const dsv4_synthetic *synthet
     DSV4_TRY(synthetic->name ? dsv4_checkpoint_open_synthetic(synthetic, &out->checkpoint, err)
                              : open_checkpoint(path, &out->checkpoint, err));
     DSV4_TRY(dsv4_cuda_check_shape(&out->checkpoint.config.shape, err));
+    if (out->checkpoint.config_only && !out->checkpoint.synthetic)
+        DSV4_TRY(dsv4_settle_expert_type(&out->checkpoint, err));
     return dsv4_measure_model(&out->checkpoint, &out->sizes, err);
 }
 

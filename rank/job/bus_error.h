@@ -3,10 +3,10 @@
 #define DSV4_RANK_JOB_BUS_ERROR_H
 
 #include "comm/comm.h"
-#include "io/tensors.h"
+#include "rank/model/checkpoint.h"
 
 /* From now on such a fault names the file, the rank and its host, and exits with DSV4_FAILED.
- * Not collective. `tensors` is borrowed for as long as any of its files is mapped. */
-void dsv4_explain_bus_errors(const dsv4_comm *comm, const dsv4_tensors *tensors);
+ * Not collective. `checkpoint` is borrowed for as long as any of its files is mapped. */
+void dsv4_explain_bus_errors(const dsv4_comm *comm, const dsv4_checkpoint *checkpoint);
 
 #endif

@@ -22,6 +22,7 @@ dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, ds
     DSV4_TRY(flags->synthetic.name
                  ? dsv4_checkpoint_open_synthetic(&flags->synthetic, &out->checkpoint, err)
                  : dsv4_checkpoint_open(flags->model, &out->checkpoint, err));
+    out->checkpoint.checks_tails = true;
     const dsv4_config *config = &out->checkpoint.config;
     DSV4_TRY(dsv4_check_rank_count(dsv4_comm_size(comm), config->layer_count, err));
     DSV4_TRY(dsv4_choose_context(config, flags->context, &out->context, err));

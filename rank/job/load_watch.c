@@ -29,6 +29,6 @@ dsv4_status dsv4_stage_load_watched(dsv4_comm *comm, dsv4_loader loader, uint64_
     load_watch watch = {comm, dsv4_progress_await(activity, bytes)};
     loader.on_progress = watch_load;
     loader.context = &watch;
-    dsv4_explain_bus_errors(comm, &loader.checkpoint->tensors);
+    dsv4_explain_bus_errors(comm, loader.checkpoint);
     return dsv4_stage_load(loader, options, out);
 }

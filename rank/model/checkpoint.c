@@ -124,6 +124,12 @@ dsv4_status dsv4_checkpoint_open_synthetic(const dsv4_synthetic *choice, dsv4_ch
     return take_config(out, out->path.text, json, err);
 }
 
+dsv4_status dsv4_checkpoint_check_unchanged(const dsv4_checkpoint *checkpoint, dsv4_error *err)
+{
+    DSV4_TRY(dsv4_tensors_check_unchanged(&checkpoint->tensors, err));
+    return dsv4_tensors_check_unchanged(&checkpoint->drafter_tensors, err);
+}
+
 void dsv4_checkpoint_close(dsv4_checkpoint *checkpoint)
 {
     dsv4_tensors_free(&checkpoint->tensors);

@@ -21,6 +21,7 @@ typedef struct {
     bool config_only; /* then it has no tensors, and `storage` says what they would be */
     bool synthetic;   /* likewise, but they are made up when they are loaded */
     dsv4_storage storage;
+    bool checks_tails; /* set by a job: measuring and loading then read the ends of the files */
 } dsv4_checkpoint;
 
 /* Not collective. `path` is what -m gave, or NULL for the built-in model.
@@ -32,6 +33,9 @@ dsv4_status dsv4_checkpoint_open_config(const char *path, dsv4_checkpoint *out, 
 
 dsv4_status dsv4_checkpoint_open_synthetic(const dsv4_synthetic *choice, dsv4_checkpoint *out,
                                            dsv4_error *err);
+
+/* As dsv4_tensors_check_unchanged, for the model's files and the drafter's. */
+dsv4_status dsv4_checkpoint_check_unchanged(const dsv4_checkpoint *checkpoint, dsv4_error *err);
 
 void dsv4_checkpoint_close(dsv4_checkpoint *checkpoint);
 

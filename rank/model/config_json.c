@@ -7,6 +7,7 @@
 #include "io/text/python_json.h"
 #include "rank/model/config_formats.h"
 #include "rank/model/config_reader.h"
+#include "rank/model/quantization.h"
 
 enum { LARGEST_RATIO = 1024 };
 
@@ -246,8 +247,7 @@ static void read_end_tokens(reader *r, const json_t *json, dsv4_config *config)
 
 static size_t read_block_side(reader *r, const json_t *json, size_t side)
 {
-    const json_t *sides =
-        dsv4_json_member(dsv4_json_member(json, "quantization_config"), "weight_block_size");
+    const json_t *sides = dsv4_json_member(dsv4_quantization_config(json), "weight_block_size");
     const size_t usual = r->v41 ? 32 : 128;
     return sides ? whole(r, json_array_get(sides, side), "weight_block_size", 32, 4096) : usual;
 }
@@ -258,6 +258,8 @@ dsv4_status dsv4_config_from_json(const json_t *json, dsv4_config *out, dsv4_err
     const json_t *text = dsv4_text_config(json);
     reader r = {find, text, err};
     check_architecture(&r, json);
+    if (r.status == DSV4_OK)
+        r.status = dsv4_check_quantization(json, err);
     check_constants(&r, text);
     read_shape(&r, text, out);
     out->layer_count = size(&r, text, "num_hidden_layers", DSV4_MAX_LAYERS);

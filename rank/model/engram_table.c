@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "kernels/matrix.h"
+#include "rank/model/zero_tail.h"
 
 enum { SCALE_RUN = 32 };
 static const double MOST_VALUES = 1e14; /* so that no sum of sizes overflows */
@@ -37,6 +38,16 @@ static dsv4_status take_part(const dsv4_tensor *tensor, uint64_t rows, size_t co
     return DSV4_OK;
 }
 
+/* Of the first `rows` alone. */
+static dsv4_status check_tail(const dsv4_checkpoint *checkpoint, const dsv4_engram_part *part,
+                              uint64_t rows, dsv4_error *err)
+{
+    dsv4_tensor used = *part->tensor;
+    used.shape[0] = rows;
+    used.bytes = rows * part->row_bytes;
+    return dsv4_check_zero_tail(checkpoint, "engram.embed", &used, &(dsv4_zero_expert){0}, err);
+}
+
 static bool needs_no_scales(dsv4_dtype type)
 {
     return type == DSV4_F32 || type == DSV4_F16 || type == DSV4_BF16 || dsv4_is_block_format(type);
@@ -54,7 +65,8 @@ static dsv4_status find_in_gguf(const dsv4_checkpoint *checkpoint, dsv4_engram_t
     for (size_t l = 0; l < checkpoint->config.layer_count; l++)
         rows += checkpoint->config.layers[l].engram_rows;
     out->rows = dsv4_max(rows, tensor->shape[0]); /* spare rows do no harm */
-    return take_part(tensor, out->rows, out->row_size, &out->codes, err);
+    DSV4_TRY(take_part(tensor, out->rows, out->row_size, &out->codes, err));
+    return check_tail(checkpoint, &out->codes, rows, err);
 }
 
 static dsv4_status find_released(const dsv4_checkpoint *checkpoint, size_t layer, const char *part,
@@ -79,12 +91,14 @@ static dsv4_status find_in_safetensors(const dsv4_checkpoint *checkpoint, size_t
     if (codes->type != DSV4_E4M3 && !needs_no_scales(codes->type))
         return refuse_type(codes, err);
     DSV4_TRY(take_part(codes, out->rows, out->row_size, &out->codes, err));
+    DSV4_TRY(check_tail(checkpoint, &out->codes, out->rows, err));
     if (needs_no_scales(codes->type))
         return DSV4_OK;
     DSV4_TRY(find_released(checkpoint, layer, "scale", &scales, err));
     if (scales->type != DSV4_E8M0 && scales->type != DSV4_F32)
         return refuse_type(scales, err);
-    return take_part(scales, out->rows, scales_per_row(out), &out->scales, err);
+    DSV4_TRY(take_part(scales, out->rows, scales_per_row(out), &out->scales, err));
+    return check_tail(checkpoint, &out->scales, out->rows, err);
 }
 
 dsv4_status dsv4_engram_table_find(const dsv4_checkpoint *checkpoint, size_t layer,
@@ -114,7 +128,8 @@ dsv4_status dsv4_engram_table_find(const dsv4_checkpoint *checkpoint, size_t lay
 /* Read-ahead is a setting of the open file. Opening it anew leaves it on for the other tensors. */
 static dsv4_status open_part(dsv4_engram_part *part, dsv4_error *err)
 {
-    const dsv4_weight_file *file = part->tensor->file;
+    dsv4_weight_file *file = part->tensor->file;
+    file->in_use = true;
     struct stat now;
     part->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (part->descriptor < 0 || fstat(part->descriptor, &now) != 0)

@@ -82,7 +82,10 @@ static bool find(dsv4_loader *loader, const char *name, extent wanted, dsv4_use 
         out->offset += place.slice * out->bytes;
     }
     loader->sizes.bytes[use] += out->bytes;
-    return check_shape(loader, place.tensor, wanted);
+    if (check_shape(loader, place.tensor, wanted))
+        loader->status = dsv4_check_zero_tail(loader->checkpoint, full_name, out,
+                                              &loader->zero_expert, loader->err);
+    return loader->status == DSV4_OK;
 }
 
 /* Maps the tensor if its type is acceptable. NULL after a fault, and when only measuring. */

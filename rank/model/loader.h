@@ -4,7 +4,7 @@
 #define DSV4_RANK_MODEL_LOADER_H
 
 #include "kernels/backend.h"
-#include "rank/model/checkpoint.h"
+#include "rank/model/zero_tail.h"
 
 /* How much of a matrix a token reads. */
 typedef enum {
@@ -35,7 +35,7 @@ typedef struct {
 
 typedef struct {
     const dsv4_checkpoint *checkpoint;
-    dsv4_backend *backend; /* NULL only checks and measures: nothing is read, nothing returned */
+    dsv4_backend *backend; /* NULL only checks and measures: nothing is loaded or returned */
     dsv4_arena *arena;     /* lasts as long as the back end */
     dsv4_adoption adoption;
     /* Optional. Told of the bytes adopted so far; a failure that it returns ends the load. */
@@ -50,6 +50,7 @@ typedef struct {
     bool experts_on_host; /* of the layer being loaded */
     size_t others_alike;  /* how many more matrices an assumed one is counted for */
     char prefix[64];      /* goes before every name */
+    dsv4_zero_expert zero_expert;
 } dsv4_loader;
 
 /* An FP8 or FP4 matrix NAME.weight has its scales in NAME.scale. */

@@ -186,6 +186,7 @@ dsv4_status dsv4_stage_load(dsv4_loader loader, const dsv4_stage_options *option
     if (!stage)
         return DSV4_NO_MEMORY(loader.err);
     *stage = outline(config, options);
+    stage->checkpoint = loader.checkpoint;
     const dsv4_backend_options backend = dsv4_stage_backend_options(config, options);
     const dsv4_shape shape = dsv4_stage_backend_shape(config);
     dsv4_status status = dsv4_backend_create(&shape, &backend, &stage->backend, loader.err);
@@ -196,6 +197,9 @@ dsv4_status dsv4_stage_load(dsv4_loader loader, const dsv4_stage_options *option
                                   &options->limits, &stage->engram, loader.err);
     if (status == DSV4_OK)
         status = load_weights(stage, &loader, options);
+    /* A file that changed meanwhile is the likely cause of any other failure. */
+    if (dsv4_checkpoint_check_unchanged(loader.checkpoint, loader.err) != DSV4_OK)
+        status = DSV4_FAILED;
     if (status == DSV4_OK)
         *out = stage;
     else

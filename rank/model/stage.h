@@ -46,7 +46,7 @@ size_t dsv4_stage_output_bytes(const dsv4_stage *stage, const dsv4_step *step);
  * crosses the next cut, or from the last stage the logits that the step asks for. Both are host
  * memory, or for a cut NULL to leave it at dsv4_stage_cut. With nothing to put in `output` it may
  * return before the work is done. Allocates nothing. After a failure the step's slots must be
- * started afresh. */
+ * started afresh. Fails if a weight file that the stage uses has changed. */
 dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const void *input,
                            void *output, dsv4_error *err);
 

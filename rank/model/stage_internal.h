@@ -17,6 +17,7 @@ struct dsv4_stage {
     dsv4_backend *backend;
     dsv4_arena arena;
     dsv4_limits limits;
+    const dsv4_checkpoint *checkpoint;
     const dsv4_config *config;
     size_t first_layer, stream_floats;
     size_t last_source; /* of the model */

@@ -208,14 +208,20 @@ dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const void 
         give_output(stage, step, output);
     if (stage->drafter && rows.deep > 0)
         dsv4_drafter_absorb(stage->drafter, stage->host_rows, (dsv4_rows){stage->rows, rows.deep});
+    /* After the weights were read, and before anyone sees what came of them. */
+    DSV4_TRY(dsv4_checkpoint_check_unchanged(stage->checkpoint, err));
     return backend->ops.check(backend, err);
 }
 
 dsv4_status dsv4_stage_draft(dsv4_stage *stage, const dsv4_draft_request *request, int32_t *drafts,
                              dsv4_error *err)
 {
-    return stage->drafter ? dsv4_drafter_run(stage->drafter, request, drafts, err)
-                          : DSV4_FAIL(err, "this stage has no drafter");
+    if (!stage->drafter)
+        return DSV4_FAIL(err, "this stage has no drafter");
+    const dsv4_status status = dsv4_drafter_run(stage->drafter, request, drafts, err);
+    if (status != DSV4_OK) /* else the step that verifies the drafts checks */
+        DSV4_TRY(dsv4_checkpoint_check_unchanged(stage->checkpoint, err));
+    return status;
 }
 
 dsv4_status dsv4_stage_wait(dsv4_stage *stage, dsv4_error *err)

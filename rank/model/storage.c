@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "rank/model/quantization.h"
 
 enum { FP4_BLOCK = 32 };
 
@@ -23,30 +24,33 @@ dsv4_status dsv4_storage_from_json(const json_t *json, const dsv4_shape *shape, 
                              : strcmp(floats, "float16") == 0 ? DSV4_F16
                                                               : DSV4_BF16;
     *out = (dsv4_storage){.plain = plain, .dense = plain, .experts = plain};
-    const json_t *quantization = json_object_get(json, "quantization_config");
-    if (!quantization || json_is_null(quantization))
+    const json_t *quantization = dsv4_quantization_config(json);
+    if (!quantization)
         return DSV4_OK;
 
-    const char *method = text_of(quantization, "quant_method", "missing");
-    if (strcmp(method, "fp8") != 0)
-        return DSV4_REFUSE(err, "quant_method is %s; dsv4 reads only fp8", method);
     out->dense = DSV4_E4M3;
     out->dense_scales =
         strcmp(text_of(quantization, "scale_fmt", ""), "ue8m0") == 0 ? DSV4_E8M0 : DSV4_F32;
 
-    /* The first releases lack this key, and V4.1 moved it. */
-    const char *experts =
-        text_of(quantization, "expert_dtype", text_of(json, "expert_dtype", "fp4"));
-    const bool fp4 = strcmp(experts, "fp4") == 0;
-    if (!fp4 && strcmp(experts, "fp8") != 0)
-        return DSV4_REFUSE(err, "expert_dtype is %s; dsv4 reads fp4 and fp8", experts);
-    if (fp4 && (shape->hidden % FP4_BLOCK != 0 || shape->expert_size % FP4_BLOCK != 0))
+    const char *experts = dsv4_declared_expert_dtype(json);
+    out->experts_are_assumed = !experts;
+    if (experts && strcmp(experts, "fp8") == 0) {
+        dsv4_storage_use_fp8_experts(out);
+        return DSV4_OK;
+    }
+    if (shape->hidden % FP4_BLOCK != 0 || shape->expert_size % FP4_BLOCK != 0)
         return DSV4_REFUSE(
             err, "fp4 experts need a hidden_size and moe_intermediate_size in multiples of %d",
             FP4_BLOCK);
-    out->experts = fp4 ? DSV4_E2M1 : DSV4_E4M3;
-    out->expert_scales = fp4 ? DSV4_E8M0 : DSV4_F32; /* as in the Base models */
+    out->experts = DSV4_E2M1;
+    out->expert_scales = DSV4_E8M0;
     return DSV4_OK;
+}
+
+void dsv4_storage_use_fp8_experts(dsv4_storage *storage)
+{
+    storage->experts = DSV4_E4M3;
+    storage->expert_scales = DSV4_F32; /* as in the Base models */
 }
 
 static bool has_any(const char *name, const char *const *parts, size_t count)

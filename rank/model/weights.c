@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "rank/model/config_formats.h"
 #include "rank/model/engram.h"
+#include "rank/model/quantization.h"
 
 #define ENTER(loader, ...) snprintf((loader)->prefix, sizeof(loader)->prefix, __VA_ARGS__)
 
@@ -327,6 +328,8 @@ dsv4_status dsv4_measure_model(const dsv4_checkpoint *checkpoint, dsv4_model_siz
     out->head = take_sizes(&loader);
     if (loader.status == DSV4_OK)
         warn_of_unused_tensors(checkpoint);
+    else if (loader.status == DSV4_BAD_INPUT && checkpoint->format == DSV4_FORMAT_SAFETENSORS)
+        dsv4_explain_by_quantization(&checkpoint->tensors, err);
     return loader.status;
 }
 

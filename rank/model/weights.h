@@ -34,7 +34,7 @@ typedef struct {
     double routed_share;                /* of the routed experts, how much one token reads */
 } dsv4_model_sizes;
 
-/* Checks every tensor's name, shape and type, and reads none of them. */
+/* Checks every tensor's name, shape and type, and loads none of them. */
 dsv4_status dsv4_measure_model(const dsv4_checkpoint *checkpoint, dsv4_model_sizes *out,
                                dsv4_error *err);
 

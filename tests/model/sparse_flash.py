@@ -1,6 +1,7 @@
 """A Flash release at its true size: holes, but for one path from embedding to head."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass
 
@@ -71,6 +72,10 @@ class SparseFlash:
         self.model = hollow_checkpoint(external_data / "configs", release)
         self.config = self.model.config.get("text_config", self.model.config)
         self.folder = self.model.write(folder)
+        for shard in folder.glob("*.safetensors"):  # or it would pass for a broken download
+            with shard.open("r+b") as file:
+                file.seek(-1, os.SEEK_END)
+                file.write(b"\1")
         shutil.copy(release.tokenizer(external_data), folder)
         self.planted = {}  # name: {first row: rows}
         self.offsets = {}  # name: where in its shard the latest rows went

@@ -2,9 +2,10 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
-from checkpoints import Checkpoint, byte_size, encode, quantise
+from checkpoints import INDEX, Checkpoint, byte_size, encode, quantise
 from harness import ROOT, TINY, TINY_V41
 from machine import require_holes
 from planner import column
@@ -41,13 +42,36 @@ def test_a_model_that_is_not_quantized(plan, tmp_path, name, dtype):
     assert total(plan.same_from_config(model.write(tmp_path), *SMALL)) == payload(model)
 
 
-def test_fp8_experts_with_float32_scales(plan, tmp_path):
+@pytest.fixture(scope="module")
+def fp8_experts():
+    """With float32 scales, and a config that still says fp4."""
     model = Checkpoint.read(TINY)
     for tensor in model.weights():
         if ".experts." in tensor:
             codes, scales = quantise(model.values(tensor), "F8_E4M3")
             model.replace(tensor, codes, encode(scales.decode(), "F32"))
-    model.config["expert_dtype"] = "fp8"
+    return model
+
+
+@pytest.mark.parametrize("declared", ["fp8", "fp4", None])
+def test_fp8_experts_count_as_fp8_whatever_the_config_says(plan, fp8_experts, tmp_path, declared):
+    model = replace(fp8_experts, config=fp8_experts.config | {"expert_dtype": declared})
+    assert total(plan.same_from_config(model.write(tmp_path), *SMALL)) == payload(model)
+
+    for shard in tmp_path.glob("*.safetensors"):
+        shard.unlink()
+    index = {"metadata": {"total_size": payload(model)}, "weight_map": model.weight_map}
+    (tmp_path / INDEX).write_text(json.dumps(index))
+    assert total(plan("-m", tmp_path, *SMALL)) == payload(model)
+
+    index["metadata"]["total_size"] *= 2
+    (tmp_path / INDEX).write_text(json.dumps(index))
+    assert "config.json implies at most" in plan.run("-m", tmp_path, *SMALL).error()
+
+
+def test_the_first_releases_have_fp4_experts_without_saying_so(plan, tmp_path):
+    model = Checkpoint.read(TINY)
+    del model.config["expert_dtype"]
     assert total(plan.same_from_config(model.write(tmp_path), *SMALL)) == payload(model)
 
 
@@ -143,6 +167,10 @@ def changed_config(folder, source, changes):
     [
         ({"quantization_config": {"quant_method": "awq"}}, "other.JSON: quant_method is awq"),
         ({"expert_dtype": "int4"}, "expert_dtype is int4"),
+        (
+            {"expert_dtype": None},
+            "other.JSON does not say whether the routed experts are FP4 or FP8",
+        ),
         ({"moe_intermediate_size": 100}, "multiples of 32"),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"hidden_size": 1 << 24, "vocab_size": 1 << 24}, "values in tensor embed.weight"),
