@@ -14,7 +14,7 @@
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_TOKENS = 64, MOST_ROWS = 64, ITEM_BYTES = 8 };
-static const dsv4_state_origin ORIGIN = {"model", "0-5:cpu"};
+static const dsv4_state_origin ORIGIN = {"model", "0-5:cpu", .v1_model = "model"};
 static const char PIECE[] = "layers/0/window";
 
 /* HDF5 1.10 loses an object's header when its checksum fails. Handles that we leave open are

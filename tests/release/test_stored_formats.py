@@ -8,6 +8,7 @@ from itertools import pairwise
 import h5py
 import pytest
 from harness import ROOT, STORED, TINY, TINY_V41, finish
+from servers import serving
 
 
 def contents(path):
@@ -45,6 +46,17 @@ def test_saved_state_of_version_1_is_brought_up_to_date(dsv4, tmp_path):
     stored, now = contents(STORED / "state-1-v4.h5"), contents(path)
     assert now["/", "format_version"] == "2"
     assert all(now[key] == stored[key] for key in ("tokens", "layers/2/entries"))
+
+
+def test_a_servers_folder_of_version_1(dsv4, tmp_path):
+    folder = tmp_path / "states"
+    folder.mkdir()
+    shutil.copy(STORED / "state-1-v4.h5", folder / f"state-{'0' * 24}.h5")
+    with serving(dsv4, "-m", TINY, "--cache-dir", folder) as server:
+        answer = server.ask({"prompt": list(range(3, 26)), "max_tokens": 6, "temperature": 0})
+    assert answer["usage"]["prompt_tokens_details"]["cached_tokens"] == 21
+    cold = dsv4.generate(*continuation(dsv4, TINY, 23), "--temp", 0)
+    assert answer["choices"][0]["token_ids"] == cold["tokens"]
 
 
 def test_saved_state_of_version_1_is_refused_to_another_model(dsv4, tiny_dspark):

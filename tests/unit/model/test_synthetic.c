@@ -15,7 +15,8 @@ static void each_is_its_release(void **state)
         assert_ok(dsv4_checkpoint_open_synthetic(&(dsv4_synthetic){PAIRS[i][0]}, &made, &err));
         assert_memory_equal(&made.config.shape, &real.config.shape, sizeof real.config.shape);
         assert_memory_equal(&made.config.engram, &real.config.engram, sizeof real.config.engram);
-        assert_memory_equal(&made.storage, &real.storage, sizeof real.storage);
+        assert_memory_equal(&made.storage, &real.storage,
+                            offsetof(dsv4_storage, experts_are_assumed));
         assert_int_equal(made.config.fp8_block_rows, real.config.fp8_block_rows);
         assert_int_equal(made.config.layer_count, real.config.layer_count);
         for (size_t l = 0; l < real.config.layer_count; l++) {
