@@ -23,6 +23,7 @@ def flip_bit(path, data):
         os.pwrite(file.fileno(), bytes([data[len(data) // 2] ^ 1]), at)
 
 
+@pytest.mark.slow
 def test_an_edit_to_one_expert_of_a_large_model_is_noticed(dsv4, model, prompt, tmp_path):
     """Its last 64 GiB are a hole that nothing uses, so evenly spread samples lie far apart."""
     model.tensors["ballast"] = Tensor((1 << 17, 1 << 17), 0, b"")

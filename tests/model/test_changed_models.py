@@ -1,4 +1,4 @@
-"""A checkpoint that was edited, overwritten in use or badly downloaded, or is quantized otherwise."""
+"""A checkpoint that was edited, overwritten in use, badly downloaded or quantized otherwise."""
 
 import json
 import os
@@ -111,6 +111,7 @@ def test_a_shard_that_is_overwritten_ends_the_job(dsv4, tmp_path, model, name, f
     assert out.read_text().count("\n") == 1
 
 
+@pytest.mark.slow
 def test_a_shard_may_be_renamed_replaced_or_shared_in_use(dsv4, tiny_copy, prompt):
     flags = [*prompt, "-n", 60, "--ignore-eos", "--no-repack"]
     job = dsv4.start("-m", tiny_copy, *flags)

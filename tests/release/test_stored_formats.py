@@ -132,6 +132,7 @@ def test_no_row_contradicts_a_line_of_version_1(dsv4, repeatable):
     assert ("1 requests came out differently" in log) != repeatable
 
 
+@pytest.mark.slow
 def test_no_line_contradicts_a_row_of_version_1(dsv4):
     batch = StoppedBatch(dsv4, 1)
     batch.run().succeeded()
