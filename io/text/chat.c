@@ -3,13 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "io/text/api_messages.h"
 #include "io/text/encoder.h"
 #include "io/text/python_json.h"
 
 static const char PARAGRAPH[] = "\n\n";
 
 /* What the model sees as one message. It knows no tool role: a run of user and tool messages is
- * one user turn with several parts. */
+ * one user turn with several parts. So is a run of system messages that the API has gathered. */
 typedef struct {
     dsv4_role role;
     const dsv4_message *parts; /* the first has the turn's task */
@@ -25,10 +26,11 @@ typedef struct {
 typedef struct {
     const dsv4_dialect *dialect;
     const dsv4_tool_markup *markup;
-    bool thinking, keep_reasoning;
+    bool is_api, omits_reply_header, thinking, keep_reasoning;
+    dsv4_message *arranged; /* room for the API's order */
     turn *turns;
     size_t turn_count;
-    size_t answer_start; /* the turn after the last that asks anew; 0 if none does */
+    size_t answer_start; /* the first turn of the answer that is being given */
     json_t *call_places; /* of the latest calls that were written, by their printed ids */
     result *results;     /* room to sort one turn's */
     dsv4_buffer json;    /* room to print one value */
@@ -44,20 +46,22 @@ static bool asks(const renderer *r, size_t index)
     return role == DSV4_ROLE_USER || role == DSV4_ROLE_DEVELOPER;
 }
 
-static bool joins(const dsv4_message *message, const turn *previous)
+static bool joins(const renderer *r, const dsv4_message *message, const turn *previous)
 {
+    if (previous->role == DSV4_ROLE_SYSTEM && message->role == DSV4_ROLE_SYSTEM)
+        return r->is_api && !r->dialect->system_token;
     if (previous->role != DSV4_ROLE_USER)
         return false;
     return message->role == DSV4_ROLE_TOOL ||
            (message->role == DSV4_ROLE_USER && previous->parts->task == DSV4_TASK_NONE);
 }
 
-static void gather_turns(renderer *r, const dsv4_conversation *conversation)
+static void gather_turns(renderer *r, const dsv4_message *messages, size_t count)
 {
-    for (size_t i = 0; i < conversation->count; i++) {
-        const dsv4_message *message = &conversation->messages[i];
+    for (size_t i = 0; i < count; i++) {
+        const dsv4_message *message = &messages[i];
         const dsv4_role role = message->role == DSV4_ROLE_TOOL ? DSV4_ROLE_USER : message->role;
-        if (i > 0 && joins(message, &r->turns[r->turn_count - 1]))
+        if (i > 0 && joins(r, message, &r->turns[r->turn_count - 1]))
             r->turns[r->turn_count - 1].part_count++;
         else
             r->turns[r->turn_count++] = (turn){role, message, 1};
@@ -68,6 +72,23 @@ static void gather_turns(renderer *r, const dsv4_conversation *conversation)
         if (message->tools)
             r->keep_reasoning = true;
     }
+}
+
+/* Whether the turn is an assistant's that the model is to go on with. */
+static bool is_continued(const renderer *r, size_t index)
+{
+    return index + 1 == r->turn_count && r->turns[index].role == DSV4_ROLE_ASSISTANT &&
+           r->turns[index].parts->unfinished;
+}
+
+/* To the API every finished reply is history, even in a loop of calls. V4.1 also takes a reply for
+ * history if nothing precedes it. */
+static void gather_api_turns(renderer *r, const dsv4_conversation *conversation)
+{
+    gather_turns(r, r->arranged, dsv4_arrange_api_messages(conversation, r->arranged));
+    const size_t least = r->dialect->system_token ? 2 : 1;
+    const bool continues = r->turn_count >= least && is_continued(r, r->turn_count - 1);
+    r->answer_start = r->turn_count - continues;
 }
 
 static void drop_old_developer_turns(renderer *r)
@@ -108,7 +129,8 @@ static void write_string(renderer *r, const json_t *string)
 static void write_json(renderer *r, const json_t *value)
 {
     r->json.size = 0;
-    dsv4_json_print(value, &r->json);
+    dsv4_json_print_styled(value, r->is_api ? r->dialect->api->numbers : DSV4_NUMBERS_PYTHON,
+                           &r->json);
     if (!r->json.failed)
         dsv4_encoder_write_text(&r->encoder, r->json.data, r->json.size);
 }
@@ -125,7 +147,10 @@ static void write_content(renderer *r, const json_t *content)
             write_fixed(r, PARAGRAPH);
         if (dsv4_json_equals(type, "text")) {
             write_string(r, json_object_get(item, "text"));
-        } else if (dsv4_is_image(r->dialect, item)) {
+        } else if (r->is_api &&
+                   (dsv4_json_equals(type, "image_url") || dsv4_json_equals(type, "file"))) {
+            write_fixed(r, "[Unsupported Image]");
+        } else if (!r->is_api && dsv4_is_image(r->dialect, item)) {
             write_token(r, r->dialect->image_token);
         } else {
             write_fixed(r, "[Unsupported ");
@@ -135,23 +160,46 @@ static void write_content(renderer *r, const json_t *content)
     }
 }
 
-static void write_instructions(renderer *r, const dsv4_message *message)
+static void write_tools(renderer *r, const json_t *tools)
 {
-    write_content(r, message->content);
-    if (message->tools) {
-        write_fixed(r, PARAGRAPH);
-        write_fixed(r, r->markup->tools_head);
-        for (size_t i = 0; i < json_array_size(message->tools); i++) {
-            if (i > 0)
-                write_fixed(r, "\n");
-            write_json(r, json_array_get(message->tools, i));
-        }
-        write_fixed(r, r->markup->tools_tail);
+    write_fixed(r, PARAGRAPH);
+    write_fixed(r, r->markup->tools_head);
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        if (i > 0)
+            write_fixed(r, "\n");
+        write_json(r, json_array_get(tools, i));
     }
-    if (message->response_format) {
-        write_fixed(r, PARAGRAPH);
-        write_fixed(r, r->markup->format_head);
-        write_json(r, message->response_format);
+    write_fixed(r, r->markup->tools_tail);
+}
+
+static void write_format(renderer *r, const json_t *format)
+{
+    const json_t *type = r->is_api ? json_object_get(format, "type") : NULL;
+    const json_t *schema = dsv4_json_member(json_object_get(format, "json_schema"), "schema");
+    write_fixed(r, PARAGRAPH);
+    if (dsv4_json_equals(type, "json_object")) {
+        write_fixed(r, r->dialect->api->any_json);
+        return;
+    }
+    write_fixed(r, r->markup->format_head);
+    write_json(r, schema && dsv4_json_equals(type, "json_schema") ? schema : format);
+}
+
+static void write_instructions(renderer *r, const turn *t)
+{
+    const dsv4_message *end = t->parts + t->part_count;
+    const char *separator = "";
+    for (const dsv4_message *part = t->parts; part < end; part++)
+        if (dsv4_message_has_content(part)) {
+            write_fixed(r, separator);
+            write_content(r, part->content);
+            separator = PARAGRAPH;
+        }
+    for (const dsv4_message *part = t->parts; part < end; part++) {
+        if (part->tools)
+            write_tools(r, part->tools);
+        if (part->response_format)
+            write_format(r, part->response_format);
     }
 }
 
@@ -241,7 +289,9 @@ static void write_call(renderer *r, const json_t *call)
             write_fixed(r, "\n");
         write_parameter(r, json_object_iter_key(at), json_object_iter_value(at));
     }
-    write_fixed(r, r->markup->invoke_close);
+    const bool is_tight =
+        r->is_api && r->dialect->api->closes_empty_calls && json_object_size(arguments) == 0;
+    write_fixed(r, r->markup->invoke_close + (is_tight ? strlen("\n") : 0));
 }
 
 /* Whether a reply at this place has reasoning. Without tools, only the current answer keeps it. */
@@ -256,6 +306,9 @@ static void write_reply(renderer *r, size_t index)
     const bool answers_task = index > 0 && r->turns[index - 1].parts->task != DSV4_TASK_NONE;
     if (reasons_at(r, index) && !answers_task) {
         write_string(r, message->reasoning);
+        if (r->is_api && is_continued(r, index) && !dsv4_message_has_content(message) &&
+            !message->calls)
+            return; /* the model goes on reasoning */
         write_token(r, DSV4_TOKEN_THINK_END);
     }
     write_content(r, message->content);
@@ -279,20 +332,30 @@ static void write_reply_header(renderer *r, bool reasons)
     write_token(r, reasons ? DSV4_TOKEN_THINK : DSV4_TOKEN_THINK_END);
 }
 
-/* What hands the word to the model after a turn. */
-static void write_cue(renderer *r, size_t index)
+/* The API gives each reply a header. The encoder gives one to each message that asks. */
+static bool has_cue(const renderer *r, size_t next, dsv4_task task)
 {
-    const turn *t = &r->turns[index];
-    if (index + 1 < r->turn_count && t[1].role != DSV4_ROLE_ASSISTANT &&
-        t[1].role != DSV4_ROLE_REMINDER)
+    const bool is_end = next == r->turn_count;
+    if (r->is_api)
+        return is_end ? !r->omits_reply_header : r->turns[next].role == DSV4_ROLE_ASSISTANT;
+    if (next == 0 || (task == DSV4_TASK_NONE && !asks(r, next - 1)))
+        return false;
+    return is_end || r->turns[next].role == DSV4_ROLE_ASSISTANT ||
+           r->turns[next].role == DSV4_ROLE_REMINDER;
+}
+
+/* What hands the word to the model before the turn `next`, or after the last. */
+static void write_cue(renderer *r, size_t next)
+{
+    const dsv4_task task = next > 0 ? r->turns[next - 1].parts->task : DSV4_TASK_NONE;
+    if (!has_cue(r, next, task))
         return;
-    const dsv4_task task = t->parts->task;
     if (task == DSV4_TASK_ACTION)
         write_reply_header(r, r->thinking);
     if (task != DSV4_TASK_NONE)
         write_token(r, dsv4_task_tokens[task]);
-    else if (asks(r, index))
-        write_reply_header(r, reasons_at(r, index + 1));
+    else
+        write_reply_header(r, reasons_at(r, next));
 }
 
 static void write_turn(renderer *r, size_t index)
@@ -302,11 +365,11 @@ static void write_turn(renderer *r, size_t index)
     case DSV4_ROLE_SYSTEM:
         if (index > 0 && r->dialect->system_token)
             write_token(r, r->dialect->system_token);
-        write_instructions(r, t->parts);
+        write_instructions(r, t);
         break;
     case DSV4_ROLE_DEVELOPER:
         write_token(r, DSV4_TOKEN_USER);
-        write_instructions(r, t->parts);
+        write_instructions(r, t);
         break;
     case DSV4_ROLE_USER:
     case DSV4_ROLE_TOOL:
@@ -321,7 +384,6 @@ static void write_turn(renderer *r, size_t index)
         write_reply(r, index);
         break;
     }
-    write_cue(r, index);
 }
 
 static void write_effort(renderer *r, dsv4_effort effort)
@@ -343,6 +405,8 @@ static void write_effort(renderer *r, dsv4_effort effort)
 static void write_opening(renderer *r, dsv4_effort effort)
 {
     write_token(r, DSV4_TOKEN_BOS);
+    if (r->dialect->system_token && r->turn_count == 0)
+        return; /* the API has dropped every message */
     if (r->dialect->system_token && (r->thinking || r->turns->role == DSV4_ROLE_SYSTEM))
         write_token(r, r->dialect->system_token);
     if (r->thinking)
@@ -375,14 +439,20 @@ void dsv4_chat_lead_in(const dsv4_conversation *conversation, dsv4_buffer *out)
 static dsv4_status render(renderer *r, const dsv4_conversation *conversation, dsv4_tokens *out,
                           dsv4_error *err)
 {
-    if (!r->turns || !r->results)
+    if (!r->arranged || !r->turns || !r->results)
         return DSV4_NO_MEMORY(err);
-    gather_turns(r, conversation);
+    if (r->is_api)
+        gather_api_turns(r, conversation);
+    else
+        gather_turns(r, conversation->messages, conversation->count);
     if (r->thinking && !r->keep_reasoning)
         drop_old_developer_turns(r);
     write_opening(r, conversation->effort);
-    for (size_t i = 0; i < r->turn_count; i++)
+    for (size_t i = 0; i < r->turn_count; i++) {
+        write_cue(r, i);
         write_turn(r, i);
+    }
+    write_cue(r, r->turn_count);
     if (conversation->must_call)
         force_call(r, conversation->called);
 
@@ -401,18 +471,23 @@ dsv4_status dsv4_chat_encode(const dsv4_conversation *conversation, const dsv4_t
     *out = (dsv4_tokens){0};
     const dsv4_dialect *dialect = conversation->dialect;
     DSV4_TRY(dsv4_dialect_check_effort(dialect, conversation->effort, err));
+    dsv4_message *arranged = calloc(conversation->count + 1, sizeof *arranged);
     turn *turns = calloc(conversation->count + 1, sizeof *turns);
     result *results = calloc(conversation->count + 1, sizeof *results);
     renderer r = {.dialect = dialect,
                   .markup = dialect->markup,
+                  .is_api = conversation->is_api,
+                  .omits_reply_header = conversation->omits_reply_header,
                   .thinking = conversation->thinking,
                   .keep_reasoning = conversation->keep_reasoning,
+                  .arranged = arranged,
                   .turns = turns,
                   .results = results,
                   .encoder = {.tokenizer = tokenizer}};
     const dsv4_status status = render(&r, conversation, out, err);
     if (status != DSV4_OK)
         dsv4_tokens_free(out);
+    free(arranged);
     free(turns);
     free(results);
     json_decref(r.call_places);

@@ -4,9 +4,12 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "io/text/api_messages.h"
+#include "io/text/call_arguments.h"
 #include "io/text/conversation_options.h"
 #include "io/text/json_fields.h"
 #include "io/text/namespaces.h"
+#include "io/text/tool_schema.h"
 
 static const char *const ROLES[] = {
     [DSV4_ROLE_SYSTEM] = "system",
@@ -24,7 +27,6 @@ static const char TEXT_ONLY[] = "dsv4 runs text only, not images, audio or files
 
 typedef struct {
     dsv4_conversation *out;
-    bool is_api; /* OpenAI's layout, not the encoder's */
     bool allows_images;
     dsv4_error *err;
 } reader;
@@ -50,28 +52,47 @@ bool dsv4_is_image(const dsv4_dialect *dialect, const json_t *part)
            (dsv4_json_equals(type, "image") || dsv4_json_equals(type, "image_url"));
 }
 
-/* Unlike other control tokens, this one may not even stay text. `text` may be NULL. */
-static dsv4_status refuse_image_token(const dsv4_dialect *dialect, const json_t *text,
+bool dsv4_message_has_content(const dsv4_message *message)
+{
+    const json_t *content = message->content, *first = json_array_get(content, 0);
+    if (json_array_size(content) == 1 && dsv4_json_equals(json_object_get(first, "type"), "text"))
+        content = json_object_get(first, "text");
+    return json_string_length(content) > 0 || json_array_size(content) > 0;
+}
+
+/* The encoder does not let this control token stay text. `text` may be NULL. */
+static dsv4_status refuse_image_token(const dsv4_conversation *conversation, const json_t *text,
                                       dsv4_error *err)
 {
-    const char *token = dialect->image_token;
-    if (token && text &&
+    const char *token = conversation->dialect->image_token;
+    if (!conversation->is_api && token && text &&
         memmem(json_string_value(text), json_string_length(text), token, strlen(token)))
         return DSV4_REFUSE(err, "its text holds the image token %s; %s", token, TEXT_ONLY);
     return DSV4_OK;
 }
 
-static dsv4_status check_part(const reader *r, const json_t *part, size_t index)
+/* What a user has just sent can be sent again otherwise. To refuse anything earlier, or what
+ * comes with a tool's result, would end the conversation for good. */
+static bool is_new_question(const dsv4_conversation *conversation, const dsv4_message *message)
 {
+    return message->role == DSV4_ROLE_USER &&
+           message == &conversation->messages[conversation->count - 1] &&
+           (conversation->count == 1 || message[-1].role != DSV4_ROLE_TOOL);
+}
+
+static dsv4_status check_part(const reader *r, const dsv4_message *message, size_t index)
+{
+    const json_t *part = json_array_get(message->content, index);
     const json_t *type = json_object_get(part, "type"), *text = json_object_get(part, "text");
     if (!dsv4_json_is_text(type))
         return DSV4_REFUSE(r->err, "content[%zu] needs a \"type\"", index);
     if (dsv4_json_equals(type, "text")) {
         if (!dsv4_json_is_text(text))
             return DSV4_REFUSE(r->err, "content[%zu] needs a string \"text\"", index);
-        return refuse_image_token(r->out->dialect, text, r->err);
+        return refuse_image_token(r->out, text, r->err);
     }
-    if (r->is_api || (!r->allows_images && dsv4_is_image(r->out->dialect, part)))
+    if (r->out->is_api ? is_new_question(r->out, message)
+                       : !r->allows_images && dsv4_is_image(r->out->dialect, part))
         return DSV4_REFUSE(r->err, "content[%zu] has the type '%.80s'; %s", index,
                            dsv4_json_shown(type), TEXT_ONLY);
     return DSV4_OK;
@@ -82,20 +103,21 @@ static dsv4_status read_content(const reader *r, const json_t *source, dsv4_mess
     const json_t *content = message->content = dsv4_json_member(source, "content");
     const dsv4_role role = message->role;
     if (!content) {
-        if (role == DSV4_ROLE_SYSTEM || role == DSV4_ROLE_ASSISTANT)
+        if (role == DSV4_ROLE_SYSTEM || role == DSV4_ROLE_ASSISTANT ||
+            (r->out->is_api && role == DSV4_ROLE_TOOL))
             return DSV4_OK;
         return DSV4_REFUSE(r->err, "a %s message needs \"content\"", ROLES[role]);
     }
     if (role == DSV4_ROLE_DEVELOPER && dsv4_json_equals(content, ""))
         return DSV4_REFUSE(r->err, "a developer message must not be empty");
     if (dsv4_json_is_text(content))
-        return refuse_image_token(r->out->dialect, content, r->err);
-    if (!r->is_api && role != DSV4_ROLE_TOOL && !r->out->dialect->has_parts_in_any_role)
+        return refuse_image_token(r->out, content, r->err);
+    if (!r->out->is_api && role != DSV4_ROLE_TOOL && !r->out->dialect->has_parts_in_any_role)
         return DSV4_REFUSE(r->err, "\"content\" must be a string");
     if (!json_is_array(content))
         return DSV4_REFUSE(r->err, "\"content\" must be a string or an array of parts");
     for (size_t i = 0; i < json_array_size(content); i++)
-        DSV4_TRY(check_part(r, json_array_get(content, i), i));
+        DSV4_TRY(check_part(r, message, i));
     return DSV4_OK;
 }
 
@@ -118,7 +140,9 @@ static dsv4_status read_tools(const reader *r, const json_t *source, dsv4_messag
             DSV4_TRY(in_item(dsv4_qualify_tool(tool, &function, r->err), "tools", i, r->err));
         else
             json_incref(function);
-        if (json_array_append_new(functions, function) != 0)
+        json_t *shown = r->out->is_api ? dsv4_tool_schema(function) : json_incref(function);
+        json_decref(function);
+        if (json_array_append_new(functions, shown) != 0)
             return DSV4_NO_MEMORY(r->err);
     }
     return DSV4_OK;
@@ -131,40 +155,20 @@ static dsv4_status read_extras(const reader *r, const json_t *source, dsv4_messa
     const json_t *format = dsv4_json_member(source, "response_format");
     if (format && !json_is_object(format))
         return DSV4_REFUSE(r->err, "\"response_format\" must be an object");
-    const bool plain = r->is_api && dsv4_json_equals(json_object_get(format, "type"), "text");
+    const bool plain = r->out->is_api && dsv4_json_equals(json_object_get(format, "type"), "text");
     message->response_format = json_object_size(format) > 0 && !plain ? format : NULL;
     return DSV4_OK;
 }
 
-/* Replaces a string by the JSON that it holds, or by NULL if that is malformed. */
-static dsv4_status decode(const reader *r, json_t **value)
+/* The conversation owns *out. A request may repeat any name that the model wrote. */
+static dsv4_status read_call_name(const reader *r, const json_t *call, json_t **out)
 {
-    bool malformed;
-    const dsv4_status status = dsv4_json_parse(
-        json_string_value(*value), json_string_length(*value), value, &malformed, r->err);
-    if (malformed)
+    const json_t *function = json_object_get(call, "function");
+    const bool has_namespace =
+        dsv4_json_member(call, "namespace") || dsv4_json_member(function, "namespace");
+    if (!r->out->dialect->markup->has_namespaces || (r->out->is_api && !has_namespace))
         return DSV4_OK;
-    return status == DSV4_OK ? keep(r, *value) : status;
-}
-
-/* The conversation owns *out, an object. */
-static dsv4_status read_arguments(const reader *r, json_t *given, json_t **out)
-{
-    const bool takes_any = r->out->dialect->takes_any_arguments;
-    const bool takes_bare = takes_any ? given != NULL : r->is_api && json_is_object(given);
-    if (!dsv4_json_is_text(given) && !takes_bare)
-        return DSV4_REFUSE(r->err, "must be a string that holds a JSON object");
-    *out = given;
-    if (dsv4_json_is_text(*out))
-        DSV4_TRY(decode(r, out));
-    if (takes_any && dsv4_json_is_text(*out)) /* encoded twice */
-        DSV4_TRY(decode(r, out));
-    if (json_is_object(*out))
-        return DSV4_OK;
-    if (*out && !takes_any)
-        return DSV4_REFUSE(r->err, "holds JSON that is not an object");
-    /* As DeepSeek's encoders do, so that a model's slip can be shown to it. */
-    *out = json_pack("{sO}", "arguments", given);
+    DSV4_TRY(dsv4_qualify_call(call, out, r->err));
     return keep(r, *out);
 }
 
@@ -184,32 +188,32 @@ static dsv4_status read_calls(const reader *r, const json_t *source, dsv4_messag
         json_t *name = json_object_get(function, "name"), *arguments = NULL;
         if (!dsv4_json_is_text(name))
             return DSV4_REFUSE(r->err, "tool_calls[%zu] needs a \"function\" with a \"name\"", i);
-        if (r->out->dialect->markup->has_namespaces) {
-            DSV4_TRY(in_item(dsv4_qualify_call(call, &name, r->err), "tool_calls", i, r->err));
-            DSV4_TRY(keep(r, name));
-        }
+        DSV4_TRY(in_item(read_call_name(r, call, &name), "tool_calls", i, r->err));
         const dsv4_status status =
-            read_arguments(r, json_object_get(function, "arguments"), &arguments);
+            dsv4_read_call_arguments(json_object_get(function, "arguments"), r->out->dialect,
+                                     r->out->is_api, &arguments, r->err);
         if (status != DSV4_OK) {
             dsv4_error_prefix(r->err, "tool_calls[%zu].function.arguments", i);
             return status;
         }
-        json_t *checked = json_pack("{sO*sOsO}", "id", dsv4_json_member(call, "id"), "name", name,
+        json_t *checked = json_pack("{sO*sOso}", "id", dsv4_json_member(call, "id"), "name", name,
                                     "arguments", arguments);
         if (json_array_append_new(calls, checked) != 0)
             return DSV4_NO_MEMORY(r->err);
     }
+    if (r->out->is_api && r->out->dialect->api->sorts_calls && !dsv4_sort_calls(calls))
+        return DSV4_NO_MEMORY(r->err);
     return DSV4_OK;
 }
 
 static dsv4_status read_reply(const reader *r, const json_t *source, dsv4_message *message)
 {
-    if (r->is_api) { /* vLLM's name for the one, and that of DeepSeek's API for the other */
+    if (r->out->is_api) { /* vLLM's name for the one, and that of DeepSeek's API for the other */
         DSV4_TRY(dsv4_field_text(source, "reasoning", &message->reasoning, r->err));
         DSV4_TRY(dsv4_field_bool(source, "prefix", &message->unfinished, r->err));
     }
     DSV4_TRY(dsv4_field_text(source, "reasoning_content", &message->reasoning, r->err));
-    DSV4_TRY(refuse_image_token(r->out->dialect, message->reasoning, r->err));
+    DSV4_TRY(refuse_image_token(r->out, message->reasoning, r->err));
     DSV4_TRY(dsv4_field_bool(source, "wo_eos", &message->unfinished, r->err));
     return read_calls(r, source, message);
 }
@@ -239,7 +243,8 @@ static dsv4_status read_message(const reader *r, const json_t *source, dsv4_mess
     DSV4_TRY(dsv4_field_choice(source, "role", ROLES, DSV4_COUNT(ROLES), &role, r->err));
     if (dsv4_json_member(source, "task"))
         DSV4_TRY(dsv4_field_choice(source, "task", TASKS, DSV4_COUNT(TASKS), &task, r->err));
-    message->role = r->is_api && role == DSV4_ROLE_DEVELOPER ? DSV4_ROLE_SYSTEM : (dsv4_role)role;
+    message->role =
+        r->out->is_api && role == DSV4_ROLE_DEVELOPER ? DSV4_ROLE_SYSTEM : (dsv4_role)role;
     if (message->role == DSV4_ROLE_DEVELOPER && !r->out->dialect->has_developer_role)
         return DSV4_REFUSE(r->err, "the %s chat format has no role developer; use system or user",
                            r->out->dialect->name);
@@ -264,6 +269,9 @@ static dsv4_status read_messages(const reader *r, const json_t *messages)
     for (size_t i = 0; i < count; i++)
         DSV4_TRY(in_item(read_message(r, json_array_get(messages, i), &r->out->messages[i]),
                          "messages", i, r->err));
+    const dsv4_message *last = &r->out->messages[count - 1];
+    r->out->omits_reply_header =
+        r->out->is_api && last->role == DSV4_ROLE_ASSISTANT && last->unfinished;
     return DSV4_OK;
 }
 
@@ -279,20 +287,49 @@ static dsv4_message *opening_system(dsv4_conversation *conversation)
 }
 
 /* `name` may lack the tool's namespace. */
-static const json_t *find_tool(const dsv4_conversation *conversation, const json_t *name)
+static json_t *find_tool(const dsv4_conversation *conversation, const json_t *name)
 {
-    const json_t *found = NULL;
+    json_t *found = NULL;
     for (size_t m = 0; m < conversation->count; m++)
         for (size_t i = 0; i < json_array_size(conversation->messages[m].tools); i++) {
-            const json_t *full =
-                json_object_get(json_array_get(conversation->messages[m].tools, i), "name");
+            json_t *tool = json_array_get(conversation->messages[m].tools, i);
+            const json_t *full = json_object_get(tool, "name");
             const char *bare = dsv4_json_is_text(full) ? strstr(dsv4_json_shown(full), "::") : NULL;
             if (json_equal(full, name))
-                return full;
+                return tool;
             if (!found && bare && dsv4_json_equals(name, bare + 2))
-                found = full;
+                found = tool;
         }
     return found;
+}
+
+/* The API shows the model no other tool. */
+static dsv4_status choose_tool(const reader *r, const json_t *name)
+{
+    dsv4_conversation *c = r->out;
+    json_t *tool = find_tool(c, name);
+    if (!tool)
+        return DSV4_REFUSE(r->err, "\"tool_choice\" names '%.80s', which is none of the tools",
+                           dsv4_json_shown(name));
+    c->called = json_object_get(tool, "name");
+    if (!r->out->is_api)
+        return DSV4_OK;
+    json_t *alone = json_pack("[O]", tool);
+    DSV4_TRY(keep(r, alone));
+    for (size_t m = 0; m < c->count; m++)
+        if (c->messages[m].tools) {
+            c->messages[m].tools = alone;
+            alone = NULL;
+        }
+    return DSV4_OK;
+}
+
+static bool ends_with_new_reply(const dsv4_conversation *c)
+{
+    const dsv4_message *last = &c->messages[c->count - 1];
+    if (last->task != DSV4_TASK_NONE || c->omits_reply_header)
+        return false;
+    return c->is_api || last->role == DSV4_ROLE_USER || last->role == DSV4_ROLE_TOOL;
 }
 
 static dsv4_status read_tool_choice(const reader *r, const json_t *request)
@@ -307,17 +344,12 @@ static dsv4_status read_tool_choice(const reader *r, const json_t *request)
                                    "with a \"name\"");
     for (size_t m = 0; m < c->count; m++)
         c->must_call |= c->messages[m].tools != NULL;
-    c->called = name ? find_tool(c, name) : NULL;
     if (!c->must_call)
         return DSV4_REFUSE(r->err, "\"tool_choice\" asks for a call, but there are no \"tools\"");
-    if (name && !c->called)
-        return DSV4_REFUSE(r->err, "\"tool_choice\" names '%.80s', which is none of the tools",
-                           dsv4_json_shown(name));
-    const dsv4_message *last = &c->messages[c->count - 1];
-    if ((last->role != DSV4_ROLE_USER && last->role != DSV4_ROLE_TOOL) || last->task)
-        return DSV4_REFUSE(r->err, "\"tool_choice\" can force a call only after a user's message "
-                                   "or a tool's result");
-    return DSV4_OK;
+    if (!ends_with_new_reply(c))
+        return DSV4_REFUSE(r->err, "\"tool_choice\" can force a call only where a new reply "
+                                   "begins, as after a user's message or a tool's result");
+    return name ? choose_tool(r, name) : DSV4_OK;
 }
 
 static dsv4_status attach_request_extras(const reader *r, const json_t *request)
@@ -330,6 +362,11 @@ static dsv4_status attach_request_extras(const reader *r, const json_t *request)
         return DSV4_OK;
 
     dsv4_message *system = opening_system(r->out);
+    /* The API drops empty system messages first. */
+    for (const dsv4_message *last = &r->out->messages[r->out->count - 1];
+         r->out->is_api && system < last && system[1].role == DSV4_ROLE_SYSTEM &&
+         !dsv4_message_has_content(system);)
+        system++;
     if ((extras.tools && system->tools) || (extras.response_format && system->response_format))
         return DSV4_REFUSE(r->err, "both the request and its system message have \"%s\"",
                            extras.tools && system->tools ? "tools" : "response_format");
@@ -346,7 +383,7 @@ static dsv4_status read_source(const reader *r, json_t *source)
     if (json_is_array(source))
         return read_messages(r, source);
     DSV4_TRY(read_messages(r, json_object_get(source, "messages")));
-    DSV4_TRY(dsv4_conversation_read_options(source, r->is_api, r->out, r->err));
+    DSV4_TRY(dsv4_conversation_read_options(source, r->out, r->err));
     DSV4_TRY(attach_request_extras(r, source));
     return read_tool_choice(r, source);
 }
@@ -354,11 +391,11 @@ static dsv4_status read_source(const reader *r, json_t *source)
 dsv4_status dsv4_conversation_read(json_t *source, const dsv4_dialect *dialect, bool allows_images,
                                    dsv4_conversation *out, dsv4_error *err)
 {
-    *out = (dsv4_conversation){.dialect = dialect, .thinking = true, .owned = json_array()};
-    reader r = {.out = out,
-                .is_api = !json_object_get(source, "thinking_mode"),
-                .allows_images = allows_images,
-                .err = err};
+    *out = (dsv4_conversation){.dialect = dialect,
+                               .is_api = !json_object_get(source, "thinking_mode"),
+                               .thinking = true,
+                               .owned = json_array()};
+    reader r = {.out = out, .allows_images = allows_images, .err = err};
     const dsv4_status status = read_source(&r, source);
     if (status != DSV4_OK)
         dsv4_conversation_free(out);
@@ -375,7 +412,7 @@ void dsv4_conversation_free(dsv4_conversation *conversation)
 dsv4_status dsv4_conversation_set_system(dsv4_conversation *conversation, json_t *content,
                                          dsv4_error *err)
 {
-    const dsv4_status status = refuse_image_token(conversation->dialect, content, err);
+    const dsv4_status status = refuse_image_token(conversation, content, err);
     if (status != DSV4_OK) {
         dsv4_error_prefix(err, "the system prompt");
         return status;

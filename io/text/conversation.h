@@ -33,6 +33,8 @@ typedef struct {
     const dsv4_dialect *dialect;
     dsv4_message *messages;
     size_t count;
+    bool is_api;             /* it is OpenAI's layout, not the encoder's */
+    bool omits_reply_header; /* the prompt ends with the last message */
     bool thinking;
     bool thinking_said; /* or else it is the default */
     dsv4_effort effort;
@@ -44,8 +46,8 @@ typedef struct {
 
 /* Reads the input of DeepSeek's encoder (an object with "thinking_mode"), an OpenAI request body,
  * or an array of OpenAI messages. Fields that do not shape the prompt are left to the caller.
- * out->dialect is `dialect`, or its first release if the source asks for that. Images are refused,
- * unless `allows_images` is set and they are in the encoder's input.
+ * out->dialect is `dialect`, or its first release if the source asks for that. Images are refused
+ * in a user's new message, and in the encoder's input unless `allows_images` is set.
  * Takes a reference to `source`, and does not change it. On failure `out` is left empty. */
 dsv4_status dsv4_conversation_read(json_t *source, const dsv4_dialect *dialect, bool allows_images,
                                    dsv4_conversation *out, dsv4_error *err);
@@ -55,6 +57,8 @@ void dsv4_conversation_free(dsv4_conversation *conversation);
  * Takes a reference. */
 dsv4_status dsv4_conversation_set_system(dsv4_conversation *conversation, json_t *content,
                                          dsv4_error *err);
+
+bool dsv4_message_has_content(const dsv4_message *message);
 
 /* Whether an item of a message's content is one that the dialect has a token for. */
 bool dsv4_is_image(const dsv4_dialect *dialect, const json_t *part);

@@ -32,16 +32,16 @@ static dsv4_status say_thinking(const reader *r, bool thinking)
     return DSV4_OK;
 }
 
-static dsv4_status read_api_effort(const reader *r, const json_t *object)
+static dsv4_status read_api_effort(const reader *r, const json_t *object, const char *key)
 {
-    const json_t *value = dsv4_json_member(object, "reasoning_effort");
+    const json_t *value = dsv4_json_member(object, key);
     if (!value)
         return DSV4_OK;
     dsv4_effort effort;
     DSV4_TRY(dsv4_json_is_text(value) ? dsv4_effort_parse(json_string_value(value), &effort, r->err)
                                       : read_effort_number(value, &effort, r->err));
     if (effort.level == DSV4_EFFORT_NONE)
-        return say_thinking(r, false);
+        return r->out->thinking_said ? DSV4_OK : say_thinking(r, false);
     const dsv4_effort earlier = r->out->effort;
     if (earlier.level != DSV4_EFFORT_DEFAULT &&
         (earlier.level != effort.level || earlier.number != effort.number))
@@ -54,7 +54,8 @@ static dsv4_status read_api_effort(const reader *r, const json_t *object)
 static dsv4_status read_api_thinking(const reader *r, const json_t *object, const char *key)
 {
     const json_t *value = dsv4_json_member(object, key), *type = json_object_get(value, "type");
-    if (json_is_true(value) || dsv4_json_equals(type, "enabled"))
+    if (json_is_true(value) || dsv4_json_equals(type, "enabled") ||
+        dsv4_json_equals(type, "adaptive"))
         return say_thinking(r, true);
     if (json_is_false(value) || dsv4_json_equals(type, "disabled"))
         return say_thinking(r, false);
@@ -73,26 +74,65 @@ static dsv4_status read_drop_thinking(const reader *r, const json_t *object)
     return DSV4_OK;
 }
 
-static dsv4_status read_api_options(const reader *r, const json_t *request)
+/* Refuses what is no object, and a key that is not among `keys`, unless it is null. */
+static dsv4_status check_object(const reader *r, const json_t *request, const char *name,
+                                const char *const *keys, size_t count)
 {
-    DSV4_TRY(read_api_thinking(r, request, "thinking"));
-    DSV4_TRY(read_api_effort(r, request));
-
-    json_t *kwargs = dsv4_json_member(request, "chat_template_kwargs");
-    if (kwargs && !json_is_object(kwargs))
-        return DSV4_REFUSE(r->err, "\"chat_template_kwargs\" must be an object");
-    for (void *at = json_object_iter(kwargs); at; at = json_object_iter_next(kwargs, at)) {
-        const char *key = json_object_iter_key(at);
-        if (strcmp(key, "thinking") == 0 || strcmp(key, "enable_thinking") == 0)
-            DSV4_TRY(read_api_thinking(r, kwargs, key));
-        else if (strcmp(key, "reasoning_effort") == 0)
-            DSV4_TRY(read_api_effort(r, kwargs));
-        else if (strcmp(key, "drop_thinking") == 0)
-            DSV4_TRY(read_drop_thinking(r, kwargs));
-        else
-            return DSV4_REFUSE(r->err, "chat_template_kwargs.%.80s is not supported", key);
+    json_t *object = dsv4_json_member(request, name);
+    if (object && !json_is_object(object))
+        return DSV4_REFUSE(r->err, "\"%s\" must be an object", name);
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        bool is_known = json_is_null(json_object_iter_value(at));
+        for (size_t i = 0; i < count; i++)
+            is_known |= strcmp(json_object_iter_key(at), keys[i]) == 0;
+        if (!is_known)
+            return DSV4_REFUSE(r->err, "%s.%.80s is not supported", name, json_object_iter_key(at));
     }
     return DSV4_OK;
+}
+
+/* vLLM's two fields. The second is on by default, unless the first is given. */
+static dsv4_status read_ending(const reader *r, const json_t *request)
+{
+    dsv4_message *last = &r->out->messages[r->out->count - 1];
+    bool continues = false;
+    DSV4_TRY(dsv4_field_bool(request, "continue_final_message", &continues, r->err));
+    bool adds_header = !continues;
+    DSV4_TRY(dsv4_field_bool(request, "add_generation_prompt", &adds_header, r->err));
+    if (continues && adds_header)
+        return DSV4_REFUSE(r->err, "\"continue_final_message\" and \"add_generation_prompt\" "
+                                   "cannot both be true");
+    if (continues && last->role != DSV4_ROLE_ASSISTANT && last->role != DSV4_ROLE_USER)
+        return DSV4_REFUSE(r->err, "\"continue_final_message\" needs an assistant's or a user's "
+                                   "message at the end");
+    last->unfinished |= continues;
+    r->out->omits_reply_header |= !adds_header;
+    return DSV4_OK;
+}
+
+static dsv4_status read_api_options(const reader *r, const json_t *request)
+{
+    static const char *const KWARGS[] = {"thinking", "enable_thinking", "reasoning_effort",
+                                         "drop_thinking"};
+    /* The last three only say how a client would like to be shown the reasoning. */
+    static const char *const REASONING[] = {"effort", "enabled", "exclude", "summary",
+                                            "generate_summary"};
+    DSV4_TRY(check_object(r, request, "chat_template_kwargs", KWARGS, DSV4_COUNT(KWARGS)));
+    DSV4_TRY(check_object(r, request, "reasoning", REASONING, DSV4_COUNT(REASONING)));
+    const json_t *kwargs = json_object_get(request, "chat_template_kwargs");
+    const json_t *reasoning = json_object_get(request, "reasoning");
+
+    /* The switches come first, as they beat the effort none. */
+    DSV4_TRY(read_api_thinking(r, request, "thinking"));
+    DSV4_TRY(read_api_thinking(r, request, "enable_thinking"));
+    DSV4_TRY(read_api_thinking(r, kwargs, "thinking"));
+    DSV4_TRY(read_api_thinking(r, kwargs, "enable_thinking"));
+    DSV4_TRY(read_api_thinking(r, reasoning, "enabled"));
+    DSV4_TRY(read_api_effort(r, request, "reasoning_effort"));
+    DSV4_TRY(read_api_effort(r, kwargs, "reasoning_effort"));
+    DSV4_TRY(read_api_effort(r, reasoning, "effort"));
+    DSV4_TRY(read_drop_thinking(r, kwargs));
+    return read_ending(r, request);
 }
 
 static dsv4_status read_encoder_effort(const reader *r, const json_t *source)
@@ -112,9 +152,15 @@ static dsv4_status read_encoder_effort(const reader *r, const json_t *source)
 static dsv4_status read_encoder_options(const reader *r, const json_t *source)
 {
     static const char *const MODES[] = {[false] = "chat", [true] = "thinking"};
-    if (dsv4_json_member(source, "thinking") || dsv4_json_member(source, "chat_template_kwargs"))
-        return DSV4_REFUSE(
-            r->err, "\"thinking_mode\" cannot go with \"thinking\" or \"chat_template_kwargs\"");
+    static const char *const API_ONLY[] = {"thinking",
+                                           "enable_thinking",
+                                           "reasoning",
+                                           "chat_template_kwargs",
+                                           "continue_final_message",
+                                           "add_generation_prompt"};
+    for (size_t i = 0; i < DSV4_COUNT(API_ONLY); i++)
+        if (dsv4_json_member(source, API_ONLY[i]))
+            return DSV4_REFUSE(r->err, "\"thinking_mode\" cannot go with \"%s\"", API_ONLY[i]);
     int thinking = false;
     DSV4_TRY(
         dsv4_field_choice(source, "thinking_mode", MODES, DSV4_COUNT(MODES), &thinking, r->err));
@@ -139,11 +185,11 @@ static dsv4_status read_revision(const reader *r, const json_t *source)
     return DSV4_OK;
 }
 
-dsv4_status dsv4_conversation_read_options(const json_t *source, bool is_api,
-                                           dsv4_conversation *out, dsv4_error *err)
+dsv4_status dsv4_conversation_read_options(const json_t *source, dsv4_conversation *out,
+                                           dsv4_error *err)
 {
     const reader r = {out, err};
-    DSV4_TRY(is_api ? read_api_options(&r, source) : read_encoder_options(&r, source));
+    DSV4_TRY(out->is_api ? read_api_options(&r, source) : read_encoder_options(&r, source));
     DSV4_TRY(read_drop_thinking(&r, source));
     return read_revision(&r, source);
 }

@@ -31,8 +31,8 @@ const char *const dsv4_task_tokens[DSV4_TASK_COUNT] = {
 
 static const char TOOLS_TAIL[] = "\n\nYou MUST strictly follow the above defined tool name and "
                                  "parameter schemas to invoke tool calls.\n";
-static const char FORMAT_HEAD[] =
-    "## Response Format:\n\nYou MUST strictly adhere to the following schema to reply:\n";
+#define FORMAT_HEAD \
+    "## Response Format:\n\nYou MUST strictly adhere to the following schema to reply:\n"
 
 #define TOOL_MARKUP(calls, invoke, parameter, namespaces)                                      \
     {                                                                                          \
@@ -48,6 +48,18 @@ static const char FORMAT_HEAD[] =
 
 static const dsv4_tool_markup V4_MARKUP = TOOL_MARKUP("tool_calls", "invoke", "parameter", false);
 static const dsv4_tool_markup V41_MARKUP = TOOL_MARKUP(" calls", " invoke", " parameter", true);
+
+static const dsv4_api_wording V4_API = {
+    .numbers = DSV4_NUMBERS_API_V4,
+    .any_json = "You are a helpful assistant designed to output JSON.\n"
+                "## Response Format:\n\nReply with JSON object ONLY.",
+    .sorts_calls = true,
+    .closes_empty_calls = true,
+};
+static const dsv4_api_wording V41_API = {
+    .numbers = DSV4_NUMBERS_API_V41,
+    .any_json = FORMAT_HEAD "{\"type\": \"json_object\"}",
+};
 
 static const char EFFORT_ABSOLUTE[] =
     "Reasoning Effort: Absolute maximum with no shortcuts permitted.\n"
@@ -81,6 +93,7 @@ const dsv4_dialect dsv4_dialect_v4_preview = {
     .openings =
         {[DSV4_EFFORT_DEFAULT] = "", [DSV4_EFFORT_HIGH] = "", [DSV4_EFFORT_MAX] = EFFORT_ABSOLUTE},
     .markup = &V4_MARKUP,
+    .api = &V4_API,
     .has_developer_role = true,
 };
 
@@ -92,6 +105,7 @@ const dsv4_dialect dsv4_dialect_v4 = {
                  [DSV4_EFFORT_HIGH] = EFFORT_ABSOLUTE,
                  [DSV4_EFFORT_MAX] = EFFORT_BEYOND},
     .markup = &V4_MARKUP,
+    .api = &V4_API,
     .has_developer_role = true,
 };
 
@@ -99,6 +113,7 @@ const dsv4_dialect dsv4_dialect_v41 = {
     .name = "v41",
     .scale = &V41_SCALE,
     .markup = &V41_MARKUP,
+    .api = &V41_API,
     .system_token = "<｜System｜>",
     .image_token = "<｜deepseek_image｜>",
     .has_parts_in_any_role = true,

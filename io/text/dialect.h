@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "io/text/effort.h"
+#include "io/text/python_json.h"
 
 /* Added tokens, the same in every dialect. The bars are U+FF5C and the low blocks U+2581. */
 #define DSV4_TOKEN_BOS "<｜begin▁of▁sentence｜>"
@@ -45,6 +46,14 @@ typedef struct {
     int numbers[DSV4_EFFORT_MAX + 1]; /* that the named efforts stand for */
 } dsv4_effort_scale;
 
+/* Where DeepSeek's API words a prompt otherwise than the release's encoder script. */
+typedef struct {
+    dsv4_number_style numbers;
+    const char *any_json;    /* all that the response format json_object says */
+    bool sorts_calls;        /* by their ids */
+    bool closes_empty_calls; /* without an empty line */
+} dsv4_api_wording;
+
 typedef struct dsv4_dialect {
     const char *name;                         /* as in --chat-format */
     const struct dsv4_dialect *first_release; /* what "revision": "first" means; or NULL */
@@ -54,8 +63,11 @@ typedef struct dsv4_dialect {
     const dsv4_effort_scale *scale;
 
     const dsv4_tool_markup *markup;
-    const char *system_token; /* or NULL. With one, a later system message asks for a reply */
-    const char *image_token;  /* or NULL */
+    const dsv4_api_wording *api;
+    const char *system_token; /* or NULL. With one, system messages may come at any place */
+
+    /* The rest is about the encoder's input. */
+    const char *image_token; /* or NULL */
     bool has_developer_role;
     bool has_parts_in_any_role;   /* or else only a tool's result may be a list */
     bool takes_any_arguments;     /* or else JSON other than an object is refused */

@@ -147,6 +147,27 @@ dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *m
     return DSV4_OK;
 }
 
+dsv4_status dsv4_json_parse_as_api(const char *text, size_t size, json_t **out, dsv4_error *err)
+{
+    enum { DEEPEST = 127 };
+    *out = NULL;
+    dsv4_buffer copy = {0};
+    dsv4_buffer_reserve(&copy, size);
+    bool is_valid = dsv4_json_nesting(text, size) <= DEEPEST;
+    for (size_t at = 0, length; is_valid && at < size; at += length) {
+        length = lexeme_size(text + at, size - at);
+        is_valid = !is_literal(text + at, length) || isdigit((unsigned char)text[at + length - 1]);
+        dsv4_buffer_append(&copy, text + at, length);
+        if (same_text(text + at, length, "-0"))
+            dsv4_buffer_append_text(&copy, ".0");
+    }
+    dsv4_status status = copy.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    if (status == DSV4_OK && is_valid)
+        status = dsv4_json_parse(copy.data, copy.size, out, &(bool){false}, err);
+    dsv4_buffer_free(&copy);
+    return status == DSV4_BAD_INPUT ? DSV4_OK : status;
+}
+
 bool dsv4_json_whole(const json_t *value, json_int_t *out)
 {
     const double real = json_real_value(value);

@@ -16,13 +16,25 @@
 dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *malformed,
                             dsv4_error *err);
 
+/* As DeepSeek's API parses a call's arguments: it takes -0 for a real number, and neither NaN,
+ * Infinity nor deep nesting. *out is NULL for what it does not take, which is no failure. */
+dsv4_status dsv4_json_parse_as_api(const char *text, size_t size, json_t **out, dsv4_error *err);
+
 /* How deep its brackets go, without parsing it. */
 size_t dsv4_json_nesting(const char *text, size_t size);
 
 /* Appends json.dumps(value, ensure_ascii=False). */
 void dsv4_json_print(const json_t *value, dsv4_buffer *out);
 
-/* Likewise, with a newline at its end and nothing else that any program takes for one. */
+/* DeepSeek's API writes numbers otherwise: an integer beyond 64 bits as a real number, and for V4
+ * 0.00001 and 1e-7 where Python has 1e-05 and 1e-07. */
+typedef enum { DSV4_NUMBERS_PYTHON, DSV4_NUMBERS_API_V4, DSV4_NUMBERS_API_V41 } dsv4_number_style;
+void dsv4_json_print_styled(const json_t *value, dsv4_number_style style, dsv4_buffer *out);
+
+/* Appends what stands between the quotes of the string `text`. */
+void dsv4_json_escape(const char *text, size_t size, dsv4_buffer *out);
+
+/* As dsv4_json_print, with a newline at its end and nothing else that any program takes for one. */
 void dsv4_json_print_line(const json_t *value, dsv4_buffer *out);
 
 /* These take NULL, and values of any type. */

@@ -1,6 +1,7 @@
 #include "io/text/python_json.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -10,10 +11,9 @@
 
 #include "base/util.h"
 
-static void print_string(const char *text, size_t size, dsv4_buffer *out)
+void dsv4_json_escape(const char *text, size_t size, dsv4_buffer *out)
 {
     static const char SPECIAL[] = "\"\\\b\f\n\r\t", LETTERS[] = "\"\\bfnrt";
-    dsv4_buffer_append_text(out, "\"");
     for (size_t i = 0; i < size; i++) {
         const char *special = memchr(SPECIAL, text[i], sizeof SPECIAL - 1);
         char escape[8] = {text[i]};
@@ -23,6 +23,12 @@ static void print_string(const char *text, size_t size, dsv4_buffer *out)
             snprintf(escape, sizeof escape, "\\u%04x", (unsigned char)text[i]);
         dsv4_buffer_append_text(out, escape);
     }
+}
+
+static void print_string(const char *text, size_t size, dsv4_buffer *out)
+{
+    dsv4_buffer_append_text(out, "\"");
+    dsv4_json_escape(text, size, out);
     dsv4_buffer_append_text(out, "\"");
 }
 
@@ -58,16 +64,17 @@ static decimal shortest_decimal(double x)
     }
 }
 
-static void print_real(double x, dsv4_buffer *out)
+static void print_real(double x, dsv4_number_style style, dsv4_buffer *out)
 {
     static const char ZEROS[] = "0000000000000000";
     const decimal number = shortest_decimal(signbit(x) ? -x : x);
     char digits[24], text[80];
     const int count = snprintf(digits, sizeof digits, "%" PRIu64, number.digits);
     const int point = count + number.exponent; /* how many digits precede it */
-    if (point < -3 || point > 16)
-        snprintf(text, sizeof text, "%c%s%se%+03d", digits[0], count > 1 ? "." : "", digits + 1,
-                 point - 1);
+    const bool is_terse = style == DSV4_NUMBERS_API_V4;
+    if (point < (is_terse ? -4 : -3) || point > 16)
+        snprintf(text, sizeof text, "%c%s%se%+0*d", digits[0], count > 1 ? "." : "", digits + 1,
+                 is_terse ? 2 : 3, point - 1);
     else if (point <= 0)
         snprintf(text, sizeof text, "0.%.*s%s", -point, ZEROS, digits);
     else if (point < count)
@@ -78,17 +85,28 @@ static void print_real(double x, dsv4_buffer *out)
     dsv4_buffer_append_text(out, text);
 }
 
-static void print_array(const json_t *array, dsv4_buffer *out)
+static void print_literal(const char *text, dsv4_number_style style, dsv4_buffer *out)
+{
+    errno = 0;
+    const bool fits = text[0] != '-' && strtoull(text, NULL, 10) > 0 && errno == 0;
+    const double real = strtod(text, NULL);
+    if (style == DSV4_NUMBERS_PYTHON || fits || !isfinite(real))
+        dsv4_buffer_append_text(out, text);
+    else
+        print_real(real, style, out);
+}
+
+static void print_array(const json_t *array, dsv4_number_style style, dsv4_buffer *out)
 {
     dsv4_buffer_append_text(out, "[");
     for (size_t i = 0; i < json_array_size(array); i++) {
         dsv4_buffer_append_text(out, i > 0 ? ", " : "");
-        dsv4_json_print(json_array_get(array, i), out);
+        dsv4_json_print_styled(json_array_get(array, i), style, out);
     }
     dsv4_buffer_append_text(out, "]");
 }
 
-static void print_object(const json_t *value, dsv4_buffer *out)
+static void print_object(const json_t *value, dsv4_number_style style, dsv4_buffer *out)
 {
     json_t *object = (json_t *)value; /* jansson has no iterator over a const object */
     const char *separator = "";
@@ -98,7 +116,7 @@ static void print_object(const json_t *value, dsv4_buffer *out)
         dsv4_buffer_append_text(out, separator);
         print_string(key, strlen(key), out);
         dsv4_buffer_append_text(out, ": ");
-        dsv4_json_print(json_object_iter_value(at), out);
+        dsv4_json_print_styled(json_object_iter_value(at), style, out);
         separator = ", ";
     }
     dsv4_buffer_append_text(out, "}");
@@ -106,26 +124,31 @@ static void print_object(const json_t *value, dsv4_buffer *out)
 
 void dsv4_json_print(const json_t *value, dsv4_buffer *out)
 {
+    dsv4_json_print_styled(value, DSV4_NUMBERS_PYTHON, out);
+}
+
+void dsv4_json_print_styled(const json_t *value, dsv4_number_style style, dsv4_buffer *out)
+{
     char integer[24];
     switch (json_typeof(value)) {
     case JSON_OBJECT:
-        print_object(value, out);
+        print_object(value, style, out);
         break;
     case JSON_ARRAY:
-        print_array(value, out);
+        print_array(value, style, out);
         break;
     case JSON_STRING:
         if (dsv4_json_is_text(value))
             print_string(json_string_value(value), json_string_length(value), out);
         else
-            dsv4_buffer_append_text(out, json_string_value(value) + 1);
+            print_literal(json_string_value(value) + 1, style, out);
         break;
     case JSON_INTEGER:
         snprintf(integer, sizeof integer, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
         dsv4_buffer_append_text(out, integer);
         break;
     case JSON_REAL:
-        print_real(json_real_value(value), out);
+        print_real(json_real_value(value), style, out);
         break;
     case JSON_TRUE:
         dsv4_buffer_append_text(out, "true");

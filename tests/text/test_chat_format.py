@@ -21,7 +21,7 @@ from text_support import (
 
 CASES = {case["name"]: case for case in cases("v4-prompts.json")}
 REJECTED = {case["name"]: case["input"] for case in cases("v4-rejected.json")}
-TOOLS = [{"type": "function", "function": {"name": "f"}}]
+TOOLS = [{"type": "function", "function": {"name": "f", "description": "", "parameters": {}}}]
 
 
 def calling(arguments, ids="a"):
@@ -122,14 +122,14 @@ def test_json_is_printed_as_python_prints_it(small):
     expected = json.dumps(values, ensure_ascii=False)
 
     arguments = json.dumps({"x": values, "big": 10**30}, separators=(",", ":"))
-    prompt = small.render(calling(arguments))
+    prompt = small.render(native(calling(arguments)))
     assert parameter("x", expected, "false") in prompt
     assert parameter("big", 10**30, "false") in prompt
-    assert expected in small.render({"messages": HELLO, "response_format": {"enum": values}})
+    assert expected in small.render(native(HELLO, response_format={"enum": values}))
 
 
 def test_repeated_key_keeps_its_first_place_and_last_value(small):
-    prompt = small.render(calling('{"x": {"a": 1, "b": -0, "a": 3}}'))
+    prompt = small.render(native(calling('{"x": {"a": 1, "b": -0, "a": 3}}')))
     assert parameter("x", '{"a": 3, "b": 0}', "false") in prompt
 
 
@@ -141,9 +141,10 @@ def test_malformed_arguments_become_one_parameter(small, arguments):
 
 
 @pytest.mark.parametrize("value", ["1e999", '"\\ud800"', '{"\\u0000": 1}', "[" * 3000 + "]" * 3000])
-def test_json_that_we_cannot_print_is_not_taken_for_malformed(small, value):
+def test_json_that_we_cannot_print_is_refused_only_in_the_encoders_input(small, value):
     conversation = calling(f'{{"x": {value}}}')
-    assert "unsupported JSON" in small.refusal("--messages", small.file(conversation))
+    assert "unsupported JSON" in small.refusal("--messages", small.file(native(conversation)))
+    assert parameter("arguments", f'{{"x": {value}}}', "true") in small.render(conversation)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +189,7 @@ def test_openai_messages(small):
         {"role": "assistant", "reasoning": "r", "content": "c", "prefix": True},
     ]
     assert small.render(messages) == f"{BOS}a\n\nb{USER}a\n\nb{ASSISTANT}<think>r</think>c"
-    assert small.render(calling({"x": 1})) == small.render(native(calling('{"x": 1}')))
+    assert small.render(calling({"x": 1})) == small.render(calling('{"x": 1}'))
 
 
 @pytest.mark.parametrize(
@@ -218,7 +219,7 @@ def test_openai_messages(small):
         ({"messages": HELLO, "tools": TOOLS, "tool_choice": "sometimes"}, "tool_choice"),
         ({"messages": HELLO, "reasoning_effort": 50}, "v4 chat format has no reasoning effort 50"),
         ({"messages": HELLO, "thinking": "yes"}, '"thinking" takes'),
-        ({"messages": HELLO, "thinking": True, "reasoning_effort": "none"}, "both on and off"),
+        ({"messages": HELLO, "thinking": True, "enable_thinking": False}, "both on and off"),
         ({"messages": HELLO, "chat_template_kwargs": {"style": 1}}, "chat_template_kwargs.style"),
     ],
 )

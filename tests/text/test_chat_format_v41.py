@@ -116,8 +116,8 @@ def test_openais_developer_is_a_system_message(small_v41):
 
 def test_text_among_results_starts_a_new_turn(small_v41):
     result = {"role": "tool", "content": "r"}
-    assert "<think>Why.</think>" in small_v41.render([*calling(), result, result])
-    assert "Why." not in small_v41.render([*calling(), result, *HELLO, result])
+    assert "<think>Why.</think>" in small_v41.render(native([*calling(), result, result]))
+    assert "Why." not in small_v41.render(native([*calling(), result, *HELLO, result]))
 
 
 def test_a_typed_system_token_stays_text(small_v41):
@@ -155,16 +155,18 @@ def test_arguments_that_are_no_object_become_one_parameter(small_v41, arguments,
     ],
 )
 def test_tools_in_namespaces(small_v41, request_, shown):
-    assert f"Schemas\n\n{json.dumps(shown)}\n\n" in small_v41.render(request_)
+    assert f"Schemas\n\n{json.dumps(shown)}\n\n" in small_v41.render(native(**request_))
+    assert f'Schemas\n\n{{"name": "{shown["name"]}", ' in small_v41.render(request_)
 
 
 def test_a_calls_namespace_may_be_inside_its_function(small_v41):
     assert f'<{DSML} invoke name="a::f">' in small_v41.render(calling(namespace="a"))
 
 
-def test_the_image_token_is_refused_in_flags(small_v41):
-    assert "image token" in small_v41.refusal("-p", IMAGE)
-    assert "system prompt: its text holds" in small_v41.refusal("-p", "a", "-sys", IMAGE)
+def test_the_image_token_stays_text_in_flags(small_v41):
+    assert V41_TOKENS.index(IMAGE) not in small_v41.ids("-p", IMAGE, "-sys", IMAGE)
+    encoder_input = ["--messages", small_v41.file(native(HELLO))]
+    assert "system prompt: its text holds" in small_v41.refusal(*encoder_input, "-sys", IMAGE)
 
 
 def test_the_encoders_images_are_shown_as_their_token(small_v41):
@@ -177,8 +179,8 @@ def test_the_encoders_images_are_shown_as_their_token(small_v41):
     ("conversation", "named"),
     [
         ([{"role": "user", "content": [PICTURE]}], "text only"),
-        ([{"role": "tool", "content": [{"type": "text", "text": IMAGE}]}], "image token"),
-        ([{"role": "assistant", "reasoning_content": IMAGE}], "image token"),
+        (native([{"role": "tool", "content": [{"type": "text", "text": IMAGE}]}]), "image token"),
+        (native([{"role": "assistant", "reasoning_content": IMAGE}]), "image token"),
         (native(HELLO, revision="first"), '"revision" has no meaning'),
         (native(HELLO, "chat", reasoning_effort=0), "from 1 to 100"),
         ({"messages": HELLO, "reasoning_effort": True}, "whole number"),
@@ -191,8 +193,8 @@ def test_the_encoders_images_are_shown_as_their_token(small_v41):
             },
             "two reasoning efforts",
         ),
-        ([{"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}], "arguments"),
-        (calling(name="a::b::c"), "holds :: twice"),
+        (native([{"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}]), "arguments"),
+        (native(calling(name="a::b::c")), "holds :: twice"),
         (calling(beside={"name": "a"}), '"namespace" must be a string'),
         (calling(beside="a", namespace="b"), "two namespaces"),
         (offering("a"), 'tools[0]: its "function" needs a "name"'),

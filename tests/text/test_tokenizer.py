@@ -6,7 +6,7 @@ import random
 import sys
 
 import pytest
-from text_support import BOS, BYTES, CHAT_TOKENS, EOS, USER, cases, small_tokenizer
+from text_support import BOS, BYTES, CHAT_TOKENS, EOS, USER, cases, native, small_tokenizer
 
 TOKEN_CASES = cases("token-cases.json")
 SURROGATES = range(0xD800, 0xE000)
@@ -51,7 +51,7 @@ def test_token_cases(v4, v41):
 def test_token_cases_as_message_text(v4):
     messages = [{"role": "assistant", "content": case["text"]} for case in TOKEN_CASES]
     plain = [case.get("ids_plain", case["ids"]) for case in TOKEN_CASES]
-    assert v4.ids("--messages", v4.file(messages), "-rea", "off") == [0, *joined(plain, 1)]
+    assert v4.ids("--messages", v4.file(native(messages, "chat"))) == [0, *joined(plain, 1)]
 
 
 @pytest.mark.parametrize("runs", [50_000, pytest.param(1_000_000, marks=pytest.mark.slow)])

@@ -1,0 +1,143 @@
+"""An OpenAI request gives the prompt of DeepSeek's serving library, `deepseek-recipe`."""
+
+import json
+
+import deepseek_recipe as recipe
+import pytest
+from random_requests import PICTURE, Requests
+from text_support import ASSISTANT, BOS, DSML, EOS, HELLO, IMAGE, USER, V41_TOKENS, cases, native
+
+RECIPES = {
+    "v4": ("DeepSeek-V4-Pro", recipe.DeepseekV4Encoding()),
+    "v41": ("DeepSeek-V4.1-Flash", recipe.DeepseekV41Encoding()),
+}
+REPORTS = {case["name"]: case for case in cases("../reports/prompts.json")}
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
+BEGUN = {"role": "assistant", "reasoning_content": "r", "content": "c"}
+
+
+def expected(body, chat_format):
+    """The library's prompt, and the control tokens in it, but for the manual's differences."""
+    model, encoding = RECIPES[chat_format]
+    body = body | {"model": model}
+    effort = body.get("reasoning_effort")
+    if chat_format == "v4" and (effort is None or (effort == "none" and "thinking" in body)):
+        body["reasoning_effort"] = "low"  # no effort, no opening paragraph
+    request = recipe.ChatCompletionRequest(json.dumps(body)).convert(recipe.ConversionOptions())
+    rendered = encoding.render_conversation(request.conversation)
+    prompt, image = rendered.prompt, recipe.SpecialToken.Image.default_str()
+    controls = [prompt[start:end] for start, end in rendered.special_ranges]
+    if isinstance(body.get("tool_choice"), dict):  # what the library leaves to a grammar
+        space, name = " " * (chat_format == "v41"), body["tool_choice"]["function"]["name"]
+        prompt += f'<{DSML}{space}invoke name="{name}">\n'
+        controls.append(DSML)
+    return prompt.replace(image, "[Unsupported Image]"), [c for c in controls if c != image]
+
+
+@pytest.mark.parametrize("chat_format", RECIPES)
+@pytest.mark.parametrize(
+    "seeds",
+    [range(200), pytest.param(range(200, 3000), marks=pytest.mark.slow)],
+    ids=["few", "many"],
+)
+def test_random_requests(small_v41, chat_format, seeds):
+    reference = small_v41.reference()
+    for seed in seeds:
+        body = Requests(seed).request()
+        prompt, controls = expected(body, chat_format)
+        ids = small_v41.ids("--messages", small_v41.file(body), "--chat-format", chat_format)
+        assert reference.decode(ids, skip_special_tokens=False) == prompt, seed
+        assert [V41_TOKENS[id_] for id_ in ids if id_ < len(V41_TOKENS)] == controls, seed
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_reports(small_v41, name):
+    case = REPORTS[name]
+    assert small_v41.render(case["request"], "--chat-format", case["chat_format"]) == case["prompt"]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"enum": [1, "a"], "title": "T"},
+        {"type": "object", "additionalProperties": {"type": "string"}},
+        {"type": "object", "properties": {"a": {"type": "null"}}, "required": []},
+        {"type": ["array", "null"], "items": {"type": "string"}},
+    ],
+)
+def test_what_strict_mode_cannot_say_is_shown_as_given(small, schema):
+    parameters = {"type": "object", "properties": {"p": schema}}
+    tool = {"function": {"name": "f", "strict": True, "parameters": parameters}}
+    assert f'"p": {json.dumps(schema)}' in small.render({"messages": HELLO, "tools": [tool]})
+
+
+@pytest.mark.parametrize("key", ["$defs", "definitions"])
+def test_a_strict_tool_keeps_the_definitions_that_it_refers_to(small, key):
+    definitions = {key: {"d": {"type": "string"}}}
+    parameters = {"type": "object", "properties": {"p": {"$ref": f"#/{key}/d"}}} | definitions
+    tool = {"function": {"name": "f", "strict": True, "parameters": parameters}}
+    assert json.dumps(definitions)[1:] in small.render({"messages": HELLO, "tools": [tool]})
+
+
+def test_only_a_new_question_is_refused_for_its_image(small_v41):
+    question = {"role": "user", "content": [PICTURE, {"type": "input_audio"}]}
+    assert "text only" in small_v41.refusal("--messages", small_v41.file([*HELLO, BEGUN, question]))
+    for messages in [question, BEGUN, *HELLO], [*HELLO, {"role": "tool"}, question]:
+        prompt = small_v41.render(messages)
+        assert "[Unsupported Image]\n\n[Unsupported input_audio]" in prompt and IMAGE not in prompt
+
+
+@pytest.mark.parametrize(
+    ("fields", "options"),
+    [
+        ({"enable_thinking": False}, {"mode": "chat"}),
+        ({"enable_thinking": True}, {}),
+        ({"reasoning": {"enabled": False}}, {"mode": "chat"}),
+        ({"reasoning": {"effort": "none"}}, {"mode": "chat"}),
+        ({"reasoning": {"effort": "max", "summary": "auto"}}, {"reasoning_effort": "max"}),
+        ({"reasoning": {"enabled": True, "max_tokens": None}}, {}),
+    ],
+)
+def test_other_servers_switches_for_thinking(small, fields, options):
+    assert small.render({"messages": HELLO, **fields}) == small.render(native(HELLO, **options))
+
+
+@pytest.mark.parametrize(
+    ("last", "fields", "ending"),
+    [
+        ([BEGUN], {"continue_final_message": True}, f"{ASSISTANT}<think>r</think>c"),
+        (
+            [BEGUN | {"content": ""}],
+            {"continue_final_message": True, "add_generation_prompt": False},
+            f"{ASSISTANT}<think>r",
+        ),
+        ([], {"continue_final_message": True}, ""),
+        ([], {"add_generation_prompt": False}, ""),
+        ([BEGUN], {"add_generation_prompt": False}, f"{ASSISTANT}</think>c{EOS}"),
+        (
+            [],
+            {"continue_final_message": False, "add_generation_prompt": True},
+            f"{ASSISTANT}<think>",
+        ),
+    ],
+)
+def test_how_the_prompt_ends(small, last, fields, ending):
+    assert small.render({"messages": HELLO + last, **fields}) == f"{BOS}{USER}Hello{ending}"
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"continue_final_message": True, "add_generation_prompt": True}, "cannot both be true"),
+        ({"continue_final_message": 1}, "true or false"),
+        ({"continue_final_message": True, "messages": [{"role": "system"}]}, "at the end"),
+        ({"add_generation_prompt": False, "tools": TOOLS, "tool_choice": "required"}, "new reply"),
+        ({"enable_thinking": True, "reasoning": {"enabled": False}}, "both on and off"),
+        ({"reasoning": {"effort": "low"}, "reasoning_effort": "max"}, "two reasoning efforts"),
+        ({"reasoning": {"max_tokens": 100}}, "reasoning.max_tokens"),
+        ({"reasoning": "high"}, "must be an object"),
+        ({"thinking_mode": "chat", "enable_thinking": True}, 'cannot go with "enable_thinking"'),
+    ],
+)
+def test_bad_fields(small, fields, named):
+    assert named in small.refusal("--messages", small.file({"messages": HELLO} | fields))
