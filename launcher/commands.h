@@ -15,6 +15,7 @@ dsv4_command dsv4_sweep_command;
 dsv4_command dsv4_node_command;
 dsv4_command dsv4_report_command;
 dsv4_command dsv4_tokenize_command;
+dsv4_command dsv4_parse_command;
 dsv4_command dsv4_plan_command;
 
 #endif

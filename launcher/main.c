@@ -21,6 +21,7 @@ static const struct {
     {"report", "chart benchmark results on one HTML page", dsv4_report_command},
     {"sweep", "benchmark at several numbers of ranks, and write a report", dsv4_sweep_command},
     {"tokenize", "print a prompt's token ids", dsv4_tokenize_command},
+    {"parse", "print the OpenAI choice for a model's raw text", dsv4_parse_command},
     {"plan", "show how a model would fit, and predict its speed", dsv4_plan_command},
     {"node", "what run starts on each node", dsv4_node_command},
 };

@@ -1,174 +1,158 @@
 #include "io/text/tool_calls.h"
 
-#include <string.h>
-
-#include "io/json_build.h"
-#include "io/text/namespaces.h"
 #include "io/text/python_json.h"
 
-typedef struct {
-    const char *at;
-    size_t size;
-} span;
-
-/* A function that returns false has met malformed text, or else has set `no_memory`. */
-typedef struct {
-    const dsv4_tool_markup *markup;
-    span rest;
-    bool no_memory;
-} parser;
-
-static bool take(span *text, const char *word)
+size_t dsv4_tool_calls_count(const dsv4_tool_calls *calls)
 {
-    const size_t size = strlen(word);
-    if (text->size < size || memcmp(text->at, word, size) != 0)
-        return false;
-    *text = (span){text->at + size, text->size - size};
-    return true;
+    return calls->array.size / sizeof(dsv4_tool_call);
 }
 
-/* Takes all up to and including the first `word`. */
-static bool take_until(span *text, const char *word, span *before)
+dsv4_tool_call *dsv4_tool_calls_at(const dsv4_tool_calls *calls, size_t index)
 {
-    const char *found = memmem(text->at, text->size, word, strlen(word));
-    if (!found)
-        return false;
-    *before = (span){text->at, (size_t)(found - text->at)};
-    *text = (span){found, text->size - before->size};
-    return take(text, word);
+    return (dsv4_tool_call *)(void *)calls->array.data + index;
 }
 
-static bool has_markup(span text)
+void dsv4_tool_calls_free(dsv4_tool_calls *calls)
 {
-    return memmem(text.at, text.size, DSV4_TOKEN_DSML, strlen(DSV4_TOKEN_DSML)) != NULL;
-}
-
-static bool allocated(parser *p, bool succeeded)
-{
-    p->no_memory |= !succeeded;
-    return succeeded;
-}
-
-static bool append_quoted(parser *p, span text, dsv4_buffer *out)
-{
-    json_t *string = json_stringn_nocheck(text.at, text.size);
-    if (!allocated(p, string != NULL))
-        return false;
-    dsv4_json_print(string, out);
-    json_decref(string);
-    return allocated(p, !out->failed);
-}
-
-/* `keys` is the set of those seen. They are kept quoted, and so hold no NUL. */
-static bool append_key(parser *p, span key, json_t *keys, dsv4_buffer *arguments)
-{
-    const size_t start = arguments->size;
-    if (has_markup(key) || !append_quoted(p, key, arguments))
-        return false;
-    const char *quoted = arguments->data + start;
-    return !json_object_get(keys, quoted) &&
-           allocated(p, json_object_set_new_nocheck(keys, quoted, json_null()) == 0);
-}
-
-static bool parse_parameter(parser *p, json_t *keys, dsv4_buffer *arguments)
-{
-    /* Finding the end first keeps the search for the absent kind from running on. */
-    span whole, key;
-    if (!take(&p->rest, p->markup->parameter_open) ||
-        !take_until(&p->rest, p->markup->parameter_close, &whole))
-        return false;
-    span as_string = whole, as_json = whole, json_key;
-    bool is_string = take_until(&as_string, p->markup->parameter_string, &key);
-    if (take_until(&as_json, p->markup->parameter_json, &json_key) &&
-        (!is_string || json_key.size < key.size)) {
-        is_string = false;
-        key = json_key;
-    } else if (!is_string) {
-        return false;
+    for (size_t i = 0; i < dsv4_tool_calls_count(calls); i++) {
+        dsv4_buffer_free(&dsv4_tool_calls_at(calls, i)->name);
+        dsv4_buffer_free(&dsv4_tool_calls_at(calls, i)->arguments);
     }
-    if (!append_key(p, key, keys, arguments))
-        return false;
-    dsv4_buffer_append_text(arguments, ": ");
-    if (is_string)
-        return append_quoted(p, as_string, arguments);
-    dsv4_buffer_append(arguments, as_json.at, as_json.size);
-    return true;
+    dsv4_buffer_free(&calls->array);
+    dsv4_buffer_free(&calls->key);
+    dsv4_buffer_free(&calls->value);
+    json_decref(calls->values);
+    *calls = (dsv4_tool_calls){0};
 }
 
-/* Takes the end of the invocation too. */
-static bool parse_parameters(parser *p, json_t *keys, dsv4_buffer *arguments)
+static dsv4_tool_call *last_call(const dsv4_tool_calls *calls)
 {
-    /* With no parameters, the empty line that the closing tag's newline makes is optional. */
-    const char *close = p->markup->invoke_close;
-    if (take(&p->rest, close) || take(&p->rest, close + (close[0] == '\n')))
-        return true;
-    while (parse_parameter(p, keys, arguments)) {
-        if (take(&p->rest, close))
-            return true;
-        if (!take(&p->rest, "\n"))
-            return false;
-        dsv4_buffer_append_text(arguments, ", ");
+    return dsv4_tool_calls_at(calls, dsv4_tool_calls_count(calls) - 1);
+}
+
+static bool check(dsv4_tool_calls *calls, bool had_memory)
+{
+    calls->failed |= !had_memory;
+    calls->is_open &= had_memory;
+    return had_memory;
+}
+
+static void write_span(dsv4_tool_calls *calls, dsv4_span text, bool escapes)
+{
+    dsv4_buffer *arguments = &last_call(calls)->arguments;
+    if (escapes)
+        dsv4_json_escape(text.at, text.size, arguments);
+    else
+        dsv4_buffer_append(arguments, text.at, text.size);
+    check(calls, !arguments->failed);
+}
+
+static void write_text(dsv4_tool_calls *calls, const char *text)
+{
+    write_span(calls, (dsv4_span){text, strlen(text)}, false);
+}
+
+static json_t *parse(dsv4_tool_calls *calls, dsv4_span text)
+{
+    json_t *value;
+    check(calls, dsv4_json_parse_as_api(text.at, text.size, &value, &(dsv4_error){0}) == DSV4_OK);
+    return value;
+}
+
+void dsv4_tool_calls_begin(dsv4_tool_calls *calls, dsv4_span name)
+{
+    json_decref(calls->values);
+    calls->values = json_object();
+    dsv4_buffer_append(&calls->array, &(dsv4_tool_call){0}, sizeof(dsv4_tool_call));
+    calls->is_open = true;
+    if (!check(calls, calls->values && !calls->array.failed))
+        return;
+    dsv4_buffer_append(&last_call(calls)->name, name.at, name.size);
+    check(calls, !last_call(calls)->name.failed);
+    write_text(calls, "{");
+}
+
+void dsv4_tool_calls_end(dsv4_tool_calls *calls)
+{
+    if (!calls->is_open)
+        return;
+    write_text(calls, "}");
+    last_call(calls)->is_whole = true;
+    calls->is_open = false;
+}
+
+void dsv4_tool_calls_abandon(dsv4_tool_calls *calls)
+{
+    calls->is_open = false;
+}
+
+bool dsv4_tool_calls_await_arguments(const dsv4_tool_calls *calls)
+{
+    return calls->is_open && last_call(calls)->arguments.size == strlen("{");
+}
+
+void dsv4_tool_calls_begin_value(dsv4_tool_calls *calls, dsv4_span key, dsv4_value_type type)
+{
+    calls->key.size = calls->value.size = 0;
+    calls->type = type;
+    dsv4_buffer_append_text(&calls->key, "\"");
+    dsv4_json_escape(key.at, key.size, &calls->key);
+    dsv4_buffer_append_text(&calls->key, "\": ");
+    if (!check(calls, !calls->key.failed && dsv4_buffer_reserve(&calls->value, 0)) ||
+        !calls->is_open)
+        return;
+    calls->repeats = json_object_get(calls->values, calls->key.data) != NULL;
+    if (calls->repeats)
+        return;
+    write_text(calls, dsv4_tool_calls_await_arguments(calls) ? "" : ", ");
+    write_text(calls, calls->key.data);
+    write_text(calls, type == DSV4_VALUE_STRING ? "\"" : "");
+}
+
+void dsv4_tool_calls_extend_value(dsv4_tool_calls *calls, dsv4_span text)
+{
+    if (!calls->is_open)
+        return;
+    dsv4_buffer_append(&calls->value, text.at, text.size);
+    if (check(calls, !calls->value.failed) && !calls->repeats && calls->type != DSV4_VALUE_UNSTATED)
+        write_span(calls, text, calls->type == DSV4_VALUE_STRING);
+}
+
+static void write_unstated(dsv4_tool_calls *calls, dsv4_span text)
+{
+    json_t *value = parse(calls, text);
+    write_text(calls, value ? "" : "\"");
+    write_span(calls, text, !value);
+    write_text(calls, value ? "" : "\"");
+    json_decref(value);
+}
+
+void dsv4_tool_calls_end_value(dsv4_tool_calls *calls)
+{
+    if (!calls->is_open)
+        return;
+    const dsv4_span text = {calls->value.data, calls->value.size};
+    if (calls->repeats) {
+        const json_t *first = json_object_get(calls->values, calls->key.data);
+        if (!dsv4_spans_equal(text,
+                              (dsv4_span){json_string_value(first), json_string_length(first)}))
+            dsv4_tool_calls_abandon(calls);
+        return;
     }
-    return false;
+    if (calls->type == DSV4_VALUE_UNSTATED)
+        write_unstated(calls, text);
+    else if (calls->type == DSV4_VALUE_STRING)
+        write_text(calls, "\"");
+    check(calls, json_object_set_new_nocheck(calls->values, calls->key.data,
+                                             json_stringn_nocheck(text.at, text.size)) == 0);
 }
 
-static bool add_call(parser *p, span name, const dsv4_buffer *arguments, json_t *calls)
+bool dsv4_tool_calls_take_object(dsv4_tool_calls *calls, dsv4_span text)
 {
-    dsv4_tool_name parts = {.name = name.at, .name_size = name.size};
-    if (!allocated(p, !arguments->failed) ||
-        (p->markup->has_namespaces && !dsv4_split_tool_name(name.at, name.size, &parts)))
-        return false;
-    json_t *call =
-        json_pack("{s:s, s:{s:s%, s:s%}}", "type", "function", "function", "name", parts.name,
-                  parts.name_size, "arguments", arguments->data, arguments->size);
-    if (parts.space_size > 0)
-        call = dsv4_with_key(call, "namespace", json_stringn(parts.space, parts.space_size));
-    return allocated(p, json_array_append_new(calls, call) == 0);
-}
-
-static bool parse_call(parser *p, json_t *calls)
-{
-    span name;
-    if (!take(&p->rest, p->markup->invoke_open) ||
-        !take_until(&p->rest, p->markup->invoke_open_end, &name) || has_markup(name))
-        return false;
-    json_t *keys = json_object();
-    dsv4_buffer arguments = {0};
-    dsv4_buffer_append_text(&arguments, "{");
-    bool parsed = allocated(p, keys != NULL) && parse_parameters(p, keys, &arguments);
-    dsv4_buffer_append_text(&arguments, "}");
-    parsed = parsed && add_call(p, name, &arguments, calls);
-    dsv4_buffer_free(&arguments);
-    json_decref(keys);
-    return parsed;
-}
-
-static bool parse_block(parser *p, json_t *calls)
-{
-    while (parse_call(p, calls)) {
-        if (take(&p->rest, p->markup->calls_close))
-            return p->rest.size == 0;
-        if (!take(&p->rest, "\n"))
-            return false;
-    }
-    return false;
-}
-
-dsv4_status dsv4_split_tool_calls(const dsv4_tool_markup *markup, const char *text, size_t size,
-                                  size_t *content_size, json_t **calls, dsv4_error *err)
-{
-    *content_size = size;
-    *calls = NULL;
-    parser p = {.markup = markup, .rest = {text, size}};
-    span content;
-    if (size == 0 || !take_until(&p.rest, markup->calls_open, &content) || has_markup(content))
-        return DSV4_OK;
-    json_t *found = json_array();
-    if (allocated(&p, found != NULL) && parse_block(&p, found)) {
-        *content_size = content.size;
-        *calls = found;
-        return DSV4_OK;
-    }
-    json_decref(found);
-    return p.no_memory ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    json_t *value = dsv4_tool_calls_await_arguments(calls) ? parse(calls, text) : NULL;
+    const bool is_object = json_is_object(value);
+    if (json_object_size(value) > 0)
+        write_span(calls, (dsv4_span){text.at + 1, text.size - 2}, false);
+    json_decref(value);
+    return is_object;
 }

@@ -43,8 +43,16 @@ static json_t *describe(dsv4_logprob entry, const dsv4_tokenizer *tokenizer)
 
 json_t *dsv4_chat_logprobs(const dsv4_reply_record *record, const dsv4_tokenizer *tokenizer)
 {
+    return dsv4_part_logprobs(record, NULL, DSV4_PART_NONE, tokenizer);
+}
+
+json_t *dsv4_part_logprobs(const dsv4_reply_record *record, const uint8_t *parts,
+                           dsv4_reply_part part, const dsv4_tokenizer *tokenizer)
+{
     json_t *entries = json_array();
     for (size_t i = 0; i < record->count; i++) {
+        if (parts && parts[i] != part)
+            continue;
         const dsv4_logprobs row = dsv4_record_logprobs(record, i);
         json_t *top = json_array();
         for (size_t j = 0; j < row.top_count; j++)

@@ -5,11 +5,16 @@
 
 #include <jansson.h>
 
+#include "io/text/reply_parser.h"
 #include "io/text/tokenizer.h"
 #include "rank/request/record.h"
 
-/* A chat completion's array. Without a tokenizer, tokens have only ids. */
+/* An array for all of the tokens. Without a tokenizer, tokens have only ids. */
 json_t *dsv4_chat_logprobs(const dsv4_reply_record *record, const dsv4_tokenizer *tokenizer);
+
+/* Likewise for the tokens of one part. `parts` has a dsv4_reply_part for each of the record's. */
+json_t *dsv4_part_logprobs(const dsv4_reply_record *record, const uint8_t *parts,
+                           dsv4_reply_part part, const dsv4_tokenizer *tokenizer);
 
 /* A text completion's object, of `count` records in a row. *offset is where their text starts, and
  * is moved past it. A NAN is null. Without a tokenizer, a token is spelt "token_id:5". */

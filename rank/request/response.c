@@ -6,42 +6,24 @@
 #include "io/text/python_json.h"
 #include "io/text/unicode.h"
 #include "rank/request/logprobs_json.h"
+#include "rank/request/message_json.h"
+
+dsv4_parsed_reply dsv4_response_parser(const dsv4_completion *c)
+{
+    return dsv4_parsed_reply_start(dsv4_completion_transcript(c, 1),
+                                   c->is_chat ? c->service->chat->dialect : NULL,
+                                   c->makes_one_call);
+}
 
 static dsv4_status parse(const dsv4_choice *choice, dsv4_parsed_reply *out, dsv4_error *err)
 {
     const dsv4_reply_record *record = &choice->record;
-    DSV4_TRY(dsv4_parsed_reply_start(choice->completion, out, err));
+    *out = dsv4_response_parser(choice->completion);
     for (size_t i = 0; i < record->count; i++) {
         const bool ends = i + 1 == record->count && choice->finish == DSV4_FINISH_END_TOKEN;
         DSV4_TRY(dsv4_parsed_reply_add(out, record->tokens[i], ends, err));
     }
-    return dsv4_parsed_reply_finish(out, err);
-}
-
-json_t *dsv4_response_calls(const dsv4_parsed_reply *reply, const char *id, size_t index)
-{
-    json_t *array = json_array();
-    for (size_t i = 0; i < json_array_size(reply->calls); i++) {
-        json_t *call = json_pack("{so}", "id", json_sprintf("call_%s_%zu_%zu", id, index, i));
-        array = dsv4_with_item(array,
-                               dsv4_with_keys(call, json_incref(json_array_get(reply->calls, i))));
-    }
-    return array;
-}
-
-static json_t *describe_message(const dsv4_parsed_reply *reply, const char *id, size_t index)
-{
-    const dsv4_buffer *reasoning = &reply->transcript.reasoning;
-    json_t *content = reply->calls && reply->content_size == 0
-                          ? json_null()
-                          : dsv4_json_of_text(reply->transcript.answer.data, reply->content_size);
-    json_t *message = json_pack("{ss, so}", "role", "assistant", "content", content);
-    if (reply->completion->prompt.in_reasoning)
-        message = dsv4_with_key(message, "reasoning_content",
-                                dsv4_json_of_text(reasoning->data, reasoning->size));
-    if (reply->calls)
-        message = dsv4_with_key(message, "tool_calls", dsv4_response_calls(reply, id, index));
-    return message;
+    return dsv4_parsed_reply_finish(out, choice->finish, err);
 }
 
 json_t *dsv4_response_echo(const dsv4_completion *c, const char *text, size_t size)
@@ -58,7 +40,21 @@ json_t *dsv4_response_echo(const dsv4_completion *c, const char *text, size_t si
     return string;
 }
 
-static json_t *describe_logprobs(const dsv4_choice *choice)
+json_t *dsv4_response_logprobs(const dsv4_parsed_reply *reply, size_t first,
+                               const dsv4_reply_record *record)
+{
+    const dsv4_tokenizer *tokenizer = reply->transcript.stream.tokenizer;
+    const uint8_t *parts =
+        record->count > 0 ? (const uint8_t *)reply->token_parts.data + first : NULL;
+    json_t *out = json_pack("{so}", "content",
+                            dsv4_part_logprobs(record, parts, DSV4_PART_CONTENT, tokenizer));
+    if (!reply->has_reasoning)
+        return out;
+    return dsv4_with_key(out, "reasoning_content",
+                         dsv4_part_logprobs(record, parts, DSV4_PART_REASONING, tokenizer));
+}
+
+static json_t *describe_logprobs(const dsv4_choice *choice, const dsv4_parsed_reply *reply)
 {
     const dsv4_completion *c = choice->completion;
     const dsv4_reply_record records[] = {choice->prompt_record, choice->record};
@@ -66,16 +62,13 @@ static json_t *describe_logprobs(const dsv4_choice *choice)
         return json_null();
     if (!c->is_chat)
         return dsv4_text_logprobs(records, 2, c->service->tokenizer, &(size_t){0});
-    return json_pack("{so}", "content", dsv4_chat_logprobs(&choice->record, c->service->tokenizer));
+    return dsv4_response_logprobs(reply, 0, &choice->record);
 }
 
 json_t *dsv4_response_ending(const dsv4_choice *choice, const dsv4_parsed_reply *reply)
 {
-    const char *reason = reply->calls                           ? "tool_calls"
-                         : choice->finish == DSV4_FINISH_LENGTH ? "length"
-                                                                : "stop";
-    json_t *object =
-        json_pack("{ss, sI}", "finish_reason", reason, "seed", (json_int_t)choice->seed);
+    json_t *object = json_pack("{ss, sI}", "finish_reason", dsv4_parsed_reply_reason(reply), "seed",
+                               (json_int_t)choice->seed);
     if (!choice->completion->shows_token_ids)
         return object;
     return dsv4_with_key(object, "token_ids",
@@ -86,12 +79,12 @@ static json_t *describe_choice(const dsv4_choice *choice, const dsv4_parsed_repl
                                const char *id, size_t index)
 {
     const dsv4_completion *c = choice->completion;
-    json_t *said = c->is_chat
-                       ? describe_message(reply, id, index)
-                       : dsv4_response_echo(c, reply->transcript.answer.data, reply->content_size);
+    const dsv4_span content = dsv4_parsed_reply_content(reply);
+    json_t *said = c->is_chat ? dsv4_message_json(reply, id, index)
+                              : dsv4_response_echo(c, content.at, content.size);
     return dsv4_with_keys(json_pack("{sI, so, so}", "index", (json_int_t)index,
                                     c->is_chat ? "message" : "text", said, "logprobs",
-                                    describe_logprobs(choice)),
+                                    describe_logprobs(choice, reply)),
                           dsv4_response_ending(choice, reply));
 }
 

@@ -4,6 +4,7 @@
 
 #include <time.h>
 
+#include "rank/request/completion.h"
 #include "rank/request/parsed_reply.h"
 
 /* For the `count` completions of one request, whose choices are finished and are numbered through.
@@ -35,7 +36,14 @@ json_t *dsv4_response_frame(const dsv4_completion *completion, const char *id, b
                             json_t *choices);
 json_t *dsv4_response_usage(const dsv4_completion *completions, size_t count,
                             size_t reasoning_tokens);
-json_t *dsv4_response_calls(const dsv4_parsed_reply *reply, const char *id, size_t index);
+
+/* A reply to parse a choice's tokens with, which the caller frees. */
+dsv4_parsed_reply dsv4_response_parser(const dsv4_completion *completion);
+
+/* A chat's "logprobs" for the tokens of `record`, which are the reply's from `first` on, and have
+ * been assigned to their parts. */
+json_t *dsv4_response_logprobs(const dsv4_parsed_reply *reply, size_t first,
+                               const dsv4_reply_record *record);
 
 /* finish_reason, seed and any token ids. */
 json_t *dsv4_response_ending(const dsv4_choice *choice, const dsv4_parsed_reply *reply);

@@ -46,12 +46,12 @@ static dsv4_status add_deltas(dsv4_answer_writer *w, const dsv4_news *news, dsv4
 {
     dsv4_deltas *deltas = &w->deltas[news->index];
     if (!deltas->choice)
-        *deltas = (dsv4_deltas){dsv4_ticket_choice(w->ticket, news->index), news->index};
+        *deltas = (dsv4_deltas){dsv4_ticket_choice(w->ticket, news->index), news->index, w->id};
     json_t *elements = json_array();
     const dsv4_status status = news->kind == DSV4_NEWS_OF_TOKEN
                                    ? dsv4_deltas_add(deltas, news->token, news->is_end_token,
                                                      &news->logprobs, elements, err)
-                                   : dsv4_deltas_finish(deltas, w->id, elements, err);
+                                   : dsv4_deltas_finish(deltas, elements, err);
     if (news->kind == DSV4_NEWS_OF_CHOICE)
         w->reasoning_tokens += deltas->reply.reasoning_tokens;
     for (size_t i = 0; status == DSV4_OK && i < json_array_size(elements); i++)

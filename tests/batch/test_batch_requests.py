@@ -89,15 +89,18 @@ def test_choices_take_the_next_salts_or_hashed_seeds(batch, dsv4):
         assert body_of(line)["usage"]["completion_tokens"] == tokens
 
 
-def test_tool_calls_are_parsed_unless_they_are_cut_off(batch):
-    cut_short = CALCULATOR | {"max_tokens": 40}
-    whole, cut = map(choice_of, batch.answers([CALCULATOR, cut_short]))
+def test_tool_calls_are_parsed_and_nothing_is_made_up_of_cut_ones(batch):
+    request = CALCULATOR | {"thinking": False, "temperature": 0}
+    requests = [request | {"max_tokens": limit} for limit in range(80, 0, -1)]
+    whole, *others = map(choice_of, batch.answers(requests))
     (call,) = whole["message"]["tool_calls"]
     assert (whole["finish_reason"], whole["message"]["content"]) == ("tool_calls", None)
     assert call["type"] == "function" and call["id"].startswith("call_")
     assert call["function"] == {"name": "calculator", "arguments": '{"expression": "47 + 38"}'}
-    assert cut["finish_reason"] == "length" and "tool_calls" not in cut["message"]
-    assert "DSML" in cut["message"]["content"]
+    cut = [choice["message"] for choice in others if choice["finish_reason"] == "length"]
+    begun = {c["function"]["arguments"] for message in cut for c in message.get("tool_calls", [])}
+    assert len(begun) > 3 and all(call["function"]["arguments"].startswith(a) for a in begun)
+    assert not any((message["content"] or "").strip() for message in cut)
 
 
 @pytest.fixture
@@ -181,6 +184,6 @@ def test_the_h5_file_holds_the_tokens_of_every_choice(batch):
         assert list(file["requests/status"]) == [200, 400, 200]
         assert list(file["choices/seed"]) == [choice["seed"] for choice in choices]
         assert list(file["choices/tokens"]) == [t for c in choices for t in c["token_ids"]]
-        last = [row["logprob"] for row in choices[-1]["logprobs"]["content"]]
+        last = [row["logprob"] for row in choices[-1]["logprobs"]["reasoning_content"]]
         assert list(file["choices/logprobs"][-len(last) :]) == last
         assert (file["choices/logprobs"][:] < 0).all()

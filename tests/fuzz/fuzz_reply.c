@@ -5,15 +5,14 @@
 #include "rank/request/deltas.h"
 #include "rank/request/response.h"
 #include "tests/fuzz/service.h"
+#include "tests/unit/request/joined_calls.h"
 
 /* The tokens that start with each byte, as linked lists. 0 ends one, so BOS is in none. */
 static int32_t first_with[256], next_with[FUZZ_VOCABULARY];
 
-/* Any token whose bytes come next. Those that end a part are always taken whole. */
+/* Any token whose bytes come next. Control tokens, which go by their ids, are taken whole. */
 static int32_t take_token(const dsv4_tokenizer *tokenizer, fuzz_bytes *text, uint64_t *random)
 {
-    const int32_t think_end = dsv4_tokenizer_find(tokenizer, DSV4_TOKEN_THINK_END);
-    const int32_t end = dsv4_tokenizer_find(tokenizer, DSV4_TOKEN_EOS);
     int32_t chosen = -1;
     size_t seen = 0, size;
     for (int32_t id = first_with[(uint8_t)text->data[0]]; id > 0; id = next_with[id]) {
@@ -21,7 +20,7 @@ static int32_t take_token(const dsv4_tokenizer *tokenizer, fuzz_bytes *text, uin
         if (size > text->size || memcmp(bytes, text->data, size) != 0 ||
             memchr(bytes + 1, '<', size - 1))
             continue;
-        if (id == think_end || id == end) {
+        if (size > 2 && bytes[0] == '<' && bytes[size - 1] == '>') {
             chosen = id;
             break;
         }
@@ -39,7 +38,7 @@ static json_t *stream(dsv4_choice *choice, fuzz_bytes text, uint64_t random)
 {
     dsv4_error err;
     dsv4_reply *reply = &choice->drawing->sequence.reply;
-    dsv4_deltas deltas = {choice};
+    dsv4_deltas deltas = {choice, .id = "id"};
     json_t *elements = json_array();
     while (text.size > 0 && reply->finish == DSV4_UNFINISHED) {
         const int32_t token = take_token(choice->completion->service->tokenizer, &text, &random);
@@ -52,7 +51,7 @@ static json_t *stream(dsv4_choice *choice, fuzz_bytes text, uint64_t random)
         REQUIRE_OK(dsv4_deltas_add(&deltas, token, ends, &rating, elements, &err));
     }
     fuzz_draw(choice, 0);
-    REQUIRE_OK(dsv4_deltas_finish(&deltas, "id", elements, &err));
+    REQUIRE_OK(dsv4_deltas_finish(&deltas, elements, &err));
     dsv4_deltas_free(&deltas);
     return elements;
 }
@@ -73,19 +72,18 @@ static void check_joined(const json_t *elements, const json_t *said, const char 
 
 static void check_calls(const json_t *elements, const json_t *calls)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < json_array_size(elements); i++) {
-        const json_t *delta = json_object_get(json_array_get(elements, i), "delta");
-        json_t *call = json_array_get(json_object_get(delta, "tool_calls"), 0);
-        if (call)
-            REQUIRE(json_object_del(call, "index") == 0 &&
-                    json_equal(call, json_array_get(calls, count++)));
-    }
-    REQUIRE(count == json_array_size(calls));
+    json_t *joined = joined_calls(elements);
+    REQUIRE(calls ? json_equal(joined, calls) : json_array_size(joined) == 0);
+    json_decref(joined);
 }
 
-static void check_stop_strings_are_gone(const dsv4_completion *c, const json_t *content)
+/* Where markup is dropped, its neighbours may join to one. */
+static void check_stop_strings_are_gone(const dsv4_completion *c, fuzz_bytes text,
+                                        const json_t *content)
 {
+    if (c->is_chat && (memmem(text.data, text.size, "｜", strlen("｜")) ||
+                       memmem(text.data, text.size, "think>", strlen("think>"))))
+        return;
     for (size_t i = 0; i < json_array_size(c->stop_strings) && json_is_string(content); i++) {
         const json_t *stop = json_array_get(c->stop_strings, i);
         REQUIRE(c->echoes || c->prompt.lead_in.size > 0 ||
@@ -115,7 +113,7 @@ static json_t *stream_and_compare(dsv4_completion *c, fuzz_bytes text, uint64_t 
     check_calls(elements, json_object_get(message, "tool_calls"));
 
     json_t *said = json_incref(message ? message : json_object_get(whole, "text"));
-    check_stop_strings_are_gone(c, message ? json_object_get(message, "content") : said);
+    check_stop_strings_are_gone(c, text, message ? json_object_get(message, "content") : said);
     json_decref(elements);
     json_decref(body);
     return said;
@@ -196,4 +194,5 @@ void fuzz_set_up(void)
     fuzz_add_seed(TEXT, strlen(TEXT));
     add_replies("tests/data/chat/v4-replies.json", '@');
     add_replies("tests/data/chat/v41-replies.json", 'A');
+    add_replies("tests/data/reports/replies.json", '@');
 }

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from harness import ROOT, finish
 
-COMMANDS = ["run", "submit", "chat", "report", "sweep", "tokenize", "plan"]
+COMMANDS = ["run", "submit", "chat", "report", "sweep", "tokenize", "parse", "plan"]
 MODES = ["generate", "batch", "serve", "score", "bench", "check"]
 PAGES = [("dsv4", name) for name in COMMANDS] + [("dsv4-rank", name) for name in MODES]
 

@@ -98,11 +98,20 @@ def test_a_call_can_be_forced(client, choice):
 
 def test_a_call_can_be_forbidden(server):
     tempted = CALCULATOR | NO_THINKING | {"logit_bias": {1272: 100}, "max_tokens": 3}
-    contents = [
-        server.ask(tempted | {"tool_choice": choice})["choices"][0]["message"]["content"]
-        for choice in ("auto", "none")
+    tempted["return_token_ids"] = True
+    replies = [
+        server.ask(tempted | {"tool_choice": choice})["choices"][0] for choice in ("auto", "none")
     ]
-    assert ["DSML" in content for content in contents] == [True, False]
+    assert [1272 in reply["token_ids"] for reply in replies] == [True, False]
+
+
+def test_arguments_stream_as_they_are_written(client):
+    chunks = client.chat.completions.create(model="m", stream=True, **CALCULATOR)
+    first, *rest = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or []]
+    assert (first.type, first.function.name) == ("function", "calculator") and first.id
+    assert len(rest) > 3 and all(call.id is call.function.name is None for call in rest)
+    pieces = [call.function.arguments for call in (first, *rest)]
+    assert "".join(pieces) == '{"expression": "47 + 38"}'
 
 
 def test_half_a_surrogate_pair_is_replaced(server):
@@ -111,12 +120,19 @@ def test_half_a_surrogate_pair_is_replaced(server):
     assert choice["text"] == "\ufffd 😀 \ufffd\ufffd😀 \\ud83d"
 
 
-def test_log_probabilities(client):
-    reply = client.chat.completions.create(model="m", logprobs=True, top_logprobs=2, **SUM)
-    entries = reply.choices[0].logprobs.content
-    assert len(entries) == reply.usage.completion_tokens
-    assert "".join(entry.token for entry in entries).startswith(REASONING)
-    assert all(entry.top_logprobs[0].logprob == entry.logprob > -0.1 for entry in entries)
+@pytest.mark.parametrize("streams", [False, True])
+def test_log_probabilities_line_up_with_their_parts(client, streams):
+    answer = client.chat.completions.create(
+        model="m", logprobs=True, top_logprobs=2, stream=streams, **SUM
+    )
+    choices = [part.choices[0].to_dict() for part in (answer if streams else [answer])]
+    for key, whole in {"reasoning_content": REASONING, "content": "47 + 38 = 85."}.items():
+        texts = [choice.get("delta", choice.get("message")).get(key, "") for choice in choices]
+        entries = [(choice["logprobs"] or {}).get(key, []) for choice in choices]
+        assert ["".join(entry["token"] for entry in some) for some in entries] == texts
+        assert "".join(texts) == whole
+        for entry in sum(entries, []):
+            assert entry["top_logprobs"][0]["logprob"] == entry["logprob"] > -0.1
 
 
 @pytest.mark.parametrize(
