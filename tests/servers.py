@@ -65,8 +65,11 @@ def joined(text):
     for choice in choices.values():
         if "delta" in choice:
             choice["message"] = {"content": None} | choice.pop("delta")
-            for number, call in enumerate(choice["message"].get("tool_calls", [])):
-                assert call.pop("index") == number
+            calls = {}
+            for part in choice["message"].get("tool_calls", []):
+                merge(calls.setdefault(part.pop("index"), {}), part)
+            if calls:
+                choice["message"]["tool_calls"] = [calls[index] for index in range(len(calls))]
     return chunks[-1] | {"choices": [choices[index] for index in sorted(choices)]}
 
 

@@ -217,7 +217,7 @@ static void note_calls(renderer *r, const json_t *calls)
     r->call_places = json_object();
     for (size_t i = 0; i < json_array_size(calls); i++) {
         const json_t *id = json_object_get(json_array_get(calls, i), "id");
-        if (id && !dsv4_json_equals(id, "") &&
+        if (id && (r->is_api || !dsv4_json_equals(id, "")) &&
             json_object_set_new(r->call_places, print_id(r, id), json_integer((json_int_t)i)) != 0)
             r->json.failed = true;
     }

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A literal passes through jansson's parser as a string that starts with one NUL, while real
@@ -156,8 +157,9 @@ dsv4_status dsv4_json_parse_as_api(const char *text, size_t size, json_t **out, 
     bool is_valid = dsv4_json_nesting(text, size) <= DEEPEST;
     for (size_t at = 0, length; is_valid && at < size; at += length) {
         length = lexeme_size(text + at, size - at);
-        is_valid = !is_literal(text + at, length) || isdigit((unsigned char)text[at + length - 1]);
         dsv4_buffer_append(&copy, text + at, length);
+        if (!copy.failed && is_literal(text + at, length))
+            is_valid = isfinite(strtod(copy.data + copy.size - length, NULL));
         if (same_text(text + at, length, "-0"))
             dsv4_buffer_append_text(&copy, ".0");
     }

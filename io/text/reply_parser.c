@@ -177,7 +177,8 @@ static void read_tag_in_call(dsv4_reply_parser *p, const dsv4_tag *tag)
 static void read_plain_tag_in_value(dsv4_reply_parser *p, const dsv4_tag *tag)
 {
     const dsv4_span key = span_of(p, p->value.key, p->value.key + p->value.key_size);
-    const bool is_own = tag->kind == DSV4_TAG_PARAMETER || dsv4_spans_equal(tag->word, key);
+    const bool is_own = tag->kind == DSV4_TAG_PARAMETER || dsv4_spans_equal(tag->word, key) ||
+                        memmem(tag->word.at, tag->word.size, "parameter", strlen("parameter"));
     if (is_own)
         p->certain = p->read - tag->size;
     p->value.has_plain_closer = tag->is_closer && (is_own || tag->kind != DSV4_TAG_UNKNOWN);
@@ -230,8 +231,9 @@ static void read_byte_in_value(dsv4_reply_parser *p, unsigned char byte)
 
 static void read_tag_in_text(dsv4_reply_parser *p, const dsv4_tag *tag)
 {
-    /* Reasoning may speak of the markup, so its tags are held until text or a call follows. */
-    if (p->in_reasoning && !begins_call(tag))
+    /* Reasoning may speak of the markup, so its tags are held until text or a call follows. So is
+     * a block's opener that lacks the token. */
+    if (p->in_reasoning ? !begins_call(tag) : tag->is_plain && !p->in_block)
         return;
     if (!p->follows_tag && (tag->is_closer || tag->is_bare))
         p->certain = p->read - tag->size;
@@ -244,7 +246,7 @@ static void read_tag_in_text(dsv4_reply_parser *p, const dsv4_tag *tag)
 
 static void read_byte_in_text(dsv4_reply_parser *p, unsigned char byte)
 {
-    if (p->follows_tag && isspace(byte))
+    if (p->follows_tag)
         return;
     if (byte == '\n') {
         p->certain = dsv4_max(p->certain, p->read - dsv4_min(p->read, NEWLINES_BEFORE_BLOCK));
@@ -273,29 +275,35 @@ static void read_tag(dsv4_reply_parser *p, const dsv4_tag *tag)
     p->ends_with_block = tag->is_closer && tag->kind == DSV4_TAG_BLOCK;
     if (p->ends_with_block)
         p->in_block = false;
-    else if (!tag->is_closer && !tag->is_bare && tag->kind != DSV4_TAG_PARAMETER)
+    else if (!tag->is_closer && !tag->is_bare && !tag->is_plain && tag->kind != DSV4_TAG_PARAMETER)
         p->in_block = true;
 }
 
 static void read_byte(dsv4_reply_parser *p)
 {
     const unsigned char byte = (unsigned char)p->text.data[p->read++];
+    const bool is_debris = p->place == DSV4_IN_TEXT && (p->in_block || p->ends_with_block) &&
+                           (byte == '<' || byte == '>' || byte == '/');
+    p->follows_tag &= isspace(byte) || is_debris;
     if (p->place == DSV4_IN_TEXT)
         read_byte_in_text(p, byte);
     else if (p->place == DSV4_IN_VALUE)
         read_byte_in_value(p, byte);
-    p->follows_tag &= isspace(byte) != 0;
 }
 
 static bool find_tag(const dsv4_reply_parser *p, dsv4_tag *tag)
 {
     const dsv4_span rest = span_of(p, p->read, p->text.size);
-    dsv4_plain_tags plain = DSV4_PLAIN_TAGS_AT_BRACKETS;
-    if (p->place == DSV4_IN_TEXT && !(p->in_block && p->follows_tag))
-        plain = DSV4_PLAIN_TAGS_NOWHERE;
-    else if (p->place != DSV4_IN_VALUE && p->follows_tag && !isspace((unsigned char)*rest.at))
-        plain = DSV4_PLAIN_TAGS_ANYWHERE;
-    return dsv4_tag_read(rest, plain, tag);
+    if (p->place != DSV4_IN_TEXT || (p->in_block && p->follows_tag)) {
+        const bool awaits_tag =
+            p->place != DSV4_IN_VALUE && p->follows_tag && !isspace((unsigned char)*rest.at);
+        return dsv4_tag_read(
+            rest, awaits_tag ? DSV4_PLAIN_TAGS_ANYWHERE : DSV4_PLAIN_TAGS_AT_BRACKETS, tag);
+    }
+    const bool starts_line = p->read > 0 && rest.at[-1] == '\n';
+    return dsv4_tag_read(rest, starts_line ? DSV4_PLAIN_TAGS_AT_BRACKETS : DSV4_PLAIN_TAGS_NOWHERE,
+                         tag) &&
+           (!tag->is_plain || opens(tag, DSV4_TAG_BLOCK));
 }
 
 /* Stops before what may be the start of a tag, unless no more text will come. */
@@ -339,31 +347,28 @@ void dsv4_reply_parser_end_reasoning(dsv4_reply_parser *parser)
     }
 }
 
-/* Whether the unread end of the text is a tag's start. A lone < counts where a block would begin.
- */
-static bool ends_in_tag(const dsv4_reply_parser *p, bool is_cut)
+/* Whether a cut has left the start of a tag unread. A lone < counts where a block would begin. */
+static bool ends_in_tag(const dsv4_reply_parser *p)
 {
     if (p->read == p->text.size)
         return false;
     dsv4_tag tag;
-    const bool found = find_tag(p, &tag);
+    find_tag(p, &tag);
     const dsv4_span rest = span_of(p, p->read, p->text.size);
-    if (rest.at[0] != '<')
-        return found && is_cut;
     const bool has_bar = memmem(rest.at, rest.size, "｜", strlen("｜")) != NULL;
     const bool starts_line = p->certain < p->read || p->content.size == 0;
-    return is_cut ? found || has_bar || starts_line : !found && p->in_block && p->follows_tag;
+    return tag.has_token || (*rest.at == '<' && (has_bar || (starts_line && tag.word.size == 0)));
 }
 
 void dsv4_reply_parser_finish(dsv4_reply_parser *parser, bool is_cut)
 {
-    if (!is_cut && !(parser->place == DSV4_IN_TEXT && ends_in_tag(parser, false)))
+    if (!is_cut)
         advance(parser, true);
     if (parser->in_reasoning) {
         parser->certain = parser->text.size;
     } else if (parser->place == DSV4_IN_TEXT) {
         const bool is_blank = parser->follows_tag && parser->read == parser->text.size;
-        if (!is_blank && !ends_in_tag(parser, is_cut))
+        if (!is_blank && !ends_in_tag(parser))
             parser->certain = parser->text.size;
     } else if (parser->place == DSV4_IN_VALUE) {
         /* A value without any closer may not be all of it. */

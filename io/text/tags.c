@@ -125,6 +125,8 @@ static bool take_quoted(cursor *c, dsv4_span *out)
         if (peek(&at, 0) != quote)
             continue;
         ahead.at++;
+        if (is_one_of(peek(&ahead, 0), "=\""))
+            return false;
         if (is_one_of(peek(&ahead, 0), " \t\r\n/<>") || take(&ahead, "string")) {
             *out = (dsv4_span){c->at + 1, (size_t)(at.at - c->at - 1)};
             c->at = at.at + 1;
@@ -151,8 +153,11 @@ static bool take_attribute(cursor *c, dsv4_tag *tag)
     take_any(&at, " \t");
     const dsv4_span key = take_word(&at);
     take_any(&at, " ");
-    if (!take_any(&at, "=") && !is_one_of(peek(&at, 0), "\"'"))
+    const bool is_known = key.size == 0 || is_word(key, "name") || is_word(key, "string");
+    if (!take_any(&at, "=") && !(is_known && is_one_of(peek(&at, 0), "\"'")))
         return false;
+    if (peek(&at, 1) == '=' && peek(&at, 2) == '"')
+        take(&at, "\"="); /* doubled */
     take_any(&at, " ");
 
     const bool may_name =
@@ -235,9 +240,8 @@ static bool take_tag(cursor *c, dsv4_plain_tags plain, dsv4_tag *tag)
         return false;
     const char *prefix = c->at;
     take_prefix(c, tag);
-    /* Such as <|DSML|, which is text only in a value. */
-    const bool imitates_token = contains((dsv4_span){prefix, (size_t)(c->at - prefix)}, "DSML");
-    if (!imitates_token && plain == DSV4_PLAIN_TAGS_NOWHERE)
+    tag->is_plain = !contains((dsv4_span){prefix, (size_t)(c->at - prefix)}, "DSML");
+    if (tag->is_plain && plain == DSV4_PLAIN_TAGS_NOWHERE)
         return false;
 
     const cursor before_word = *c;

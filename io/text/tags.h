@@ -32,7 +32,8 @@ typedef struct {
     dsv4_value_type type; /* what string="..." says */
     bool is_closer, closes_itself;
     bool has_token;  /* the DSML token */
-    bool is_bare;    /* that token alone, with nothing else of a tag */
+    bool is_plain;   /* not even an imitation of it, such as <|DSML| */
+    bool is_bare;    /* the token alone, with nothing else of a tag */
     bool is_unclear; /* it has more attributes than the format knows, or no clear end */
     bool may_grow;   /* more text could change the result, even one of false */
 } dsv4_tag;

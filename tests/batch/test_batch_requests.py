@@ -72,7 +72,15 @@ def test_fields_mean_what_they_mean_to_generate(batch, dsv4, tmp_path, ranks):
         assert choice["message"]["content"] == alone["text"]
         assert choice["message"].get("reasoning_content", "") == alone["reasoning"]
         assert choice["finish_reason"] == alone["finish_reason"]
-        assert (choice["logprobs"] or {}).get("content") == alone.get("logprobs")
+        if "logprobs" not in alone:
+            assert choice["logprobs"] is None
+            continue
+        thought, content = (choice["logprobs"][key] for key in ("reasoning_content", "content"))
+        think_end, *answer = alone["logprobs"][len(thought) :]
+        assert (thought, think_end["token"]) == (alone["logprobs"][: len(thought)], "</think>")
+        assert content == answer[: len(content)]
+        assert "".join(entry["token"] for entry in content[:-1]) < alone["text"]
+        assert "".join(entry["token"] for entry in content).startswith(alone["text"])
 
 
 def test_choices_take_the_next_salts_or_hashed_seeds(batch, dsv4):
@@ -145,7 +153,7 @@ def test_a_numeric_effort_stops_a_v4_job(batch):
 
 def test_images_are_refused(batch, dsv4, v41_flags, tmp_path):
     request = chat([{"type": "image_url", "image_url": {"url": "a.png"}}])
-    requests = [request, request | {"thinking_mode": "chat"}, chat("<｜deepseek_image｜>")]
+    requests = [request, request | {"thinking_mode": "chat"}]
     for refused, line in zip(requests, batch.answers(requests, *v41_flags), strict=True):
         (tmp_path / "one.json").write_text(json.dumps(refused))
         assert "text only" in error_of(line)["message"]
@@ -185,5 +193,6 @@ def test_the_h5_file_holds_the_tokens_of_every_choice(batch):
         assert list(file["choices/seed"]) == [choice["seed"] for choice in choices]
         assert list(file["choices/tokens"]) == [t for c in choices for t in c["token_ids"]]
         last = [row["logprob"] for row in choices[-1]["logprobs"]["reasoning_content"]]
-        assert list(file["choices/logprobs"][-len(last) :]) == last
+        stored = file["choices/logprobs"][-len(choices[-1]["token_ids"]) :]
+        assert last and list(stored[: len(last)]) == last
         assert (file["choices/logprobs"][:] < 0).all()

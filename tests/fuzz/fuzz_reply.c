@@ -81,8 +81,8 @@ static void check_calls(const json_t *elements, const json_t *calls)
 static void check_stop_strings_are_gone(const dsv4_completion *c, fuzz_bytes text,
                                         const json_t *content)
 {
-    if (c->is_chat && (memmem(text.data, text.size, "｜", strlen("｜")) ||
-                       memmem(text.data, text.size, "think>", strlen("think>"))))
+    if (c->is_chat && json_is_string(content) &&
+        !memmem(text.data, text.size, json_string_value(content), json_string_length(content)))
         return;
     for (size_t i = 0; i < json_array_size(c->stop_strings) && json_is_string(content); i++) {
         const json_t *stop = json_array_get(c->stop_strings, i);

@@ -16,7 +16,8 @@ ODD_ARGUMENTS += [
     '{"a": "\\ud800"}',
     '{"a": -0, "b": 1.50, "a": 1E2}',
 ]
-ODD_ARGUMENTS += ['{"a": [-0]}', *('{"a": ' + "[" * n + "]" * n + "}" for n in (126, 127))]
+ODD_ARGUMENTS += ['{"a": [-0]}', json.dumps({"a": 10**400})]
+ODD_ARGUMENTS += [*('{"a": ' + "[" * n + "]" * n + "}" for n in (126, 127))]
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
 
@@ -114,7 +115,7 @@ class Requests(random.Random):
         return self.fields(fields, reasoning_content=self.choice([None, self.text(), "Hm."]))
 
     def calls_and_results(self):
-        ids = self.sample(["a", "B", "call_10", "call_2", "é", "ab"], self.randint(1, 3))
+        ids = self.sample(["a", "B", "call_10", "call_2", "é", ""], self.randint(1, 3))
         names = ["f", "get_time", "fs::grep", "a::b::c"]
         functions = [{"name": self.choice(names), "arguments": self.arguments()} for _ in ids]
         calls = [
