@@ -114,9 +114,9 @@ static dsv4_status read_api_options(const reader *r, const json_t *request)
 {
     static const char *const KWARGS[] = {"thinking", "enable_thinking", "reasoning_effort",
                                          "drop_thinking"};
-    /* The last three only say how a client would like to be shown the reasoning. */
-    static const char *const REASONING[] = {"effort", "enabled", "exclude", "summary",
-                                            "generate_summary"};
+    /* max_tokens is a budget, and the last three only say how to show the reasoning. */
+    static const char *const REASONING[] = {"effort",  "enabled", "max_tokens",
+                                            "exclude", "summary", "generate_summary"};
     DSV4_TRY(check_object(r, request, "chat_template_kwargs", KWARGS, DSV4_COUNT(KWARGS)));
     DSV4_TRY(check_object(r, request, "reasoning", REASONING, DSV4_COUNT(REASONING)));
     const json_t *kwargs = json_object_get(request, "chat_template_kwargs");

@@ -44,9 +44,17 @@ static bool reads_back(decimal number, double x)
     return strtod(text, NULL) == x;
 }
 
+static decimal without_last_zeros(decimal number)
+{
+    for (; number.digits > 0 && number.digits % 10 == 0; number.exponent++)
+        number.digits /= 10;
+    return number;
+}
+
+/* If a normal number has a form of up to DBL_DIG digits, rounding to that many gives it. */
 static decimal shortest_decimal(double x)
 {
-    for (int places = 0;; places++) {
+    for (int places = isnormal(x) ? DBL_DIG - 1 : 0;; places++) {
         char text[48];
         snprintf(text, sizeof text, "%.*e", places, x);
         const char *at = text;
@@ -56,11 +64,11 @@ static decimal shortest_decimal(double x)
                 nearest.digits = 10 * nearest.digits + (uint64_t)(*at - '0');
         nearest.exponent = (int)strtol(at + 1, NULL, 10) - places;
         if (places + 1 == DBL_DECIMAL_DIG || reads_back(nearest, x))
-            return nearest;
+            return without_last_zeros(nearest);
         /* The gap above a power of two is twice that below, so a farther decimal may still do. */
         const decimal above = {nearest.digits + 1, nearest.exponent};
         if (reads_back(above, x))
-            return above;
+            return without_last_zeros(above);
     }
 }
 

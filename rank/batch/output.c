@@ -11,8 +11,10 @@
 #include "base/log.h"
 #include "io/durable.h"
 #include "io/text/python_json.h"
+#include "rank/request/response_writer.h"
 
 #define ID_PREFIX "batch_req_"
+#define ANSWER_END "}, \"error\": null}"
 
 static dsv4_status write_failure(const dsv4_batch_output *output, dsv4_error *err)
 {
@@ -122,7 +124,7 @@ static dsv4_status check_torn_line(dsv4_batch_output *output, size_t number,
     dsv4_buffer *line = &output->line;
     if (strncmp(line->data, LINE_START, strnlen(line->data, strlen(LINE_START))) != 0)
         return refuse_line(output, number, err);
-    if (!is_json(line))
+    if (line->data[line->size - 1] != '}' || !is_json(line))
         return DSV4_OK;
     dsv4_buffer_append_text(line, "\n");
     return line->failed ? DSV4_NO_MEMORY(err) : check_line(output, number, input, resume, err);
@@ -131,15 +133,12 @@ static dsv4_status check_torn_line(dsv4_batch_output *output, size_t number,
 /* Into output->line, which is left empty at the end of the file. */
 static dsv4_status read_line(dsv4_batch_output *output, dsv4_error *err)
 {
-    char *text = NULL;
-    const ssize_t size = getline(&text, &(size_t){0}, output->file);
-    output->line.size = 0;
-    if (size > 0)
-        dsv4_buffer_append(&output->line, text, (size_t)size);
-    free(text);
+    dsv4_buffer *line = &output->line;
+    const ssize_t size = getline(&line->data, &line->capacity, output->file);
+    line->size = size > 0 ? (size_t)size : 0;
     if (size < 0 && !feof(output->file))
         return DSV4_FAIL(err, "cannot read %s: %s", output->path, strerror(errno));
-    return output->line.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_batch_output_survey(dsv4_batch_output *output, dsv4_batch_input *input,
@@ -187,31 +186,95 @@ dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err)
     return DSV4_OK;
 }
 
-dsv4_status dsv4_batch_output_append(dsv4_batch_output *output, dsv4_resume *resume,
-                                     const dsv4_envelope *envelope, json_t *response, json_t *error,
-                                     dsv4_error *err)
+static dsv4_status write_piece(dsv4_batch_output *output, off_t *written, dsv4_error *err)
 {
-    json_t *object = json_pack("{ss+, sO?, sO?, sO?}", "id", ID_PREFIX, envelope->id, "custom_id",
-                               envelope->custom_id, "response", response, "error", error);
-    if (!object)
-        return DSV4_NO_MEMORY(err);
-    dsv4_buffer *line = &output->line;
-    line->size = 0;
-    dsv4_json_print_line(object, line);
-    json_decref(object);
-    if (line->failed)
-        return DSV4_NO_MEMORY(err);
+    dsv4_buffer *piece = &output->line;
+    if (!dsv4_write_all(fileno(output->file), piece->data, piece->size))
+        return write_failure(output, err);
+    *written += (off_t)piece->size;
+    piece->size = 0;
+    return DSV4_OK;
+}
 
-    DSV4_TRY(dsv4_resume_append_line(resume, line->data, line->size, err));
-    if (!dsv4_write_all(fileno(output->file), line->data, line->size)) {
-        const dsv4_status status = write_failure(output, err);
-        dsv4_error unheard; /* the next run cuts the torn line off, if this cannot */
-        dsv4_batch_output_cut(output, &unheard);
+/* output->line has the line's start. Its checksum is stored before its last piece. */
+static dsv4_status write_line(dsv4_batch_output *output, dsv4_resume *resume,
+                              dsv4_response_writer *body, dsv4_sha256 *hash, off_t *written,
+                              dsv4_error *err)
+{
+    dsv4_buffer *piece = &output->line;
+    while (body) {
+        DSV4_TRY(dsv4_response_write(body, piece, err));
+        if (body->is_finished)
+            break;
+        dsv4_sha256_add(hash, piece->data, piece->size);
+        DSV4_TRY(write_piece(output, written, err));
+    }
+    dsv4_buffer_append_text(piece, body ? ANSWER_END "\n" : "\n");
+    if (piece->failed)
+        return DSV4_NO_MEMORY(err);
+    dsv4_digest digest;
+    dsv4_sha256_add(hash, piece->data, piece->size);
+    DSV4_TRY(dsv4_sha256_finish(hash, &digest, err));
+    DSV4_TRY(dsv4_resume_append_line(resume, &digest, err));
+    return write_piece(output, written, err);
+}
+
+static dsv4_status append(dsv4_batch_output *output, dsv4_resume *resume,
+                          dsv4_response_writer *body, dsv4_error *err)
+{
+    dsv4_sha256 hash = dsv4_sha256_start();
+    off_t written = 0;
+    const dsv4_status status = write_line(output, resume, body, &hash, &written, err);
+    dsv4_sha256_abandon(&hash);
+    if (status != DSV4_OK) { /* the next run cuts the torn line off, if this cannot */
+        dsv4_batch_output_cut(output, &(dsv4_error){0});
         return status;
     }
-    count_line(output, line->data, line->size);
+    output->lines++;
+    output->errors += !body;
+    output->bytes += written;
     output->unsynced = true;
     return DSV4_OK;
+}
+
+static json_t *describe_line(const dsv4_envelope *envelope, int status, json_t *body, json_t *error)
+{
+    json_t *response = status == 0 ? json_null()
+                                   : json_pack("{si, ss+, so}", "status_code", status, "request_id",
+                                               "req_", envelope->id, "body", body);
+    return json_pack("{ss+, sO?, so, so}", "id", ID_PREFIX, envelope->id, "custom_id",
+                     envelope->custom_id, "response", response, "error", error);
+}
+
+dsv4_status dsv4_batch_output_answer(dsv4_batch_output *output, dsv4_resume *resume,
+                                     const dsv4_envelope *envelope,
+                                     const dsv4_completion *completion, dsv4_error *err)
+{
+    output->line.size = 0;
+    dsv4_print_trimmed(describe_line(envelope, 200, json_null(), json_null()), 0,
+                       strlen("null" ANSWER_END), &output->line);
+    dsv4_response_writer body = {completion, 1, envelope->id};
+    const dsv4_status status = append(output, resume, &body, err);
+    dsv4_response_writer_free(&body);
+    return status;
+}
+
+dsv4_status dsv4_batch_output_refuse(dsv4_batch_output *output, dsv4_resume *resume,
+                                     const dsv4_envelope *envelope, int status, json_t *message,
+                                     dsv4_error *err)
+{
+    const char *type = status >= 500 ? "server_error" : "invalid_request_error";
+    json_t *error = json_pack("{ss, sO, sI}", envelope->fault ? "code" : "type",
+                              envelope->fault ? envelope->fault : type, "message", message, "line",
+                              (json_int_t)envelope->line);
+    output->line.size = 0;
+    /* A line that is no request has no HTTP answer. */
+    dsv4_print_trimmed(
+        envelope->fault
+            ? describe_line(envelope, 0, NULL, error)
+            : describe_line(envelope, status, json_pack("{so}", "error", error), json_null()),
+        0, 0, &output->line);
+    return append(output, resume, NULL, err);
 }
 
 dsv4_status dsv4_batch_output_sync(dsv4_batch_output *output, dsv4_error *err)

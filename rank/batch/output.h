@@ -38,9 +38,12 @@ dsv4_status dsv4_batch_output_read(dsv4_batch_output *output, size_t number, jso
 /* Removes what follows the whole lines. */
 dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err);
 
-/* `response` and `error` are borrowed; one is NULL. The line's checksum goes to `resume`. */
-dsv4_status dsv4_batch_output_append(dsv4_batch_output *output, dsv4_resume *resume,
-                                     const dsv4_envelope *envelope, json_t *response, json_t *error,
+/* Both append a line, whose checksum goes to `resume`. `message` is borrowed. */
+dsv4_status dsv4_batch_output_answer(dsv4_batch_output *output, dsv4_resume *resume,
+                                     const dsv4_envelope *envelope,
+                                     const dsv4_completion *completion, dsv4_error *err);
+dsv4_status dsv4_batch_output_refuse(dsv4_batch_output *output, dsv4_resume *resume,
+                                     const dsv4_envelope *envelope, int status, json_t *message,
                                      dsv4_error *err);
 
 /* Also fails if the file has been deleted or replaced. */

@@ -83,13 +83,20 @@ void dsv4_resume_keep_lines(dsv4_resume *resume, size_t count)
     resume->checksums.size = dsv4_min(count, dsv4_resume_line_count(resume)) * CHECKSUM_DIGITS;
 }
 
+static dsv4_status add_checksum(dsv4_resume *resume, const dsv4_digest *line, dsv4_error *err)
+{
+    char hex[65];
+    dsv4_digest_hex(line, hex);
+    dsv4_buffer_append(&resume->checksums, hex, CHECKSUM_DIGITS);
+    return resume->checksums.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
 dsv4_status dsv4_resume_adopt_line(dsv4_resume *resume, const char *line, size_t size,
                                    dsv4_error *err)
 {
-    char hex[65];
-    DSV4_TRY(checksum(line, size, hex, err));
-    dsv4_buffer_append(&resume->checksums, hex, CHECKSUM_DIGITS);
-    return resume->checksums.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    dsv4_digest digest;
+    DSV4_TRY(dsv4_sha256_of(line, size, &digest, err));
+    return add_checksum(resume, &digest, err);
 }
 
 static dsv4_status write_failure(const dsv4_resume *resume, dsv4_error *err)
@@ -98,13 +105,12 @@ static dsv4_status write_failure(const dsv4_resume *resume, dsv4_error *err)
                      resume->path.text, strerror(errno));
 }
 
-dsv4_status dsv4_resume_append_line(dsv4_resume *resume, const char *line, size_t size,
-                                    dsv4_error *err)
+dsv4_status dsv4_resume_append_line(dsv4_resume *resume, const dsv4_digest *line, dsv4_error *err)
 {
     if (!resume->appended && !(resume->appended = fopen(resume->path.text, "ae")))
         return write_failure(resume, err);
     const size_t number = dsv4_resume_line_count(resume);
-    DSV4_TRY(dsv4_resume_adopt_line(resume, line, size, err));
+    DSV4_TRY(add_checksum(resume, line, err));
     dsv4_buffer text = {0};
     const size_t start = begin_line(&text);
     dsv4_buffer_print(&text, LINE_START "%zu %s", number,

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "base/buffer.h"
+#include "base/sha256.h"
 #include "io/file.h"
 #include "rank/request/record.h"
 
@@ -42,11 +43,10 @@ size_t dsv4_resume_line_count(const dsv4_resume *resume);
 bool dsv4_resume_has_line(const dsv4_resume *resume, size_t number, const char *line, size_t size);
 
 /* Both add the next line's checksum. The first leaves the file to the next save. The second needs
- * a save before it, and comes before the line is written, so that a kill leaves no line without. */
+ * a save before it, and comes before the line is ended, so that a kill leaves no line without. */
 dsv4_status dsv4_resume_adopt_line(dsv4_resume *resume, const char *line, size_t size,
                                    dsv4_error *err);
-dsv4_status dsv4_resume_append_line(dsv4_resume *resume, const char *line, size_t size,
-                                    dsv4_error *err);
+dsv4_status dsv4_resume_append_line(dsv4_resume *resume, const dsv4_digest *line, dsv4_error *err);
 dsv4_status dsv4_resume_sync(dsv4_resume *resume, dsv4_error *err);
 
 /* Forgets the lines after the first `count`. */

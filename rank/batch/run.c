@@ -44,7 +44,6 @@ static void note_finished(batch *b, const dsv4_entry *entry)
 {
     b->backlog_bytes += bytes_of(entry);
     b->progress.finished++;
-    b->progress.refused += entry->refusal != NULL;
 }
 
 static void finish_choice(void *context, dsv4_choice *choice)
@@ -64,15 +63,21 @@ static dsv4_status queue_choice(batch *b, const dsv4_entry *entry, size_t index,
 }
 
 /* `err` holds the reason. */
-static dsv4_status refuse(batch *b, dsv4_entry *entry, dsv4_error *err)
+static dsv4_status note_error(batch *b, dsv4_entry *entry, dsv4_error *err)
 {
-    dsv4_completion_free(&entry->completion);
     dsv4_error_prefix(err, "line %zu", entry->envelope.line);
     entry->refusal = dsv4_json_of_error(err);
     if (!entry->refusal)
         return DSV4_NO_MEMORY(err);
-    if (b->progress.refused == 0)
+    if (b->progress.refused++ == 0)
         dsv4_log("warning: the first request to get an error line is on %s", err->message);
+    return DSV4_OK;
+}
+
+static dsv4_status refuse(batch *b, dsv4_entry *entry, dsv4_error *err)
+{
+    dsv4_completion_free(&entry->completion);
+    DSV4_TRY(note_error(b, entry, err));
     note_finished(b, entry);
     return DSV4_OK;
 }
@@ -132,6 +137,9 @@ static void free_first_entry(batch *b)
 static dsv4_status store_due(batch *b, dsv4_error *err)
 {
     while (b->entries && b->entries->completion.unfinished == 0) {
+        b->entries->has_failed = dsv4_completion_check(&b->entries->completion, err) != DSV4_OK;
+        if (b->entries->has_failed)
+            DSV4_TRY(note_error(b, b->entries, err));
         DSV4_TRY(dsv4_store_put(b->store, b->entries, err));
         b->backlog_bytes -= bytes_of(b->entries);
         free_first_entry(b);

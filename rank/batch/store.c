@@ -9,10 +9,10 @@
 #include "io/text/python_json.h"
 #include "rank/batch/manifest.h"
 #include "rank/batch/paths.h"
-#include "rank/request/response.h"
+#include "rank/request/response_writer.h"
 
 /* A row's status in the HDF5 file. */
-enum { ANSWERED = 200, REFUSED = 400, UNMATCHED = 409 };
+enum { ANSWERED = 200, REFUSED = 400, UNMATCHED = 409, FAILED = 500 };
 
 static dsv4_status take_over(dsv4_store *store, dsv4_error *err)
 {
@@ -107,34 +107,18 @@ dsv4_status dsv4_store_begin(dsv4_store *store, const char *arithmetic, dsv4_err
     return dsv4_store_save(store, NULL, err);
 }
 
-static json_t *describe_refusal(const dsv4_entry *entry, const char *key, const char *kind)
+static int status_of(const dsv4_entry *entry)
 {
-    return json_pack("{ss, sO, sI}", key, kind, "message", entry->refusal, "line",
-                     (json_int_t)entry->envelope.line);
+    return !entry->refusal ? ANSWERED : entry->has_failed ? FAILED : REFUSED;
 }
 
-/* A line that is no request has no HTTP answer. `body` is NULL for any refusal. */
-static dsv4_status put_line(dsv4_store *store, const dsv4_entry *entry, json_t *body,
-                            dsv4_error *err)
+static dsv4_status put_line(dsv4_store *store, const dsv4_entry *entry, dsv4_error *err)
 {
-    const dsv4_envelope *envelope = &entry->envelope;
-    json_t *response = NULL, *error = NULL;
-    if (envelope->fault)
-        error = describe_refusal(entry, "code", envelope->fault);
-    else
-        response =
-            json_pack("{si, ss+, so}", "status_code", body ? ANSWERED : REFUSED, "request_id",
-                      "req_", envelope->id, "body",
-                      body ? json_incref(body)
-                           : json_pack("{so}", "error",
-                                       describe_refusal(entry, "type", "invalid_request_error")));
-    const dsv4_status status = response || error
-                                   ? dsv4_batch_output_append(&store->output, &store->resume,
-                                                              envelope, response, error, err)
-                                   : DSV4_NO_MEMORY(err);
-    json_decref(response);
-    json_decref(error);
-    return status;
+    if (entry->refusal)
+        return dsv4_batch_output_refuse(&store->output, &store->resume, &entry->envelope,
+                                        status_of(entry), entry->refusal, err);
+    return dsv4_batch_output_answer(&store->output, &store->resume, &entry->envelope,
+                                    &entry->completion, err);
 }
 
 static bool agree_on(const json_t *a, const json_t *b, const char *key)
@@ -160,31 +144,47 @@ static bool bodies_agree(const json_t *a, const json_t *b)
     return same;
 }
 
-static dsv4_status find_row_status(dsv4_store *store, const json_t *body, int *out, dsv4_error *err)
+static dsv4_status find_row_status(dsv4_store *store, const dsv4_entry *entry, int *out,
+                                   dsv4_error *err)
 {
-    *out = body ? ANSWERED : REFUSED;
+    *out = status_of(entry);
     if (store->done >= store->output.lines)
         return DSV4_OK;
-    json_t *line;
-    DSV4_TRY(dsv4_batch_output_read(&store->output, store->done, &line, err));
-    if (!bodies_agree(body, json_object_get(json_object_get(line, "response"), "body"))) {
+    json_t *line, *body = NULL;
+    dsv4_status status = dsv4_batch_output_read(&store->output, store->done, &line, err);
+    if (status == DSV4_OK && !entry->refusal)
+        status = dsv4_response_body(&entry->completion, entry->envelope.id, &body, err);
+    if (status == DSV4_OK &&
+        !bodies_agree(body, json_object_get(json_object_get(line, "response"), "body"))) {
         *out = UNMATCHED;
         store->unmatched++;
     }
     json_decref(line);
-    return DSV4_OK;
+    json_decref(body);
+    return status;
 }
 
-static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, const json_t *body,
-                              dsv4_error *err)
+static dsv4_status find_reason(const dsv4_choice *choice, const char **out, dsv4_error *err)
+{
+    dsv4_parsed_reply reply;
+    const dsv4_status status = dsv4_response_parse(choice, &reply, err);
+    *out = dsv4_parsed_reply_reason(&reply);
+    dsv4_parsed_reply_free(&reply);
+    return status;
+}
+
+static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, dsv4_error *err)
 {
     int row_status;
-    DSV4_TRY(find_row_status(store, body, &row_status, err));
+    DSV4_TRY(find_row_status(store, entry, &row_status, err));
     static const dsv4_completion NOTHING;
     const dsv4_completion *c = row_status == ANSWERED ? &entry->completion : &NOTHING;
     size_t tokens = 0;
-    for (size_t i = 0; i < c->choice_count; i++)
+    const char *reasons[DSV4_MAX_CHOICES];
+    for (size_t i = 0; i < c->choice_count; i++) {
         tokens += c->choices[i].record.count;
+        DSV4_TRY(find_reason(&c->choices[i], &reasons[i], err));
+    }
     double *logprobs = calloc(tokens + 1, sizeof *logprobs), *next = logprobs;
     if (!logprobs)
         return DSV4_NO_MEMORY(err);
@@ -192,10 +192,8 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, const 
     dsv4_choice_record choices[DSV4_MAX_CHOICES];
     for (size_t i = 0; i < c->choice_count; i++) {
         const dsv4_reply_record *record = &c->choices[i].record;
-        const json_t *choice = json_array_get(json_object_get(body, "choices"), i);
-        choices[i] = (dsv4_choice_record){
-            c->choices[i].seed, json_string_value(json_object_get(choice, "finish_reason")),
-            record->tokens, next, record->count};
+        choices[i] = (dsv4_choice_record){c->choices[i].seed, reasons[i], record->tokens, next,
+                                          record->count};
         for (size_t t = 0; t < record->count; t++)
             *next++ = record->logprobs[t * record->columns].logprob;
     }
@@ -217,17 +215,12 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, const 
 
 dsv4_status dsv4_store_put(dsv4_store *store, const dsv4_entry *entry, dsv4_error *err)
 {
-    json_t *body = NULL;
-    if (!entry->refusal)
-        DSV4_TRY(dsv4_response_body(&entry->completion, 1, entry->envelope.id, &body, err));
-    dsv4_status status = DSV4_OK;
     if (store->h5 && dsv4_results_file_count(store->h5) == store->done)
-        status = put_record(store, entry, body, err);
-    if (status == DSV4_OK && store->output.lines == store->done)
-        status = put_line(store, entry, body, err);
-    json_decref(body);
-    store->done += status == DSV4_OK;
-    return status;
+        DSV4_TRY(put_record(store, entry, err));
+    if (store->output.lines == store->done)
+        DSV4_TRY(put_line(store, entry, err));
+    store->done++;
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_store_sync(dsv4_store *store, dsv4_error *err)

@@ -14,6 +14,7 @@ typedef struct dsv4_entry {
     dsv4_completion completion; /* first, so that a choice leads back here; empty if refused */
     dsv4_envelope envelope;
     json_t *refusal; /* the message, or NULL */
+    bool has_failed; /* it was taken, but met logits that cannot be drawn from */
     struct dsv4_entry *next;
 } dsv4_entry;
 

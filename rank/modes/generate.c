@@ -114,6 +114,10 @@ static json_t *describe(const generation *g)
                                dsv4_json_of_text(reasoning->data, reasoning->size), "seed",
                                (json_int_t)reply->request.seed, "finish_reason",
                                REASONS[reply->finish], "arithmetic", g->engine.arithmetic.data);
+    const bool ran_out =
+        reply->finish == DSV4_FINISH_LENGTH && reply->count > 0 && g->transcript.in_reasoning;
+    if (ran_out || dsv4_budget_has_cut(&reply->request.budget, reply->budget))
+        object = dsv4_with_key(object, "reasoning_truncated", json_true());
     if (g->cache.path)
         object = dsv4_with_key(object, "cached_tokens", json_integer((json_int_t)g->cache.cached));
     if (!g->speculation.source)
@@ -184,6 +188,7 @@ static dsv4_status lead(generation *g, dsv4_error *err)
         dsv4_transcript_start(g->input.tokenizer, g->input.prompt.in_reasoning, !g->output.json,
                               g->admission.stop_strings, g->reply.request.limit);
     dsv4_transcript_lead_in(&g->transcript, &g->input.prompt);
+    g->transcript.min_tokens = g->reply.request.min_tokens;
     dsv4_speculation_start(&g->speculation);
     DSV4_TRY(dsv4_speculation_prepare(&g->speculation, &g->reply, &g->lookup, err));
     const dsv4_decode_hooks hooks = {g, forward, cancelled, emit,

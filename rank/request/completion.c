@@ -129,6 +129,7 @@ dsv4_transcript dsv4_completion_transcript(const dsv4_completion *c, size_t toke
         dsv4_transcript_start(c->service->tokenizer, c->is_chat && c->prompt.in_reasoning, false,
                               c->stop_strings, tokens);
     dsv4_transcript_lead_in(&transcript, &c->prompt);
+    transcript.min_tokens = c->min_tokens;
     return transcript;
 }
 

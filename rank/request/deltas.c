@@ -20,7 +20,7 @@ static dsv4_status append(json_t *out, json_t *item, dsv4_error *err)
 static json_t *text_logprobs(dsv4_deltas *d, const dsv4_reply_record *record)
 {
     const dsv4_completion *c = d->choice->completion;
-    return c->shows_logprobs ? dsv4_text_logprobs(record, 1, c->service->tokenizer, &d->text_offset)
+    return c->shows_logprobs ? dsv4_text_logprobs(record, c->service->tokenizer, &d->text_offset)
                              : json_null();
 }
 

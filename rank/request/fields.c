@@ -240,7 +240,10 @@ const json_t *dsv4_request_seed(const json_t *body)
 
 static const json_t *value_of(const json_t *body, const field *f)
 {
-    return strcmp(f->key, "seed") == 0 ? dsv4_request_seed(body) : dsv4_json_member(body, f->key);
+    const json_t *value = dsv4_json_member(body, f->key);
+    if (!value && strcmp(f->key, "reasoning_budget") == 0)
+        return dsv4_json_member(json_object_get(body, "reasoning"), "max_tokens");
+    return strcmp(f->key, "seed") == 0 ? dsv4_request_seed(body) : value;
 }
 
 static dsv4_status take_number(const json_t *value, const field *f, dsv4_sampling_flags *flags,

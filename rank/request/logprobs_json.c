@@ -92,21 +92,42 @@ static size_t characters_begun(const dsv4_tokenizer *tokenizer, int32_t token)
     return count;
 }
 
-json_t *dsv4_text_logprobs(const dsv4_reply_record *records, size_t count,
-                           const dsv4_tokenizer *tokenizer, size_t *offset)
+enum { TOKENS, CHOSEN, ALTERNATIVES, OFFSETS };
+const char *const dsv4_text_logprob_keys[DSV4_TEXT_LOGPROB_ARRAYS] = {
+    "tokens", "token_logprobs", "top_logprobs", "text_offset"};
+
+static json_t *describe_item(const dsv4_logprobs *row, size_t array,
+                             const dsv4_tokenizer *tokenizer, size_t *offset)
 {
-    json_t *tokens = json_array(), *chosen = json_array(), *top = json_array();
-    json_t *offsets = json_array();
-    for (const dsv4_reply_record *record = records; record < records + count; record++)
-        for (size_t i = 0; i < record->count; i++) {
-            const dsv4_logprobs row = dsv4_record_logprobs(record, i);
-            const bool rated = !isnan(row.chosen.logprob);
-            tokens = dsv4_with_item(tokens, spelling_of(tokenizer, row.chosen.token));
-            chosen = dsv4_with_item(chosen, rated ? number_of(row.chosen) : json_null());
-            top = dsv4_with_item(top, rated ? describe_alternatives(&row, tokenizer) : json_null());
-            offsets = dsv4_with_item(offsets, json_integer((json_int_t)*offset));
-            *offset += characters_begun(tokenizer, row.chosen.token);
-        }
-    return json_pack("{so, so, so, so}", "tokens", tokens, "token_logprobs", chosen, "top_logprobs",
-                     top, "text_offset", offsets);
+    if (array == TOKENS)
+        return spelling_of(tokenizer, row->chosen.token);
+    if (array == OFFSETS) {
+        const size_t start = *offset;
+        *offset += characters_begun(tokenizer, row->chosen.token);
+        return json_integer((json_int_t)start);
+    }
+    if (isnan(row->chosen.logprob))
+        return json_null();
+    return array == CHOSEN ? number_of(row->chosen) : describe_alternatives(row, tokenizer);
+}
+
+json_t *dsv4_text_logprob_array(const dsv4_reply_record *record, size_t array,
+                                const dsv4_tokenizer *tokenizer, size_t *offset)
+{
+    json_t *items = json_array();
+    for (size_t i = 0; i < record->count; i++) {
+        const dsv4_logprobs row = dsv4_record_logprobs(record, i);
+        items = dsv4_with_item(items, describe_item(&row, array, tokenizer, offset));
+    }
+    return items;
+}
+
+json_t *dsv4_text_logprobs(const dsv4_reply_record *record, const dsv4_tokenizer *tokenizer,
+                           size_t *offset)
+{
+    json_t *all = json_object();
+    for (size_t array = 0; array < DSV4_TEXT_LOGPROB_ARRAYS; array++)
+        all = dsv4_with_key(all, dsv4_text_logprob_keys[array],
+                            dsv4_text_logprob_array(record, array, tokenizer, offset));
+    return all;
 }

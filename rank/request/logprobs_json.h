@@ -16,9 +16,15 @@ json_t *dsv4_chat_logprobs(const dsv4_reply_record *record, const dsv4_tokenizer
 json_t *dsv4_part_logprobs(const dsv4_reply_record *record, const uint8_t *parts,
                            dsv4_reply_part part, const dsv4_tokenizer *tokenizer);
 
-/* A text completion's object, of `count` records in a row. *offset is where their text starts, and
- * is moved past it. A NAN is null. Without a tokenizer, a token is spelt "token_id:5". */
-json_t *dsv4_text_logprobs(const dsv4_reply_record *records, size_t count,
-                           const dsv4_tokenizer *tokenizer, size_t *offset);
+/* A text completion's object. *offset is where the record's text starts, and is moved past it. A
+ * NAN is null. Without a tokenizer, a token is spelt "token_id:5". */
+json_t *dsv4_text_logprobs(const dsv4_reply_record *record, const dsv4_tokenizer *tokenizer,
+                           size_t *offset);
+
+/* One of its arrays. Only the last moves *offset. */
+enum { DSV4_TEXT_LOGPROB_ARRAYS = 4 };
+extern const char *const dsv4_text_logprob_keys[DSV4_TEXT_LOGPROB_ARRAYS];
+json_t *dsv4_text_logprob_array(const dsv4_reply_record *record, size_t array,
+                                const dsv4_tokenizer *tokenizer, size_t *offset);
 
 #endif

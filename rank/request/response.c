@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "io/json_build.h"
-#include "io/text/python_json.h"
 #include "io/text/unicode.h"
 #include "rank/request/logprobs_json.h"
 #include "rank/request/message_json.h"
@@ -15,7 +14,7 @@ dsv4_parsed_reply dsv4_response_parser(const dsv4_completion *c)
                                    c->makes_one_call);
 }
 
-static dsv4_status parse(const dsv4_choice *choice, dsv4_parsed_reply *out, dsv4_error *err)
+dsv4_status dsv4_response_parse(const dsv4_choice *choice, dsv4_parsed_reply *out, dsv4_error *err)
 {
     const dsv4_reply_record *record = &choice->record;
     *out = dsv4_response_parser(choice->completion);
@@ -54,38 +53,27 @@ json_t *dsv4_response_logprobs(const dsv4_parsed_reply *reply, size_t first,
                          dsv4_part_logprobs(record, parts, DSV4_PART_REASONING, tokenizer));
 }
 
-static json_t *describe_logprobs(const dsv4_choice *choice, const dsv4_parsed_reply *reply)
-{
-    const dsv4_completion *c = choice->completion;
-    const dsv4_reply_record records[] = {choice->prompt_record, choice->record};
-    if (!c->shows_logprobs)
-        return json_null();
-    if (!c->is_chat)
-        return dsv4_text_logprobs(records, 2, c->service->tokenizer, &(size_t){0});
-    return dsv4_response_logprobs(reply, 0, &choice->record);
-}
-
 json_t *dsv4_response_ending(const dsv4_choice *choice, const dsv4_parsed_reply *reply)
 {
     json_t *object = json_pack("{ss, sI}", "finish_reason", dsv4_parsed_reply_reason(reply), "seed",
                                (json_int_t)choice->seed);
+    const bool ran_out = choice->finish == DSV4_FINISH_LENGTH && choice->record.count > 0 &&
+                         reply->parser.in_reasoning;
+    if (choice->reasoning_was_cut || ran_out)
+        object = dsv4_with_key(object, "reasoning_truncated", json_true());
     if (!choice->completion->shows_token_ids)
         return object;
     return dsv4_with_key(object, "token_ids",
                          dsv4_json_of_ids(choice->record.tokens, choice->record.count));
 }
 
-static json_t *describe_choice(const dsv4_choice *choice, const dsv4_parsed_reply *reply,
-                               const char *id, size_t index)
+json_t *dsv4_response_said(const dsv4_choice *choice, const dsv4_parsed_reply *reply,
+                           const char *id, size_t index)
 {
-    const dsv4_completion *c = choice->completion;
     const dsv4_span content = dsv4_parsed_reply_content(reply);
-    json_t *said = c->is_chat ? dsv4_message_json(reply, id, index)
-                              : dsv4_response_echo(c, content.at, content.size);
-    return dsv4_with_keys(json_pack("{sI, so, so}", "index", (json_int_t)index,
-                                    c->is_chat ? "message" : "text", said, "logprobs",
-                                    describe_logprobs(choice, reply)),
-                          dsv4_response_ending(choice, reply));
+    return choice->completion->is_chat
+               ? dsv4_message_json(reply, id, index)
+               : dsv4_response_echo(choice->completion, content.at, content.size);
 }
 
 json_t *dsv4_response_usage(const dsv4_completion *completions, size_t count,
@@ -113,53 +101,6 @@ json_t *dsv4_response_frame(const dsv4_completion *c, const char *id, bool is_ch
                                    : "chat.completion";
     return json_pack("{ss+, ss, si, sO, so}", "id", c->is_chat ? "chatcmpl-" : "cmpl-", id,
                      "object", kind, "created", 0, "model", c->model, "choices", choices);
-}
-
-dsv4_status dsv4_response_body(const dsv4_completion *completions, size_t count, const char *id,
-                               json_t **out, dsv4_error *err)
-{
-    *out = NULL;
-    json_t *choices = json_array();
-    const size_t each = completions->choice_count;
-    size_t reasoning_tokens = 0;
-    for (size_t i = 0; i < count * each; i++) {
-        const dsv4_choice *choice = &completions[i / each].choices[i % each];
-        dsv4_parsed_reply reply;
-        const dsv4_status status = parse(choice, &reply, err);
-        if (status == DSV4_OK)
-            choices = dsv4_with_item(choices, describe_choice(choice, &reply, id, i));
-        reasoning_tokens += reply.reasoning_tokens;
-        dsv4_parsed_reply_free(&reply);
-        if (status != DSV4_OK) {
-            json_decref(choices);
-            return status;
-        }
-    }
-    *out = dsv4_with_key(dsv4_response_frame(completions, id, false, choices), "usage",
-                         dsv4_response_usage(completions, count, reasoning_tokens));
-    return *out ? DSV4_OK : DSV4_NO_MEMORY(err);
-}
-
-void dsv4_response_print(json_t *value, dsv4_buffer *out)
-{
-    dsv4_buffer line = {.failed = !value};
-    if (value)
-        dsv4_json_print_line(value, &line);
-    json_decref(value);
-    out->failed |= line.failed;
-    if (!line.failed)
-        dsv4_buffer_append(out, line.data, line.size - 1);
-    dsv4_buffer_free(&line);
-}
-
-dsv4_status dsv4_response_write(dsv4_response_writer *w, dsv4_buffer *out, dsv4_error *err)
-{
-    json_t *body;
-    DSV4_TRY(dsv4_response_body(w->completions, w->count, w->id, &body, err));
-    json_object_update(json_object_get(body, "usage"), w->more_usage);
-    dsv4_response_print(dsv4_with_key(body, "created", json_integer(w->created)), out);
-    w->is_finished = true;
-    return DSV4_OK;
 }
 
 json_t *dsv4_json_of_error(const dsv4_error *error)

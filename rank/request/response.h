@@ -1,35 +1,9 @@
-/* The body of OpenAI's answer. It follows from the request and its tokens alone. */
+/* The parts of OpenAI's answer, whole or streamed. NULL means that memory ran out. */
 #ifndef DSV4_RANK_REQUEST_RESPONSE_H
 #define DSV4_RANK_REQUEST_RESPONSE_H
 
-#include <time.h>
-
 #include "rank/request/completion.h"
 #include "rank/request/parsed_reply.h"
-
-/* For the `count` completions of one request, whose choices are finished and are numbered through.
- * Its ids are made from `id`. The caller releases *out, which is NULL on failure. */
-dsv4_status dsv4_response_body(const dsv4_completion *completions, size_t count, const char *id,
-                               json_t **out, dsv4_error *err);
-
-/* Writes that body a choice at a time. Set the first five, and zero the rest. */
-typedef struct {
-    const dsv4_completion *completions;
-    size_t count;
-    const char *id;
-    time_t created;
-    json_t *more_usage; /* borrowed keys, or NULL */
-
-    size_t written, reasoning_tokens;
-    bool is_finished;
-} dsv4_response_writer;
-
-dsv4_status dsv4_response_write(dsv4_response_writer *writer, dsv4_buffer *out, dsv4_error *err);
-
-/* Appends it with nothing that could end a line, and takes it over. NULL fails the buffer. */
-void dsv4_response_print(json_t *value, dsv4_buffer *out);
-
-/* ---- its parts, for streams. NULL means that memory ran out. ---- */
 
 /* Takes over `choices`. */
 json_t *dsv4_response_frame(const dsv4_completion *completion, const char *id, bool is_chunk,
@@ -40,12 +14,19 @@ json_t *dsv4_response_usage(const dsv4_completion *completions, size_t count,
 /* A reply to parse a choice's tokens with, which the caller frees. */
 dsv4_parsed_reply dsv4_response_parser(const dsv4_completion *completion);
 
+/* Of a finished choice. The caller frees `out` whether or not this succeeds. */
+dsv4_status dsv4_response_parse(const dsv4_choice *choice, dsv4_parsed_reply *out, dsv4_error *err);
+
+/* A chat's message, or else the text. */
+json_t *dsv4_response_said(const dsv4_choice *choice, const dsv4_parsed_reply *reply,
+                           const char *id, size_t index);
+
 /* A chat's "logprobs" for the tokens of `record`, which are the reply's from `first` on, and have
  * been assigned to their parts. */
 json_t *dsv4_response_logprobs(const dsv4_parsed_reply *reply, size_t first,
                                const dsv4_reply_record *record);
 
-/* finish_reason, seed and any token ids. */
+/* finish_reason, seed, and any reasoning_truncated and token ids. */
 json_t *dsv4_response_ending(const dsv4_choice *choice, const dsv4_parsed_reply *reply);
 
 /* The prompt if it is echoed, and then `size` bytes of `text`. */

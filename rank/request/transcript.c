@@ -44,6 +44,8 @@ static void extend(dsv4_transcript *transcript, int32_t token)
 
     size_t printable = part->size;
     if (!transcript->in_reasoning && !part->failed) {
+        if (transcript->tokens < transcript->min_tokens)
+            transcript->lead_in = part->size;
         const size_t lead_in = transcript->lead_in;
         dsv4_stop_scan_advance(&transcript->stop, part->data + lead_in, part->size - lead_in);
         const size_t safe = lead_in + transcript->stop.safe;

@@ -14,6 +14,7 @@ typedef struct {
     bool printing, in_reasoning;
     int32_t think_end;
     size_t lead_in;         /* bytes at the start of the answer, which `stop` does not count */
+    size_t min_tokens;      /* the caller may set it: text of earlier tokens joins the lead-in */
     size_t tokens, printed; /* printed: bytes of the current part that are final */
 } dsv4_transcript;
 

@@ -1,14 +1,13 @@
 #include "rank/serve/answer_writer.h"
 
 #include "io/json_build.h"
-#include "io/text/python_json.h"
 
 enum { PIECE_BYTES = 256 << 10 };
 
 void dsv4_print_event(json_t *event, dsv4_buffer *out)
 {
     dsv4_buffer_append_text(out, "data: ");
-    dsv4_response_print(event, out);
+    dsv4_print_trimmed(event, 0, 0, out);
     dsv4_buffer_append_text(out, "\n\n");
 }
 
@@ -82,8 +81,7 @@ static dsv4_status write_whole(dsv4_answer_writer *w, dsv4_error *err)
                                           w->created, cache_counts(w->ticket)};
     if (!w->whole.more_usage)
         return DSV4_NO_MEMORY(err);
-    while (!w->whole.is_finished && w->piece.size < PIECE_BYTES)
-        DSV4_TRY(dsv4_response_write(&w->whole, &w->piece, err));
+    DSV4_TRY(dsv4_response_write(&w->whole, &w->piece, err));
     w->is_finished = w->whole.is_finished;
     dsv4_buffer_append_text(&w->piece, w->is_finished ? "\n" : "");
     return DSV4_OK;
@@ -101,6 +99,7 @@ void dsv4_answer_writer_free(dsv4_answer_writer *writer)
         dsv4_deltas_free(&writer->deltas[i]);
     free(writer->deltas);
     json_decref(writer->whole.more_usage);
+    dsv4_response_writer_free(&writer->whole);
     dsv4_buffer_free(&writer->news);
     dsv4_buffer_free(&writer->piece);
 }

@@ -3,7 +3,7 @@
 #define DSV4_RANK_SERVE_ANSWER_WRITER_H
 
 #include "rank/request/deltas.h"
-#include "rank/request/response.h"
+#include "rank/request/response_writer.h"
 #include "rank/serve/desk.h"
 
 /* Set the first three, which are borrowed, and zero the rest. */

@@ -2,10 +2,11 @@
 
 import json
 import re
+import sys
 
 import pytest
 from batch_support import body_of, chat, error_of, wrapped
-from harness import ROOT, TINY
+from harness import ROOT, TINY, finish
 
 STORY = chat("Tell me a story.", temperature=3, max_tokens=12, return_token_ids=True)
 SHORT = chat("Hi", max_tokens=1)
@@ -31,7 +32,7 @@ def test_replies_that_fit_are_left_whole(batch):
 
 
 def test_reasoning_that_was_cut_says_so(batch, dsv4):
-    cuts = [{"reasoning_reserve": 60}, {"reasoning_budget": 5}, {"max_tokens": 9}]
+    cuts = [{"reasoning_reserve": 60}, {"reasoning": {"max_tokens": 5}}, {"max_tokens": 9}]
     roomy = [{"reasoning_reserve": 5}, {"reasoning_budget": 60}, {"max_tokens": 45}]
     requests = [chat("What is 47 + 38?", max_tokens=70) | fields for fields in cuts + roomy]
     said = [
@@ -144,3 +145,36 @@ def test_penalties_see_what_openai_and_vllm_say(batch):
 def test_a_warning_is_given_once(batch):
     batch.answers([SHORT | {"mirostat": 2, "top_k": 5}] * 5)
     assert batch.outcome.stderr.count("top_k has no effect") == 1
+
+
+def test_logits_that_cannot_be_drawn_from_get_an_error_line(batch, nan_token_model):
+    good, bad = ({"prompt": [5, token, 6], "max_tokens": 3, "seed": 1} for token in (8, 9))
+    flags = ["-m", nan_token_model, "--h5", batch.h5]
+    first, failed, last = batch.answers([good, bad | {"n": 2}, good], *flags, ranks=2)
+    assert failed["response"]["status_code"] == 500 and "NaN logits" in error_of(failed)["message"]
+    assert choices_of(first) == choices_of(last)
+
+
+# A process of its own, since a child's peak starts at its parent's size.
+MEASURE = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
+def test_a_line_of_many_log_probabilities_takes_little_memory(batch):
+    if b"__asan_init" in batch.ranks.program.read_bytes():
+        pytest.skip("the sanitizer holds freed memory back")
+
+    def peak_bytes(request):
+        batch.output.unlink(missing_ok=True)
+        command = [batch.ranks.program, "batch", "-i", batch.write([request, SHORT]).input]
+        job = batch.ranks.launch([sys.executable, "-c", MEASURE, *command, "-o", batch.output])
+        return 1024 * int(finish(job).succeeded().stdout)
+
+    body = chat("Hi", n=16, max_tokens=200, ignore_eos=True)
+    plain = peak_bytes(body)
+    assert (
+        peak_bytes(body | {"logprobs": True, "top_logprobs": 20}) < plain + 8 * 16 * 200 * 21 * 16
+    )
+    assert len(choices_of(json.loads(batch.output.read_text().splitlines()[0]))) == 16
+    assert "2 of 2 lines" in batch.run().succeeded().stderr

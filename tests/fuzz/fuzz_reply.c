@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "io/text/python_json.h"
 #include "rank/request/deltas.h"
-#include "rank/request/response.h"
+#include "rank/request/response_writer.h"
 #include "tests/fuzz/service.h"
 #include "tests/unit/request/joined_calls.h"
 
@@ -99,7 +99,7 @@ static json_t *stream_and_compare(dsv4_completion *c, fuzz_bytes text, uint64_t 
     json_t *elements = stream(c->choices, text, cut), *body;
     for (size_t i = 1; i < c->choice_count; i++)
         fuzz_draw(&c->choices[i], 0);
-    REQUIRE_OK(dsv4_response_body(c, 1, "id", &body, &err));
+    REQUIRE_OK(dsv4_response_body(c, "id", &body, &err));
     fuzz_check_printable(body);
 
     json_t *whole = json_array_get(json_object_get(body, "choices"), 0);

@@ -3,7 +3,7 @@
 #include "io/text/detokenizer.h"
 #include "io/text/python_json.h"
 #include "rank/batch/input.h"
-#include "rank/request/response.h"
+#include "rank/request/response_writer.h"
 #include "rank/serve/ticket.h"
 #include "tests/fuzz/service.h"
 
@@ -62,7 +62,7 @@ static void answer(dsv4_completion *c)
         fuzz_draw(&c->choices[i], i < 2 ? 3 : 0);
     dsv4_error err;
     json_t *body;
-    REQUIRE_OK(dsv4_response_body(c, 1, "id", &body, &err));
+    REQUIRE_OK(dsv4_response_body(c, "id", &body, &err));
     fuzz_check_printable(body);
     json_decref(body);
 }

@@ -161,12 +161,12 @@ def test_log_probabilities_stay_near_their_raw_size(serve, dsv4):
     if b"__asan_init" in dsv4.program.read_bytes():
         pytest.skip("the sanitizer holds freed memory back")
     server = serve()
-    body = asking("Hi", n=32, max_tokens=200, ignore_eos=True)
+    body = asking("Hi", n=16, max_tokens=200, ignore_eos=True)
     server.ask(body)
     before = peak_bytes(server.process)
     answer = server.ask(body | {"logprobs": True, "top_logprobs": 20})
-    assert [choice["index"] for choice in answer["choices"]] == list(range(32))
-    assert peak_bytes(server.process) < before + 8 * (32 * 200 * 21 * 16)
+    assert [choice["index"] for choice in answer["choices"]] == list(range(16))
+    assert peak_bytes(server.process) < before + 8 * (16 * 200 * 21 * 16)
 
 
 @pytest.mark.parametrize("flags", [[], ["--sample-on", "all"]])

@@ -5,7 +5,7 @@
 #include "io/file.h"
 #include "io/text/unicode.h"
 #include "rank/request/deltas.h"
-#include "rank/request/response.h"
+#include "rank/request/response_writer.h"
 #include "tests/unit/request/joined_calls.h"
 #include "tests/unit/unit.h"
 
@@ -114,7 +114,7 @@ static json_t *stream_and_compare(dsv4_completion *completion, const char *text,
             choice.finish = ends ? DSV4_FINISH_END_TOKEN : DSV4_FINISH_STOP_STRING;
     }
     assert_ok(dsv4_deltas_finish(&deltas, elements, &err));
-    assert_ok(dsv4_response_body(completion, 1, "id", &body, &err));
+    assert_ok(dsv4_response_body(completion, "id", &body, &err));
     const json_t *whole = json_array_get(json_object_get(body, "choices"), 0);
     json_t *message = message_of(elements);
     assert_true(json_equal(message, json_object_get(whole, "message")));
