@@ -160,7 +160,7 @@ def peak_bytes(process):
 def test_log_probabilities_stay_near_their_raw_size(serve, dsv4):
     if b"__asan_init" in dsv4.program.read_bytes():
         pytest.skip("the sanitizer holds freed memory back")
-    server = serve()
+    server = serve("--parallel", 16, "--cache-prefixes", 2)  # so that the cache does not grow
     body = asking("Hi", n=16, max_tokens=200, ignore_eos=True)
     server.ask(body)
     before = peak_bytes(server.process)

@@ -134,7 +134,7 @@ def test_how_the_prompt_ends(small, last, fields, ending):
         ({"add_generation_prompt": False, "tools": TOOLS, "tool_choice": "required"}, "new reply"),
         ({"enable_thinking": True, "reasoning": {"enabled": False}}, "both on and off"),
         ({"reasoning": {"effort": "low"}, "reasoning_effort": "max"}, "two reasoning efforts"),
-        ({"reasoning": {"max_tokens": 100}}, "reasoning.max_tokens"),
+        ({"reasoning": {"depth": 3}}, "reasoning.depth"),
         ({"reasoning": "high"}, "must be an object"),
         ({"thinking_mode": "chat", "enable_thinking": True}, 'cannot go with "enable_thinking"'),
     ],

@@ -193,7 +193,9 @@ static void absurd_settings_end_in_a_token_or_an_error(void **state)
             for (size_t i = 0; i < left.count; i++)
                 assert_true(isfinite(left.at[i].logit));
         } else {
-            assert_int_equal(draw.outcome, round % 50 == 0 ? DSV4_NAN_LOGIT : DSV4_ALL_MASKED);
+            const dsv4_draw_outcome invalid =
+                round % 50 == 0 && isnan(logits[draw.token]) ? DSV4_NAN_LOGIT : DSV4_INFINITE_LOGIT;
+            assert_int_equal(draw.outcome, round % 50 == 0 ? invalid : DSV4_ALL_MASKED);
         }
         dsv4_sampler_free(&sampler);
     }
