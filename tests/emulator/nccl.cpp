@@ -48,7 +48,8 @@ bool is_faulty(const char *how, long number = 0)
 
 std::string variable(const char *name)
 {
-    return getenv(name) ? getenv(name) : "";
+    const char *value = getenv(name);
+    return value ? value : "";
 }
 
 } // namespace

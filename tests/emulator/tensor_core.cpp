@@ -42,7 +42,9 @@ inline float truncated(double sum, int32_t exponent)
     memcpy(&power, &bits, sizeof power);
     const double exact = sum * power;
     const float nearest = float(exact);
-    const bool too_far = (std::fabs(nearest) > std::fabs(exact)) & (std::fabs(nearest) <= FLT_MAX);
+    const bool is_above = std::fabs(nearest) > std::fabs(exact),
+               is_finite = std::fabs(nearest) <= FLT_MAX;
+    const bool too_far = is_above & is_finite;
     return dsv4_bits_float(dsv4_float_bits(nearest) - too_far);
 }
 
@@ -77,8 +79,7 @@ void put_back_what_is_not_finite(const emu::mma_operands &before, float (&c)[ROW
 }
 
 /* Products are not normalised, so each is below 4 and 16 of them fit 31 bits. */
-__attribute__((target_clones("avx2", "default"), flatten)) bool add_blocks(emu::mma_operands &m,
-                                                                           int block, int kept_bits)
+bool add_blocks(emu::mma_operands &m, int block, int kept_bits)
 {
     numbers<ROWS * DEPTH> a;
     numbers<DEPTH * COLS> b;
@@ -119,12 +120,19 @@ __attribute__((target_clones("avx2", "default"), flatten)) bool add_blocks(emu::
     return finite;
 }
 
+__attribute__((target("avx2"), flatten)) bool add_blocks_with_avx2(emu::mma_operands &m, int block,
+                                                                   int kept_bits)
+{
+    return add_blocks(m, block, kept_bits);
+}
+
 } // namespace
 
 void emu::multiply_and_add(mma_operands &m, long architecture)
 {
+    const auto add = __builtin_cpu_supports("avx2") ? add_blocks_with_avx2 : add_blocks;
     const mma_operands before = m;
     const bool hopper = architecture >= 90;
-    if (!add_blocks(m, hopper ? 16 : 8, hopper ? 25 : 24))
+    if (!add(m, hopper ? 16 : 8, hopper ? 25 : 24))
         put_back_what_is_not_finite(before, m.c);
 }

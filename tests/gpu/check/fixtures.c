@@ -16,7 +16,7 @@ static const char *const RESULTS[] = {"v4-tiny/expected.safetensors",
 
 static const struct {
     const char *name;
-    int results;
+    size_t results;
     const char *flags, *tensor;
     measure by;
     size_t stride;
@@ -114,7 +114,7 @@ static void run_all(checker *c, const dsv4_tensors *results)
     table greedy[DSV4_COUNT(REPLIES)];
     for (size_t i = 0; i < DSV4_COUNT(SCORES); i++)
         scores[i] = job_start(
-            &c->pool, RANKS(2) "score" CUDA "%s--tokens prompt-%d --json --logits fixture-%zu.h5",
+            &c->pool, RANKS(2) "score" CUDA "%s--tokens prompt-%zu --json --logits fixture-%zu.h5",
             SCORES[i].flags, SCORES[i].results, i);
     for (size_t i = 0; i < DSV4_COUNT(REPLIES); i++) {
         greedy[i] = find_table(c, &results[REPLIES[i].results], "cache.greedy_ids");
