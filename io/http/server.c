@@ -404,6 +404,11 @@ void dsv4_http_answer(dsv4_http_call *call, int status, const char *type, const 
 void dsv4_http_begin(dsv4_http_call *call, const char *type)
 {
     dsv4_http_set_header(call, "Content-Type", type);
+    /* HTTP/1.0 has no chunks. Asked to keep it alive, libevent would announce an empty body. */
+    struct evkeyvalq *asked = evhttp_request_get_input_headers(call->request);
+    const char *wish = evhttp_find_header(asked, "Connection");
+    if (wish && evutil_ascii_strncasecmp(wish, "keep-alive", strlen("keep-alive")) == 0)
+        evhttp_remove_header(asked, "Connection");
     evhttp_send_reply_start(call->request, HTTP_OK, NULL);
 }
 

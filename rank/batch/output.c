@@ -115,6 +115,12 @@ static dsv4_status check_line(const dsv4_batch_output *output, size_t number,
     return answers && intact ? DSV4_OK : refuse_line(output, number, err);
 }
 
+static bool ends_with(const dsv4_buffer *text, const char *end)
+{
+    const size_t size = strlen(end);
+    return text->size >= size && memcmp(text->data + text->size - size, end, size) == 0;
+}
+
 /* A kill leaves the start of a line, and a node that goes down can leave zeros in place of what was
  * not yet synced. Anything else is someone's edit, such as a line that lacks only its newline. */
 static dsv4_status check_torn_line(dsv4_batch_output *output, size_t number,
@@ -124,7 +130,7 @@ static dsv4_status check_torn_line(dsv4_batch_output *output, size_t number,
     dsv4_buffer *line = &output->line;
     if (strncmp(line->data, LINE_START, strnlen(line->data, strlen(LINE_START))) != 0)
         return refuse_line(output, number, err);
-    if (line->data[line->size - 1] != '}' || !is_json(line))
+    if (!(ends_with(line, "null}") || ends_with(line, "}}")) || !is_json(line))
         return DSV4_OK;
     dsv4_buffer_append_text(line, "\n");
     return line->failed ? DSV4_NO_MEMORY(err) : check_line(output, number, input, resume, err);
@@ -164,16 +170,13 @@ dsv4_status dsv4_batch_output_survey(dsv4_batch_output *output, dsv4_batch_input
     }
 }
 
-dsv4_status dsv4_batch_output_read(dsv4_batch_output *output, size_t number, json_t **out,
-                                   dsv4_error *err)
+dsv4_status dsv4_batch_output_read(dsv4_batch_output *output, size_t number, dsv4_error *err)
 {
-    *out = NULL;
     if (output->read_lines == 0)
         rewind(output->file);
     for (; output->read_lines <= number; output->read_lines++)
         DSV4_TRY(read_line(output, err));
-    *out = parse(&output->line);
-    return *out ? DSV4_OK : refuse_line(output, number, err);
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err)

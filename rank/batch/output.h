@@ -30,10 +30,9 @@ void dsv4_batch_output_close(dsv4_batch_output *output);
 dsv4_status dsv4_batch_output_survey(dsv4_batch_output *output, dsv4_batch_input *input,
                                      dsv4_resume *resume, dsv4_error *err);
 
-/* Parses a line that the survey counted. The numbers, from 0, must rise, and nothing may have been
- * appended yet. The caller releases *out. */
-dsv4_status dsv4_batch_output_read(dsv4_batch_output *output, size_t number, json_t **out,
-                                   dsv4_error *err);
+/* Puts a line that the survey counted in output->line. The numbers, from 0, must rise, and nothing
+ * may have been appended yet. */
+dsv4_status dsv4_batch_output_read(dsv4_batch_output *output, size_t number, dsv4_error *err);
 
 /* Removes what follows the whole lines. */
 dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err);

@@ -99,7 +99,8 @@ dsv4_status dsv4_store_begin(dsv4_store *store, const char *arithmetic, dsv4_err
         DSV4_TRY(open_h5(store, err));
     if (store->resume.is_version_1 && store->output.lines > 0)
         dsv4_log("note: %s is from dsv4 0.1.0; its %zu lines are kept, and unfinished replies "
-                 "start again",
+                 "start again. Delete it if it has equal requests, which got one sample, or a "
+                 "tight max_tokens, which cut reasoning short",
                  options->output, store->output.lines);
     DSV4_TRY(dsv4_batch_output_cut(&store->output, err));
     dsv4_resume_keep_lines(&store->resume, store->output.lines);
@@ -144,14 +145,41 @@ static bool bodies_agree(const json_t *a, const json_t *b)
     return same;
 }
 
+/* A piece at a time: as a tree, a line's log-probabilities can take gigabytes. */
+static dsv4_status has_same_text(const dsv4_buffer *line, const dsv4_entry *entry, bool *out,
+                                 dsv4_error *err)
+{
+    static const char BODY[] = ", \"body\": ";
+    const char *key = memmem(line->data, line->size, BODY, strlen(BODY));
+    size_t at = key ? (size_t)(key - line->data) + strlen(BODY) : 0;
+    dsv4_response_writer writer = {&entry->completion, 1, entry->envelope.id};
+    dsv4_buffer piece = {0};
+    dsv4_status status = DSV4_OK;
+    for (*out = key && !entry->refusal; *out && !writer.is_finished; at += piece.size) {
+        piece.size = 0;
+        status = dsv4_response_write(&writer, &piece, err);
+        *out = status == DSV4_OK && piece.size <= line->size - at &&
+               memcmp(line->data + at, piece.data, piece.size) == 0;
+    }
+    dsv4_response_writer_free(&writer);
+    dsv4_buffer_free(&piece);
+    return status;
+}
+
 static dsv4_status find_row_status(dsv4_store *store, const dsv4_entry *entry, int *out,
                                    dsv4_error *err)
 {
     *out = status_of(entry);
     if (store->done >= store->output.lines)
         return DSV4_OK;
-    json_t *line, *body = NULL;
-    dsv4_status status = dsv4_batch_output_read(&store->output, store->done, &line, err);
+    const dsv4_buffer *text = &store->output.line;
+    bool is_same;
+    DSV4_TRY(dsv4_batch_output_read(&store->output, store->done, err));
+    DSV4_TRY(has_same_text(text, entry, &is_same, err));
+    if (is_same)
+        return DSV4_OK;
+    json_t *line = NULL, *body = NULL;
+    dsv4_status status = dsv4_json_parse(text->data, text->size, &line, &(bool){false}, err);
     if (status == DSV4_OK && !entry->refusal)
         status = dsv4_response_body(&entry->completion, entry->envelope.id, &body, err);
     if (status == DSV4_OK &&

@@ -20,6 +20,7 @@ struct dsv4_scheduler {
     dsv4_slots slots;
     dsv4_flight *flights; /* [stages], by step number */
     dsv4_groups groups;
+    bool started_requests; /* the last step did */
 
     /* The step being planned. */
     dsv4_flight *flight;

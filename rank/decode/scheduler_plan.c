@@ -170,12 +170,22 @@ static bool may_pass(const dsv4_scheduler *s, const dsv4_sequence_group *group,
     return false;
 }
 
-/* Requests that have nothing running come first, and otherwise those that have waited longest. */
+/* Requests that have nothing running come first, and otherwise those that have waited longest.
+ * After a step that started some, the prompts under way come first, or they might never end. */
 static void take_turns(dsv4_scheduler *s, size_t row_limit)
 {
     const size_t paid = s->flight->round_count > 0 ? STEP_ROWS + s->rows : 0;
     for (dsv4_sequence_group *group = s->groups.first; group; group = group->next)
         group->debt -= dsv4_min(group->debt, paid);
+    for (dsv4_sequence_group *group = s->groups.first; group && s->started_requests;
+         group = group->next) {
+        const size_t rows = s->rows;
+        if (!yields_to_others(s, group))
+            feed_prompts(s, group, row_limit);
+        group->was_served = s->rows > rows;
+        group->debt += s->rows - rows;
+    }
+    s->started_requests = false;
     const dsv4_sequence_group *blocked = NULL;
     for (int under_way = 0; under_way < 2; under_way++)
         for (dsv4_sequence_group *group = s->groups.first; group && s->rows < row_limit;
@@ -190,6 +200,7 @@ static void take_turns(dsv4_scheduler *s, size_t row_limit)
                 blocked = group;
             group->debt = s->rows - rows;
             group->was_served = s->slots.segment_count > segments;
+            s->started_requests |= group->was_served && !under_way;
         }
     dsv4_groups_rotate(&s->groups);
 }

@@ -110,14 +110,16 @@ static dsv4_status add_stages(const dsv4_sampling_flags *flags, const char *list
 
 static void warn_of_unused_stages(const dsv4_sampling_flags *flags, const dsv4_sampling *sampling)
 {
+    static dsv4_mentions named;
     for (dsv4_filter_kind kind = 0; kind < DSV4_FILTER_KINDS; kind++) {
         const dsv4_filter filter = filter_of(flags, kind);
         if (dsv4_filter_is_on(&filter) && !dsv4_chain_has(sampling, kind) &&
-            dsv4_is_first_mention(NAMES[kind][0]))
+            dsv4_is_first_mention(&named, NAMES[kind][0]))
             dsv4_log("warning: %s has no effect, since %s", NAMES[kind][0],
                      flags->samplers ? "--samplers leaves it out" : "Mirostat replaces it");
     }
-    if (flags->mirostat > 0 && flags->dynatemp_range > 0 && dsv4_is_first_mention("dynatemp_range"))
+    if (flags->mirostat > 0 && flags->dynatemp_range > 0 &&
+        dsv4_is_first_mention(&named, "dynatemp_range"))
         dsv4_log("warning: the dynamic temperature has no effect, since Mirostat replaces it");
 }
 

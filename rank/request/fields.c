@@ -34,6 +34,7 @@ static const field FIELDS[] = {
     {"max_output_tokens", NUMBER, FLAG(limit)},
     {"max_new_tokens", NUMBER, FLAG(limit)},
     {"n_predict", NUMBER, FLAG(limit)},
+    {"num_predict", NUMBER, FLAG(limit)},
     {"min_tokens", NUMBER, FLAG(min_tokens)},
     {"seed", NUMBER, FLAG(seed)},
     {"temperature", NUMBER, FLAG(temperature)},
@@ -42,6 +43,7 @@ static const field FIELDS[] = {
     {"min_p", NUMBER, FLAG(min_p)},
     {"top_n_sigma", NUMBER, FLAG(top_n_sigma)},
     {"tfs_z", NUMBER, FLAG(tail_free)},
+    {"tfs", NUMBER, FLAG(tail_free)},
     {"typical_p", NUMBER, FLAG(typical)},
     {"xtc_probability", NUMBER, FLAG(xtc_probability)},
     {"xtc_threshold", NUMBER, FLAG(xtc_threshold)},
@@ -62,6 +64,8 @@ static const field FIELDS[] = {
     {"mirostat_eta", NUMBER, FLAG(mirostat_eta)},
     {"top_logprobs", NUMBER, FLAG(alternatives)},
     {"reasoning_budget", NUMBER, FLAG(reasoning_budget)},
+    {"thinking_budget", NUMBER, FLAG(reasoning_budget)},
+    {"thinking_token_budget", NUMBER, FLAG(reasoning_budget)},
     {"reasoning_reserve", NUMBER, FLAG(reasoning_reserve)},
 
     {"logprobs", HONOURED, FLAG(alternatives)},
@@ -112,7 +116,7 @@ static const field FIELDS[] = {
     {"web_search_options", UNSUPPORTED},
     {"suffix", UNSUPPORTED},
     {"functions", UNSUPPORTED, .instead = "\"tools\""},
-    {"function_call", UNSUPPORTED, .instead = "\"tool_choice\""},
+    {"function_call", UNSUPPORTED, .idle = "\"none\"", .instead = "\"tool_choice\""},
     {"grammar", UNSUPPORTED},
     {"json_schema", UNSUPPORTED},
     {"structured_outputs", UNSUPPORTED},
@@ -128,6 +132,7 @@ static const field FIELDS[] = {
     {"num_beams", UNSUPPORTED, .idle = "1"},
     {"length_penalty", UNSUPPORTED, .idle = "1"},
     {"do_sample", UNSUPPORTED, .idle = "true", .instead = "\"temperature\": 0"},
+    {"max_length", UNSUPPORTED, .instead = "\"max_tokens\""},
     {"temp", UNSUPPORTED, .instead = "\"temperature\""},
     {"top_a", UNSUPPORTED, .idle = "0"},
     {"samplers", UNSUPPORTED, .instead = "the flag --samplers"},
@@ -222,10 +227,11 @@ dsv4_status dsv4_check_outer_fields(const json_t *line, dsv4_error *err)
 
 void dsv4_name_unknown_fields(const json_t *body, const char *place)
 {
+    static dsv4_mentions named;
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)body, key, value)
-        if (!find(key) && !find_meant(body, key) && dsv4_is_first_mention(key))
+        if (!find(key) && !find_meant(body, key) && dsv4_is_first_mention(&named, key))
             dsv4_log("warning: the field \"%.*s\" has no effect%s",
                      (int)dsv4_min(strcspn(key, "\n"), 80), key, place);
 }

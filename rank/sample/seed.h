@@ -35,11 +35,12 @@ static inline uint64_t dsv4_seed_of_choice(uint64_t seed, uint64_t index)
     return index == 0 ? seed : dsv4_position_key(seed, index) & INT64_MAX;
 }
 
-/* For a choice of a request whose prompt has had `earlier` samples in this job. Under the salt 0
- * that just counts; under others the counts step apart, so that two jobs do not meet. */
+/* For a choice of a request whose prompt has had `earlier` samples in this job. Later requests get
+ * a hash, so that they meet no other job's salts. */
 static inline int64_t dsv4_salt_of_choice(int64_t salt, uint64_t earlier, uint64_t index)
 {
-    return (int64_t)((uint64_t)salt + earlier * (2 * dsv4_mix64((uint64_t)salt) + 1) + index);
+    const uint64_t first = earlier ? dsv4_position_key((uint64_t)salt, earlier) : (uint64_t)salt;
+    return (int64_t)(first + index);
 }
 
 static inline uint64_t dsv4_token_key(uint64_t position_key, uint64_t token)

@@ -7,7 +7,8 @@
 #include "rank/serve/answer_writer.h"
 
 enum { LARGE_BODY_BYTES = 1 << 20, UNREAD_BYTES = 256 << 20, UNSENT_BYTES = 1 << 20 };
-/* However many sequences a request has, it takes at most one part in so many of the queue. */
+/* However many sequences a request has, it takes at most one part in so many of the queue. The last
+ * part is for requests of one sequence. */
 enum { QUEUE_PARTS = 8 };
 static const struct timeval RETRY_PAUSE = {.tv_usec = 2000};
 
@@ -28,6 +29,7 @@ typedef struct dsv4_open_answer {
 
     /* A worker's, while it is busy. When it reads the body, so is the ticket. */
     bool is_busy;
+    atomic_bool is_unwanted;
     dsv4_worker_task task;
     dsv4_buffer body;
     dsv4_answer_writer writer;
@@ -59,6 +61,7 @@ static dsv4_http_call *let_go(answer *a)
 {
     dsv4_http_call *call = a->call;
     a->call = NULL;
+    atomic_store(&a->is_unwanted, true);
     atomic_store(&a->ticket.abandoned, true);
     if (a->timer)
         event_del(a->timer);
@@ -85,7 +88,7 @@ static void fail(answer *a, int status, const char *code, const char *message)
 static void submit(answer *a, void (*run)(void *), void (*done)(void *))
 {
     a->is_busy = true;
-    a->task = (dsv4_worker_task){run, done, a, a->body.size >= LARGE_BODY_BYTES};
+    a->task = (dsv4_worker_task){run, done, a, a->body.size >= LARGE_BODY_BYTES ? a->body.size : 0};
     dsv4_workers_submit(a->all->workers, &a->task);
 }
 
@@ -251,6 +254,8 @@ static void hand_in(answer *a)
 static void read_body(void *context)
 {
     answer *a = context;
+    if (atomic_load(&a->is_unwanted))
+        return;
     a->status = dsv4_ticket_read(&a->all->rules, a->body.data, a->body.size, a->is_chat, &a->ticket,
                                  &a->err);
     for (size_t i = 0; i < a->ticket.count; i++)
@@ -264,7 +269,7 @@ static bool take_places(answer *a)
         dsv4_min(a->ticket.choices, dsv4_max(1, all->most_places / QUEUE_PARTS)) - 1;
     a->places += more;
     all->places += more;
-    return all->places <= all->most_places;
+    return more == 0 || all->places <= all->most_places - all->most_places / QUEUE_PARTS;
 }
 
 static void on_read(void *context)

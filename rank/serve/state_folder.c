@@ -296,7 +296,8 @@ static dsv4_status save(dsv4_state_folder *folder, dsv4_engine *engine, dsv4_pre
     folder->saved++;
     struct stat info;
     if (stat(path.text, &info) == 0 && (uint64_t)info.st_size > folder->most_bytes) {
-        if (dsv4_is_first_mention("--cache-dir-size"))
+        static dsv4_mentions named;
+        if (dsv4_is_first_mention(&named, "--cache-dir-size"))
             dsv4_log("warning: the state of %zu tokens is larger than --cache-dir-size",
                      prefix->length);
         unlink(path.text);

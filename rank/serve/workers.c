@@ -19,6 +19,7 @@ struct dsv4_workers {
     pthread_cond_t has_work;
     dsv4_worker_task *waiting, *ended;
     size_t small_tasks, large_tasks; /* waiting or running */
+    size_t weight_taken;
     bool runs_large, stops;
 };
 
@@ -32,14 +33,16 @@ static void append(dsv4_worker_task **list, dsv4_worker_task *task)
 
 static dsv4_worker_task *take(dsv4_workers *w)
 {
-    dsv4_worker_task **link = &w->waiting;
-    while (*link && (*link)->is_large && w->runs_large)
-        link = &(*link)->next;
-    dsv4_worker_task *task = *link;
-    if (task) {
-        *link = task->next;
-        w->runs_large |= task->is_large;
-    }
+    dsv4_worker_task **next = NULL;
+    for (dsv4_worker_task **link = &w->waiting; *link; link = &(*link)->next)
+        if (!((*link)->weight && w->runs_large) && (!next || (*link)->turn < (*next)->turn))
+            next = link;
+    if (!next)
+        return NULL;
+    dsv4_worker_task *task = *next;
+    *next = task->next;
+    w->runs_large |= task->weight > 0;
+    w->weight_taken += task->weight;
     return task;
 }
 
@@ -56,8 +59,8 @@ static void *work(void *context)
         pthread_mutex_unlock(&w->lock);
         task->run(task->context);
         pthread_mutex_lock(&w->lock);
-        w->runs_large &= !task->is_large;
-        --*(task->is_large ? &w->large_tasks : &w->small_tasks);
+        w->runs_large &= task->weight == 0;
+        --*(task->weight ? &w->large_tasks : &w->small_tasks);
         append(&w->ended, task);
         eventfd_write(w->signal, 1);
     }
@@ -107,7 +110,9 @@ void dsv4_workers_submit(dsv4_workers *w, dsv4_worker_task *task)
 {
     pthread_mutex_lock(&w->lock);
     append(&w->waiting, task);
-    ++*(task->is_large ? &w->large_tasks : &w->small_tasks);
+    /* Lighter ones pass it only until as much as its own weight has been taken. */
+    task->turn = task->weight ? w->weight_taken + task->weight : 0;
+    ++*(task->weight ? &w->large_tasks : &w->small_tasks);
     const size_t needed = w->small_tasks + (w->large_tasks > 0);
     pthread_cond_signal(&w->has_work);
     pthread_mutex_unlock(&w->lock);

@@ -14,7 +14,8 @@ typedef struct dsv4_worker_task {
     void (*run)(void *context);  /* on a worker */
     void (*done)(void *context); /* then in the event loop */
     void *context;
-    bool is_large; /* it takes much memory, so no other such task runs beside it */
+    size_t weight; /* not 0 if it takes much memory. Those run one at a time, light ones first */
+    size_t turn;
     struct dsv4_worker_task *next;
 } dsv4_worker_task;
 

@@ -62,7 +62,7 @@ def test_repeated_prompts_are_different_samples_in_any_shard(batch, dsv4):
 def test_nearby_seeds_and_salts_share_no_sample(batch):
     seeded = seeds_of(batch.answers([SHORT | {"n": 8, "seed": seed} for seed in (1, 2, 3)]))
     assert len(set(seeded)) == 24 and seeded[::8] == [1, 2, 3]
-    salted = [seeds_of(batch.answers([SHORT] * 8, "--seed-salt", salt)) for salt in (1, 2)]
+    salted = [seeds_of(batch.answers([SHORT] * 8, "--seed-salt", salt)) for salt in (0, 1)]
     assert len(set(salted[0] + salted[1])) == 16
 
 
@@ -78,6 +78,7 @@ REFUSED = {
     "frequency_penality": "frequency_penalty",
     "stop_sequences": "stop",
     "do_sample": "temperature",
+    "max_length": "max_tokens",
 }
 COLUMNS = ["score", "step", "speed", "mode", "label", "id", "answer", "prompt_id", "story", "N"]
 HARMLESS = {"verbosity": "low", "prediction": {"type": "content"}, "cache_prompt": True}
@@ -115,9 +116,13 @@ def test_other_servers_fields_for_the_end_of_a_reply(batch, ranks):
         {"min_tokens": len(plain) - 1},
         {"min_tokens": len(plain), "max_tokens": len(plain) + 1},
         {"stop": "38", "min_tokens": len(plain) - 1},
+        {"num_predict": 5, "function_call": "none"},
+        {"thinking_budget": 2},
+        {"thinking_token_budget": 2},
     ]
     lines = batch.answers([ask | each for each in fields], ranks=ranks)
-    short, stopped, enough, longer, unstopped = (choices_of(line)[0] for line in lines)
+    short, stopped, enough, longer, unstopped, five, *cut = (choices_of(line)[0] for line in lines)
+    assert five["token_ids"] == plain[:5] and all(each["reasoning_truncated"] for each in cut)
     assert short["token_ids"] == plain[:4] and enough["token_ids"] == plain
     assert stopped["token_ids"] == plain[: plain.index(plain[5]) + 1]
     assert longer["token_ids"][: len(plain)] != plain and len(longer["token_ids"]) > len(plain)

@@ -1,8 +1,10 @@
 """Who is answered, and what one client can learn of another or cost it."""
 
 import fcntl
+import http.client
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -12,7 +14,7 @@ from pathlib import Path
 
 import pytest
 from harness import wait_for
-from servers import ENDLESS, SUM, asking, events_in, serving
+from servers import ENDLESS, SUM, asking, essence, events_in, serving
 
 SECRET = {"prompt": [7] * 100 + [1, 2, 3, 4], "max_tokens": 1}
 
@@ -185,3 +187,40 @@ def test_the_cache_has_no_more_pages_than_its_tokens_fill(serve):
     server = serve("-c", 512, "--cache-tokens", 2048)
     assert server.metric("cache_pages") == 2048 // 256
     assert len(server.ask({"prompt": [5] * 300, "n": 9, "max_tokens": 4})["choices"]) == 9
+
+
+def test_requests_of_many_sequences_leave_room_in_the_queue(serve):
+    server = serve("--parallel", 4, "--max-queue", 28)
+    held = [server.send(ENDLESS | {"n": 4, "stream": True}) for _ in range(8)]
+    answers = [each.getresponse() for each in held]
+    assert sorted(each.status for each in answers) == [200] * 7 + [429]
+    small = server.send(SUM | {"stream": True})
+    assert small.getresponse().status == 200
+
+
+def test_a_long_answer_reaches_a_client_of_http_1_0(server):
+    body = asking("Hi", max_tokens=300, ignore_eos=True, logprobs=True, top_logprobs=20)
+    data = json.dumps(body).encode()
+    head = "POST /v1/chat/completions HTTP/1.0\r\nConnection: keep-alive\r\n"
+    with server.socket() as client:
+        client.sendall(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
+        response = http.client.HTTPResponse(client)
+        response.begin()
+        text = response.read()
+    assert len(text) > 256 << 10 and essence(json.loads(text)) == essence(server.ask(body))
+
+
+def test_of_large_bodies_the_smaller_is_read_first(serve):
+    server = serve()
+    words = "once upon a time "
+    larger = [server.send({"prompt": words * 600_000}) for _ in range(4)]
+    assert server.request({"prompt": words * 70_000})[0] == 400
+    assert len(select.select([each.sock for each in larger], [], [], 0)[0]) < len(larger)
+
+
+def test_unknown_fields_cannot_silence_other_warnings(serve):
+    server = serve()
+    server.ask(SUM | {f"column_{i}": 1 for i in range(70)})
+    server.ask(SUM | {"mirostat": 2, "top_k": 5})
+    log = server.stop().stderr
+    assert log.count("further ones are left out") == 1 and "top_k has no effect" in log

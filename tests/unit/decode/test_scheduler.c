@@ -376,6 +376,21 @@ static void a_short_request_does_not_wait_for_a_large_one(void **state)
     }
 }
 
+static void a_long_prompt_does_not_wait_for_many_short_ones(void **state)
+{
+    (void)state;
+    begin(6);
+    int32_t prompt[CONTEXT];
+    for (size_t i = 0; i < SEQUENCES; i++) {
+        fill_randomly(prompt, 0, CONTEXT);
+        add_request(prompt, i == 0 ? 320 : 64, 1);
+        world.sequences[i].group = &world.groups[i];
+    }
+    world.late = SEQUENCES - 1;
+    run((setting){1, 8, 64, .prefixes = 8});
+    assert_true(world.rows_at_end[0] <= 2 * (size_t)320);
+}
+
 static void only_tails_are_deep_and_a_kept_prefix_has_its_own(void **state)
 {
     (void)state;
@@ -440,6 +455,7 @@ int main(void)
         cmocka_unit_test(a_shared_prefix_is_computed_once),
         cmocka_unit_test(every_stage_has_a_step_and_pages_follow_the_tokens),
         cmocka_unit_test(a_short_request_does_not_wait_for_a_large_one),
+        cmocka_unit_test(a_long_prompt_does_not_wait_for_many_short_ones),
         cmocka_unit_test(only_tails_are_deep_and_a_kept_prefix_has_its_own),
         cmocka_unit_test(each_chunk_of_a_prompt_forecasts_the_next),
         cmocka_unit_test(a_reply_goes_on_from_its_parcel),
