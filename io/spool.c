@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "io/durable.h"
+#include "io/store/durable.h"
 
 typedef struct {
     const char *folder;

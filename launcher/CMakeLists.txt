@@ -5,8 +5,8 @@ add_executable(dsv4
   run/command.c run/flags.c run/hardware.c run/hosts.c run/job_log.c run/keeper.c run/launch.c
   run/node.c run/relay.c run/slurm.c run/srun_plugin.c run/starter.c run/supervise.c run/survey.c
   sweep/command.c sweep/flags.c sweep/results.c)
-target_link_libraries(dsv4 PRIVATE dsv4_batch_flags dsv4_decode dsv4_layout dsv4_no_gpu dsv4_predict dsv4_text
-                      dsv4_hdf5 dsv4_http dsv4_parsed_reply dsv4_process_manager dsv4_report PkgConfig::HWLOC PkgConfig::LIBEDIT
+target_link_libraries(dsv4 PRIVATE dsv4_batch_flags dsv4_api dsv4_no_gpu dsv4_placement
+                      dsv4_http dsv4_process_manager dsv4_report PkgConfig::HWLOC PkgConfig::LIBEDIT
                       ${CMAKE_DL_LIBS})
 
 add_subdirectory(report)

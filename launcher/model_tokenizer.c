@@ -1,6 +1,6 @@
 #include "launcher/model_tokenizer.h"
 
-#include "io/model_path.h"
+#include "io/weights/model_path.h"
 
 const dsv4_option dsv4_tokenizer_options[] = {
     {"-m, --model", "PATH",

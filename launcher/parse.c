@@ -5,7 +5,7 @@
 #include "launcher/commands.h"
 #include "launcher/flags.h"
 #include "launcher/model_tokenizer.h"
-#include "rank/request/message_json.h"
+#include "rank/api/openai/message_json.h"
 
 #define FIELD(name) offsetof(dsv4_prompt_flags, name)
 

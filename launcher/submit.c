@@ -12,14 +12,14 @@
 #include "base/log.h"
 #include "base/output.h"
 #include "io/jsonl_outline.h"
-#include "io/model_path.h"
+#include "io/weights/model_path.h"
 #include "launcher/commands.h"
 #include "launcher/flags.h"
 #include "launcher/programs.h"
 #include "launcher/sweep/flags.h"
-#include "rank/batch/deadline.h"
-#include "rank/batch/paths.h"
-#include "rank/batch/shard.h"
+#include "rank/modes/batch/deadline.h"
+#include "rank/modes/batch/paths.h"
+#include "rank/modes/batch/shard.h"
 
 enum { CHECK_SECONDS = 20 };
 

@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "comm/forwarding.h"
 #include "comm/process_manager.h"
-#include "rank/job/identity.h"
+#include "rank/engine/executor/identity.h"
 #include "rank/modes/command_line.h"
 
 typedef struct {

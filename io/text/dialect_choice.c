@@ -5,8 +5,8 @@
 
 #include "base/util.h"
 #include "io/file.h"
-#include "io/gguf.h"
 #include "io/text/python_json.h"
+#include "io/weights/gguf.h"
 
 static const struct {
     const char *in_config, *in_gguf;

@@ -1,8 +1,8 @@
 /* Reads the tokenizer that a GGUF file carries in its keys. */
 #include <stdlib.h>
 
-#include "io/gguf.h"
 #include "io/text/tokenizer.h"
+#include "io/weights/gguf.h"
 
 #define KEY(name) "tokenizer.ggml." name
 

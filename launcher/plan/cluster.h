@@ -2,7 +2,7 @@
 #ifndef DSV4_LAUNCHER_PLAN_CLUSTER_H
 #define DSV4_LAUNCHER_PLAN_CLUSTER_H
 
-#include "rank/job/layout.h"
+#include "rank/engine/placement/layout.h"
 
 typedef struct {
     size_t gpus;

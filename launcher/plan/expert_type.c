@@ -3,9 +3,9 @@
 #include <libgen.h>
 
 #include "base/log.h"
-#include "io/safetensors.h"
-#include "rank/model/drafter_files.h"
-#include "rank/model/placement.h"
+#include "io/weights/safetensors.h"
+#include "rank/engine/placement/split.h"
+#include "rank/model/draft/drafter_files.h"
 
 /* Files also hold what is never loaded, such as a vision tower. */
 static const double MOST_UNUSED_SHARE = 0.05;

@@ -3,7 +3,7 @@
 #ifndef DSV4_LAUNCHER_PLAN_EXPERT_TYPE_H
 #define DSV4_LAUNCHER_PLAN_EXPERT_TYPE_H
 
-#include "rank/model/checkpoint.h"
+#include "rank/model/load/checkpoint.h"
 
 /* For a checkpoint that was opened from a config file. The size of the shards or the index beside a
  * config.json outweighs its expert_dtype. Refuses a config if neither tells, or if no type accounts

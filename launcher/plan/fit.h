@@ -5,9 +5,9 @@
 
 #include "launcher/plan/cluster.h"
 #include "launcher/plan/model.h"
-#include "rank/decode/capacity.h"
-#include "rank/job/fitting.h"
-#include "rank/job/flags.h"
+#include "rank/engine/placement/fitting.h"
+#include "rank/engine/placement/flags.h"
+#include "rank/engine/scheduler/capacity.h"
 
 typedef struct {
     dsv4_plan_model model;

@@ -6,8 +6,8 @@
 
 #include "base/log.h"
 #include "launcher/plan/expert_type.h"
-#include "rank/job/fitting.h"
-#include "rank/model/drafter_files.h"
+#include "rank/engine/placement/fitting.h"
+#include "rank/model/draft/drafter_files.h"
 
 /* A config may have been renamed, but a checkpoint's other JSON files stand for their folder. */
 static bool names_config(const char *path)

@@ -2,7 +2,7 @@
 #ifndef DSV4_LAUNCHER_PLAN_MODEL_H
 #define DSV4_LAUNCHER_PLAN_MODEL_H
 
-#include "rank/model/weights.h"
+#include "rank/model/layers/weights.h"
 
 typedef struct {
     dsv4_checkpoint checkpoint; /* its config has the drafter on offer */

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "io/durable.h"
+#include "io/store/durable.h"
 #include "launcher/commands.h"
 #include "launcher/flags.h"
 #include "launcher/report/page.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "io/tree_file.h"
+#include "io/store/tree_file.h"
 #include "launcher/report/study_steps.h"
 
 const json_t *dsv4_result_of(const dsv4_bench_run *run, const dsv4_workload *workload)

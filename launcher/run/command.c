@@ -3,7 +3,7 @@
 #include "launcher/commands.h"
 #include "launcher/run/launch.h"
 #include "launcher/run/supervise.h"
-#include "rank/model/placement.h"
+#include "rank/engine/placement/split.h"
 
 static void print_help(void)
 {

@@ -5,11 +5,11 @@
 
 #include "comm/forwarding.h"
 #include "comm/process_manager.h"
-#include "io/model_path.h"
+#include "io/weights/model_path.h"
 #include "launcher/run/node.h"
 #include "launcher/run/survey.h"
-#include "rank/model/config_formats.h"
-#include "rank/model/synthetic.h"
+#include "rank/model/load/config_formats.h"
+#include "rank/model/load/synthetic.h"
 
 static dsv4_status refuse_nesting(dsv4_error *err)
 {

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "io/durable.h"
+#include "io/store/durable.h"
 #include "launcher/commands.h"
 #include "launcher/run/supervise.h"
 #include "launcher/sweep/results.h"

@@ -6,7 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/sha256.h"
-#include "io/tree_file.h"
+#include "io/store/tree_file.h"
 #include "launcher/report/values.h"
 
 /* A digest, because -x may set a secret. A Slurm job's own nodes may be others each time. */

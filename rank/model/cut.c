@@ -1,6 +1,6 @@
 #include "rank/model/cut.h"
 
-#include "rank/model/tail.h"
+#include "rank/model/kv_cache/tail.h"
 
 enum { STREAMS, CARRIED, TAPS, PICKS, CANDIDATES, ENTRIES, KEYS, PARTS };
 

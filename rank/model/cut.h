@@ -5,9 +5,9 @@
 #ifndef DSV4_RANK_MODEL_CUT_H
 #define DSV4_RANK_MODEL_CUT_H
 
-#include "rank/model/sharing.h"
-#include "rank/model/state.h"
-#include "rank/model/workspace.h"
+#include "rank/model/kv_cache/kv_cache.h"
+#include "rank/model/kv_cache/sharing.h"
+#include "rank/model/layers/workspace.h"
 
 typedef struct {
     const dsv4_config *config;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/tally.h"
-#include "rank/model/tail.h"
+#include "rank/model/kv_cache/tail.h"
 
 static const float *upload_frequencies(dsv4_backend *backend, const dsv4_rope_config *rope)
 {

@@ -4,7 +4,7 @@
 #ifndef DSV4_RANK_MODEL_STAGE_H
 #define DSV4_RANK_MODEL_STAGE_H
 
-#include "rank/model/drafter.h"
+#include "rank/model/draft/drafter.h"
 
 typedef struct dsv4_stage dsv4_stage;
 

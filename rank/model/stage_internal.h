@@ -3,7 +3,7 @@
 #define DSV4_RANK_MODEL_STAGE_INTERNAL_H
 
 #include "rank/model/cut.h"
-#include "rank/model/engram.h"
+#include "rank/model/layers/engram.h"
 #include "rank/model/stage.h"
 
 /* Layers that run without a word from the host. A new one starts at each Engram layer, whose rows

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "rank/request/admission.h"
+#include "rank/api/admission.h"
 
 /* With --tokens it would only turn the reply into text, and the file cannot be mended by hand. */
 static dsv4_status load_embedded_tokenizer(const char *path, bool needed, dsv4_tokenizer **out,

@@ -3,7 +3,7 @@
 #define DSV4_RANK_MODES_INPUT_H
 
 #include "io/text/prompt_flags.h"
-#include "rank/job/engine.h"
+#include "rank/engine/executor/executor.h"
 
 typedef struct {
     dsv4_tokenizer *tokenizer; /* NULL if the model has none, and --tokens needed none */

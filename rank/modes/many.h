@@ -3,10 +3,10 @@
 #define DSV4_RANK_MODES_MANY_H
 
 #include "io/text/prompt_flags.h"
-#include "rank/decode/capacity.h"
-#include "rank/job/speculation.h"
+#include "rank/api/completion.h"
+#include "rank/engine/executor/speculation.h"
+#include "rank/engine/scheduler/capacity.h"
 #include "rank/modes/mode.h"
-#include "rank/request/completion.h"
 
 /* Zero-initialise it, and keep it where it is. */
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef DSV4_RANK_SAMPLE_DRAW_H
 #define DSV4_RANK_SAMPLE_DRAW_H
 
-#include "rank/sample/field.h"
+#include "rank/sample/candidates.h"
 
 /* The highest logit plus Gumbel noise, which is an exact sample of the softmax. */
 dsv4_candidate dsv4_keyed_draw(const dsv4_field *field, uint64_t position_key);

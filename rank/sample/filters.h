@@ -2,7 +2,7 @@
 #ifndef DSV4_RANK_SAMPLE_FILTERS_H
 #define DSV4_RANK_SAMPLE_FILTERS_H
 
-#include "rank/sample/field.h"
+#include "rank/sample/candidates.h"
 #include "rank/sample/settings.h"
 
 void dsv4_apply_top_n_sigma(dsv4_field *field, const dsv4_filter *filter);

@@ -2,7 +2,7 @@
 #ifndef DSV4_RANK_SAMPLE_LOGPROBS_H
 #define DSV4_RANK_SAMPLE_LOGPROBS_H
 
-#include "rank/sample/field.h"
+#include "rank/sample/candidates.h"
 
 enum { DSV4_MAX_ALTERNATIVES = 20 };
 

@@ -2,7 +2,7 @@
 #ifndef DSV4_RANK_SAMPLE_MIROSTAT_H
 #define DSV4_RANK_SAMPLE_MIROSTAT_H
 
-#include "rank/sample/field.h"
+#include "rank/sample/candidates.h"
 #include "rank/sample/settings.h"
 
 void dsv4_mirostat_1_truncate(dsv4_field *field, double mu);

@@ -2,7 +2,7 @@
 #ifndef DSV4_RANK_SAMPLE_REPETITION_H
 #define DSV4_RANK_SAMPLE_REPETITION_H
 
-#include "rank/sample/field.h"
+#include "rank/sample/candidates.h"
 #include "rank/sample/settings.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef DSV4_RANK_SAMPLE_TOP_P_H
 #define DSV4_RANK_SAMPLE_TOP_P_H
 
-#include "rank/sample/field.h"
+#include "rank/sample/candidates.h"
 
 /* Keeps the fewest first candidates, at least `min_keep`, whose probabilities reach `p`. */
 void dsv4_keep_top_p(dsv4_field *field, double p, size_t min_keep);

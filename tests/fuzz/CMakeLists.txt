@@ -9,14 +9,14 @@ set(runs safetensors=10000 gguf=2000 config=2000 tokenizer=3000 request=2000 rep
 
 if(DSV4_TESTS)
   add_library(dsv4_fuzz_driver STATIC driver.c ${support})
-  target_link_libraries(dsv4_fuzz_driver PUBLIC dsv4_batch dsv4_serve dsv4_model HDF5::HDF5)
+  target_link_libraries(dsv4_fuzz_driver PUBLIC dsv4_mode_parts dsv4_model HDF5::HDF5)
   target_link_options(dsv4_fuzz_driver INTERFACE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray)
 endif()
 
 # The libraries themselves would bring MPI and the kernels, so their sources are compiled again.
 if(DSV4_FUZZ)
-  set(sources kernels/blocks.c kernels/cache.c kernels/grids.c kernels/matrix.c rank/serve/ticket.c)
+  set(sources kernels/blocks.c kernels/cache.c kernels/grids.c kernels/matrix.c rank/modes/serve/ticket.c)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
   foreach(library base files hdf5 text model decode parsed_reply request batch_flags batch)
     get_target_property(folder dsv4_${library} SOURCE_DIR)

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "io/durable.h"
+#include "io/store/durable.h"
 #include "io/text/python_json.h"
 
 enum { MOST_SEEDS = 512 };

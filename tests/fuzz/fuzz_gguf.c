@@ -3,9 +3,9 @@
  * the header is made here. That keeps lengths and counts right while keys and shapes change. */
 #include <unistd.h>
 
-#include "io/gguf.h"
 #include "io/json_build.h"
-#include "rank/model/engram_constants.h"
+#include "io/weights/gguf.h"
+#include "rank/model/layers/engram_constants.h"
 #include "tests/fuzz/model_properties.h"
 
 enum { I32 = 5, F32 = 6, BOOL = 7, STRING = 8, ARRAY = 9, I64 = 11 };

@@ -2,10 +2,10 @@
  * the bytes of a reply to it, which are cut into tokens in two ways. */
 #include "base/random.h"
 #include "io/text/python_json.h"
-#include "rank/request/deltas.h"
-#include "rank/request/response_writer.h"
+#include "rank/api/openai/deltas.h"
+#include "rank/api/openai/response_writer.h"
 #include "tests/fuzz/service.h"
-#include "tests/unit/request/joined_calls.h"
+#include "tests/unit/api/joined_calls.h"
 
 /* The tokens that start with each byte, as linked lists. 0 ends one, so BOS is in none. */
 static int32_t first_with[256], next_with[FUZZ_VOCABULARY];

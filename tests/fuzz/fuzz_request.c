@@ -2,9 +2,9 @@
  * and whether the rest is a batch file or a body that is sent to the server. */
 #include "io/text/detokenizer.h"
 #include "io/text/python_json.h"
-#include "rank/batch/input.h"
-#include "rank/request/response_writer.h"
-#include "rank/serve/ticket.h"
+#include "rank/api/openai/response_writer.h"
+#include "rank/modes/batch/input.h"
+#include "rank/modes/serve/ticket.h"
 #include "tests/fuzz/service.h"
 
 enum { TO_SERVER = 16, AS_TEXT = 32 };

@@ -4,11 +4,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "io/durable.h"
-#include "io/journal.h"
-#include "io/results_record.h"
-#include "rank/batch/manifest.h"
-#include "rank/batch/store.h"
+#include "io/store/durable.h"
+#include "io/store/journal.h"
+#include "io/store/results_record.h"
+#include "rank/modes/batch/manifest.h"
+#include "rank/modes/batch/store.h"
 #include "tests/fuzz/service.h"
 
 enum { REQUESTS = 4, CHECKSUM_DIGITS = 16 };

@@ -2,7 +2,7 @@
  * shards. A shard that starts with '{' is only a header, and gets its length and its data here. */
 #include <unistd.h>
 
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/model_properties.h"
 

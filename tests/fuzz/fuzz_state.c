@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/hdf5_helpers.h"
-#include "io/state_file.h"
+#include "io/store/hdf5_helpers.h"
+#include "io/store/state_file.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_TOKENS = 64, MOST_ROWS = 64, ITEM_BYTES = 8 };

@@ -1,6 +1,6 @@
 /* Joins a harness to libFuzzer. The seeds are written to the folder $DSV4_FUZZ_CORPUS, if set. */
 #include "base/random.h"
-#include "io/durable.h"
+#include "io/store/durable.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutate.h"
 

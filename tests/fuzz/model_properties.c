@@ -4,9 +4,9 @@
 
 #include "io/text/detokenizer.h"
 #include "io/text/encoder.h"
-#include "rank/model/drafter_files.h"
-#include "rank/model/state.h"
-#include "rank/model/weights.h"
+#include "rank/model/draft/drafter_files.h"
+#include "rank/model/kv_cache/kv_cache.h"
+#include "rank/model/layers/weights.h"
 
 /* Of what no tensor's size vouches for. */
 enum { MOST_PICKS = 1 << 16, MOST_PAGE_POSITIONS = 1 << 20 };

@@ -3,7 +3,7 @@
 #define DSV4_TESTS_FUZZ_MODEL_PROPERTIES_H
 
 #include "io/text/tokenizer.h"
-#include "rank/model/checkpoint.h"
+#include "rank/model/load/checkpoint.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz_check_tensors(const dsv4_tensors *set);

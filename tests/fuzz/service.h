@@ -2,7 +2,7 @@
 #ifndef DSV4_TESTS_FUZZ_SERVICE_H
 #define DSV4_TESTS_FUZZ_SERVICE_H
 
-#include "rank/request/completion.h"
+#include "rank/api/completion.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { FUZZ_VOCABULARY = 1282, FUZZ_CONTEXT = 4096 };

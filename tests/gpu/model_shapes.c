@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "rank/model/checkpoint.h"
+#include "rank/model/load/checkpoint.h"
 #include "tests/gpu/kernel_cases.h"
 
 /* The fewest rows that take the kernels for many tokens. A row alone takes the others. */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "kernels/cuda/cuda.h"
-#include "rank/model/placement.h"
+#include "rank/engine/placement/split.h"
 
 static const size_t UNFILLED_SLABS = (size_t)320 << 20; /* of the reserve */
 

@@ -15,7 +15,7 @@ LIBRARIES = {
     "nccl": ["comm"],
     "cuda": ["comm", "kernels/cuda"],
     "hdf5": ["io"],
-    "event2/": ["io/http", "rank/serve"],
+    "event2/": ["io/http", "rank/modes/serve"],
     "immintrin": ["kernels/cpu"],
 }
 SOURCES = {

@@ -18,16 +18,16 @@ add_library(dsv4_count_allocations OBJECT allocations.c)
 target_link_options(dsv4_count_allocations INTERFACE
   LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap)
 
+add_subdirectory(api)
 add_subdirectory(base)
 add_subdirectory(batch)
 add_subdirectory(bench)
 add_subdirectory(check)
 add_subdirectory(comm)
-add_subdirectory(decode)
+add_subdirectory(engine)
 add_subdirectory(io)
 add_subdirectory(kernels)
 add_subdirectory(model)
-add_subdirectory(request)
 add_subdirectory(text)
 
 # Found as libcuda.so.1 by the launcher's tests.

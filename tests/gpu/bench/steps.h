@@ -2,7 +2,7 @@
 #ifndef DSV4_TESTS_GPU_BENCH_STEPS_H
 #define DSV4_TESTS_GPU_BENCH_STEPS_H
 
-#include "rank/model/synthetic.h"
+#include "rank/model/load/synthetic.h"
 
 typedef struct {
     dsv4_synthetic model;

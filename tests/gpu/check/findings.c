@@ -1,7 +1,7 @@
 /* Records what the stage under way has found. */
 #include <stdarg.h>
 
-#include "io/durable.h"
+#include "io/store/durable.h"
 #include "tests/gpu/check/check.h"
 
 bool expect(checker *c, bool passed, const char *name, const char *format, ...)

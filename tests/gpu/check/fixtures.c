@@ -1,6 +1,6 @@
 /* The tiny models against the outputs of DeepSeek's reference. tests/data/README.md says why the
  * limits are what they are. */
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 #include "tests/gpu/check/check.h"
 
 #define F32 "--precision f32 "

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "io/hdf5_helpers.h"
+#include "io/store/hdf5_helpers.h"
 #include "tests/gpu/check/check.h"
 
 logits logits_of(checker *c, job *j, const char *path, const char *name)

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "base/table.h"
-#include "io/durable.h"
+#include "io/store/durable.h"
 #include "tests/gpu/check/check.h"
 
 #define FORMAT "dsv4-gpu-check"

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/table.h"
-#include "rank/model/weights.h"
+#include "rank/model/layers/weights.h"
 #include "tests/gpu/check/check.h"
 
 /* Flash's layers after the third alternate between two kinds, so odd counts scale exactly. */

@@ -1,1 +1,1 @@
-dsv4_unit_test(deadline dsv4_batch)
+dsv4_unit_test(deadline dsv4_mode_parts)

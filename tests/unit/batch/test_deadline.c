@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "rank/batch/deadline.h"
+#include "rank/modes/batch/deadline.h"
 #include "tests/unit/unit.h"
 
 static const double NOW = 1893456000; /* 2030-01-01T00:00Z */

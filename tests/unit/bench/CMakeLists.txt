@@ -1,1 +1,1 @@
-dsv4_unit_test(timing dsv4_bench)
+dsv4_unit_test(timing dsv4_mode_parts)

@@ -1,6 +1,6 @@
 /* Percentiles, and the division of each rank's time, from made-up timings. */
-#include "rank/bench/latency.h"
-#include "rank/bench/time_split.h"
+#include "rank/modes/bench/latency.h"
+#include "rank/modes/bench/time_split.h"
 #include "tests/unit/unit.h"
 
 static void percentiles_count_sequences_not_steps(void **state)

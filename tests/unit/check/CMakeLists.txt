@@ -1,1 +1,1 @@
-dsv4_unit_test(diagnosis dsv4_check dsv4_no_gpu dsv4_no_link)
+dsv4_unit_test(diagnosis dsv4_mode_parts dsv4_no_gpu dsv4_no_link)

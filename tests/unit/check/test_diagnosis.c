@@ -1,7 +1,7 @@
 /* Each fault is planted in the findings of a healthy cluster, and must be all that is named. */
 #include <stdio.h>
 
-#include "rank/check/diagnosis.h"
+#include "rank/modes/check/diagnosis.h"
 #include "tests/unit/unit.h"
 
 enum { RANKS = 6, RANKS_PER_HOST = 2, CORES = 4 };

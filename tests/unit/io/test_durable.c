@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/durable.h"
+#include "io/store/durable.h"
 #include "tests/unit/io/scratch.h"
 
 static void creates_and_replaces(void **state)

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "io/journal.h"
+#include "io/store/journal.h"
 #include "tests/unit/io/scratch.h"
 
 enum { VERSION = 2, HEADER_BYTES = 48, FRAME_BYTES = 24 };

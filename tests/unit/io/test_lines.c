@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "io/durable.h"
 #include "io/lines.h"
 #include "io/spool.h"
+#include "io/store/durable.h"
 #include "tests/unit/allocations.h"
 #include "tests/unit/io/scratch.h"
 

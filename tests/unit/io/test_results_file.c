@@ -8,9 +8,9 @@
 
 #include "base/random.h"
 #include "base/util.h"
-#include "io/hdf5_helpers.h"
-#include "io/results_file.h"
-#include "io/results_record.h"
+#include "io/store/hdf5_helpers.h"
+#include "io/store/results_file.h"
+#include "io/store/results_record.h"
 #include "tests/unit/allocations.h"
 #include "tests/unit/io/scratch.h"
 

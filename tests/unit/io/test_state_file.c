@@ -7,8 +7,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "io/durable.h"
-#include "io/state_file.h"
+#include "io/store/durable.h"
+#include "io/store/state_file.h"
 #include "tests/unit/io/hdf5_leaks.h"
 #include "tests/unit/unit.h"
 

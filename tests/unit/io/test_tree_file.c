@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/tree_file.h"
+#include "io/store/tree_file.h"
 #include "tests/unit/io/hdf5_leaks.h"
 #include "tests/unit/io/scratch.h"
 

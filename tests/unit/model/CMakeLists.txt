@@ -1,7 +1,7 @@
 dsv4_unit_test(cut dsv4_model dsv4_no_gpu)
 dsv4_unit_test(engram dsv4_model dsv4_scratch dsv4_count_allocations)
 dsv4_unit_test(engram_files dsv4_model dsv4_scratch)
-dsv4_unit_test(layout dsv4_layout)
+dsv4_unit_test(layout dsv4_placement)
 dsv4_unit_test(stage dsv4_model dsv4_no_gpu dsv4_count_allocations)
 dsv4_unit_test(synthetic dsv4_model)
 
@@ -15,7 +15,7 @@ foreach(model v4-tiny v41-tiny)
 endforeach()
 
 add_library(dsv4_reference OBJECT reference.c)
-target_link_libraries(dsv4_reference PUBLIC dsv4_model dsv4_decode PkgConfig::CMOCKA)
+target_link_libraries(dsv4_reference PUBLIC dsv4_model dsv4_engine PkgConfig::CMOCKA)
 target_compile_definitions(dsv4_reference PRIVATE DSV4_FIXTURES="${fixtures}")
 foreach(name drafters v41)
   dsv4_unit_test(${name} dsv4_reference dsv4_count_allocations dsv4_no_gpu)

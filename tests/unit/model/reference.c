@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 #include "kernels/cuda/cuda.h"
-#include "rank/model/drafter_files.h"
+#include "rank/model/draft/drafter_files.h"
 #include "tests/unit/unit.h"
 
 const void *expected(const dsv4_tensors *results, const char *mode, const char *name, size_t *count)

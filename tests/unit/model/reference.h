@@ -2,7 +2,7 @@
 #ifndef DSV4_TESTS_UNIT_MODEL_REFERENCE_H
 #define DSV4_TESTS_UNIT_MODEL_REFERENCE_H
 
-#include "rank/decode/loop.h"
+#include "rank/engine/loop.h"
 #include "rank/model/stage.h"
 
 enum { VOCABULARY = 512, BLOCK = 5, CHUNK = 37 };

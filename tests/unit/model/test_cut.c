@@ -1,6 +1,6 @@
 /* What crosses each cut of a model with V4.1-Flash's layers and sizes. */
 #include "rank/model/cut.h"
-#include "rank/model/tail.h"
+#include "rank/model/kv_cache/tail.h"
 #include "tests/unit/unit.h"
 
 enum { STREAMS = 81920 + 16, ENTRY = 288, KEY = 68, PICKS = 2048, CANDIDATES = 8192, TAPS = 61440 };

@@ -2,10 +2,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 #include "kernels/minifloat.h"
-#include "rank/model/engram.h"
-#include "rank/model/engram_constants.h"
+#include "rank/model/layers/engram.h"
+#include "rank/model/layers/engram_constants.h"
 #include "tests/unit/allocations.h"
 #include "tests/unit/unit.h"
 

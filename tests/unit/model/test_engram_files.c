@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "base/random.h"
-#include "io/gguf.h"
+#include "io/weights/gguf.h"
 #include "kernels/matrix.h"
-#include "rank/model/engram.h"
-#include "rank/model/engram_table.h"
+#include "rank/model/layers/engram.h"
+#include "rank/model/layers/engram_table.h"
 #include "tests/unit/io/scratch.h"
 
 enum { VOCABULARY = 4, PAD = 2, ROW = 256, TABLE_ROWS = 100000000, TOKENS = 40 };

@@ -1,5 +1,5 @@
 /* Placement on described clusters. */
-#include "rank/job/layout.h"
+#include "rank/engine/placement/layout.h"
 #include "tests/unit/unit.h"
 
 static const uint64_t GB = 1000000000;

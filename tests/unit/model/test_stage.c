@@ -3,8 +3,8 @@
 
 #include "base/random.h"
 #include "rank/model/cut.h"
+#include "rank/model/kv_cache/tail.h"
 #include "rank/model/stage.h"
-#include "rank/model/tail.h"
 #include "tests/unit/allocations.h"
 #include "tests/unit/unit.h"
 

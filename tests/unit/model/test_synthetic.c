@@ -1,5 +1,5 @@
 /* Synthetic models against the configs that DeepSeek ships, and their values' sizes. */
-#include "rank/model/checkpoint.h"
+#include "rank/model/load/checkpoint.h"
 #include "tests/unit/external.h"
 
 static void each_is_its_release(void **state)

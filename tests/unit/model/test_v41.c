@@ -1,7 +1,7 @@
 /* V4.1's choices and drafts against DeepSeek's reference, on the CPU or a GPU. */
 #include <stdlib.h>
 
-#include "rank/model/tail.h"
+#include "rank/model/kv_cache/tail.h"
 #include "tests/unit/model/reference.h"
 #include "tests/unit/unit.h"
 

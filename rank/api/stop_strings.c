@@ -1,0 +1,46 @@
+#include "rank/api/stop_strings.h"
+
+#include <string.h>
+
+#include "base/util.h"
+
+static bool ends_with(const char *text, size_t size, const char *ending, size_t length)
+{
+    return length <= size && memcmp(text + size - length, ending, length) == 0;
+}
+
+/* The length of the longest stop string that the text ends with, or 0. */
+static size_t whole_at_end(const json_t *strings, const char *text, size_t size)
+{
+    size_t longest = 0;
+    for (size_t i = 0; i < json_array_size(strings); i++) {
+        const json_t *stop = json_array_get(strings, i);
+        if (ends_with(text, size, json_string_value(stop), json_string_length(stop)))
+            longest = dsv4_max(longest, json_string_length(stop));
+    }
+    return longest;
+}
+
+/* The length of the longest start of a stop string that the text ends with. */
+static size_t begun_at_end(const json_t *strings, const char *text, size_t size)
+{
+    size_t longest = 0;
+    for (size_t i = 0; i < json_array_size(strings); i++) {
+        const json_t *stop = json_array_get(strings, i);
+        for (size_t length = dsv4_min(json_string_length(stop), size); length > longest; length--)
+            if (ends_with(text, size, json_string_value(stop), length))
+                longest = length;
+    }
+    return longest;
+}
+
+void dsv4_stop_scan_advance(dsv4_stop_scan *scan, const char *text, size_t size)
+{
+    while (!scan->found && scan->scanned < size) {
+        const size_t length = whole_at_end(scan->strings, text, ++scan->scanned);
+        scan->found = length > 0;
+        scan->safe = scan->scanned - length;
+    }
+    if (!scan->found)
+        scan->safe = size - begun_at_end(scan->strings, text, size);
+}

@@ -1,0 +1,22 @@
+/* Chooses how many drafts a round verifies, from how many have lately been right. It reads no
+ * clock, so a request repeats its rounds as well as its tokens. */
+#ifndef DSV4_RANK_ENGINE_DRAFT_LENGTH_H
+#define DSV4_RANK_ENGINE_DRAFT_LENGTH_H
+
+#include "rank/model/step.h"
+
+typedef struct {
+    size_t least, most;
+    double costs[DSV4_MAX_DRAFTS + 1]; /* of a round with so many drafts, in any unit */
+
+    double right, judged; /* drafts, with the older ones fading */
+    size_t rested, rest;  /* rounds without a draft, and how many until one is tried again */
+} dsv4_pacer;
+
+/* The caller fills in the costs. */
+dsv4_pacer dsv4_pacer_start(size_t least, size_t most);
+
+size_t dsv4_pacer_choose(dsv4_pacer *pacer);
+void dsv4_pacer_learn(dsv4_pacer *pacer, size_t drafted, size_t accepted);
+
+#endif

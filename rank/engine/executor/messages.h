@@ -1,0 +1,59 @@
+/* How the pipeline's two messages lie in memory. All ranks are one build, so nothing is converted
+ * or checked. A message must be aligned to a cache line, and then each of its parts is. */
+#ifndef DSV4_RANK_ENGINE_EXECUTOR_MESSAGES_H
+#define DSV4_RANK_ENGINE_EXECUTOR_MESSAGES_H
+
+#include <stdalign.h>
+
+#include "rank/engine/forward.h"
+
+enum { DSV4_MESSAGE_ALIGNMENT = 64 };
+
+/* ---- A frame takes an order down the ranks. The activations follow it in the message. ---- */
+
+typedef struct {
+    dsv4_order order; /* one without segments closes the pipeline */
+    uint64_t number;
+    bool has_digest;
+    uint64_t digest; /* of rank 0's replies */
+} dsv4_frame;
+
+size_t dsv4_frame_bytes(const dsv4_frame *frame);
+size_t dsv4_frame_most_bytes(const dsv4_limits *limits);
+
+void dsv4_frame_write(const dsv4_frame *frame, void *message);
+
+/* Its order points into the message. */
+dsv4_frame dsv4_frame_read(const void *message);
+
+/* ---- A result brings the answer back. It is made in place, and sent as far as it goes. ---- */
+
+/* Followed by room for an outcome for each round, perhaps for each row's log-probabilities, and for
+ * the logits. */
+typedef struct {
+    alignas(DSV4_MESSAGE_ALIGNMENT) uint64_t number;
+    uint64_t outcome_count, logprob_rows;
+    uint64_t logit_count; /* 0 if the step asked for none, or only tokens travel */
+} dsv4_result;
+
+/* Offsets from its start, which hold for a whole job. */
+typedef struct {
+    size_t logprobs, logits, end;
+} dsv4_result_layout;
+
+dsv4_result_layout dsv4_result_lay_out(const dsv4_limits *limits, size_t vocabulary,
+                                       bool with_logprobs);
+
+typedef struct {
+    dsv4_outcome *outcomes;
+    dsv4_logprobs *logprobs; /* NULL if the layout has no room for them */
+    float *logits;
+} dsv4_result_room;
+
+dsv4_result_room dsv4_result_room_of(dsv4_result *result, dsv4_result_layout layout);
+size_t dsv4_result_bytes(const dsv4_result *result, dsv4_result_layout layout);
+
+/* The answer points into the result. */
+dsv4_answer dsv4_result_read(const dsv4_result *result, dsv4_result_layout layout);
+
+#endif

@@ -1,0 +1,347 @@
+#include "rank/engine/executor/pipeline.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "rank/engine/placement/fitting.h"
+
+enum { FRAMES, RESULTS, LOGITS };
+_Static_assert(LOGITS + 1 == DSV4_PIPELINE_LABELS, "the labels are counted");
+
+static bool is_last(const dsv4_pipeline *p)
+{
+    return dsv4_comm_rank(p->comm) + 1 == dsv4_comm_size(p->comm);
+}
+
+/* A link carries the activations in the frame's place. */
+static size_t message_bytes(const dsv4_link *link, size_t frame_bytes, size_t cut_bytes)
+{
+    return frame_bytes + (link ? 0 : cut_bytes);
+}
+
+static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
+{
+    dsv4_comm *comm = p->comm;
+    const dsv4_limits *limits = &p->limits;
+    const size_t rank = dsv4_comm_rank(comm), last = dsv4_comm_size(comm) - 1;
+    const size_t frame_bytes = dsv4_frame_most_bytes(limits), result_bytes = p->result_layout.end;
+    const size_t cut_bytes = dsv4_cut_bytes(dsv4_stage_config(p->stage), limits);
+    const bool middle_draws = p->delivery == DSV4_LOGITS_TO_ALL && last > 1;
+
+    if (rank < last)
+        DSV4_TRY(dsv4_channel_open_to(comm, rank + 1, rank + 2, FRAMES,
+                                      message_bytes(p->links.out, frame_bytes, cut_bytes),
+                                      &p->frames_out, err));
+    if (rank > 0)
+        DSV4_TRY(dsv4_channel_open_from(comm, rank - 1, FRAMES,
+                                        message_bytes(p->links.in, frame_bytes, cut_bytes),
+                                        &p->frames_in, err));
+    if (rank == 0)
+        return dsv4_channel_open_from(comm, last, RESULTS, result_bytes, &p->results_in, err);
+    if (rank == last)
+        DSV4_TRY(dsv4_channel_open_to(comm, 0, 1, RESULTS, result_bytes, &p->results_out, err));
+    if (middle_draws && rank == last)
+        return dsv4_channel_open_to(comm, 1, last, LOGITS, result_bytes, &p->logits_out, err);
+    if (middle_draws)
+        return dsv4_channel_open_from(comm, last, LOGITS, result_bytes, &p->logits_in, err);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
+                               const dsv4_limits *limits, dsv4_delivery delivery, dsv4_reply *reply,
+                               dsv4_arena *arena, dsv4_pipeline *out, dsv4_error *err)
+{
+    *out = (dsv4_pipeline){
+        .comm = comm,
+        .stage = stage,
+        .links = links,
+        .delivery = delivery,
+        .limits = *limits,
+        .vocabulary = dsv4_stage_backend(stage)->shape.vocabulary,
+    };
+    const bool leads = dsv4_comm_rank(comm) == 0;
+    out->keeps_replies = delivery == DSV4_LOGITS_TO_ALL ||
+                         (delivery == DSV4_TOKEN_TO_FIRST && (leads || is_last(out)));
+    out->result_layout =
+        dsv4_result_lay_out(limits, out->vocabulary, delivery == DSV4_TOKEN_TO_FIRST);
+    out->reply = out->keeps_replies ? reply : NULL;
+    if (dsv4_comm_size(comm) > 1)
+        DSV4_TRY(open_channels(out, err));
+    else
+        out->own_logits =
+            dsv4_arena_take(arena, limits->logit_rows, out->vocabulary * sizeof(float));
+    return dsv4_drawer_open(stage, limits, reply, out->keeps_replies && !leads && !reply, arena,
+                            &out->drawer, err);
+}
+
+void dsv4_pipeline_free(dsv4_pipeline *pipeline)
+{
+    dsv4_drawer_free(&pipeline->drawer);
+}
+
+static void note_gpu_end(void *timeline)
+{
+    const double now = dsv4_now();
+    dsv4_buffer_append(&((dsv4_timeline *)timeline)->gpu_ends, &now, sizeof now);
+}
+
+/* Waiting for a GPU here would keep its next input from travelling meanwhile. */
+static dsv4_status note_work(dsv4_pipeline *p, const dsv4_step *step, double started, size_t bytes,
+                             dsv4_error *err)
+{
+    if (!p->timeline || step->segment_count == 0)
+        return DSV4_OK;
+    const dsv4_work work = {started, dsv4_now(), dsv4_step_rows(step), bytes};
+    dsv4_buffer_append(&p->timeline->work, &work, sizeof work);
+    void *stream = dsv4_stage_backend(p->stage)->stream;
+    return stream ? dsv4_gpu_call_after(stream, note_gpu_end, p->timeline, err) : DSV4_OK;
+}
+
+/* A link does not tell when its message came. */
+static void note_receipt(dsv4_pipeline *p, const dsv4_channel *channel, bool by_link, double asked)
+{
+    if (!p->timeline)
+        return;
+    const double now = dsv4_now();
+    const dsv4_receipt receipt = {asked, by_link ? now : dsv4_channel_arrival(channel), now};
+    dsv4_buffer_append(&p->timeline->receipts, &receipt, sizeof receipt);
+}
+
+/* Runs this rank's stage, unless the frame is the closing one, and sends the frame on. */
+static dsv4_status pass_on(dsv4_pipeline *p, const dsv4_frame *frame, const void *input,
+                           dsv4_error *err)
+{
+    void *message;
+    DSV4_TRY(dsv4_channel_draft(p->frames_out, &message, err));
+    const dsv4_step *step = &frame->order.step;
+    const size_t frame_bytes = dsv4_frame_bytes(frame);
+    const size_t cut_bytes = dsv4_stage_output_bytes(p->stage, step);
+    const double started = dsv4_now();
+    if (step->segment_count > 0) {
+        void *output = p->links.out ? NULL : (char *)message + frame_bytes;
+        DSV4_TRY(dsv4_stage_run(p->stage, step, input, output, err));
+        if (p->links.out && cut_bytes > 0)
+            DSV4_TRY(dsv4_link_send(p->links.out, dsv4_stage_cut(p->stage), cut_bytes, err));
+    }
+    dsv4_frame_write(frame, message);
+    DSV4_TRY(note_work(p, step, started, frame_bytes + cut_bytes, err));
+    dsv4_channel_send(p->frames_out, message_bytes(p->links.out, frame_bytes, cut_bytes));
+    return DSV4_OK;
+}
+
+static dsv4_status check_number(const dsv4_pipeline *p, uint64_t found, uint64_t expected,
+                                dsv4_error *err)
+{
+    if (found == expected)
+        return DSV4_OK;
+    return DSV4_FAIL(err, "rank %zu got step %" PRIu64 " when it expected step %" PRIu64,
+                     dsv4_comm_rank(p->comm), found, expected);
+}
+
+/* Of the job's only reply, or else of those that have a round in the step: the others may be in
+ * flight, and so further on at one rank than at another. */
+static uint64_t digest_of_replies(const dsv4_pipeline *p, const dsv4_step *step)
+{
+    uint64_t digest = p->reply ? p->reply->digest : 0;
+    for (size_t i = 0; !p->reply && i < step->segment_count; i++)
+        if (step->segments[i].logit_rows > 0)
+            digest += p->drawer.replies[step->segments[i].slot]->digest;
+    return digest;
+}
+
+static dsv4_status flush_all(dsv4_pipeline *p, dsv4_error *err)
+{
+    dsv4_channel *const channels[] = {p->frames_out, p->results_out, p->logits_out};
+    for (size_t i = 0; i < DSV4_COUNT(channels); i++)
+        if (channels[i])
+            DSV4_TRY(dsv4_channel_flush(channels[i], err));
+    if (p->links.in)
+        DSV4_TRY(dsv4_link_flush(p->links.in, err));
+    return p->links.out ? dsv4_link_flush(p->links.out, err) : DSV4_OK;
+}
+
+/* ---- rank 0 ---- */
+
+/* A link has room for at least two, so rank 0 is never kept from collecting. */
+bool dsv4_pipeline_has_room_for_chunk(const dsv4_pipeline *pipeline)
+{
+    return pipeline->submitted - pipeline->collected < 2 * dsv4_comm_size(pipeline->comm) - 1;
+}
+
+bool dsv4_pipeline_is_empty(const dsv4_pipeline *pipeline)
+{
+    return pipeline->submitted == pipeline->collected;
+}
+
+static dsv4_frame next_frame(dsv4_pipeline *p, const dsv4_order *order)
+{
+    /* After what only rank 0 sees, followers may hold tokens that it has discarded. */
+    const bool cut_short = p->reply && (p->reply->finish == DSV4_FINISH_CANCELLED ||
+                                        p->reply->finish == DSV4_FINISH_STOP_STRING);
+    const bool comparable = p->keeps_replies && !cut_short;
+    return (dsv4_frame){*order, p->submitted++, comparable,
+                        comparable ? digest_of_replies(p, &order->step) : 0};
+}
+
+dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_order *order, dsv4_error *err)
+{
+    const dsv4_frame frame = next_frame(pipeline, order);
+    if (!is_last(pipeline))
+        return pass_on(pipeline, &frame, NULL, err);
+    pipeline->answer =
+        (dsv4_answer){dsv4_step_logit_rows(&order->step) > 0 ? pipeline->own_logits : NULL};
+    const double started = dsv4_now();
+    DSV4_TRY(dsv4_stage_run(pipeline->stage, &order->step, NULL, pipeline->own_logits, err));
+    return note_work(pipeline, &order->step, started, 0, err);
+}
+
+dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_error *err)
+{
+    const uint64_t expected = pipeline->collected++;
+    if (is_last(pipeline))
+        return DSV4_OK;
+    const void *message;
+    const double asked = dsv4_now();
+    DSV4_TRY(dsv4_channel_receive(pipeline->results_in, &message, err));
+    note_receipt(pipeline, pipeline->results_in, false, asked);
+    const dsv4_result *result = message;
+    pipeline->answer = dsv4_result_read(result, pipeline->result_layout);
+    return check_number(pipeline, result->number, expected, err);
+}
+
+dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, size_t slot, const dsv4_outcome *outcome,
+                                int32_t *drafts, size_t *count, dsv4_error *err)
+{
+    if (is_last(pipeline))
+        return dsv4_drawer_draft(&pipeline->drawer, slot, drafts, count, err);
+    *count = outcome ? dsv4_min(*count, outcome->draft_count) : 0;
+    if (outcome)
+        memcpy(drafts, outcome->drafts, *count * sizeof *drafts);
+    return DSV4_OK;
+}
+
+/* The closing frame goes all the way round, so that by its return every rank has compared. */
+dsv4_status dsv4_pipeline_close(dsv4_pipeline *pipeline, dsv4_error *err)
+{
+    DSV4_TRY(dsv4_stage_wait(pipeline->stage, err));
+    if (is_last(pipeline))
+        return DSV4_OK;
+    const dsv4_frame closing = next_frame(pipeline, &(dsv4_order){0});
+    DSV4_TRY(pass_on(pipeline, &closing, NULL, err));
+    DSV4_TRY(dsv4_pipeline_collect(pipeline, err));
+    return flush_all(pipeline, err);
+}
+
+/* ---- the other ranks ---- */
+
+static dsv4_status take_frame(dsv4_pipeline *p, const dsv4_frame *in, dsv4_error *err)
+{
+    DSV4_TRY(check_number(p, in->number, p->submitted++, err));
+    if (!p->keeps_replies)
+        return DSV4_OK;
+    DSV4_TRY(dsv4_drawer_unpack(&p->drawer, &in->order, err));
+    if (!in->has_digest || in->digest == digest_of_replies(p, &in->order.step))
+        return DSV4_OK;
+    return DSV4_FAIL(err,
+                     "rank %zu disagrees with rank 0 about %s %zu; suspect the memory or the "
+                     "network of their nodes, or different builds of dsv4",
+                     dsv4_comm_rank(p->comm), p->reply ? "generated token" : "a token before step",
+                     p->reply ? p->reply->count : (size_t)in->number);
+}
+
+static dsv4_status follow_in_middle(dsv4_pipeline *p, const dsv4_frame *in, const void *input,
+                                    dsv4_error *err)
+{
+    DSV4_TRY(pass_on(p, in, input, err));
+    if (!p->logits_in || dsv4_step_logit_rows(&in->order.step) == 0)
+        return DSV4_OK;
+    const void *logits;
+    DSV4_TRY(dsv4_channel_receive(p->logits_in, &logits, err));
+    dsv4_drawer_follow(&p->drawer, &in->order.step, logits);
+    return DSV4_OK;
+}
+
+static dsv4_status report_rounds(dsv4_pipeline *p, const dsv4_order *order, dsv4_result *out,
+                                 dsv4_error *err)
+{
+    const dsv4_result_room room = dsv4_result_room_of(out, p->result_layout);
+    if (p->delivery == DSV4_TOKEN_TO_FIRST)
+        out->logit_count = 0;
+    for (size_t i = 0; i < order->step.segment_count; i++)
+        out->outcome_count += order->step.segments[i].logit_rows > 0;
+    return dsv4_drawer_report(&p->drawer, order, room.logits, room.outcomes, room.logprobs,
+                              &out->logprob_rows, err);
+}
+
+static dsv4_status send_logits_to_middle(dsv4_pipeline *p, const float *logits, size_t count,
+                                         dsv4_error *err)
+{
+    void *message;
+    DSV4_TRY(dsv4_channel_draft(p->logits_out, &message, err));
+    memcpy(message, logits, count * sizeof *logits);
+    dsv4_channel_send(p->logits_out, count * sizeof *logits);
+    return DSV4_OK;
+}
+
+static dsv4_status follow_at_end(dsv4_pipeline *p, const dsv4_frame *in, const void *input,
+                                 dsv4_error *err)
+{
+    void *message;
+    DSV4_TRY(dsv4_channel_draft(p->results_out, &message, err));
+    const dsv4_step *step = &in->order.step;
+    dsv4_result *out = message;
+    *out = (dsv4_result){in->number, .logit_count = dsv4_step_logit_rows(step) * p->vocabulary};
+    float *logits = dsv4_result_room_of(out, p->result_layout).logits;
+    const double started = dsv4_now();
+    if (step->segment_count > 0)
+        DSV4_TRY(dsv4_stage_run(p->stage, step, input, logits, err));
+    if (p->delivery == DSV4_NOTHING_TO_FIRST)
+        out->logit_count = 0;
+
+    const bool draws = out->logit_count > 0 && p->keeps_replies;
+    if (draws && p->logits_out)
+        DSV4_TRY(send_logits_to_middle(p, logits, out->logit_count, err));
+    /* Unless the result needs this rank's draw, all ranks draw at the same time. */
+    const bool draws_first =
+        draws && (p->delivery == DSV4_TOKEN_TO_FIRST || in->order.next_drafts > 0);
+    if (draws_first)
+        DSV4_TRY(report_rounds(p, &in->order, out, err));
+    const size_t bytes = dsv4_result_bytes(out, p->result_layout);
+    DSV4_TRY(note_work(p, step, started, bytes, err));
+    dsv4_channel_send(p->results_out, bytes);
+    if (draws && !draws_first)
+        dsv4_drawer_follow(&p->drawer, step, logits);
+    return DSV4_OK;
+}
+
+/* *input is NULL if the activations are already with the stage. */
+static dsv4_status take_input(dsv4_pipeline *p, const dsv4_step *step, const void **input,
+                              dsv4_error *err)
+{
+    const size_t bytes = dsv4_stage_input_bytes(p->stage, step);
+    if (step->segment_count == 0)
+        return dsv4_stage_wait(p->stage, err);
+    if (!p->links.in || bytes == 0)
+        return DSV4_OK;
+    *input = NULL;
+    return dsv4_link_receive(p->links.in, dsv4_stage_cut(p->stage), bytes, err);
+}
+
+dsv4_status dsv4_pipeline_follow(dsv4_pipeline *p, dsv4_error *err)
+{
+    for (bool open = true; open;) {
+        const void *message;
+        const double asked = dsv4_now();
+        DSV4_TRY(dsv4_channel_receive(p->frames_in, &message, err));
+        const dsv4_frame in = dsv4_frame_read(message);
+        const void *input = (const char *)message + dsv4_frame_bytes(&in);
+
+        DSV4_TRY(take_frame(p, &in, err));
+        DSV4_TRY(take_input(p, &in.order.step, &input, err));
+        note_receipt(p, p->frames_in, !input, asked);
+        DSV4_TRY((is_last(p) ? follow_at_end : follow_in_middle)(p, &in, input, err));
+        open = in.order.step.segment_count > 0;
+    }
+    return flush_all(p, err);
+}

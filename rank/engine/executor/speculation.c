@@ -1,0 +1,180 @@
+#include "rank/engine/executor/speculation.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "io/file.h"
+#include "rank/engine/executor/round_costs.h"
+#include "rank/model/draft/drafter_files.h"
+
+enum { TYPE_AUTO, TYPE_NONE, TYPE_DSPARK, TYPE_MTP, TYPE_LOOKUP };
+enum { DRAFTS_WITHOUT_WEIGHTS = 5 };
+
+const dsv4_speculation_flags dsv4_default_speculation_flags = {.most = -1};
+
+#define FIELD(name) offsetof(dsv4_speculation_flags, name)
+
+const dsv4_option dsv4_speculation_options[] = {
+    {"--spec-type", "auto|none|draft-dspark|draft-mtp|ngram-simple",
+     "what guesses ahead; it never changes a token [auto: the model's drafter, if it fits]",
+     DSV4_OPTION_CHOICE, FIELD(type)},
+    {"--spec-draft-n-max", "N", "most drafts in a round [DSpark's block; 3 for MTP; 5]",
+     DSV4_OPTION_INTEGER, FIELD(most), 0, DSV4_MAX_DRAFTS},
+    {"--spec-draft-n-min", "N", "fewest to ask for, however poor they are [0]", DSV4_OPTION_INTEGER,
+     FIELD(least), 0, DSV4_MAX_DRAFTS},
+    {"-md, --model-draft", "FILE", "a GGUF drafter, in place of the model's own", DSV4_OPTION_TEXT,
+     FIELD(model)},
+    {"--spec-script", "FILE", "take the drafts from these token ids, a guess at the whole reply",
+     DSV4_OPTION_TEXT, FIELD(script)},
+    {0},
+};
+
+/* What rank 0 tells the others. */
+typedef struct {
+    dsv4_drafter_config drafter;
+    dsv4_path file; /* empty for the model's own */
+} choice;
+
+static dsv4_status read_script(const char *path, size_t vocabulary, dsv4_tokens *out,
+                               dsv4_error *err)
+{
+    dsv4_buffer text = {0};
+    DSV4_TRY(dsv4_read_text(path, &text, err));
+    dsv4_status status = dsv4_tokens_parse(text.data, text.size, out, err);
+    dsv4_buffer_free(&text);
+    for (size_t i = 0; status == DSV4_OK && i < out->count; i++)
+        if ((size_t)out->ids[i] >= vocabulary)
+            status = DSV4_REFUSE(err, "token %d is outside the vocabulary of %zu", out->ids[i],
+                                 vocabulary);
+    if (status != DSV4_OK)
+        dsv4_error_prefix(err, "%s", path);
+    return status;
+}
+
+/* A drafter that nobody asked for must not keep the model from running. */
+static dsv4_status choose_drafter(const dsv4_speculation_flags *flags, dsv4_engine *engine,
+                                  choice *out, dsv4_error *err)
+{
+    const bool required = flags->type != TYPE_AUTO || flags->model;
+    dsv4_status status = dsv4_find_drafter(&engine->checkpoint, flags->model, &out->drafter, err);
+    const dsv4_drafter_kind found = out->drafter.kind;
+    if (status == DSV4_OK && flags->type != TYPE_AUTO &&
+        found != (flags->type == TYPE_MTP ? DSV4_MTP : DSV4_DSPARK))
+        return DSV4_REFUSE(err, "--spec-type asks for %s, but %s has %s%s",
+                           flags->type == TYPE_MTP ? "MTP" : "DSpark",
+                           flags->model ? flags->model : "the model",
+                           found ? dsv4_drafter_names[found] : "no drafter",
+                           found ? "" : "; -md names a GGUF one, and ngram-simple needs none");
+    if (status == DSV4_OK && found)
+        status = dsv4_engine_offer_drafter(engine, &out->drafter, required, err);
+    if (status != DSV4_OK && !required) {
+        dsv4_log("warning: going on without the model's drafter: %s", err->message);
+        out->drafter = (dsv4_drafter_config){0};
+        return DSV4_OK;
+    }
+    snprintf(out->file.text, sizeof out->file.text, "%s", flags->model ? flags->model : "");
+    return status;
+}
+
+static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation *s, choice *out,
+                          dsv4_error *err)
+{
+    dsv4_engine *engine = s->engine;
+    const bool by_model = !flags->script && flags->type != TYPE_NONE && flags->type != TYPE_LOOKUP;
+    if (flags->script && (flags->type != TYPE_AUTO || flags->model))
+        return DSV4_REFUSE(err,
+                           "--spec-script takes the place of --spec-type and -md; use one of them");
+    if (flags->model && flags->type == TYPE_LOOKUP)
+        return DSV4_REFUSE(err, "ngram-simple uses no drafter; leave out -md or --spec-type");
+    if (flags->most >= 0 && flags->least > flags->most)
+        return DSV4_REFUSE(err, "--spec-draft-n-min is above --spec-draft-n-max");
+    if (flags->model && !*flags->model)
+        return DSV4_REFUSE(err, "-md needs the name of a file");
+    if (flags->type == TYPE_NONE || flags->most == 0 || engine->flags->chunk == 1)
+        return DSV4_OK;
+
+    if (by_model)
+        DSV4_TRY(choose_drafter(flags, engine, out, err));
+    else if (flags->script)
+        DSV4_TRY(read_script(flags->script, engine->checkpoint.config.shape.vocabulary, &s->script,
+                             err));
+    s->source = flags->script       ? DSV4_DRAFTS_BY_SCRIPT
+                : !by_model         ? DSV4_DRAFTS_BY_LOOKUP
+                : out->drafter.kind ? DSV4_DRAFTS_BY_MODEL
+                                    : DSV4_NO_DRAFTS;
+
+    const dsv4_drafter_config *drafter = &out->drafter;
+    const size_t usual = drafter->kind ? dsv4_usual_drafts(drafter) : DRAFTS_WITHOUT_WEIGHTS;
+    size_t most = flags->most < 0 ? dsv4_max(usual, (size_t)flags->least) : (size_t)flags->most;
+    most =
+        s->source
+            ? dsv4_min(most, dsv4_min(dsv4_most_drafts(drafter), (size_t)engine->flags->chunk - 1))
+            : 0;
+    if (s->source && (int64_t)most < (flags->most < 0 ? flags->least : flags->most))
+        dsv4_log("note: the drafter and -ub allow at most %zu drafts a round", most);
+    s->pacer = dsv4_pacer_start(dsv4_min((size_t)flags->least, most), most);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_speculation_open(const dsv4_speculation_flags *flags, dsv4_engine *engine,
+                                  dsv4_speculation *out, dsv4_error *err)
+{
+    out->engine = engine;
+    choice chosen;
+    memset(&chosen, 0, sizeof chosen);
+    if (dsv4_engine_leads(engine))
+        DSV4_TRY(choose(flags, out, &chosen, err));
+
+    DSV4_TRY(dsv4_comm_broadcast(engine->comm, &chosen, sizeof chosen, err));
+    const size_t rank = dsv4_comm_rank(engine->comm);
+    if (rank == 0 || rank + 1 < dsv4_comm_size(engine->comm) || !chosen.file.text[0])
+        return DSV4_OK;
+    return dsv4_find_drafter(&engine->checkpoint, chosen.file.text, &chosen.drafter, err);
+}
+
+void dsv4_speculation_start(dsv4_speculation *s)
+{
+    const dsv4_engine *engine = s->engine;
+    if (s->source == DSV4_DRAFTS_BY_MODEL && !engine->layout.drafter.kind)
+        s->source = DSV4_NO_DRAFTS;
+    dsv4_speculation_price(s, 1);
+}
+
+void dsv4_speculation_price(dsv4_speculation *s, size_t sequences)
+{
+    if (sequences > 0 && sequences != s->priced)
+        dsv4_estimate_round_costs(&s->engine->sizes, &s->engine->layout, sequences, s->pacer.costs);
+    s->priced = sequences;
+}
+
+dsv4_status dsv4_speculation_prepare(const dsv4_speculation *s, dsv4_reply *reply,
+                                     dsv4_lookup *lookup, dsv4_error *err)
+{
+    dsv4_arena *arena = &reply->sampler.arena;
+    if (s->source == DSV4_DRAFTS_BY_LOOKUP)
+        *lookup = dsv4_lookup_plan(reply->request.prompt_length + reply->request.limit, arena);
+    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+dsv4_status dsv4_speculation_draft(dsv4_speculation *s, dsv4_draft_subject subject, int32_t *drafts,
+                                   size_t *count, dsv4_error *err)
+{
+    const dsv4_reply *reply = subject.reply;
+    if (s->source == DSV4_DRAFTS_BY_MODEL)
+        return dsv4_pipeline_draft(&s->engine->pipeline, subject.slot, subject.outcome, drafts,
+                                   count, err);
+    if (s->source == DSV4_DRAFTS_BY_LOOKUP) {
+        *count = dsv4_lookup_propose(subject.lookup, reply->history, dsv4_reply_length(reply),
+                                     *count, drafts);
+        return DSV4_OK;
+    }
+    *count = dsv4_min(*count, s->script.count - dsv4_min(s->script.count, reply->count));
+    for (size_t i = 0; i < *count; i++)
+        drafts[i] = s->script.ids[reply->count + i];
+    return DSV4_OK;
+}
+
+void dsv4_speculation_free(dsv4_speculation *speculation)
+{
+    dsv4_tokens_free(&speculation->script);
+}

@@ -1,0 +1,88 @@
+#include "rank/engine/executor/transport.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+
+/* Why the cut after `rank` cannot use NCCL, or NULL. Within one GPU it is only good for tests. */
+static const char *obstacle(dsv4_transport transport, const dsv4_layout *layout, size_t rank)
+{
+    const dsv4_assignment *a = &layout->ranks[rank], *b = a + 1;
+    if (a->adoption != DSV4_ADOPT_TO_GPU || b->adoption != DSV4_ADOPT_TO_GPU)
+        return "they do not both have a GPU";
+    const bool forced = transport == DSV4_TRANSPORT_NCCL && b->hides_sharing;
+    return a->gpu_owner == b->gpu_owner && !forced ? "they share a GPU" : NULL;
+}
+
+dsv4_status dsv4_check_transport(dsv4_transport transport, const dsv4_layout *layout,
+                                 dsv4_error *err)
+{
+    for (size_t rank = 0; transport == DSV4_TRANSPORT_NCCL && rank + 1 < layout->split.ranks;
+         rank++)
+        if (obstacle(transport, layout, rank))
+            return DSV4_REFUSE(
+                err,
+                "--transport nccl cannot join ranks %zu and %zu, since %s; use --transport auto",
+                rank, rank + 1, obstacle(transport, layout, rank));
+    return DSV4_OK;
+}
+
+/* Of the cut after a rank. */
+typedef struct {
+    bool linked;
+    char failure[255];
+} cut_report;
+
+static void announce(const dsv4_layout *layout, const cut_report *reports)
+{
+    const size_t cuts = layout->split.ranks - 1;
+    size_t linked = 0, failed = 0, first = 0;
+    for (size_t rank = cuts; rank-- > 0;) {
+        linked += reports[rank].linked;
+        failed += reports[rank].failure[0] != '\0';
+        first = reports[rank].failure[0] ? rank : first;
+    }
+    if (failed > 0)
+        dsv4_log("warning: %zu of %zu cuts fall back on MPI; after rank %zu, %s", failed, cuts,
+                 first, reports[first].failure);
+    if (linked > 0)
+        dsv4_log("activations cross %zu of %zu cuts by NCCL", linked, cuts);
+}
+
+dsv4_status dsv4_links_open(dsv4_comm *comm, dsv4_transport transport, const dsv4_layout *layout,
+                            size_t bytes, void *stream, dsv4_links *out, dsv4_error *err)
+{
+    if (transport == DSV4_TRANSPORT_MPI)
+        return DSV4_OK;
+    const size_t rank = dsv4_comm_rank(comm), ranks = dsv4_comm_size(comm);
+    cut_report mine = {0}, reports[DSV4_MAX_LAYERS];
+    /* The cuts after even ranks connect together, and then the others. */
+    for (size_t turn = 0; turn < 2; turn++) {
+        const bool sending = rank % 2 == turn;
+        if ((sending ? rank + 1 == ranks : rank == 0) ||
+            obstacle(transport, layout, sending ? rank : rank - 1))
+            continue;
+        dsv4_link **link = sending ? &out->out : &out->in;
+        DSV4_TRY(dsv4_link_open(
+            comm, (dsv4_link_options){sending ? rank + 1 : rank - 1, sending, bytes, stream}, link,
+            err));
+        if (!*link && transport == DSV4_TRANSPORT_NCCL)
+            return DSV4_FAILED;
+        if (!*link && sending)
+            snprintf(out->failure, sizeof out->failure, "%.254s", err->message);
+    }
+    mine.linked = out->out;
+    memcpy(mine.failure, out->failure, sizeof mine.failure);
+    DSV4_TRY(dsv4_comm_gather(comm, &mine, sizeof mine, reports, err));
+    if (rank == 0)
+        announce(layout, reports);
+    return DSV4_OK;
+}
+
+void dsv4_links_close(dsv4_links *links)
+{
+    dsv4_link_close(links->in);
+    dsv4_link_close(links->out);
+    *links = (dsv4_links){0};
+}

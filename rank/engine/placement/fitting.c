@@ -1,0 +1,76 @@
+#include "rank/engine/placement/fitting.h"
+
+#include "comm/link.h"
+#include "rank/model/cut.h"
+
+/* For graphs, kernels that load when first used, NCCL's too, and the end of the last slab. */
+static const uint64_t GPU_RESERVE_BYTES = (uint64_t)1 << 30;
+
+dsv4_status dsv4_choose_context(const dsv4_config *config, int64_t wanted, size_t *out,
+                                dsv4_error *err)
+{
+    *out = wanted > 0 ? (size_t)wanted : config->context;
+    if (*out <= config->context)
+        return DSV4_OK;
+    return DSV4_REFUSE(err, "-c %zu is beyond the model's context of %zu tokens", *out,
+                       config->context);
+}
+
+size_t dsv4_cut_bytes(const dsv4_config *config, const dsv4_limits *limits)
+{
+    return limits->rows * dsv4_most_cut_bytes(config);
+}
+
+static uint64_t gpu_overhead(const dsv4_config *config, const dsv4_stage_options *stage,
+                             size_t ranks)
+{
+    const dsv4_backend_options options = dsv4_stage_backend_options(config, stage);
+    const dsv4_shape shape = dsv4_stage_backend_shape(config);
+    const size_t links = dsv4_min(ranks - 1, 2);
+    return GPU_RESERVE_BYTES + dsv4_cuda_working_bytes(&shape, &options) +
+           links * dsv4_link_bytes(dsv4_cut_bytes(config, &stage->limits));
+}
+
+static dsv4_status try_layout(const dsv4_config *config, dsv4_model_sizes *sizes,
+                              const dsv4_demands *demands, dsv4_site *sites, size_t ranks,
+                              dsv4_layout *out, dsv4_error *err)
+{
+    out->lacks_room = false;
+    DSV4_TRY(dsv4_measure_working_memory(config, demands->stage, sizes, err));
+    const uint64_t overhead = gpu_overhead(config, &demands->stage, ranks);
+    for (size_t rank = 0; rank < ranks; rank++)
+        sites[rank].gpu_overhead = sites[rank].gpu.present ? overhead : 0;
+    const dsv4_status status = dsv4_lay_out(sizes, sites, ranks, demands->wishes, out, err);
+    out->drafter = config->drafter;
+    return status;
+}
+
+static void drop_drafter(dsv4_config *config, dsv4_model_sizes *sizes)
+{
+    config->drafter = (dsv4_drafter_config){0};
+    sizes->drafter = (dsv4_weight_sizes){0};
+}
+
+dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,
+                     dsv4_site *sites, size_t ranks, dsv4_layout *out, dsv4_drafter_fate *fate,
+                     dsv4_error *err)
+{
+    *fate = DSV4_DRAFTER_AS_OFFERED;
+    const dsv4_status status = try_layout(config, sizes, demands, sites, ranks, out, err);
+    if (!config->drafter.kind || demands->drafter_required ||
+        (status == DSV4_OK && dsv4_is_all_in_place(out, demands->wishes)))
+        return status;
+    *fate = status == DSV4_OK ? DSV4_DRAFTER_DISPLACES : DSV4_DRAFTER_TOO_LARGE;
+    drop_drafter(config, sizes);
+    return try_layout(config, sizes, demands, sites, ranks, out, err);
+}
+
+dsv4_status dsv4_add_drafter(dsv4_checkpoint *checkpoint, const dsv4_drafter_config *drafter,
+                             dsv4_model_sizes *sizes, dsv4_error *err)
+{
+    checkpoint->config.drafter = *drafter;
+    const dsv4_status status = dsv4_measure_drafter(checkpoint, &sizes->drafter, err);
+    if (status != DSV4_OK)
+        drop_drafter(&checkpoint->config, sizes);
+    return status;
+}

@@ -1,0 +1,18 @@
+/* A *mark* is a place ahead of a running sequence at which its state is to be kept, because another
+ * sequence has the same tokens up to there and can then start from a copy. */
+#ifndef DSV4_RANK_ENGINE_SCHEDULER_CHECKPOINTS_H
+#define DSV4_RANK_ENGINE_SCHEDULER_CHECKPOINTS_H
+
+#include "rank/engine/scheduler/run_queue.h"
+
+/* The nearest place ahead where a waiting sequence parts from this one, or an earlier one did. 0 if
+ * there is none. */
+size_t dsv4_next_mark(const dsv4_roster *roster, const dsv4_sequence *sequence);
+
+/* How many of the running sequences have one. */
+size_t dsv4_count_marks(const dsv4_roster *roster);
+
+/* Whether a running sequence is on its way to a mark that `waiting` could start from. */
+bool dsv4_awaits_mark(const dsv4_roster *roster, const dsv4_sequence *waiting);
+
+#endif

@@ -1,0 +1,280 @@
+/* Decides which sequences each step holds. */
+#include "rank/engine/scheduler/checkpoints.h"
+#include "rank/engine/scheduler/scheduler_internal.h"
+
+enum { LEAST_CHUNK = 64 };
+/* Before its own rows, a step costs about as much as this many rows of a prompt. */
+enum { STEP_ROWS = 32 };
+
+/* ---- running and waiting sequences ---- */
+
+static bool is_decoding(const dsv4_sequence *sequence)
+{
+    return dsv4_sequence_unfed(sequence) <= 1;
+}
+
+static void feed_rounds(dsv4_scheduler *s)
+{
+    for (size_t age = 0; age < s->roster.running_count; age++) {
+        dsv4_sequence *sequence = s->roster.running[age];
+        if (!sequence->in_round && is_decoding(sequence))
+            dsv4_scheduler_feed(s, sequence, NULL, s->options.limits.rows);
+    }
+}
+
+static void feed_prompts(dsv4_scheduler *s, const dsv4_sequence_group *group, size_t row_limit)
+{
+    for (size_t age = 0; age < s->roster.running_count; age++) {
+        dsv4_sequence *sequence = s->roster.running[age];
+        if (sequence->group == group && !sequence->in_round && !is_decoding(sequence))
+            dsv4_scheduler_feed(s, sequence, NULL, row_limit);
+    }
+}
+
+/* Steps of unequal size leave stages idle, so the prompts at hand are spread over all of them. */
+static size_t prompt_row_limit(const dsv4_scheduler *s)
+{
+    size_t rows = 0, sequences = s->roster.running_count;
+    for (size_t age = 0; age < s->roster.running_count; age++)
+        rows += dsv4_sequence_unfed(s->roster.running[age]);
+    for (const dsv4_sequence *next = s->roster.queue; next && sequences++ < s->roster.most_running;
+         next = next->next)
+        rows += dsv4_reply_length(&next->reply);
+    const size_t chunk = dsv4_max(LEAST_CHUNK, dsv4_ceil_div(rows, s->options.stages));
+    return dsv4_min(s->options.limits.rows, s->rows + chunk);
+}
+
+/* Finds the sequence a prefix to start from, and pages for the rest beside those that the running
+ * ones are about to take. A sequence that is alone always fits. */
+static bool find_start(dsv4_scheduler *s, const dsv4_sequence *sequence, dsv4_prefix_match *out)
+{
+    size_t promised = 0;
+    for (size_t age = 0; age < s->roster.running_count; age++) {
+        const dsv4_sequence *other = s->roster.running[age];
+        promised += dsv4_pages_spanned(&s->slots.pages, other->fed,
+                                       other->fed + dsv4_sequence_unfed(other) + 1);
+    }
+    const size_t length = dsv4_reply_length(&sequence->reply);
+    const dsv4_prefix_query query = {sequence->reply.history, sequence->scores ? 0 : length - 1,
+                                     sequence->scope};
+    *out = dsv4_prefixes_match(&s->slots.prefixes, query);
+    const size_t pages = promised + dsv4_pages_spanned(&s->slots.pages, out->length, length);
+    return dsv4_slots_free_pages(&s->slots, pages, out->prefix);
+}
+
+static void start(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_prefix_match match,
+                  size_t row_limit)
+{
+    sequence->slot = dsv4_slots_take(&s->slots);
+    s->options.replies[sequence->slot] = &sequence->reply;
+    s->counts.spared += match.length;
+    if (sequence->reply.count == 0)
+        sequence->spared = match.length;
+    sequence->fed = match.length;
+    sequence->packed = sequence->in_round = sequence->keeps = false;
+    sequence->draft_count = 0;
+    /* One that was dropped has lost the state at its prompt's end, and passes there again. */
+    sequence->branch = !s->options.keeps_turns     ? 0
+                       : sequence->reply.count > 0 ? sequence->reply.request.prompt_length
+                                                   : match.branch;
+    sequence->mark = dsv4_next_mark(&s->roster, sequence);
+    dsv4_scheduler_feed(s, sequence, match.prefix, row_limit);
+}
+
+/* A group may take a slot beyond its share only if no other lacks that one. */
+static bool has_slot_for(const dsv4_scheduler *s, const dsv4_sequence_group *group)
+{
+    const size_t unused = s->roster.most_running - s->roster.running_count;
+    if (!group || unused == 0)
+        return unused > 0;
+    const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->roster.most_running);
+    return group->running < share.each || unused > share.unmet;
+}
+
+/* False if a sequence lacks pages. */
+static bool start_waiting(dsv4_scheduler *s, const dsv4_sequence_group *group, size_t row_limit)
+{
+    size_t marks = dsv4_count_marks(&s->roster);
+    /* With more at once, new prefixes would push each other out unused. */
+    const size_t most_marks = s->options.limits.prefixes / 2;
+    for (dsv4_sequence **link = &s->roster.queue, *sequence; (sequence = *link);) {
+        if (sequence->group != group || (marks > 0 && dsv4_awaits_mark(&s->roster, sequence))) {
+            link = &sequence->next;
+            continue;
+        }
+        const bool is_first = group && group->running == 0;
+        if (s->rows >= row_limit || (marks >= most_marks && !is_first) || !has_slot_for(s, group))
+            break;
+        dsv4_prefix_match prefix;
+        if (!find_start(s, sequence, &prefix))
+            return false;
+        dsv4_roster_start(&s->roster, link);
+        start(s, sequence, prefix, row_limit);
+        marks += sequence->mark > 0;
+    }
+    return true;
+}
+
+/* ---- a server's requests ---- */
+
+/* Between steps. A sequence that makes way leaves its state as a prefix, to go on from. */
+static void share_slots(dsv4_scheduler *s)
+{
+    for (;;) {
+        const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->roster.most_running);
+        if (share.unmet <= s->roster.most_running - s->roster.running_count)
+            return;
+        dsv4_sequence *surplus = dsv4_beyond_share(&s->roster, share.each);
+        if (!surplus)
+            return;
+        dsv4_scheduler_stop(s, surplus);
+        dsv4_slots_bequeath(&s->slots, surplus->slot, dsv4_sequence_prefix(surplus, true));
+        dsv4_roster_add_first(&s->roster, surplus);
+    }
+}
+
+/* The first request that has nothing running takes pages from those that run several sequences. */
+static void share_pages(dsv4_scheduler *s)
+{
+    const dsv4_sequence_group *needy = s->groups.first;
+    while (needy && needy->running > 0)
+        needy = needy->next;
+    const dsv4_sequence *next = needy ? s->roster.queue : NULL;
+    while (next && next->group != needy)
+        next = next->next;
+    dsv4_prefix_match unused;
+    for (dsv4_sequence *surplus;
+         next && (surplus = dsv4_beyond_share(&s->roster, 1)) && !find_start(s, next, &unused);)
+        dsv4_scheduler_preempt(s, surplus);
+}
+
+/* A reply would crawl if each of its steps carried a chunk of a long prompt. So after a chunk, the
+ * others decode for about as long as it took. */
+static bool yields_to_others(const dsv4_scheduler *s, const dsv4_sequence_group *group)
+{
+    if (group->debt == 0 || s->flight->round_count + s->counts.steps_in_flight == 0)
+        return false;
+    for (size_t age = 0; age < s->roster.running_count; age++)
+        if (s->roster.running[age]->group != group && is_decoding(s->roster.running[age]))
+            return true;
+    return false;
+}
+
+/* Others may pass a request that lacks pages only while it waits for an earlier one anyway. */
+static bool may_pass(const dsv4_scheduler *s, const dsv4_sequence_group *group,
+                     const dsv4_sequence_group *blocked)
+{
+    for (size_t age = 0; group->running == 0 && age < s->roster.running_count; age++)
+        if (s->roster.running[age]->group->arrival <= blocked->arrival)
+            return true;
+    return false;
+}
+
+/* Requests that have nothing running come first, and otherwise those that have waited longest.
+ * After a step that started some, the prompts under way come first, or they might never end. */
+static void take_turns(dsv4_scheduler *s, size_t row_limit)
+{
+    const size_t paid = s->flight->round_count > 0 ? STEP_ROWS + s->rows : 0;
+    for (dsv4_sequence_group *group = s->groups.first; group; group = group->next)
+        group->debt -= dsv4_min(group->debt, paid);
+    for (dsv4_sequence_group *group = s->groups.first; group && s->started_requests;
+         group = group->next) {
+        const size_t rows = s->rows;
+        if (!yields_to_others(s, group))
+            feed_prompts(s, group, row_limit);
+        group->was_served = s->rows > rows;
+        group->debt += s->rows - rows;
+    }
+    s->started_requests = false;
+    const dsv4_sequence_group *blocked = NULL;
+    for (int under_way = 0; under_way < 2; under_way++)
+        for (dsv4_sequence_group *group = s->groups.first; group && s->rows < row_limit;
+             group = group->next) {
+            if (group->was_served || (group->running > 0) != under_way ||
+                yields_to_others(s, group))
+                continue;
+            const size_t rows = s->rows, segments = s->slots.segment_count;
+            feed_prompts(s, group, row_limit);
+            if (group->waiting > 0 && (!blocked || may_pass(s, group, blocked)) &&
+                !start_waiting(s, group, row_limit) && !blocked)
+                blocked = group;
+            group->debt = s->rows - rows;
+            group->was_served = s->slots.segment_count > segments;
+            s->started_requests |= group->was_served && !under_way;
+        }
+    dsv4_groups_rotate(&s->groups);
+}
+
+/* ---- a whole step ---- */
+
+static void keep_prefixes(dsv4_scheduler *s)
+{
+    for (size_t age = 0; age < s->roster.running_count; age++) {
+        dsv4_sequence *sequence = s->roster.running[age];
+        if (sequence->mark > 0 && sequence->fed == sequence->mark) {
+            dsv4_slots_keep_copy(
+                &s->slots, sequence->slot,
+                dsv4_sequence_prefix(sequence,
+                                     sequence->mark == sequence->reply.request.prompt_length &&
+                                         s->options.keeps_turns));
+            sequence->mark = dsv4_next_mark(&s->roster, sequence);
+        } else if (sequence->keeps) {
+            dsv4_slots_keep_copy(&s->slots, sequence->slot, dsv4_sequence_prefix(sequence, true));
+        }
+        sequence->keeps = false;
+    }
+}
+
+static void begin_step(dsv4_scheduler *s)
+{
+    s->flight = &s->flights[s->counts.steps % s->options.stages];
+    s->flight->round_count = s->flight->next_drafts = 0;
+    s->rows = s->logit_rows = s->parcel_bytes = s->forecast.count = 0;
+    dsv4_slots_begin_step(&s->slots);
+}
+
+static dsv4_order end_step(dsv4_scheduler *s)
+{
+    s->counts.steps++;
+    s->counts.steps_in_flight++;
+    return (dsv4_order){{s->slots.segments, s->slots.segment_count, s->tokens, s->forecast},
+                        s->flight->next_drafts,
+                        s->parcel,
+                        s->parcel_bytes};
+}
+
+bool dsv4_scheduler_plan(dsv4_scheduler *s, dsv4_order *out)
+{
+    const dsv4_scheduler_options *options = &s->options;
+    if (s->counts.steps_in_flight == options->stages || dsv4_scheduler_share(s) == 0)
+        return false;
+    share_slots(s);
+    begin_step(s);
+    keep_prefixes(s);
+    share_pages(s);
+    feed_rounds(s);
+    const size_t row_limit = prompt_row_limit(s);
+    if (s->groups.first) {
+        take_turns(s, row_limit);
+    } else {
+        feed_prompts(s, NULL, row_limit);
+        start_waiting(s, NULL, row_limit);
+    }
+    if (s->slots.segment_count == 0)
+        return false;
+
+    /* Drafts must not crowd other sequences out of a step. */
+    const size_t rows_each = dsv4_max(1, options->limits.logit_rows / dsv4_scheduler_share(s));
+    if (options->pacer && s->flight->round_count > 0)
+        s->flight->next_drafts = dsv4_min(dsv4_pacer_choose(options->pacer), rows_each - 1);
+    *out = end_step(s);
+    return true;
+}
+
+dsv4_prefix *dsv4_scheduler_reserve(dsv4_scheduler *s, const dsv4_prefix *wanted, dsv4_order *out)
+{
+    begin_step(s);
+    dsv4_prefix *prefix = dsv4_slots_reserve(&s->slots, *wanted);
+    *out = end_step(s);
+    return prefix;
+}

@@ -1,0 +1,47 @@
+/* A checkpoint's own drafter, DSpark or MTP, on the last stage. It reads the trunk's states and
+ * never changes them. Its blocks are ordinary layers with a window alone, so undoing rejected
+ * drafts is again just feeding an earlier position. */
+#ifndef DSV4_RANK_MODEL_DRAFT_DRAFTER_H
+#define DSV4_RANK_MODEL_DRAFT_DRAFTER_H
+
+#include "rank/model/layers/weights.h"
+
+typedef struct dsv4_drafter dsv4_drafter;
+
+/* What it borrows from its stage. */
+typedef struct {
+    const dsv4_config *config;
+    const dsv4_state *state;
+    const dsv4_layer_state *block_states;
+    const dsv4_workspace *work; /* for at least config->drafter.block rows */
+    size_t max_rows;
+} dsv4_drafter_home;
+
+/* Takes its memory from the workspace's back end and from `arena`, which own it. */
+dsv4_status dsv4_drafter_plan(dsv4_drafter_home home, dsv4_arena *arena, dsv4_drafter **out,
+                              dsv4_error *err);
+
+/* `embedding` is NULL if the stage has none. Faults are kept in the loader. */
+void dsv4_drafter_load(dsv4_drafter *drafter, dsv4_loader *loader, const dsv4_matrix *embedding,
+                       const dsv4_matrix *output, const float *frequencies);
+
+/* Learns of a step that the trunk has finished, and whose logits have been found: the workspace's
+ * streams are used up. `host_rows` and `rows` are the same, on either side. */
+void dsv4_drafter_absorb(dsv4_drafter *drafter, const dsv4_row *host_rows, dsv4_rows rows);
+
+typedef struct {
+    size_t slot, position; /* the last position that the trunk has processed and keeps */
+    int32_t token;         /* chosen for the position after it */
+    size_t count;          /* at most DSpark's block, and no more than fit in the slot */
+
+    /* Sets drafts[index], given the earlier ones. `confidence` is DSpark's raw logit, or NAN. */
+    dsv4_status (*choose)(void *context, const float *logits, float confidence, int32_t *drafts,
+                          size_t index, dsv4_error *err);
+    void *context;
+} dsv4_draft_request;
+
+/* Guesses the `count` tokens after request->token. */
+dsv4_status dsv4_drafter_run(dsv4_drafter *drafter, const dsv4_draft_request *request,
+                             int32_t *drafts, dsv4_error *err);
+
+#endif

@@ -1,0 +1,119 @@
+#include "rank/modes/batch/envelope.h"
+
+#include <string.h>
+
+#include "base/sha256.h"
+#include "io/text/python_json.h"
+#include "rank/api/completion.h"
+#include "rank/api/openai/fields.h"
+
+/* The parser's line is always the first, and would be taken for the file's. */
+static void forget_line_number(dsv4_error *why)
+{
+    static const char FIRST_LINE[] = "line 1, ";
+    char *found = strstr(why->message, FIRST_LINE);
+    if (found)
+        memmove(found, found + strlen(FIRST_LINE), strlen(found + strlen(FIRST_LINE)) + 1);
+}
+
+static dsv4_status parse(const dsv4_line *line, json_t **out, const char **fault, dsv4_error *why)
+{
+    *fault = "line_too_long";
+    if (line->too_long)
+        return DSV4_REFUSE(why, "it is longer than the limit of %d MiB", DSV4_MAX_LINE_BYTES >> 20);
+    *fault = "nested_too_deeply";
+    if (dsv4_json_nesting(line->text, line->size) > DSV4_MAX_NESTING)
+        return DSV4_REFUSE(why, "its JSON is nested more than %d deep", DSV4_MAX_NESTING);
+    *fault = "invalid_json";
+    bool malformed;
+    const dsv4_status status = dsv4_json_parse(line->text, line->size, out, &malformed, why);
+    if (status != DSV4_OK) {
+        forget_line_number(why);
+        return status;
+    }
+    return json_is_object(*out) ? DSV4_OK : DSV4_REFUSE(why, "it is not a JSON object");
+}
+
+static dsv4_status read_url(const json_t *url, bool *is_chat, dsv4_error *why)
+{
+    *is_chat =
+        dsv4_json_equals(url, "/v1/chat/completions") || dsv4_json_equals(url, "/chat/completions");
+    if (*is_chat || dsv4_json_equals(url, "/v1/completions") ||
+        dsv4_json_equals(url, "/completions"))
+        return DSV4_OK;
+    return DSV4_REFUSE(why, "\"url\" must be /v1/chat/completions or /v1/completions");
+}
+
+static bool asks(const json_t *object)
+{
+    return dsv4_json_member(object, "messages") || dsv4_json_member(object, "prompt");
+}
+
+static dsv4_status unwrap(json_t *object, dsv4_envelope *out, dsv4_error *why)
+{
+    json_t *id = dsv4_json_member(object, "custom_id");
+    if (id && !dsv4_json_is_text(id))
+        return DSV4_REFUSE(why, "\"custom_id\" must be a string");
+    out->custom_id = id ? json_incref(id) : json_sprintf("request-%zu", out->index + 1);
+    if (!out->custom_id)
+        return DSV4_NO_MEMORY(why);
+
+    /* A data set's own columns may be called "url", "body" or "prompt". */
+    json_t *body = json_object_get(object, "body");
+    const bool bare = asks(object) && !asks(body);
+    body = bare ? object : body;
+    const json_t *method = dsv4_json_member(object, "method"),
+                 *url = dsv4_json_member(object, "url");
+    if (!json_is_object(body))
+        return DSV4_REFUSE(why, "it needs a \"body\" object, \"messages\" or a \"prompt\"");
+    if (!bare && method && !dsv4_json_equals(method, "POST"))
+        return DSV4_REFUSE(why, "\"method\" must be POST");
+    if (!bare)
+        DSV4_TRY(dsv4_check_outer_fields(object, why));
+    out->is_chat = dsv4_json_member(body, "messages") != NULL;
+    if (!bare && url)
+        DSV4_TRY(read_url(url, &out->is_chat, why));
+    else if (out->is_chat && dsv4_json_member(body, "prompt"))
+        return DSV4_REFUSE(why, "it has both \"messages\" and a \"prompt\"; leave one out");
+    out->body = json_incref(body);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_envelope_id(const dsv4_line *line, size_t index, bool named,
+                             char out[DSV4_ID_DIGITS + 1], dsv4_error *err)
+{
+    char place[32] = "", hex[65];
+    if (!named)
+        snprintf(place, sizeof place, "\n%zu", index);
+    dsv4_sha256 hash = dsv4_sha256_start();
+    dsv4_sha256_add(&hash, line->text, line->size);
+    dsv4_sha256_add(&hash, place, strlen(place));
+    dsv4_digest digest;
+    DSV4_TRY(dsv4_sha256_finish(&hash, &digest, err));
+    dsv4_digest_hex(&digest, hex);
+    memcpy(out, hex, DSV4_ID_DIGITS);
+    out[DSV4_ID_DIGITS] = '\0';
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_envelope_read(const dsv4_line *line, size_t index, dsv4_envelope *out,
+                               dsv4_error *why)
+{
+    *out = (dsv4_envelope){index, line->number};
+    json_t *object = NULL;
+    dsv4_status status = parse(line, &object, &out->fault, why);
+    if (status == DSV4_OK) {
+        status = unwrap(object, out, why);
+        out->fault = status == DSV4_OK ? NULL : "invalid_request";
+    }
+    const bool named = dsv4_json_is_text(json_object_get(object, "custom_id"));
+    json_decref(object);
+    return status == DSV4_FAILED ? status : dsv4_envelope_id(line, index, named, out->id, why);
+}
+
+void dsv4_envelope_free(dsv4_envelope *envelope)
+{
+    json_decref(envelope->custom_id);
+    json_decref(envelope->body);
+    envelope->custom_id = envelope->body = NULL;
+}

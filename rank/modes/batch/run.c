@@ -1,0 +1,214 @@
+#include "rank/modes/batch/run.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "rank/api/driver.h"
+#include "rank/api/openai/response.h"
+#include "rank/modes/batch/progress.h"
+
+/* Finished requests wait behind a long reply; beyond this much of them, no more are read. */
+static const size_t MOST_BACKLOG_BYTES = (size_t)256 << 20;
+enum { MOST_READS_AT_ONCE = 4096 };
+
+/* Work on the disk is put off until it would be this small a share of the time. */
+static const double SYNC_SHARE = 0.05, SAVE_SHARE = 0.02;
+static const double LEAST_SAVE_PAUSE_SECONDS = 10;
+
+typedef struct {
+    dsv4_driver driver;
+    const dsv4_service *service;
+    dsv4_store *store;
+    dsv4_batch_progress progress;
+
+    dsv4_entry *entries, **entries_end; /* in the order of the input */
+    size_t backlog_bytes;
+    double next_sync, next_save;
+} batch;
+
+/* ---- a request's way ---- */
+
+static size_t bytes_of(const dsv4_entry *entry)
+{
+    const dsv4_completion *c = &entry->completion;
+    size_t bytes = sizeof *entry + json_string_length(entry->envelope.custom_id) +
+                   c->prompt.tokens.capacity * sizeof(int32_t);
+    for (const dsv4_choice *choice = c->choices; choice < c->choices + c->choice_count; choice++)
+        bytes +=
+            sizeof *choice + choice->record.count *
+                                 (sizeof(int32_t) + choice->record.columns * sizeof(dsv4_logprob));
+    return bytes;
+}
+
+static void note_finished(batch *b, const dsv4_entry *entry)
+{
+    b->backlog_bytes += bytes_of(entry);
+    b->progress.finished++;
+}
+
+static void finish_choice(void *context, dsv4_choice *choice)
+{
+    if (choice->completion->unfinished == 0)
+        note_finished(context, (const dsv4_entry *)choice->completion);
+}
+
+static dsv4_status queue_choice(batch *b, const dsv4_entry *entry, size_t index, dsv4_error *err)
+{
+    dsv4_drawing *drawing = entry->completion.choices[index].drawing;
+    const dsv4_reply_record *saved =
+        dsv4_resume_find(&b->store->resume, entry->envelope.index, index);
+    if (saved)
+        DSV4_TRY(dsv4_drawing_restore(drawing, saved, err));
+    return dsv4_driver_add(&b->driver, drawing, err);
+}
+
+/* `err` holds the reason. */
+static dsv4_status note_error(batch *b, dsv4_entry *entry, dsv4_error *err)
+{
+    dsv4_error_prefix(err, "line %zu", entry->envelope.line);
+    entry->refusal = dsv4_json_of_error(err);
+    if (!entry->refusal)
+        return DSV4_NO_MEMORY(err);
+    if (b->progress.refused++ == 0)
+        dsv4_log("warning: the first request to get an error line is on %s", err->message);
+    return DSV4_OK;
+}
+
+static dsv4_status refuse(batch *b, dsv4_entry *entry, dsv4_error *err)
+{
+    dsv4_completion_free(&entry->completion);
+    DSV4_TRY(note_error(b, entry, err));
+    note_finished(b, entry);
+    return DSV4_OK;
+}
+
+static dsv4_status read_request(batch *b, dsv4_error *err)
+{
+    dsv4_entry *entry = *b->entries_end = calloc(1, sizeof *entry);
+    if (!entry)
+        return DSV4_NO_MEMORY(err);
+    b->entries_end = &entry->next;
+    dsv4_envelope *envelope = &entry->envelope;
+    DSV4_TRY(dsv4_batch_input_take(b->store->input, envelope, err));
+    const dsv4_status status =
+        envelope->fault ? DSV4_BAD_INPUT
+                        : dsv4_completion_read(b->service, envelope->body, envelope->is_chat,
+                                               &entry->completion, err);
+    json_decref(envelope->body);
+    envelope->body = NULL;
+    if (status == DSV4_BAD_INPUT)
+        return refuse(b, entry, err);
+    DSV4_TRY(status);
+    const size_t earlier = dsv4_repeats_before(&b->store->input->prompts, envelope->index);
+    DSV4_TRY(dsv4_completion_skip_samples(&entry->completion, earlier, err));
+    for (size_t i = 0; i < entry->completion.choice_count; i++)
+        DSV4_TRY(queue_choice(b, entry, i, err));
+    if (entry->completion.unfinished == 0 && entry->completion.choices->record.count > 0) {
+        b->progress.finished--; /* an earlier run's work must not count in this one's rate */
+        b->progress.done_before++;
+    }
+    return DSV4_OK;
+}
+
+static dsv4_status read_ahead(batch *b, dsv4_error *err)
+{
+    const dsv4_batch_input *input = b->store->input;
+    const size_t end = dsv4_min(input->count, input->taken + MOST_READS_AT_ONCE);
+    while (input->taken < end && dsv4_scheduler_wants_more(b->driver.scheduler) &&
+           b->backlog_bytes < MOST_BACKLOG_BYTES)
+        DSV4_TRY(read_request(b, err));
+    return DSV4_OK;
+}
+
+static void free_first_entry(batch *b)
+{
+    dsv4_entry *entry = b->entries;
+    b->entries = entry->next;
+    if (!b->entries)
+        b->entries_end = &b->entries;
+    dsv4_completion_free(&entry->completion);
+    dsv4_envelope_free(&entry->envelope);
+    json_decref(entry->refusal);
+    free(entry);
+}
+
+/* ---- the disk ---- */
+
+static dsv4_status store_due(batch *b, dsv4_error *err)
+{
+    while (b->entries && b->entries->completion.unfinished == 0) {
+        b->entries->has_failed = dsv4_completion_check(&b->entries->completion, err) != DSV4_OK;
+        if (b->entries->has_failed)
+            DSV4_TRY(note_error(b, b->entries, err));
+        DSV4_TRY(dsv4_store_put(b->store, b->entries, err));
+        b->backlog_bytes -= bytes_of(b->entries);
+        free_first_entry(b);
+    }
+    const double now = dsv4_now();
+    if (now >= b->next_save) {
+        DSV4_TRY(dsv4_store_save(b->store, b->entries, err));
+        b->next_save = now + fmax(LEAST_SAVE_PAUSE_SECONDS, (dsv4_now() - now) / SAVE_SHARE);
+    } else if (now >= b->next_sync && b->store->output.unsynced) {
+        DSV4_TRY(dsv4_store_sync(b->store, err));
+        b->next_sync = now + (dsv4_now() - now) / SYNC_SHARE;
+    }
+    return DSV4_OK;
+}
+
+/* ---- steps ---- */
+
+static bool is_done(const batch *b)
+{
+    return b->store->done == b->store->input->count;
+}
+
+static dsv4_status work(batch *b, double deadline, dsv4_error *err)
+{
+    dsv4_comm *comm = b->driver.engine->comm;
+    while (!is_done(b) && !dsv4_comm_interrupted(comm) && dsv4_now() < deadline) {
+        DSV4_TRY(read_ahead(b, err));
+        DSV4_TRY(dsv4_driver_advance(&b->driver, err));
+        DSV4_TRY(store_due(b, err));
+        dsv4_batch_progress_update(&b->progress, b->driver.scheduler);
+    }
+    /* A TERM may be followed by a KILL before the steps in flight are through. */
+    if (!dsv4_pipeline_is_empty(&b->driver.engine->pipeline))
+        DSV4_TRY(dsv4_store_save(b->store, b->entries, err));
+    DSV4_TRY(dsv4_driver_drain(&b->driver, err));
+    b->next_save = 0;
+    DSV4_TRY(store_due(b, err));
+    DSV4_TRY(dsv4_store_publish(b->store, err));
+    DSV4_TRY(dsv4_pipeline_close(&b->driver.engine->pipeline, err));
+    dsv4_batch_progress_finish(&b->progress, b->driver.scheduler);
+    const dsv4_batch_output *output = &b->store->output;
+    dsv4_log("%s has %zu of %zu lines, %zu with errors", output->path, output->lines,
+             b->store->input->count, output->errors);
+    if (is_done(b) && output->lines > 0 && output->errors == output->lines)
+        return DSV4_REFUSE(err, "no request succeeded; the lines of %s say why", output->path);
+    if (is_done(b))
+        return DSV4_OK;
+    dsv4_error_set(err, "stopped by %s with %zu of %zu lines written; the same command goes on",
+                   dsv4_comm_interrupted(comm) ? "a signal" : "the deadline", b->store->done,
+                   b->store->input->count);
+    return DSV4_STOPPED;
+}
+
+dsv4_status dsv4_batch_run(dsv4_engine *engine, dsv4_speculation *speculation,
+                           const dsv4_service *service, dsv4_store *store, double deadline,
+                           dsv4_error *err)
+{
+    batch b = {{engine, speculation, &b, finish_choice}, service, store};
+    b.entries_end = &b.entries;
+    b.progress = dsv4_batch_progress_start(store->input->count, store->done);
+    b.next_save = dsv4_now() + LEAST_SAVE_PAUSE_SECONDS;
+    DSV4_TRY(dsv4_driver_open(&b.driver, err));
+    const dsv4_status status = work(&b, deadline, err);
+    /* Unless ranks may have disagreed, what was drawn before a failure is worth keeping. */
+    dsv4_error unheard;
+    if (status != DSV4_OK && status != DSV4_STOPPED &&
+        engine->pipeline.delivery != DSV4_LOGITS_TO_ALL)
+        dsv4_store_save(store, b.entries, &unheard);
+    while (b.entries)
+        free_first_entry(&b);
+    return status;
+}

@@ -1,0 +1,182 @@
+#include "rank/modes/bench/runner.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "base/progress.h"
+#include "rank/modes/bench/profile_table.h"
+
+typedef enum {
+    RUN_UNTIMED, /* this and the next: follow steps until the pipeline closes */
+    RUN_TIMED,
+    GIVE_TIMELINE,
+    GIVE_ACCOUNT,
+    LEAVE,
+} order;
+
+/* What a rank has to say of a test. */
+typedef struct dsv4_account {
+    dsv4_footprint footprint;
+    dsv4_profile profile;
+} account;
+
+/* Clocks drift, so they are compared for every run. */
+static dsv4_status share_timeline(dsv4_runner *r, dsv4_error *err)
+{
+    dsv4_comm *comm = r->engine->comm;
+    dsv4_timeline_settle(&r->timeline);
+    DSV4_TRY(dsv4_comm_compare_clocks(comm, r->clocks_ahead, err));
+    DSV4_TRY(dsv4_comm_gather_buffers(comm, &r->timeline.work, r->all_work, err));
+    return dsv4_comm_gather_buffers(comm, &r->timeline.receipts, r->all_receipts, err);
+}
+
+static dsv4_status share_account(dsv4_runner *r, dsv4_error *err)
+{
+    const account mine = {dsv4_footprint_of(r->engine), r->profile};
+    r->profile = (dsv4_profile){0};
+    return dsv4_comm_gather(r->engine->comm, &mine, sizeof mine, r->accounts, err);
+}
+
+/* Collective. Rank 0's order reaches the others. */
+static dsv4_status share_order(dsv4_runner *r, order *next, dsv4_error *err)
+{
+    DSV4_TRY(dsv4_comm_broadcast(r->engine->comm, next, sizeof *next, err));
+    r->profile.recording = *next == RUN_TIMED;
+    r->engine->pipeline.timeline = *next == RUN_TIMED ? &r->timeline : NULL;
+    if (*next == RUN_TIMED)
+        dsv4_timeline_clear(&r->timeline);
+    return *next == GIVE_TIMELINE  ? share_timeline(r, err)
+           : *next == GIVE_ACCOUNT ? share_account(r, err)
+                                   : DSV4_OK;
+}
+
+dsv4_status dsv4_runner_follow(dsv4_runner *runner, dsv4_error *err)
+{
+    for (order next = RUN_UNTIMED; next != LEAVE;) {
+        DSV4_TRY(share_order(runner, &next, err));
+        if (next == RUN_UNTIMED || next == RUN_TIMED)
+            DSV4_TRY(dsv4_pipeline_follow(&runner->engine->pipeline, err));
+    }
+    return DSV4_OK;
+}
+
+void dsv4_runner_free(dsv4_runner *runner)
+{
+    dsv4_workload_close(&runner->work);
+    dsv4_timeline_free(&runner->timeline);
+    for (size_t rank = 0; rank < DSV4_MAX_LAYERS; rank++) {
+        dsv4_buffer_free(&runner->all_work[rank]);
+        dsv4_buffer_free(&runner->all_receipts[rank]);
+    }
+}
+
+/* ---- rank 0 ---- */
+
+static dsv4_status give_order(dsv4_runner *r, order next, dsv4_error *err)
+{
+    return share_order(r, &next, err);
+}
+
+dsv4_status dsv4_runner_lead(dsv4_runner *runner, dsv4_error *err)
+{
+    dsv4_engine *engine = runner->engine;
+    runner->seconds = dsv4_arena_take(&engine->arena, runner->repetitions, sizeof(double));
+    runner->accounts =
+        dsv4_arena_take(&engine->arena, dsv4_comm_size(engine->comm), sizeof(account));
+    return dsv4_workload_open(engine, &runner->work, err);
+}
+
+dsv4_status dsv4_runner_dismiss(dsv4_runner *runner, dsv4_error *err)
+{
+    return give_order(runner, LEAVE, err);
+}
+
+/* Ends a run of steps that came to `status`, so that the others await an order again. */
+static dsv4_status end_run(dsv4_runner *r, dsv4_status status, dsv4_error *err)
+{
+    if (status == DSV4_OK || status == DSV4_STOPPED)
+        DSV4_TRY(dsv4_pipeline_close(&r->engine->pipeline, err));
+    return status;
+}
+
+static dsv4_status run_once(dsv4_runner *r, const dsv4_test *test, order kind, unsigned seed,
+                            double *ended, dsv4_error *err)
+{
+    DSV4_TRY(give_order(r, RUN_UNTIMED, err));
+    DSV4_TRY(end_run(r, dsv4_workload_prepare(&r->work, test, err), err));
+    DSV4_TRY(give_order(r, kind, err));
+    const dsv4_status status = dsv4_workload_run(&r->work, test, seed, err);
+    *ended = dsv4_now();
+    return end_run(r, status, err);
+}
+
+/* One step of each kind touches the buffers and the weights; more would only take time. */
+static dsv4_status warm_up(dsv4_runner *r, const dsv4_test *test, dsv4_error *err)
+{
+    dsv4_test brief = *test;
+    brief.prompt = dsv4_min(test->prompt, dsv4_ceil_div(dsv4_test_step_rows(test), test->parallel));
+    brief.generated = dsv4_min(test->generated, 1);
+    double ignored;
+    return run_once(r, &brief, RUN_UNTIMED, 0, &ignored, err);
+}
+
+static dsv4_status repeat(dsv4_runner *r, const dsv4_test *test, const char *name, unsigned index,
+                          dsv4_error *err)
+{
+    dsv4_timed_run run = {dsv4_comm_size(r->engine->comm), r->all_work, r->all_receipts,
+                          r->clocks_ahead};
+    DSV4_TRY(run_once(r, test, RUN_TIMED, index + 1, &run.ended, err));
+    run.started = r->work.started;
+    r->seconds[index] = run.ended - run.started;
+    DSV4_TRY(give_order(r, GIVE_TIMELINE, err));
+    dsv4_add_time_splits(&run, r->splits);
+    return r->trace ? dsv4_trace_add(r->trace, name, &run, err) : DSV4_OK;
+}
+
+static void log_profiles(dsv4_runner *r, const char *name)
+{
+    double seconds = 0;
+    for (size_t i = 0; i < r->repetitions; i++)
+        seconds += r->seconds[i];
+    for (size_t rank = 0; rank < dsv4_comm_size(r->engine->comm); rank++) {
+        dsv4_log("profile of %s on rank %zu, per repetition of %.3f ms:", name, rank,
+                 1e3 * seconds / (double)r->repetitions);
+        dsv4_log_profile(&r->accounts[rank].profile, seconds, r->repetitions);
+    }
+}
+
+static dsv4_status take_percentiles(dsv4_latencies *all, double out[2], dsv4_error *err)
+{
+    out[0] = dsv4_latencies_percentile(all, 50);
+    out[1] = dsv4_latencies_percentile(all, 99);
+    return all->waits.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+dsv4_status dsv4_runner_measure(dsv4_runner *runner, const dsv4_test *test, dsv4_measurement *out,
+                                dsv4_error *err)
+{
+    char name[DSV4_TEST_NAME_BYTES];
+    dsv4_test_name(test, name);
+    *out = (dsv4_measurement){time(NULL), runner->seconds, runner->repetitions,
+                              .splits = runner->splits};
+    if (runner->warms_up)
+        DSV4_TRY(warm_up(runner, test, err));
+    memset(runner->splits, 0, sizeof runner->splits);
+    runner->work.first_token.waits.size = runner->work.next_token.waits.size = 0;
+    dsv4_progress progress = dsv4_progress_start(name, runner->repetitions);
+    for (unsigned i = 0; i < runner->repetitions; i++) {
+        DSV4_TRY(repeat(runner, test, name, i, err));
+        dsv4_progress_update(&progress, i + 1);
+    }
+
+    DSV4_TRY(give_order(runner, GIVE_ACCOUNT, err));
+    for (size_t rank = 0; rank < dsv4_comm_size(runner->engine->comm); rank++) {
+        const dsv4_footprint *part = &runner->accounts[rank].footprint;
+        out->footprint.cache_bytes_per_token += part->cache_bytes_per_token;
+        out->footprint.peak_bytes += part->peak_bytes;
+    }
+    if (runner->engine->profile)
+        log_profiles(runner, name);
+    DSV4_TRY(take_percentiles(&runner->work.first_token, out->first_token, err));
+    return take_percentiles(&runner->work.next_token, out->next_token, err);
+}

@@ -1,0 +1,154 @@
+#include "rank/modes/check/logits.h"
+
+#include "base/random.h"
+#include "rank/engine/executor/feed.h"
+#include "rank/engine/executor/load_watch.h"
+#include "rank/model/cut.h"
+
+/* Chunks of a prompt, a short window, and then single tokens. */
+static const size_t STEPS[] = {32, 32, 32, 32, 5, 1, 1, 1};
+enum { MOST_ROWS = 32 };
+
+static void make_tokens(const dsv4_config *config, int32_t tokens[DSV4_CHECKED_TOKENS])
+{
+    uint64_t seed = 1;
+    for (size_t i = 0; i < DSV4_CHECKED_TOKENS; i++)
+        tokens[i] = (int32_t)dsv4_random_below(&seed, config->shape.vocabulary);
+}
+
+/* NCCL's links are timed with messages as large as a step's, so steps have room for -ub. */
+dsv4_limits dsv4_check_limits(const dsv4_engine *engine)
+{
+    return (dsv4_limits){dsv4_max((size_t)engine->flags->chunk, MOST_ROWS), MOST_ROWS, 1,
+                         DSV4_CHECKED_TOKENS, DSV4_CHECKED_TOKENS};
+}
+
+typedef struct {
+    dsv4_sha256 hash;
+    size_t vocabulary;
+} digesting;
+
+static dsv4_status add_logits(void *context, size_t first_row, size_t rows, const float *logits,
+                              dsv4_error *err)
+{
+    (void)first_row, (void)err;
+    digesting *d = context;
+    dsv4_sha256_add(&d->hash, logits, rows * d->vocabulary * sizeof *logits);
+    return DSV4_OK;
+}
+
+static dsv4_status finish(digesting *d, dsv4_status status, dsv4_digest *out, dsv4_error *err)
+{
+    if (status == DSV4_OK)
+        status = dsv4_sha256_finish(&d->hash, out, err);
+    dsv4_sha256_abandon(&d->hash);
+    return status;
+}
+
+/* ---- One rank ---- */
+
+typedef struct {
+    const dsv4_engine *engine;
+    const dsv4_model_sizes *sizes;
+    digesting digest;
+    int32_t tokens[DSV4_CHECKED_TOKENS];
+    size_t cut_bytes; /* for each token */
+    uint8_t *cuts;    /* what each step left for the next part, and then what it leaves */
+    float *logits;
+} lone_run;
+
+static dsv4_status run_steps(lone_run *run, dsv4_stage *stage, bool is_last, dsv4_error *err)
+{
+    for (size_t i = 0, position = 0; i < DSV4_COUNT(STEPS); position += STEPS[i++]) {
+        const uint32_t rows = (uint32_t)STEPS[i];
+        const dsv4_segment segment = {0, (uint32_t)position, rows, rows};
+        uint8_t *cut = run->cuts + position * run->cut_bytes;
+        DSV4_TRY(dsv4_stage_run(stage, &(dsv4_step){&segment, 1, run->tokens + position}, cut,
+                                is_last ? (void *)run->logits : cut, err));
+        if (is_last)
+            add_logits(&run->digest, position, rows, run->logits, err);
+    }
+    return DSV4_OK;
+}
+
+static dsv4_status run_part(lone_run *run, size_t first, size_t end, dsv4_error *err)
+{
+    const dsv4_engine *engine = run->engine;
+    dsv4_stage_options options = {
+        first,
+        end,
+        {MOST_ROWS, MOST_ROWS, 1, DSV4_CHECKED_TOKENS, DSV4_CHECKED_TOKENS},
+        !engine->flags->no_cache_rounding,
+        .backend = dsv4_engine_backend(engine)};
+    const dsv4_loader loader = {.checkpoint = &engine->checkpoint,
+                                .adoption =
+                                    engine->site.gpu.present ? DSV4_ADOPT_TO_GPU : DSV4_ADOPT_ALL,
+                                .err = err};
+    dsv4_stage *stage;
+    const dsv4_weight_sizes part = dsv4_stage_sizes(run->sizes, first, end);
+    DSV4_TRY(dsv4_stage_load_watched(engine->comm, loader,
+                                     dsv4_adopted_bytes(&part, loader.adoption), &options, &stage));
+    const dsv4_status status =
+        run_steps(run, stage, end == engine->checkpoint.config.layer_count, err);
+    dsv4_stage_free(stage);
+    return status;
+}
+
+/* As many layers as take half of the rank's memory, and at least one. */
+static size_t end_of_part(const dsv4_site *site, const dsv4_model_sizes *sizes, size_t first)
+{
+    const uint64_t room = (site->gpu.present ? site->gpu.free_bytes : site->machine.memory) / 2;
+    size_t end = first + 1;
+    for (; end < sizes->layer_count; end++) {
+        const dsv4_weight_sizes larger = dsv4_stage_sizes(sizes, first, end + 1);
+        if (dsv4_adopted_bytes(&larger, DSV4_ADOPT_TO_GPU) > room)
+            break;
+    }
+    return end;
+}
+
+dsv4_status dsv4_digest_alone(const dsv4_engine *engine, const dsv4_model_sizes *sizes,
+                              dsv4_digest *out, dsv4_error *err)
+{
+    const dsv4_config *config = &engine->checkpoint.config;
+    lone_run run = {engine,
+                    sizes,
+                    {dsv4_sha256_start(), config->shape.vocabulary},
+                    .cut_bytes = dsv4_most_cut_bytes(config)};
+    make_tokens(config, run.tokens);
+    dsv4_arena arena = {0};
+    run.cuts = dsv4_arena_take(&arena, DSV4_CHECKED_TOKENS, run.cut_bytes);
+    run.logits = dsv4_arena_take(&arena, MOST_ROWS, config->shape.vocabulary * sizeof(float));
+    dsv4_status status = arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    for (size_t first = 0, end; status == DSV4_OK && first < config->layer_count; first = end) {
+        end = end_of_part(&engine->site, sizes, first);
+        status = run_part(&run, first, end, err);
+    }
+    dsv4_arena_free(&arena);
+    return finish(&run.digest, status, out, err);
+}
+
+/* ---- The whole job ---- */
+
+static dsv4_status feed_steps(dsv4_engine *engine, digesting *d, dsv4_error *err)
+{
+    int32_t tokens[DSV4_CHECKED_TOKENS];
+    make_tokens(&engine->checkpoint.config, tokens);
+    dsv4_status status = DSV4_OK;
+    for (size_t i = 0, at = 0; status == DSV4_OK && i < DSV4_COUNT(STEPS); at += STEPS[i++])
+        status = dsv4_feed_run(&engine->pipeline,
+                               &(dsv4_feed){tokens + at, STEPS[i], at, add_logits, d}, err);
+    if (status == DSV4_OK || status == DSV4_STOPPED)
+        DSV4_TRY(dsv4_pipeline_close(&engine->pipeline, err));
+    if (status == DSV4_STOPPED)
+        dsv4_error_set(err, "stopped by a signal while comparing logits");
+    return status;
+}
+
+dsv4_status dsv4_digest_together(dsv4_engine *engine, dsv4_digest *out, dsv4_error *err)
+{
+    if (!dsv4_engine_leads(engine))
+        return dsv4_pipeline_follow(&engine->pipeline, err);
+    digesting d = {dsv4_sha256_start(), engine->checkpoint.config.shape.vocabulary};
+    return finish(&d, feed_steps(engine, &d, err), out, err);
+}

@@ -1,0 +1,103 @@
+#include "rank/modes/measure/inventory.h"
+
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "base/ranges.h"
+#include "rank/modes/measure/environment.h"
+#include "rank/modes/measure/turns.h"
+
+static void describe_rank(const dsv4_engine *engine, dsv4_rank_facts *out)
+{
+    const size_t rank = dsv4_comm_rank(engine->comm), *cuts = engine->layout.split.cuts + rank;
+    const dsv4_backend *backend = dsv4_stage_backend(engine->stage);
+    memset(out, 0, sizeof *out);
+    out->build = dsv4_describe_build(engine->comm);
+    out->site = engine->site;
+    out->threads = engine->threads;
+    out->first_layer = cuts[0];
+    out->layers = cuts[1] - cuts[0];
+    snprintf(out->host, sizeof out->host, "%s", dsv4_comm_host(engine->comm, rank));
+    snprintf(out->kernels, sizeof out->kernels, "%s", backend->name);
+    snprintf(out->arithmetic, sizeof out->arithmetic, "%s", backend->arithmetic);
+    dsv4_processor_name(out->processor, sizeof out->processor);
+
+    struct utsname system;
+    if (uname(&system) == 0)
+        snprintf(out->system, sizeof out->system, "%s %s %s", system.sysname, system.release,
+                 system.machine);
+    bool allowed[CPU_SETSIZE];
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        allowed[cpu] = CPU_ISSET(cpu, &engine->site.machine.cpus);
+    dsv4_ranges_text(allowed, CPU_SETSIZE, out->cpus, sizeof out->cpus);
+}
+
+static dsv4_status measure_memory(dsv4_engine *engine, dsv4_rank_facts *out, dsv4_error *err)
+{
+    const uint64_t peak = dsv4_peak_memory();
+    double together = 0, alone = 0;
+    dsv4_probe *probe;
+    dsv4_status status =
+        dsv4_probe_open(dsv4_engine_backend(engine), DSV4_PROBE_MEMORY, DSV4_F32, &probe, err);
+    if (status == DSV4_OK)
+        status = dsv4_time_together(engine->comm, probe, 1, &together, err);
+    if (status == DSV4_OK)
+        status = dsv4_time_alone(engine->comm, probe, 1, together, &alone, err);
+    dsv4_probe_free(probe);
+    dsv4_restore_peak_memory(peak);
+    DSV4_TRY(status);
+    out->bandwidth = 1 / together;
+    out->bandwidth_alone = 1 / alone;
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_inventory_take(dsv4_engine *engine, dsv4_inventory *out, dsv4_error *err)
+{
+    const size_t ranks = dsv4_comm_size(engine->comm);
+    if (dsv4_engine_leads(engine)) {
+        out->at = calloc(ranks, sizeof *out->at);
+        out->environments = calloc(ranks, sizeof *out->environments);
+        if (!out->at || !out->environments)
+            return DSV4_NO_MEMORY(err);
+        out->ranks = ranks;
+    }
+    dsv4_rank_facts mine;
+    describe_rank(engine, &mine);
+    DSV4_TRY(measure_memory(engine, &mine, err));
+    if (ranks > 1)
+        DSV4_TRY(dsv4_measure_links(engine, &mine.link, err));
+    DSV4_TRY(dsv4_comm_gather(engine->comm, &mine, sizeof mine, out->at, err));
+
+    dsv4_buffer environment = {0};
+    dsv4_list_environment(&environment);
+    const dsv4_status status =
+        dsv4_comm_gather_buffers(engine->comm, &environment, out->environments, err);
+    dsv4_buffer_free(&environment);
+    return status;
+}
+
+void dsv4_inventory_free(dsv4_inventory *inventory)
+{
+    for (size_t rank = 0; rank < inventory->ranks; rank++)
+        dsv4_buffer_free(&inventory->environments[rank]);
+    free(inventory->environments);
+    free(inventory->at);
+    *inventory = (dsv4_inventory){0};
+}
+
+size_t dsv4_inventory_nodes(const dsv4_inventory *inventory)
+{
+    size_t nodes = 0;
+    for (size_t rank = 0; rank < inventory->ranks; rank++)
+        nodes += inventory->at[rank].site.host == rank;
+    return nodes;
+}
+
+const char *dsv4_uuid_text(const dsv4_gpu *gpu, char text[DSV4_UUID_TEXT_BYTES])
+{
+    char *end = text + sprintf(text, "GPU");
+    for (size_t i = 0; i < DSV4_GPU_UUID_BYTES; i++)
+        end += sprintf(end, "%s%02x", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "",
+                       gpu->uuid[i]);
+    return text;
+}

@@ -1,0 +1,153 @@
+#include "rank/sample/reply.h"
+
+#include <string.h>
+
+#include "rank/sample/mirostat.h"
+#include "rank/sample/seed.h"
+
+static dsv4_reply outline(const dsv4_request *request)
+{
+    return (dsv4_reply){
+        .request = *request,
+        .digest = request->seed,
+        .finish = request->limit > 0 ? DSV4_UNFINISHED : DSV4_FINISH_LENGTH,
+        .mu = dsv4_mirostat_first_mu(&request->sampling),
+        .drawn.token = -1,
+    };
+}
+
+static size_t longest_history(const dsv4_request *request)
+{
+    return request->prompt_length + request->limit + DSV4_MAX_AHEAD;
+}
+
+static dsv4_status take_history(dsv4_reply *reply, dsv4_error *err)
+{
+    const dsv4_request *request = &reply->request;
+    dsv4_arena *arena = &reply->sampler.arena;
+    reply->history = dsv4_arena_take(arena, longest_history(request), sizeof *reply->history);
+    if (request->wants_logprobs)
+        reply->logprobs = dsv4_arena_take(arena, request->limit + 1,
+                                          dsv4_logprob_columns(request) * sizeof *reply->logprobs);
+    if (arena->failed)
+        return DSV4_NO_MEMORY(err);
+    reply->tokens = reply->history + request->prompt_length;
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
+                            dsv4_error *err)
+{
+    *reply = outline(request);
+    DSV4_TRY(dsv4_sampler_init(&reply->sampler, &request->sampling, vocabulary,
+                               longest_history(request), err));
+    return take_history(reply, err);
+}
+
+dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, size_t context,
+                                    dsv4_error *err)
+{
+    return dsv4_sampler_init(scratch, &(dsv4_sampling){0}, vocabulary, context + DSV4_MAX_AHEAD,
+                             err);
+}
+
+dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_request *request,
+                                    const dsv4_sampler *scratch, dsv4_error *err)
+{
+    *reply = outline(request);
+    DSV4_TRY(dsv4_sampler_init_sharing(&reply->sampler, &request->sampling, scratch, err));
+    return take_history(reply, err);
+}
+
+void dsv4_reply_free(dsv4_reply *reply)
+{
+    dsv4_sampler_free(&reply->sampler);
+    reply->history = reply->tokens = NULL;
+    reply->logprobs = NULL;
+}
+
+void dsv4_reply_set_logprobs(dsv4_reply *reply, const dsv4_logprobs *logprobs)
+{
+    const size_t columns = dsv4_logprob_columns(&reply->request);
+    dsv4_logprobs_pack(logprobs, columns, reply->logprobs + reply->count * columns);
+}
+
+dsv4_logprobs dsv4_reply_logprobs(const dsv4_reply *reply, size_t index)
+{
+    const size_t columns = dsv4_logprob_columns(&reply->request);
+    return dsv4_logprobs_unpack(reply->logprobs + index * columns, columns);
+}
+
+static dsv4_status draw_after(dsv4_reply *reply, size_t count, const float *logits, dsv4_draw *out,
+                              dsv4_error *err)
+{
+    const dsv4_request *request = &reply->request;
+    const size_t position = request->prompt_length + count;
+    const dsv4_occasion occasion = {request->seed,
+                                    position,
+                                    {reply->history, position, count},
+                                    reply->mu,
+                                    request->end_tokens,
+                                    count < request->min_tokens ? request->end_token_count : 0};
+    return dsv4_sample(&reply->sampler, logits, &occasion, out, err);
+}
+
+dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *token,
+                              dsv4_error *err)
+{
+    const dsv4_request *request = &reply->request;
+    dsv4_draw draw;
+    const dsv4_status status = draw_after(reply, reply->count, logits, &draw, err);
+    reply->fault = (dsv4_draw_fault){draw.outcome, draw.token, (uint32_t)dsv4_reply_length(reply)};
+    DSV4_TRY(status);
+    reply->drawn = draw;
+    *token = dsv4_budget_apply(&request->budget, reply->budget, request->limit - reply->count,
+                               draw.token);
+    if (reply->logprobs) {
+        dsv4_logprobs logprobs;
+        dsv4_logprobs_of(&reply->sampler.field, logits, *token, request->alternatives, &logprobs);
+        dsv4_reply_set_logprobs(reply, &logprobs);
+    }
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32_t *ahead,
+                             size_t count, int32_t *token, dsv4_error *err)
+{
+    if (count > DSV4_MAX_AHEAD)
+        return DSV4_FAIL(err, "a guess can look %d tokens ahead, not %zu", DSV4_MAX_AHEAD, count);
+    if (count > 0)
+        memmove(reply->tokens + reply->count, ahead, count * sizeof *ahead);
+    dsv4_draw draw;
+    DSV4_TRY(draw_after(reply, reply->count + count, logits, &draw, err));
+    *token = draw.token;
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_reply_rate(dsv4_reply *reply, size_t position, const float *logits,
+                            dsv4_logprobs *out, dsv4_error *err)
+{
+    reply->fault = dsv4_logits_fault(logits, reply->sampler.vocabulary, position);
+    DSV4_TRY(dsv4_explain_draw_fault(reply->fault, err));
+    dsv4_logprobs_of(&reply->sampler.field, logits, reply->history[position],
+                     reply->request.alternatives, out);
+    return DSV4_OK;
+}
+
+void dsv4_reply_commit(dsv4_reply *reply, int32_t token)
+{
+    const dsv4_request *request = &reply->request;
+    if (token == reply->drawn.token)
+        reply->mu = reply->drawn.next_mu;
+    reply->drawn.token = -1;
+    reply->budget =
+        dsv4_budget_after(&request->budget, reply->budget, request->limit - reply->count, token);
+
+    reply->tokens[reply->count++] = token;
+    reply->digest = dsv4_token_key(dsv4_position_key(reply->digest, reply->count), (uint64_t)token);
+    if (reply->count == request->limit)
+        reply->finish = DSV4_FINISH_LENGTH;
+    for (size_t i = 0; i < request->end_token_count; i++)
+        if (token == request->end_tokens[i])
+            reply->finish = DSV4_FINISH_END_TOKEN;
+}

@@ -1,0 +1,98 @@
+/* The tokens generated for one request. Every rank that draws keeps one, and this is the only
+ * code that chooses and commits a token. */
+#ifndef DSV4_RANK_SAMPLE_REPLY_H
+#define DSV4_RANK_SAMPLE_REPLY_H
+
+#include "rank/model/config.h"
+#include "rank/sample/budget.h"
+#include "rank/sample/logprobs.h"
+#include "rank/sample/sampler.h"
+
+enum { DSV4_MAX_AHEAD = 16, DSV4_MAX_STOP_TOKENS = 32 };
+
+/* Plain data, so that it can be sent to other ranks. */
+typedef struct {
+    size_t prompt_length, limit; /* limit: the most tokens to generate */
+    uint64_t seed;
+    dsv4_sampling sampling;
+    size_t end_token_count;
+    int32_t end_tokens[DSV4_MAX_END_TOKENS + DSV4_MAX_STOP_TOKENS];
+    dsv4_budget budget;
+    bool wants_logprobs;
+    size_t alternatives; /* how many of the likeliest tokens they list */
+    size_t min_tokens;   /* before which no end token is drawn */
+} dsv4_request;
+
+/* Of a token's packed log-probabilities; 0 if there are none. */
+static inline size_t dsv4_logprob_columns(const dsv4_request *request)
+{
+    return request->wants_logprobs ? 1 + request->alternatives : 0;
+}
+
+typedef enum {
+    DSV4_UNFINISHED,
+    DSV4_FINISH_END_TOKEN,
+    DSV4_FINISH_LENGTH,
+    DSV4_FINISH_STOP_STRING, /* set by whoever turns the tokens into text */
+    DSV4_FINISH_CANCELLED,
+    DSV4_FINISH_ERROR,
+} dsv4_finish;
+
+typedef struct {
+    dsv4_request request;
+    dsv4_sampler sampler;
+    int32_t *history; /* the prompt, then `tokens` */
+    int32_t *tokens;  /* the end token, if there is one, included */
+    size_t count;
+    uint64_t digest; /* of the tokens, for ranks to compare */
+    dsv4_finish finish;
+    dsv4_draw_fault fault; /* of the last choice or rating */
+    dsv4_logprob
+        *logprobs; /* if they are wanted: a packed row for each token that was chosen here */
+
+    dsv4_budget_state budget;
+    double mu;
+    dsv4_draw drawn; /* since the last commit; its token is -1 if there was no draw */
+} dsv4_reply;
+
+/* The caller then copies the prompt into `history` and fills the sampler's biases and breakers.
+ * It frees the reply whether or not this succeeds. */
+dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
+                            dsv4_error *err);
+
+/* For many replies at once: `scratch` serves the draws of all, and must outlive them. */
+dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, size_t context,
+                                    dsv4_error *err);
+dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_request *request,
+                                    const dsv4_sampler *scratch, dsv4_error *err);
+
+void dsv4_reply_free(dsv4_reply *reply); /* a zeroed or freed one is allowed */
+
+/* The prompt and the tokens together. */
+static inline size_t dsv4_reply_length(const dsv4_reply *reply)
+{
+    return reply->request.prompt_length + reply->count;
+}
+
+/* For a reply that wants them. The first sets those of the next token. */
+void dsv4_reply_set_logprobs(dsv4_reply *reply, const dsv4_logprobs *logprobs);
+dsv4_logprobs dsv4_reply_logprobs(const dsv4_reply *reply, size_t index);
+
+/* Gives the token to commit next: a draw, unless the thinking budget overrules it. Logits that
+ * dsv4_sample refuses leave the reply as it was, but for its `fault`. */
+dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *token,
+                              dsv4_error *err);
+
+/* What would be drawn if the `count` tokens `ahead`, at most DSV4_MAX_AHEAD, had been committed.
+ * It uses the present mu, ignores the budget, and has no effect on later choices and commits. */
+dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32_t *ahead,
+                             size_t count, int32_t *token, dsv4_error *err);
+
+/* The log-probabilities of the prompt's token at `position`, from the logits of the one before. */
+dsv4_status dsv4_reply_rate(dsv4_reply *reply, size_t position, const float *logits,
+                            dsv4_logprobs *out, dsv4_error *err);
+
+/* Only for an unfinished reply, which this may finish. */
+void dsv4_reply_commit(dsv4_reply *reply, int32_t token);
+
+#endif

@@ -1,0 +1,71 @@
+#include "rank/sample/serialized_reply.h"
+
+#include <string.h>
+
+/* Followed by the arrays. */
+typedef struct {
+    size_t slot, count;
+    dsv4_request request;
+    uint64_t digest;
+    dsv4_budget_state budget;
+    double mu;
+} label;
+
+enum { ARRAYS = 3 };
+
+typedef struct {
+    struct {
+        void *data;
+        size_t bytes;
+    } at[ARRAYS];
+} arrays;
+
+static arrays arrays_of(const dsv4_reply *reply)
+{
+    const dsv4_sampler *sampler = &reply->sampler;
+    return (arrays){{
+        {sampler->biases, sampler->sampling.bias_count * sizeof(dsv4_bias)},
+        {sampler->repetition.breakers, sampler->sampling.breaker_count * sizeof(dsv4_breaker)},
+        {reply->history, dsv4_reply_length(reply) * sizeof *reply->history},
+    }};
+}
+
+size_t dsv4_parcel_bytes(const dsv4_reply *reply)
+{
+    const arrays parts = arrays_of(reply);
+    size_t bytes = sizeof(label);
+    for (size_t i = 0; i < ARRAYS; i++)
+        bytes += parts.at[i].bytes;
+    return dsv4_round_up(bytes, 8);
+}
+
+void dsv4_parcel_pack(const dsv4_reply *reply, size_t slot, void *parcel)
+{
+    *(label *)parcel =
+        (label){slot, reply->count, reply->request, reply->digest, reply->budget, reply->mu};
+    const arrays parts = arrays_of(reply);
+    char *to = (char *)parcel + sizeof(label);
+    for (size_t i = 0; i < ARRAYS; to += parts.at[i++].bytes)
+        memcpy(to, parts.at[i].data, parts.at[i].bytes);
+}
+
+size_t dsv4_parcel_slot(const void *parcel)
+{
+    return ((const label *)parcel)->slot;
+}
+
+dsv4_status dsv4_parcel_unpack(const void *parcel, const dsv4_sampler *scratch, dsv4_reply *out,
+                               dsv4_error *err)
+{
+    const label *packed = parcel;
+    DSV4_TRY(dsv4_reply_init_sharing(out, &packed->request, scratch, err));
+    out->count = packed->count;
+    out->digest = packed->digest;
+    out->budget = packed->budget;
+    out->mu = packed->mu;
+    const arrays parts = arrays_of(out);
+    const char *from = (const char *)(packed + 1);
+    for (size_t i = 0; i < ARRAYS; from += parts.at[i++].bytes)
+        memcpy(parts.at[i].data, from, parts.at[i].bytes);
+    return DSV4_OK;
+}

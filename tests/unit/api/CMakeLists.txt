@@ -1,0 +1,1 @@
+dsv4_unit_test(deltas dsv4_api)

@@ -1,0 +1,464 @@
+/* The scheduler against a scripted model, whose logits depend on all that a slot has been fed. */
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "rank/engine/scheduler/capacity.h"
+#include "rank/engine/scheduler/scheduler.h"
+#include "rank/model/kv_cache/pages.h"
+#include "rank/sample/seed.h"
+#include "rank/sample/serialized_reply.h"
+#include "tests/unit/allocations.h"
+#include "tests/unit/unit.h"
+
+enum { VOCABULARY = 16, CONTEXT = 400, PAGE = 8, SEQUENCES = 60 };
+enum { MOST_STAGES = 4, MOST_ROWS = 128, MOST_SLOTS = 64, DRAFTS = 5 };
+
+typedef struct {
+    size_t stages, parallel, rows, cache_tokens;
+    bool drafts;
+    size_t tail;
+    size_t prefixes; /* with some, it serves: it keeps turns, scores, and cancels */
+} setting;
+
+typedef struct {
+    uint64_t states[CONTEXT]; /* a digest of the tokens up to each position */
+    size_t length, furthest, exact_from;
+} slot_state;
+
+static struct {
+    dsv4_arena arena;
+    dsv4_limits limits;
+    dsv4_sampler scratch;
+    dsv4_sequence sequences[SEQUENCES];
+    dsv4_sequence_group groups[SEQUENCES];
+    size_t rows_at_end[SEQUENCES], late; /* so many of the last come once a step is settled */
+    int32_t alone[SEQUENCES][CONTEXT];
+    size_t count, finished, rated;
+    bool done[SEQUENCES], serves;
+    size_t cancelled_at[SEQUENCES]; /* the steps that had been planned by then */
+    size_t settled;
+
+    slot_state slots[MOST_SLOTS];
+    dsv4_pages pages;
+    dsv4_reply *replies[MOST_SLOTS];
+    float logits[MOST_STAGES][MOST_ROWS][VOCABULARY];
+    size_t tail, rows_fed, shallow_rows, forecast_rows, full_pipelines, most_pages;
+    uint64_t random;
+} world;
+
+static size_t below(size_t end)
+{
+    return dsv4_random_below(&world.random, (uint32_t)end);
+}
+
+static void logits_of(uint64_t state, float *out)
+{
+    for (uint64_t token = 0; token < VOCABULARY; token++)
+        out[token] = (float)(dsv4_token_key(state, token) % 5);
+}
+
+static uint64_t state_after(uint64_t state, int32_t token)
+{
+    return dsv4_mix64(state + (uint64_t)token + 1);
+}
+
+static void start_reply(dsv4_reply *reply, const int32_t *prompt, size_t length, size_t limit)
+{
+    dsv4_error err;
+    const dsv4_request request = {length, limit, .seed = world.count};
+    assert_ok(dsv4_reply_init_sharing(reply, &request, &world.scratch, &err));
+    memcpy(reply->history, prompt, length * sizeof *prompt);
+}
+
+static void add_request(const int32_t *prompt, size_t length, size_t limit)
+{
+    dsv4_error err;
+    dsv4_reply reply;
+    start_reply(&reply, prompt, length, limit);
+    uint64_t state = 0;
+    for (size_t i = 0; reply.finish == DSV4_UNFINISHED; i++) {
+        state = state_after(state, reply.history[i]);
+        if (i + 1 < length)
+            continue;
+        float logits[VOCABULARY];
+        int32_t token;
+        logits_of(state, logits);
+        assert_ok(dsv4_reply_choose(&reply, logits, &token, &err));
+        dsv4_reply_commit(&reply, token);
+    }
+    memcpy(world.alone[world.count], reply.tokens, limit * sizeof(int32_t));
+    dsv4_reply_free(&reply);
+    start_reply(&world.sequences[world.count].reply, prompt, length, limit);
+    world.count++;
+}
+
+static void fill_randomly(int32_t *tokens, size_t first, size_t end)
+{
+    for (size_t i = first; i < end; i++)
+        tokens[i] = (int32_t)below(VOCABULARY);
+}
+
+static void begin(uint64_t seed)
+{
+    dsv4_error err;
+    memset(&world, 0, sizeof world);
+    world.random = seed;
+    assert_ok(dsv4_reply_scratch_init(&world.scratch, VOCABULARY, CONTEXT, &err));
+}
+
+/* It holds a segment to the rules of step.h, as a stage does. */
+static void run_segment(const dsv4_segment *segment, const int32_t *tokens, float *logits)
+{
+    slot_state *slot = &world.slots[segment->slot];
+    const size_t first = segment->position, end = first + segment->count;
+    if (segment->forks) {
+        *slot = world.slots[segment->parent];
+        dsv4_pages_share(&world.pages, segment->parent, segment->slot);
+    }
+    if (first == 0)
+        slot->length = slot->furthest = slot->exact_from = 0;
+    assert_true(first <= slot->length && first + DSV4_MAX_REWIND >= slot->furthest);
+    assert_true(end <= CONTEXT && (segment->count > 0 || segment->forks || first == 0));
+    int32_t copied;
+    assert_true(dsv4_pages_own(&world.pages, segment->slot, first, end, &copied));
+    slot->length = end;
+    slot->furthest = dsv4_max(slot->furthest, end);
+    if (segment->shallow)
+        slot->exact_from = end + world.tail - 1;
+    assert_true(segment->logit_rows == 0 || end - segment->logit_rows >= slot->exact_from);
+    for (size_t at = first; at < end; at++)
+        slot->states[at] = state_after(at > 0 ? slot->states[at - 1] : 0, tokens[at - first]);
+    for (size_t row = 0; row < segment->logit_rows; row++)
+        logits_of(slot->states[end - segment->logit_rows + row], logits + row * VOCABULARY);
+}
+
+static void run_order(const dsv4_order *order, float *logits)
+{
+    const dsv4_step *step = &order->step;
+    assert_in_range(step->segment_count, 1, dsv4_most_segments(&world.limits));
+    assert_true(dsv4_step_rows(step) <= world.limits.rows);
+    assert_true(dsv4_step_logit_rows(step) <= world.limits.logit_rows);
+    assert_true(order->parcel_bytes <= world.limits.parcel_bytes);
+    assert_true(step->forecast.count <= world.limits.rows);
+    world.forecast_rows += step->forecast.count;
+    bool fed[MOST_SLOTS] = {false};
+    const int32_t *tokens = step->tokens;
+    for (const dsv4_segment *s = step->segments; s < step->segments + step->segment_count; s++) {
+        assert_false(fed[s->slot] || (s->forks && fed[s->parent]));
+        fed[s->slot] = s->count > 0;
+        run_segment(s, tokens, logits);
+        tokens += s->count;
+        logits += (size_t)s->logit_rows * VOCABULARY;
+    }
+    world.rows_fed += dsv4_step_rows(step);
+    world.shallow_rows += dsv4_step_rows(step) - dsv4_step_deep_rows(step);
+    world.most_pages = dsv4_max(world.most_pages, world.pages.count - world.pages.free_count);
+}
+
+static dsv4_status emit(void *context, dsv4_sequence *sequence, int32_t token, dsv4_error *err)
+{
+    (void)context, (void)err;
+    assert_int_equal(token, world.alone[sequence - world.sequences][sequence->reply.count - 1]);
+    sequence->keeps |= world.serves && !below(30);
+    return DSV4_OK;
+}
+
+/* Three in four are right. */
+static dsv4_status draft(void *context, dsv4_sequence *sequence, const dsv4_outcome *outcome,
+                         int32_t *drafts, size_t *count, dsv4_error *err)
+{
+    (void)context, (void)outcome, (void)err;
+    *count = below(*count + 1);
+    for (size_t i = 0; i < *count; i++)
+        drafts[i] = world.alone[sequence - world.sequences][sequence->reply.count + i] ^ !below(4);
+    return DSV4_OK;
+}
+
+static dsv4_status finish(void *context, dsv4_sequence *sequence, dsv4_error *err)
+{
+    (void)context, (void)err;
+    const ptrdiff_t index = sequence - world.sequences;
+    if (sequence->reply.finish == DSV4_FINISH_CANCELLED)
+        assert_true(world.settled <= world.cancelled_at[index]);
+    else
+        assert_int_equal(sequence->reply.count, sequence->reply.request.limit);
+    assert_false(world.done[index] || sequence->scores);
+    world.done[index] = true;
+    world.rows_at_end[index] = world.rows_fed;
+    dsv4_reply_free(&sequence->reply);
+    world.finished++;
+    return DSV4_OK;
+}
+
+static void rate(void *context, dsv4_sequence *sequence, size_t position, const dsv4_logprobs *row)
+{
+    (void)context;
+    uint64_t state = 0;
+    for (size_t i = 0; i < position; i++)
+        state = state_after(state, sequence->reply.history[i]);
+    float logits[VOCABULARY];
+    logits_of(state, logits);
+    dsv4_error err;
+    dsv4_logprobs wanted;
+    assert_ok(dsv4_reply_rate(&sequence->reply, position, logits, &wanted, &err));
+    assert_true(position < sequence->reply.request.prompt_length);
+    assert_near(row->chosen.logprob, wanted.chosen.logprob, 0);
+    world.rated++;
+}
+
+static void cancel_sometimes(dsv4_scheduler *scheduler, size_t added, size_t sent)
+{
+    dsv4_error err;
+    const size_t index = below((size_t)20 * SEQUENCES);
+    if (index >= added || world.done[index] ||
+        world.sequences[index].reply.finish == DSV4_FINISH_CANCELLED)
+        return;
+    world.cancelled_at[index] = sent;
+    assert_ok(dsv4_scheduler_cancel(scheduler, &world.sequences[index], &err));
+}
+
+/* Runs the requests to their end, checking each token against the request's alone. */
+static dsv4_scheduler_counts run(setting s)
+{
+    dsv4_error err;
+    const dsv4_capacity_flags flags = {(int64_t)s.parallel, (int64_t)s.cache_tokens,
+                                       (int64_t)s.prefixes};
+    const dsv4_capacity_facts facts = {s.stages, CONTEXT, s.rows, VOCABULARY,
+                                       s.drafts ? DRAFTS : 0};
+    assert_ok(dsv4_capacity_limits(&flags, facts, &world.limits, &err));
+    world.pages = dsv4_pages_plan(&world.limits, PAGE, &world.arena);
+    dsv4_pacer pacer = dsv4_pacer_start(DRAFTS, DRAFTS);
+    pacer.costs[DRAFTS] = 1;
+    const dsv4_scheduler_options options = {world.limits,
+                                            PAGE,
+                                            s.stages,
+                                            world.replies,
+                                            s.drafts ? &pacer : NULL,
+                                            {NULL, emit, draft, finish, rate},
+                                            s.tail,
+                                            s.prefixes > 0};
+    world.serves = s.prefixes > 0;
+    world.tail = s.tail;
+    dsv4_scheduler *scheduler;
+    assert_ok(dsv4_scheduler_open(&options, &world.arena, &scheduler, &err));
+
+    const size_t allocated = allocated_bytes;
+    for (size_t added = 0, sent = 0, settled = 0; world.finished < world.count;) {
+        while (added < world.count && dsv4_scheduler_wants_more(scheduler) &&
+               (world.late > 0 ? added + world.late < world.count || settled > 0
+                               : !world.serves || added == world.finished || !below(20)))
+            dsv4_scheduler_add(scheduler, &world.sequences[added++]);
+        if (world.serves && world.late == 0)
+            cancel_sometimes(scheduler, added, sent);
+        dsv4_order order;
+        if (dsv4_scheduler_plan(scheduler, &order)) {
+            assert_true(sent - settled < s.stages && sent < 100000);
+            run_order(&order, world.logits[sent++ % MOST_STAGES][0]);
+            world.full_pipelines += sent - settled == s.stages;
+        } else if (added > world.finished || settled < sent) {
+            assert_true(settled < sent);
+            world.settled = settled + 1;
+            const dsv4_answer answer = {world.logits[settled++ % MOST_STAGES][0]};
+            assert_ok(dsv4_scheduler_settle(scheduler, &answer, &err));
+        }
+    }
+    assert_int_equal(allocated_bytes, allocated);
+    const dsv4_scheduler_counts counts = dsv4_scheduler_count(scheduler);
+    dsv4_sampler_free(&world.scratch);
+    dsv4_arena_free(&world.arena);
+    return counts;
+}
+
+static void any_load_gives_each_request_its_own_tokens(void **state)
+{
+    (void)state;
+    size_t dropped = 0, spared = 0, accepted = 0, shallow = 0, rated = 0;
+    for (uint64_t seed = 1; seed <= 600; seed++) {
+        begin(seed);
+        int32_t prompt[CONTEXT];
+        fill_randomly(prompt, 0, CONTEXT);
+        for (size_t i = 1 + below(SEQUENCES); i > 0; i--) {
+            fill_randomly(prompt, below(4) ? below(CONTEXT) : 0, below(3) ? CONTEXT : 0);
+            const size_t length = 1 + below(below(2) ? CONTEXT - 1 : 60);
+            add_request(prompt, length,
+                        1 + below(dsv4_min(CONTEXT - length, below(2) ? CONTEXT : 9)));
+            world.sequences[world.count - 1].scores = seed > 300 && length > 1 && !below(8);
+            if (seed > 300) {
+                world.sequences[world.count - 1].group = &world.groups[below(1 + seed % 40)];
+                world.sequences[world.count - 1].scope = !below(9);
+            }
+            if (seed > 300 && below(2)) /* the next turn */
+                memcpy(prompt + length, world.alone[world.count - 1],
+                       world.sequences[world.count - 1].reply.request.limit * sizeof *prompt);
+        }
+        const dsv4_scheduler_counts counts =
+            run((setting){1 + below(MOST_STAGES), 1 + below(below(2) ? 32 : 4),
+                          1 + below(below(3) ? MOST_ROWS : 6), below(2) * CONTEXT, below(2),
+                          seed % 2 * (1 + seed % 90), seed > 300 ? 2 + below(30) : 0});
+        dropped += counts.dropped;
+        spared += counts.spared;
+        accepted += counts.decode.accepted;
+        shallow += world.shallow_rows;
+        rated += world.rated;
+    }
+    assert_true(dropped > 100 && spared > 10000 && accepted > 10000 && shallow > 10000 &&
+                rated > 10000);
+}
+
+/* All have 100 tokens in common, each of three interleaved groups 100 more, and then they part. */
+static void a_shared_prefix_is_computed_once(void **state)
+{
+    (void)state;
+    enum { GROUPS = 3, OWN = 10, LIMIT = 3 };
+    for (size_t parallel = 1; parallel <= 32; parallel *= 2) {
+        begin(parallel);
+        int32_t prompts[GROUPS][200 + OWN];
+        fill_randomly(prompts[0], 0, 100);
+        for (int32_t group = 0; group < GROUPS; group++) {
+            memmove(prompts[group], prompts[0], 100 * sizeof(int32_t));
+            fill_randomly(prompts[group], 100, 200 + OWN);
+            prompts[group][100] = group;
+        }
+        for (int32_t i = 0; i < GROUPS * VOCABULARY; i++) {
+            prompts[i % GROUPS][200] = i / GROUPS;
+            add_request(prompts[i % GROUPS], 200 + OWN, LIMIT);
+        }
+        run((setting){2, parallel, 64});
+        assert_int_equal(world.rows_fed, 100 + GROUPS * 100 + world.count * (OWN + LIMIT - 1));
+    }
+}
+
+static void every_stage_has_a_step_and_pages_follow_the_tokens(void **state)
+{
+    (void)state;
+    enum { LENGTH = 12, LIMIT = 100, PARALLEL = 20 };
+    for (size_t stages = 1; stages <= MOST_STAGES; stages++) {
+        begin(stages);
+        int32_t prompt[LENGTH];
+        for (size_t i = 0; i < SEQUENCES; i++) {
+            fill_randomly(prompt, 0, LENGTH);
+            add_request(prompt, LENGTH, LIMIT);
+        }
+        const dsv4_scheduler_counts counts = run((setting){stages, PARALLEL, MOST_ROWS});
+        assert_true(world.full_pipelines >= counts.steps * 95 / 100);
+        assert_true(counts.steps <= stages * (SEQUENCES / PARALLEL) * LIMIT * 11 / 10);
+        assert_true(world.most_pages <= PARALLEL * (LENGTH + LIMIT) / PAGE);
+    }
+}
+
+/* Returns the share of all rows that had been fed when a short request, which came second, ended.
+ */
+static double share_before_short_request(size_t sequences, size_t length, size_t limit, setting s)
+{
+    begin(3);
+    int32_t prompt[CONTEXT];
+    for (size_t i = 0; i <= sequences; i++) {
+        fill_randomly(prompt, 0, CONTEXT);
+        add_request(prompt, i < sequences ? length : 4, i < sequences ? limit : 6);
+        world.sequences[i].group = &world.groups[i == sequences];
+    }
+    world.late = 1;
+    run(s);
+    return (double)world.rows_at_end[sequences] / (double)world.rows_fed;
+}
+
+static void a_short_request_does_not_wait_for_a_large_one(void **state)
+{
+    (void)state;
+    for (size_t stages = 1; stages <= 2; stages++) {
+        /* Rows, slots and then pages are what is scarce. */
+        assert_true(
+            share_before_short_request(8, 390, 1, (setting){stages, 9, 128, .prefixes = 8}) < 0.25);
+        assert_true(share_before_short_request(4, 2, 300, (setting){stages, 4, 64, .prefixes = 8}) <
+                    0.1);
+        assert_true(share_before_short_request(
+                        2, 199, 200, (setting){stages, 4, 128, CONTEXT, .prefixes = 8}) < 0.5);
+    }
+}
+
+static void a_long_prompt_does_not_wait_for_many_short_ones(void **state)
+{
+    (void)state;
+    begin(6);
+    int32_t prompt[CONTEXT];
+    for (size_t i = 0; i < SEQUENCES; i++) {
+        fill_randomly(prompt, 0, CONTEXT);
+        add_request(prompt, i == 0 ? 320 : 64, 1);
+        world.sequences[i].group = &world.groups[i];
+    }
+    world.late = SEQUENCES - 1;
+    run((setting){1, 8, 64, .prefixes = 8});
+    assert_true(world.rows_at_end[0] <= 2 * (size_t)320);
+}
+
+static void only_tails_are_deep_and_a_kept_prefix_has_its_own(void **state)
+{
+    (void)state;
+    enum { TAIL = 50, SHARED = 150, LENGTH = 350 };
+    begin(4);
+    int32_t prompt[LENGTH];
+    fill_randomly(prompt, 0, LENGTH);
+    add_request(prompt, LENGTH, 3);
+    prompt[SHARED] ^= 1;
+    add_request(prompt, SHARED + 5, 3);
+    const dsv4_scheduler_counts counts = run((setting){2, 4, 64, 4000, .tail = TAIL});
+    assert_int_equal(counts.spared, SHARED);
+    assert_int_equal(world.shallow_rows, LENGTH - 2 * TAIL - DSV4_MAX_REWIND);
+}
+
+static void each_chunk_of_a_prompt_forecasts_the_next(void **state)
+{
+    (void)state;
+    begin(5);
+    int32_t prompt[300] = {0};
+    add_request(prompt, DSV4_COUNT(prompt), 9);
+    run((setting){1, 1, 64});
+    assert_int_equal(world.forecast_rows, DSV4_COUNT(prompt) - 64);
+}
+
+static void a_reply_goes_on_from_its_parcel(void **state)
+{
+    (void)state;
+    begin(1);
+    dsv4_error err;
+    const dsv4_request request = {
+        3, 40, 7, {.selector = DSV4_SELECT_MIROSTAT_2, 2, 0.5, 1}, .budget = {25, 2, {9, 8}}};
+    dsv4_reply kept, sent = {0};
+    assert_ok(dsv4_reply_init_sharing(&kept, &request, &world.scratch, &err));
+    kept.sampler.biases[0] = (dsv4_bias){8, -INFINITY};
+    while (kept.finish == DSV4_UNFINISHED) {
+        void *parcel = malloc(dsv4_parcel_bytes(&kept));
+        dsv4_parcel_pack(&kept, kept.count, parcel);
+        assert_int_equal(dsv4_parcel_slot(parcel), kept.count);
+        assert_ok(dsv4_parcel_unpack(parcel, &world.scratch, &sent, &err));
+        free(parcel);
+
+        float logits[VOCABULARY];
+        logits_of(kept.digest, logits);
+        size_t accepted = 0;
+        const dsv4_prediction next = {logits};
+        assert_ok(dsv4_commit_round(&kept, &next, NULL, 0, NULL, &accepted, &err));
+        assert_ok(dsv4_commit_round(&sent, &next, NULL, 0, NULL, &accepted, &err));
+        assert_memory_equal(sent.history, kept.history, dsv4_reply_length(&kept) * sizeof(int32_t));
+        assert_true(sent.digest == kept.digest && sent.mu == kept.mu);
+        dsv4_reply_free(&sent);
+    }
+    assert_int_equal(kept.tokens[16], 8);
+    dsv4_reply_free(&kept);
+    dsv4_sampler_free(&world.scratch);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_load_gives_each_request_its_own_tokens),
+        cmocka_unit_test(a_shared_prefix_is_computed_once),
+        cmocka_unit_test(every_stage_has_a_step_and_pages_follow_the_tokens),
+        cmocka_unit_test(a_short_request_does_not_wait_for_a_large_one),
+        cmocka_unit_test(a_long_prompt_does_not_wait_for_many_short_ones),
+        cmocka_unit_test(only_tails_are_deep_and_a_kept_prefix_has_its_own),
+        cmocka_unit_test(each_chunk_of_a_prompt_forecasts_the_next),
+        cmocka_unit_test(a_reply_goes_on_from_its_parcel),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,194 @@
+/* Rounds of drafts against a scripted model, the lookup drafter, and the choice of a width. */
+#include "base/random.h"
+#include "rank/engine/lookup.h"
+#include "rank/engine/loop.h"
+#include "tests/unit/unit.h"
+
+enum { VOCABULARY = 16, PROMPT_LENGTH = 2, MOST = 400 };
+
+/* Its next token depends on all that it has been fed, so a wrong rewind shows. */
+typedef struct {
+    dsv4_reply reply;
+    uint64_t seed;
+    size_t right_in_100, limit;
+    int32_t fed[PROMPT_LENGTH + MOST];
+    float logits[1 + DSV4_MAX_DRAFTS][VOCABULARY];
+    size_t announced;
+} model;
+
+static int32_t follower(const int32_t *tokens, size_t count)
+{
+    uint64_t state = 0;
+    for (size_t i = 0; i < count; i++)
+        state += (uint64_t)tokens[i] + dsv4_random_word(&state);
+    return (int32_t)dsv4_random_below(&state, VOCABULARY);
+}
+
+static dsv4_status forward(void *context, const dsv4_round *round, dsv4_prediction *out,
+                           dsv4_error *err)
+{
+    (void)err;
+    model *m = context;
+    const size_t end = round->position + round->count;
+    assert_true(end < PROMPT_LENGTH + m->limit && round->drafts <= m->announced);
+    m->announced = round->next_drafts;
+    memcpy(m->fed + round->position, round->tokens, round->count * sizeof *m->fed);
+    for (size_t row = 0; row <= round->drafts; row++) {
+        const int32_t next = follower(m->fed, end - round->drafts + row);
+        for (int32_t t = 0; t < VOCABULARY; t++)
+            m->logits[row][t] = t == next ? 0 : -INFINITY;
+    }
+    *out = (dsv4_prediction){m->logits[0], (1 + round->drafts) * VOCABULARY};
+    return DSV4_OK;
+}
+
+static dsv4_status draft(void *context, int32_t *drafts, size_t *count, dsv4_error *err)
+{
+    (void)err;
+    model *m = context;
+    int32_t text[PROMPT_LENGTH + MOST];
+    const size_t length = PROMPT_LENGTH + m->reply.count;
+    memcpy(text, m->reply.history, length * sizeof *text);
+    for (size_t i = 0; i < *count; i++) {
+        const bool right = dsv4_random_below(&m->seed, 100) < m->right_in_100;
+        drafts[i] = text[length + i] = (follower(text, length + i) + !right) % VOCABULARY;
+    }
+    return DSV4_OK;
+}
+
+static bool never(void *context)
+{
+    (void)context;
+    return false;
+}
+
+static dsv4_status ignore(void *context, int32_t token, dsv4_error *err)
+{
+    (void)context, (void)token, (void)err;
+    return DSV4_OK;
+}
+
+/* Each draft costs 0.18 of a step, as on the benchmark's model. */
+static dsv4_pacer pacer_of(size_t least, size_t most)
+{
+    dsv4_pacer pacer = dsv4_pacer_start(least, most);
+    for (size_t k = 0; k <= DSV4_MAX_DRAFTS; k++)
+        pacer.costs[k] = 1 + 0.18 * (double)k;
+    return pacer;
+}
+
+/* Checks that the tokens are those of plain decoding. */
+static dsv4_decode_counts play(size_t limit, size_t right_in_100, dsv4_pacer pacer)
+{
+    model m = {.seed = limit, right_in_100, limit};
+    dsv4_decode_counts counts;
+    dsv4_error err;
+    assert_ok(dsv4_reply_init(&m.reply, &(dsv4_request){PROMPT_LENGTH, limit}, VOCABULARY, &err));
+    m.reply.history[0] = m.reply.history[1] = 3;
+    assert_ok(dsv4_decode(&m.reply, &(dsv4_decode_hooks){&m, forward, never, ignore, draft}, &pacer,
+                          &counts, &err));
+    assert_int_equal(m.reply.count, limit);
+    assert_int_equal(1 + counts.rounds + counts.accepted, limit);
+    for (size_t i = 0; i < limit; i++)
+        assert_int_equal(m.reply.tokens[i], follower(m.reply.history, PROMPT_LENGTH + i));
+    dsv4_reply_free(&m.reply);
+    return counts;
+}
+
+static void any_width_gives_the_plain_tokens_and_stays_within_the_reply(void **state)
+{
+    (void)state;
+    for (size_t width = 0; width <= DSV4_MAX_DRAFTS; width++)
+        for (size_t limit = 1; limit < 40; limit++) {
+            assert_int_equal(play(limit, 0, pacer_of(width, width)).accepted, 0);
+            play(limit, 80, pacer_of(width, width));
+            assert_int_equal(play(limit, 100, pacer_of(width, width)).rounds,
+                             dsv4_ceil_div(limit - 1, width + 1));
+        }
+}
+
+static double speedup(dsv4_decode_counts counts)
+{
+    return (double)(counts.rounds + counts.accepted) /
+           ((double)counts.rounds + 0.18 * (double)counts.drafted);
+}
+
+static void the_window_follows_the_drafts(void **state)
+{
+    (void)state;
+    assert_true(speedup(play(MOST, 0, pacer_of(0, 5))) > 0.97);
+    assert_true(speedup(play(MOST, 75, pacer_of(0, 5))) > 1.6);
+    assert_true(speedup(play(MOST, 100, pacer_of(0, 5))) > 3.05);
+}
+
+static void drafts_that_get_better_are_noticed(void **state)
+{
+    (void)state;
+    dsv4_pacer pacer = pacer_of(0, 5);
+    for (size_t round = 0; round < 100000; round++)
+        dsv4_pacer_learn(&pacer, dsv4_pacer_choose(&pacer), 0);
+    size_t width = 0;
+    for (size_t round = 0; round < 80; round++) {
+        width = dsv4_pacer_choose(&pacer);
+        dsv4_pacer_learn(&pacer, width, width);
+    }
+    assert_int_equal(width, 5);
+}
+
+static void lookup_takes_the_longest_and_then_the_latest_match(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *history;
+        size_t limit;
+        const char *proposal;
+    } CASES[] = {{"1234123", 5, "4123"}, {"91235812369123", 2, "58"}, {"12351236123", 2, "61"},
+                 {"7777", 4, "7"},       {"123423", 4, ""},           {"777", 4, ""}};
+    for (size_t c = 0; c < DSV4_COUNT(CASES); c++) {
+        const size_t length = strlen(CASES[c].history);
+        dsv4_arena arena = {0};
+        dsv4_lookup lookup = dsv4_lookup_plan(length, &arena);
+        int32_t history[16], drafts[8];
+        size_t count = 0;
+        for (size_t i = 0; i < length; i++) {
+            history[i] = (unsigned char)CASES[c].history[i];
+            if (i % 3 == 0 || i + 1 == length)
+                count = dsv4_lookup_propose(&lookup, history, i + 1, CASES[c].limit, drafts);
+        }
+        assert_int_equal(count, strlen(CASES[c].proposal));
+        for (size_t i = 0; i < count; i++)
+            assert_int_equal(drafts[i], CASES[c].proposal[i]);
+        dsv4_arena_free(&arena);
+    }
+}
+
+static void a_bad_row_fails_only_when_it_comes_first(void **state)
+{
+    (void)state;
+    float logits[2][VOCABULARY] = {{[5] = 100}, {NAN}};
+    dsv4_reply reply;
+    dsv4_error err;
+    assert_ok(dsv4_reply_init(&reply, &(dsv4_request){PROMPT_LENGTH, 4}, VOCABULARY, &err));
+    reply.history[0] = reply.history[1] = 3;
+    size_t accepted = 0;
+    assert_ok(dsv4_commit_round(&reply, &(dsv4_prediction){logits[0]}, (const int32_t[]){5}, 1,
+                                NULL, &accepted, &err));
+    assert_int_equal(reply.count, 1);
+    assert_int_equal(reply.tokens[0], 5);
+    assert_int_not_equal(
+        dsv4_commit_round(&reply, &(dsv4_prediction){logits[1]}, NULL, 0, NULL, &accepted, &err),
+        DSV4_OK);
+    dsv4_reply_free(&reply);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_width_gives_the_plain_tokens_and_stays_within_the_reply),
+        cmocka_unit_test(the_window_follows_the_drafts),
+        cmocka_unit_test(drafts_that_get_better_are_noticed),
+        cmocka_unit_test(a_bad_row_fails_only_when_it_comes_first),
+        cmocka_unit_test(lookup_takes_the_longest_and_then_the_latest_match),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,1 +1,0 @@
-dsv4_unit_test(deltas dsv4_request)
