@@ -65,10 +65,10 @@ void dsv4_comm_expect_idling(dsv4_comm *comm)
     comm->idles = true;
 }
 
-void dsv4_comm_set_chore(dsv4_comm *comm, dsv4_chore *chore, void *context)
+void dsv4_comm_set_poll_callback(dsv4_comm *comm, dsv4_poll_callback *poll_callback, void *context)
 {
-    comm->chore = chore;
-    comm->chore_context = context;
+    comm->poll_callback = poll_callback;
+    comm->poll_context = context;
 }
 
 void dsv4_comm_set_busy(dsv4_comm *comm, bool busy)

@@ -70,15 +70,15 @@ void dsv4_comm_expect_idling(dsv4_comm *comm);
 void dsv4_comm_conclude(dsv4_comm *comm, dsv4_status status, const dsv4_error *err);
 
 /* For work that goes on behind the job thread's back, as a GPU's does. While the thread waits, it
- * calls `chore` now and then, and fails if that does. NULL stops that. */
-typedef dsv4_status dsv4_chore(void *context, dsv4_error *err);
-void dsv4_comm_set_chore(dsv4_comm *comm, dsv4_chore *chore, void *context);
+ * calls `poll_callback` now and then, and fails if that does. NULL stops that. */
+typedef dsv4_status dsv4_poll_callback(void *context, dsv4_error *err);
+void dsv4_comm_set_poll_callback(dsv4_comm *comm, dsv4_poll_callback *poll_callback, void *context);
 
 /* Heartbeats tell the next rank that this one is still computing what it has announced. */
 void dsv4_comm_set_busy(dsv4_comm *comm, bool busy);
 bool dsv4_comm_previous_is_busy(dsv4_comm *comm);
 
-/* For other waits than those here. Does the chore, and fails once the job has ended. */
+/* For other waits than those here. Calls the poll callback, and fails once the job has ended. */
 dsv4_status dsv4_comm_check(dsv4_comm *comm, dsv4_error *err);
 
 /* USR1 always asks for a stop. From now on so does the first INT or TERM, instead of killing. */

@@ -33,8 +33,8 @@ struct dsv4_comm {
     dsv4_arena arena;
     dsv4_transfer collective;
     size_t collective_capacity;
-    dsv4_chore *chore;
-    void *chore_context;
+    dsv4_poll_callback *poll_callback;
+    void *poll_context;
     bool idles;
 
     /* The MPI thread's. */

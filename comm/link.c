@@ -118,7 +118,7 @@ static dsv4_status watch_sends(void *context, dsv4_error *err)
     if (state == cudaErrorNotReady)
         return DSV4_OK;
     dsv4_comm_set_busy(link->comm, false);
-    dsv4_comm_set_chore(link->comm, NULL, NULL);
+    dsv4_comm_set_poll_callback(link->comm, NULL, NULL);
     return from_cuda(state, err);
 }
 
@@ -133,7 +133,7 @@ dsv4_status dsv4_link_send(dsv4_link *link, const void *data, size_t bytes, dsv4
     link->messages++;
     DSV4_TRY(transfer(link, b->data, bytes, b->emptied, err));
     dsv4_comm_set_busy(link->comm, true);
-    dsv4_comm_set_chore(link->comm, watch_sends, link);
+    dsv4_comm_set_poll_callback(link->comm, watch_sends, link);
     return DSV4_OK;
 }
 
@@ -272,7 +272,7 @@ bool dsv4_link_close(dsv4_link *link)
     if (!link)
         return true;
     if (link->options.sending)
-        dsv4_comm_set_chore(link->comm, NULL, NULL);
+        dsv4_comm_set_poll_callback(link->comm, NULL, NULL);
     if (link->communicator && !abort_in_time(link))
         return false;
     cudaStreamSynchronize(link->options.stream);

@@ -3,7 +3,7 @@
 #include "base/sleep.h"
 #include "comm/internal.h"
 
-static const double CHORE_SECONDS = 0.25;
+static const double POLL_SECONDS = 0.25;
 
 /* Call with the lock held. */
 static void tell_mpi_thread(dsv4_comm *comm)
@@ -37,9 +37,9 @@ dsv4_status dsv4_transfer_wait(dsv4_comm *comm, const dsv4_transfer *transfer, d
     dsv4_status status = DSV4_OK;
     for (double waited = 0, next_log = 1.5 * comm->timeout;
          status == DSV4_OK && !transfer->done && !comm->ended;) {
-        if (dsv4_sleep_on(&comm->wake_job, &comm->lock, CHORE_SECONDS))
+        if (dsv4_sleep_on(&comm->wake_job, &comm->lock, POLL_SECONDS))
             continue;
-        waited += CHORE_SECONDS;
+        waited += POLL_SECONDS;
         if (waited >= next_log && comm->rank < 2 && !comm->idles) {
             next_log *= 2;
             dsv4_log("rank %d has waited %.0f s for rank %d on %s", comm->rank, waited,
@@ -62,7 +62,7 @@ dsv4_status dsv4_comm_check(dsv4_comm *comm, dsv4_error *err)
     pthread_mutex_unlock(&comm->lock);
     if (ended)
         return DSV4_FAIL(err, "another rank has ended the job");
-    return comm->chore ? comm->chore(comm->chore_context, err) : DSV4_OK;
+    return comm->poll_callback ? comm->poll_callback(comm->poll_context, err) : DSV4_OK;
 }
 
 static void start(dsv4_transfer *t)

@@ -41,7 +41,7 @@ void dsv4_mix_coefficients(const dsv4_shape *shape, const dsv4_mixer *mixer, flo
 
 /* The share of Engram's value for a stream, from the sum of stream * gate * key and the inverse RMS
  * of stream and key. */
-float dsv4_recalled_share(float sum, float stream_scale, float key_scale, size_t hidden);
+float dsv4_engram_share(float sum, float stream_scale, float key_scale, size_t hidden);
 
 /* The indices, ascending, of the min(count, wanted) highest scores. The lower index wins a tie. */
 void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indices);
@@ -50,7 +50,7 @@ void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indic
 void dsv4_update_caches_row(const dsv4_shape *shape, const dsv4_cache_update *op,
                             const dsv4_row *rows, size_t r);
 /* `scores` are those of the row's contenders, unless it takes them all. They are used up. */
-void dsv4_pick_row(const dsv4_shape *shape, const dsv4_selection *op, const dsv4_row *rows,
+void dsv4_topk_row(const dsv4_shape *shape, const dsv4_selection *op, const dsv4_row *rows,
                    size_t r, float *scores);
 void dsv4_route_row(const dsv4_shape *shape, const dsv4_routing *op, const dsv4_row *rows,
                     size_t r);

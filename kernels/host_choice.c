@@ -54,14 +54,14 @@ static void choose_candidates(const dsv4_shape *shape, float *scores, size_t cou
     candidates[wanted] = (int32_t)older;
 }
 
-void dsv4_pick_row(const dsv4_shape *shape, const dsv4_selection *op, const dsv4_row *rows,
+void dsv4_topk_row(const dsv4_shape *shape, const dsv4_selection *op, const dsv4_row *rows,
                    size_t r, float *scores)
 {
     const dsv4_contenders among = dsv4_contenders_of(shape, op, rows, r);
-    int32_t *picks = op->picks + r * shape->index_picks;
-    dsv4_top_k(scores, among.count, shape->index_picks, picks);
-    for (size_t i = 0; among.blocks && i < shape->index_picks; i++)
-        picks[i] = (int32_t)dsv4_contender(&among, (size_t)picks[i]);
+    int32_t *topk_indices = op->topk_indices + r * shape->index_topk;
+    dsv4_top_k(scores, among.count, shape->index_topk, topk_indices);
+    for (size_t i = 0; among.blocks && i < shape->index_topk; i++)
+        topk_indices[i] = (int32_t)dsv4_contender(&among, (size_t)topk_indices[i]);
     if (op->makes_candidates && among.count > 0)
         choose_candidates(shape, scores, among.count, op->candidates + r * shape->candidate_blocks);
 }

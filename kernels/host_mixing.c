@@ -70,7 +70,7 @@ void dsv4_mix_coefficients(const dsv4_shape *shape, const dsv4_mixer *mixer, flo
         memcpy(carried, mix, bytes);
 }
 
-float dsv4_recalled_share(float sum, float stream_scale, float key_scale, size_t hidden)
+float dsv4_engram_share(float sum, float stream_scale, float key_scale, size_t hidden)
 {
     return sigmoid(dsv4_signed_root(sum * stream_scale * key_scale / sqrtf((float)hidden)));
 }

@@ -31,7 +31,7 @@ typedef struct {
     size_t rows, cols; /* outputs, inputs */
     const uint8_t *data;
     dsv4_scales scales;
-    const void *adopted; /* the back end's own form of it, if it has made one */
+    const void *repacked; /* the back end's own form of it, if it has made one */
 } dsv4_matrix;
 
 /* Decodes one row exactly. This is the definition of every weight format. */

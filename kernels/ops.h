@@ -74,9 +74,9 @@ typedef struct {
     const float *frequencies;
     dsv4_cache_format format;
     dsv4_paged keys;
-    int32_t *picks; /* [rows][index_picks], ascending; a row fills as many as it can see */
+    int32_t *topk_indices; /* [rows][index_topk], ascending; a row fills as many as it can see */
     /* [rows][candidate_blocks] numbers of blocks of entries, ascending; or NULL. Unless they are
-     * made here, the picks must lie in them. */
+     * made here, the top-k indices must lie in them. */
     int32_t *candidates;
     bool makes_candidates;
 } dsv4_selection;
@@ -87,8 +87,8 @@ typedef struct {
     const float *frequencies;
     dsv4_cache_format window_format, entry_format; /* both are packed, or neither */
     dsv4_ring window;
-    dsv4_paged entries;   /* ratio 0: none */
-    const int32_t *picks; /* NULL: every entry */
+    dsv4_paged entries;          /* ratio 0: none */
+    const int32_t *topk_indices; /* NULL: every entry */
     /* Each row sees the window that ends before its segment, and the whole segment. */
     bool whole_segment;
     bool plain_queries; /* they are not normalised */
@@ -116,13 +116,13 @@ typedef struct {
     float *y;       /* likewise */
 } dsv4_mixture;
 
-/* How a matrix is offered to a back end. */
+/* Where a back end reads a matrix that it repacks or uploads. */
 typedef struct {
     /* Optional: reads the bytes at matrix->data + offset without touching the mapping. */
     dsv4_status (*read)(const void *source, size_t offset, size_t bytes, void *to, dsv4_error *err);
     const void *source;
     bool stay_on_host; /* for a GPU to read over the bus */
-} dsv4_offer;
+} dsv4_matrix_source;
 
 typedef enum { DSV4_INTO_PAGES, DSV4_OUT_OF_PAGES } dsv4_direction;
 
@@ -149,9 +149,9 @@ typedef struct {
     void (*repeat)(dsv4_backend *, dsv4_routine *routine, void *context, size_t rows);
 
     /* Lets the back end copy a matrix into its own form, which changes no bits. If it sets
-     * matrix->adopted, it no longer reads matrix->data, nor any scales but FP8's. A GPU must be
+     * matrix->repacked, it no longer reads matrix->data, nor any scales but FP8's. A GPU must be
      * offered every matrix. */
-    dsv4_status (*adopt)(dsv4_backend *, dsv4_matrix *matrix, dsv4_offer, dsv4_error *);
+    dsv4_status (*repack)(dsv4_backend *, dsv4_matrix *matrix, dsv4_matrix_source, dsv4_error *);
 
     /* `carried` is [rows][4], or NULL in a model whose sublayers each use their own `pre`. */
 
@@ -168,10 +168,10 @@ typedef struct {
     /* out[r * stride + c] = the mean of streams[r][each of 4][c] */
     void (*tap)(dsv4_backend *, size_t rows, const float *streams, float *out, size_t stride);
 
-    /* Engram. recalled[r] is a key for each stream and then a value, all of `hidden` floats. Each
+    /* Engram. engram_kv[r] is a key for each stream and then a value, all of `hidden` floats. Each
      * stream gains as much of the value as it agrees with its key, under gate[4][hidden]. */
-    void (*recall)(dsv4_backend *, size_t rows, const float *gate, const float *recalled,
-                   float *streams);
+    void (*engram_gate)(dsv4_backend *, size_t rows, const float *gate, const float *engram_kv,
+                        float *streams);
 
     /* No product reads what another one writes. */
     void (*multiply)(dsv4_backend *, size_t rows, const dsv4_product *, size_t count);

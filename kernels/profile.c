@@ -83,10 +83,10 @@ static void repeat(dsv4_backend *backend, dsv4_routine *routine, void *context, 
     routine(context, rows);
 }
 
-static dsv4_status adopt(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_offer offer,
-                         dsv4_error *err)
+static dsv4_status repack(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_matrix_source origin,
+                          dsv4_error *err)
 {
-    return inner_of(backend)->ops.adopt(inner_of(backend), matrix, offer, err);
+    return inner_of(backend)->ops.repack(inner_of(backend), matrix, origin, err);
 }
 
 static void upload(dsv4_backend *backend, void *to, const void *host, size_t bytes)
@@ -127,10 +127,10 @@ static void tap(dsv4_backend *backend, size_t rows, const float *streams, float 
     TIME(backend, tap, PLAIN, rows, streams, out, stride);
 }
 
-static void recall(dsv4_backend *backend, size_t rows, const float *gate, const float *recalled,
-                   float *streams)
+static void engram_gate(dsv4_backend *backend, size_t rows, const float *gate,
+                        const float *engram_kv, float *streams)
 {
-    TIME(backend, recall, PLAIN, rows, gate, recalled, streams);
+    TIME(backend, engram_gate, PLAIN, rows, gate, engram_kv, streams);
 }
 
 static void multiply(dsv4_backend *backend, size_t rows, const dsv4_product *products, size_t count)
@@ -190,12 +190,12 @@ static const dsv4_ops OPS = {
     .wait = wait,
     .check = check,
     .repeat = repeat,
-    .adopt = adopt,
+    .repack = repack,
     .embed = embed,
     .mix_in = mix_in,
     .mix_out = mix_out,
     .tap = tap,
-    .recall = recall,
+    .engram_gate = engram_gate,
     .multiply = multiply,
     .normalise = normalise,
     .update_caches = update_caches,

@@ -94,7 +94,7 @@ DSV4_INLINE dsv4_attended dsv4_attended_by(const dsv4_shape *shape, const dsv4_a
             : dsv4_min((size_t)row->position + 1, shape->window);
     const size_t entries = dsv4_paged_count(&op->entries, row);
     const dsv4_attended attended = {
-        in_window, in_window + (op->picks ? dsv4_min(entries, shape->index_picks) : entries)};
+        in_window, in_window + (op->topk_indices ? dsv4_min(entries, shape->index_topk) : entries)};
     return attended;
 }
 
@@ -113,7 +113,8 @@ DSV4_INLINE const uint8_t *dsv4_attended_item(const dsv4_shape *shape, const dsv
         return dsv4_ring_item(&op->window, rows, newest, attended.in_window - 1 - i);
     i -= attended.in_window;
     return dsv4_paged_item(&op->entries, &rows[r],
-                           op->picks ? (size_t)op->picks[r * shape->index_picks + i] : i);
+                           op->topk_indices ? (size_t)op->topk_indices[r * shape->index_topk + i]
+                                            : i);
 }
 
 #endif

@@ -20,7 +20,7 @@ typedef struct {
     size_t heads, head_size, rope_size; /* the last rope_size values of a head rotate */
     size_t query_rank, out_groups, out_rank;
     size_t window;
-    size_t index_heads, index_size, index_picks;
+    size_t index_heads, index_size, index_topk;
     size_t candidate_blocks, candidate_size; /* 0 if every indexer chooses among all entries */
     size_t experts, active_experts, expert_size;
     size_t engram_width; /* of the rows that a token fetches for one layer, together; or 0 */

@@ -51,7 +51,7 @@ static dsv4_status measure(dsv4_sampler *sampler, const chain *c, bool peaked, b
     uint64_t random = SEED;
     for (size_t i = 0; i < DRAWS; i++) {
         make_test_logits(&random, peaked, logits, VOCABULARY);
-        dsv4_draw draw;
+        dsv4_sampled draw;
         const double started = thread_ms();
         DSV4_TRY(dsv4_sample(sampler, logits, &(dsv4_occasion){SEED, i}, &draw, err));
         const double between = thread_ms();

@@ -136,10 +136,10 @@ static dsv4_status open_products(dsv4_probe *probe, dsv4_dtype type, dsv4_error 
 
     const size_t wanted = dsv4_min(probe->bytes / dsv4_matrix_code_bytes(&source), MOST_MATRICES);
     const double deadline = dsv4_now() + MOST_SETUP_SECONDS;
-    do { /* each adoption makes a copy */
+    do { /* each repacking makes a copy */
         dsv4_matrix *copy = &probe->matrices[probe->matrix_count++];
         *copy = source;
-        DSV4_TRY(backend->ops.adopt(backend, copy, (dsv4_offer){0}, err));
+        DSV4_TRY(backend->ops.repack(backend, copy, (dsv4_matrix_source){0}, err));
     } while (probe->matrix_count < wanted && dsv4_now() < deadline);
     return DSV4_OK;
 }

@@ -12,7 +12,7 @@ typedef enum {
     DSV4_PROBE_STREAMS,   /* into a sublayer and out of it */
     DSV4_PROBE_CACHES,    /* their update, with entries and keys */
     DSV4_PROBE_WINDOW,    /* attention to a full window */
-    DSV4_PROBE_ATTENTION, /* to that and to all its picks */
+    DSV4_PROBE_ATTENTION, /* to that and to all its top-k indices */
     DSV4_PROBE_SELECTION, /* among DSV4_PROBED_KEYS */
     DSV4_PROBE_KINDS,
 } dsv4_probe_kind;

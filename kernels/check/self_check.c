@@ -11,7 +11,7 @@ static const struct {
 } TOLERANCES[DSV4_TRIAL_FAMILIES] = {
     [DSV4_TRIAL_PRODUCTS] = {1e-5, 1e-4}, /* tensor cores truncate as they add */
     [DSV4_TRIAL_EMBEDDING] = {0, 0},          [DSV4_TRIAL_STREAMS] = {2e-5, 2e-5},
-    [DSV4_TRIAL_RECALL] = {2e-5, 2e-5},       [DSV4_TRIAL_MOVES] = {0, 0},
+    [DSV4_TRIAL_ENGRAM_GATE] = {2e-5, 2e-5},  [DSV4_TRIAL_MOVES] = {0, 0},
     [DSV4_TRIAL_CACHES] = {1e-5, 1e-5, true}, [DSV4_TRIAL_SELECTION] = {0, 0, true},
     [DSV4_TRIAL_ATTENTION] = {2e-5, 0x1p-6},  [DSV4_TRIAL_EXPERTS] = {2e-5, 0x1p-5},
 };
@@ -85,7 +85,7 @@ static const dsv4_shape SHAPE = {
     .window = 40,
     .index_heads = 33,
     .index_size = 64,
-    .index_picks = 32,
+    .index_topk = 32,
     .experts = 3,
     .active_experts = 2,
     .expert_size = 32,
@@ -106,7 +106,7 @@ static const dsv4_shape V41_SHAPE = {
     .window = 20,
     .index_heads = 3,
     .index_size = 64,
-    .index_picks = 16,
+    .index_topk = 16,
     .candidate_blocks = 6,
     .candidate_size = 4,
     .experts = 3,
@@ -125,7 +125,8 @@ static dsv4_status examine_families(dsv4_trial trial, dsv4_backend *backend, dsv
 {
     trial.format = (dsv4_weight_format){DSV4_BF16};
     for (trial.family = DSV4_TRIAL_EMBEDDING; trial.family < DSV4_TRIAL_FAMILIES; trial.family++) {
-        if (!trial.v41 && (trial.family == DSV4_TRIAL_RECALL || trial.family == DSV4_TRIAL_MOVES))
+        if (!trial.v41 &&
+            (trial.family == DSV4_TRIAL_ENGRAM_GATE || trial.family == DSV4_TRIAL_MOVES))
             continue;
         const bool has_caches = dsv4_trial_has_caches(&trial);
         for (int packed = 0; packed <= (has_caches && backend->precision == DSV4_PRECISION_FAST);

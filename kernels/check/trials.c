@@ -117,7 +117,8 @@ static dsv4_matrix matrix(run *t, dsv4_weight_format format, size_t rows, size_t
     dsv4_matrix m = dsv4_random_matrix(t->arena, &t->seed, format, rows, cols);
     if (t->arena->failed)
         give_up_for_memory(t);
-    const dsv4_status status = t->backend->ops.adopt(t->backend, &m, (dsv4_offer){0}, t->err);
+    const dsv4_status status =
+        t->backend->ops.repack(t->backend, &m, (dsv4_matrix_source){0}, t->err);
     if (status != DSV4_OK)
         give_up(t, status);
     return m;
@@ -271,12 +272,12 @@ static dsv4_trial_results streams(run *t)
 }
 
 /* Streams of zero agree with no key, and get the gate's least magnitude. */
-static dsv4_trial_results recall(run *t)
+static dsv4_trial_results engram_gate(run *t)
 {
     const size_t hidden = t->shape->hidden, width = DSV4_STREAMS * hidden;
     float *values = float_rows_and_zeros(t, width, 3);
-    const float *gate = floats(t, width, 2), *recalled = float_rows(t, width + hidden, 5);
-    t->backend->ops.recall(t->backend, t->rows.count, gate, recalled, values);
+    const float *gate = floats(t, width, 2), *engram_kv = float_rows(t, width + hidden, 5);
+    t->backend->ops.engram_gate(t->backend, t->rows.count, gate, engram_kv, values);
     return fetch_rows(t, values, width);
 }
 
@@ -383,9 +384,9 @@ static dsv4_trial_results pick(run *t, dsv4_selection op)
     const dsv4_shape *s = t->shape;
     op.queries = float_rows(t, s->index_heads * s->index_size, 1);
     op.weights = (t->trial->v41 ? float_rows_and_zeros : float_rows)(t, s->index_heads, 1);
-    op.picks = (int32_t *)float_rows(t, s->index_picks, 1);
+    op.topk_indices = (int32_t *)float_rows(t, s->index_topk, 1);
     t->backend->ops.select(t->backend, t->rows, &op);
-    return read_choices(t, &op.keys, op.picks, s->index_picks, 1);
+    return read_choices(t, &op.keys, op.topk_indices, s->index_topk, 1);
 }
 
 /* For V4.1, one selection makes candidates and another obeys them. */
@@ -407,15 +408,15 @@ static dsv4_trial_results selection(run *t)
     return join(t, results, pick(t, op));
 }
 
-static const int32_t *some_picks(run *t, const dsv4_paged *entries)
+static const int32_t *some_indices(run *t, const dsv4_paged *entries)
 {
-    const size_t rows = t->trial->rows, wanted = t->shape->index_picks;
-    int32_t *picks = take(t, rows * wanted, sizeof *picks);
+    const size_t rows = t->trial->rows, wanted = t->shape->index_topk;
+    int32_t *topk_indices = take(t, rows * wanted, sizeof *topk_indices);
     for (size_t r = 0; r < rows; r++) {
         const size_t count = dsv4_paged_count(entries, &t->all_rows[r]);
-        dsv4_top_k(random_floats(t, count, 1), count, wanted, picks + r * wanted);
+        dsv4_top_k(random_floats(t, count, 1), count, wanted, topk_indices + r * wanted);
     }
-    return send(t, picks, rows, wanted * sizeof *picks, t->first);
+    return send(t, topk_indices, rows, wanted * sizeof *topk_indices, t->first);
 }
 
 static dsv4_trial_results attention(run *t)
@@ -433,7 +434,7 @@ static dsv4_trial_results attention(run *t)
     if (t->trial->ratio > 0)
         op.entries = pages(t, op.entry_format);
     if (is_indexed(t))
-        op.picks = some_picks(t, &op.entries);
+        op.topk_indices = some_indices(t, &op.entries);
     t->backend->ops.attend(t->backend, t->rows, &op);
     return fetch_rows(t, op.heads, s->heads * s->head_size);
 }
@@ -516,7 +517,7 @@ static const dsv4_row *random_rows(run *t)
 static dsv4_status attempt(run *t, dsv4_trial_results *out)
 {
     static dsv4_trial_results (*const FAMILIES[])(run *) = {
-        products, embedding, streams, recall, moves, caches, selection, attention, experts};
+        products, embedding, streams, engram_gate, moves, caches, selection, attention, experts};
     if (setjmp(t->escape) != 0)
         return t->status;
     t->all_rows = random_rows(t);

@@ -10,7 +10,7 @@ typedef enum {
     DSV4_TRIAL_PRODUCTS, /* of activations that are exact in BF16, with a few huge channels */
     DSV4_TRIAL_EMBEDDING,
     DSV4_TRIAL_STREAMS, /* into them, through a norm, and out again */
-    DSV4_TRIAL_RECALL,
+    DSV4_TRIAL_ENGRAM_GATE,
     DSV4_TRIAL_MOVES, /* of items, into pages and out of them */
     DSV4_TRIAL_CACHES,
     DSV4_TRIAL_SELECTION, /* gives 1 for each entry or block that is chosen, and 0 for the others */
@@ -32,7 +32,7 @@ typedef struct {
 
     size_t position; /* of the first row; the others are at or before it */
     bool level;      /* all are at it */
-    size_t ratio;    /* 0; 4 with overlap and picks, or any other without; for V4.1 1 or 2 */
+    size_t ratio; /* 0; 4 with overlap and top-k indices, or any other without; for V4.1 1 or 2 */
     bool packed;
 
     /* V4.1's operands: carried weights, its roundings, plain compressors and queries, and

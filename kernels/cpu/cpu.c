@@ -50,7 +50,7 @@ static void destroy(dsv4_backend *backend)
 {
     dsv4_cpu *cpu = (dsv4_cpu *)backend;
     dsv4_pool_free(cpu->pool);
-    dsv4_arena_free(&cpu->adopted);
+    dsv4_arena_free(&cpu->repacked);
     dsv4_arena_free(&cpu->host.arena);
     free(cpu);
 }

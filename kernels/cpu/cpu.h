@@ -9,7 +9,7 @@ typedef struct {
     dsv4_host host;
     dsv4_pool *pool;
     size_t threads, max_rows, max_entries;
-    dsv4_arena adopted; /* apart, because running out of it is no failure */
+    dsv4_arena repacked; /* apart, because running out of it is no failure */
 
     /* Working memory, which each family of operations plans for itself. */
     struct dsv4_product_space *products;

@@ -413,9 +413,9 @@ void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *op)
     const bool tensor = cuda->tensor_cores && op->window_format.packed && s.head_size % 16 == 0 &&
                         s.rope_size % 8 == 0;
     const int chunk = tensor ? TENSOR_CHUNK : PLAIN_CHUNK;
-    const bool bounded = op->picks || op->entries.ratio == 0;
+    const bool bounded = op->topk_indices || op->entries.ratio == 0;
     const size_t most =
-        s.window + (op->picks ? s.index_picks : 0) + (op->whole_segment ? rows.count : 0);
+        s.window + (op->topk_indices ? s.index_topk : 0) + (op->whole_segment ? rows.count : 0);
     const size_t parts = bounded ? dsv4_min(PARTS, dsv4_ceil_div(most, chunk)) : PARTS;
 
     attending p = {*op,

@@ -1,5 +1,5 @@
-/* The mixture of experts. A *visit* is one row going to one expert: visit r * (active + 1) + i is
- * row r's choice i, and its last is the shared expert. */
+/* The mixture of experts. A token-expert *pair* is one row going to one expert: pair r * (active +
+ * 1) + i is row r's choice i, and its last is the shared expert. */
 #include "kernels/cuda/common.cuh"
 
 namespace
@@ -13,8 +13,8 @@ struct routing {
     int experts, active, group_size;
     float scale;
     unsigned *arrivals;
-    int32_t *visits, *group_count;
-    dsv4_visit_group *groups;
+    int32_t *routed_pairs, *group_count;
+    dsv4_pair_group *groups;
 };
 
 /* sqrt(softplus(z)) */
@@ -48,38 +48,39 @@ DEVICE void choose_by_score(const routing &p, const float *logits, int32_t *chos
 }
 
 /* A counting sort. The order within an expert is left to chance, since it changes no bits. */
-DEVICE void group_visits(const routing &p)
+DEVICE void group_pairs(const routing &p)
 {
-    __shared__ int32_t visits_placed, groups_made;
+    __shared__ int32_t pairs_placed, groups_made;
     int32_t *next = reinterpret_cast<int32_t *>(dynamic_shared()); /* [experts + 1] */
-    const int choices = p.active + 1, visits = int(gridDim.x) * choices;
-    const auto expert_of = [&](int visit) {
-        return visit % choices < p.active ? __ldcg(p.op.chosen + visit - visit / choices)
-                                          : p.experts;
+    const int choices = p.active + 1, routed_pairs = int(gridDim.x) * choices;
+    const auto expert_of = [&](int routed_pair) {
+        return routed_pair % choices < p.active
+                   ? __ldcg(p.op.chosen + routed_pair - routed_pair / choices)
+                   : p.experts;
     };
     for (int e = thread_id(); e <= p.experts; e += THREADS)
         next[e] = 0;
     if (thread_id() == 0)
-        visits_placed = groups_made = 0;
+        pairs_placed = groups_made = 0;
     __syncthreads();
-    for (int visit = thread_id(); visit < visits; visit += THREADS)
-        atomicAdd(&next[expert_of(visit)], 1);
+    for (int routed_pair = thread_id(); routed_pair < routed_pairs; routed_pair += THREADS)
+        atomicAdd(&next[expert_of(routed_pair)], 1);
     __syncthreads();
     for (int e = thread_id(); e <= p.experts; e += THREADS) {
         const int count = next[e];
-        next[e] = atomicAdd(&visits_placed, count);
+        next[e] = atomicAdd(&pairs_placed, count);
         for (int done = 0; done < count; done += p.group_size)
             p.groups[atomicAdd(&groups_made, 1)] = {e, next[e] + done,
                                                     min(p.group_size, count - done)};
     }
     __syncthreads();
-    for (int visit = thread_id(); visit < visits; visit += THREADS)
-        p.visits[atomicAdd(&next[expert_of(visit)], 1)] = visit;
+    for (int routed_pair = thread_id(); routed_pair < routed_pairs; routed_pair += THREADS)
+        p.routed_pairs[atomicAdd(&next[expert_of(routed_pair)], 1)] = routed_pair;
     if (thread_id() == 0)
         *p.group_count = groups_made;
 }
 
-/* A block for each row. The last to finish groups all their visits by expert. */
+/* A block for each row. The last to finish groups all their pairs by expert. */
 KERNEL(THREADS) route_and_group(PARAMETERS routing p)
 {
     const size_t r = blockIdx.x;
@@ -100,7 +101,7 @@ KERNEL(THREADS) route_and_group(PARAMETERS routing p)
     for (int i = thread_id(); i < p.active; i += THREADS)
         p.op.weights[r * p.active + i] = affinity(logits[chosen[i]]) / total * p.scale;
     if (last_to_arrive(p.arrivals, gridDim.x))
-        group_visits(p);
+        group_pairs(p);
 }
 
 struct combination {
@@ -130,7 +131,7 @@ void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixture *op)
     launch(cuda, NAMED(route_and_group), {rows.count}, THREADS, 4 * (experts + active),
            {op->routing, rows.at, int(experts), int(active),
             int(dsv4_cuda_group_size(cuda, rows.count, &op->routing)), s.route_scale,
-            space.arrivals, space.visits, space.group_count, space.groups});
+            space.arrivals, space.routed_pairs, space.group_count, space.groups});
     dsv4_cuda_multiply_experts(cuda, rows.count, op);
     launch(cuda, NAMED(combine_experts), {rows.count, dsv4_ceil_div(s.hidden, THREADS)}, THREADS, 0,
            {space.expert_outputs, op->routing.weights, op->y, s.hidden, active});

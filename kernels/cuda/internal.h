@@ -106,7 +106,7 @@ cudaError_t dsv4_cuda_load_a_kernel(void);
 
 /* ---- products.cu ---- */
 
-/* How many visits a group may hold, in a step of `rows`. */
+/* How many pairs a group may hold, in a step of `rows`. */
 size_t dsv4_cuda_group_size(const dsv4_cuda *cuda, size_t rows, const dsv4_routing *routing);
 
 /* From op->x to space.expert_outputs, for the groups in space.groups. */

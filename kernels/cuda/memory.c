@@ -122,8 +122,8 @@ static void copy(dsv4_backend *backend, void *to, const void *from, size_t bytes
 
 /* One read from the file and one copy to the device, which then makes tiles of it while the host
  * reads the next. */
-static dsv4_status adopt_slice(dsv4_cuda *cuda, dsv4_cuda_slice slice, dsv4_offer offer,
-                               dsv4_error *err)
+static dsv4_status repack_slice(dsv4_cuda *cuda, dsv4_cuda_slice slice, dsv4_matrix_source origin,
+                                dsv4_error *err)
 {
     dsv4_matrix *matrix = &slice.matrix;
     dsv4_scales *scales = &matrix->scales;
@@ -139,8 +139,8 @@ static dsv4_status adopt_slice(dsv4_cuda *cuda, dsv4_cuda_slice slice, dsv4_offe
     uint8_t *room = stage(cuda, bytes + scale_bytes), *landing = cuda->staging.landing;
     if (!room)
         return cuda->base.ops.check(&cuda->base, err);
-    if (offer.read)
-        DSV4_TRY(offer.read(offer.source, offset, bytes, room, err));
+    if (origin.read)
+        DSV4_TRY(origin.read(origin.source, offset, bytes, room, err));
     else
         memcpy(room, matrix->data + offset, bytes);
     if (scales->data)
@@ -153,14 +153,14 @@ static dsv4_status adopt_slice(dsv4_cuda *cuda, dsv4_cuda_slice slice, dsv4_offe
     return cuda->base.ops.check(&cuda->base, err);
 }
 
-static dsv4_status adopt(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_offer offer,
-                         dsv4_error *err)
+static dsv4_status repack(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_matrix_source origin,
+                          dsv4_error *err)
 {
     dsv4_cuda *cuda = (dsv4_cuda *)backend;
     DSV4_TRY(backend->ops.check(backend, err));
     dsv4_cuda_slice slice = {*matrix};
-    slice.tiles = take_from_slab(cuda, dsv4_cuda_tiled_bytes(matrix), offer.stay_on_host);
-    if (!slice.tiles && offer.stay_on_host)
+    slice.tiles = take_from_slab(cuda, dsv4_cuda_tiled_bytes(matrix), origin.stay_on_host);
+    if (!slice.tiles && origin.stay_on_host)
         return DSV4_FAIL(err, "cannot pin host memory for the experts: %s",
                          cudaGetErrorString(cuda->fault));
 
@@ -171,9 +171,9 @@ static dsv4_status adopt(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_offer 
         return DSV4_FAIL(err, "a matrix of %zu columns is wider than was planned", matrix->cols);
     for (; slice.first_row < matrix->rows; slice.first_row += step) {
         slice.end_row = dsv4_min(slice.first_row + step, matrix->rows);
-        DSV4_TRY(adopt_slice(cuda, slice, offer, err));
+        DSV4_TRY(repack_slice(cuda, slice, origin, err));
     }
-    matrix->adopted = slice.tiles;
+    matrix->repacked = slice.tiles;
     return DSV4_OK;
 }
 
@@ -184,7 +184,7 @@ void dsv4_cuda_install_memory(dsv4_cuda *cuda)
     ops->upload = upload;
     ops->download = download;
     ops->copy = copy;
-    ops->adopt = adopt;
+    ops->repack = repack;
 
     dsv4_staging *s = &cuda->staging;
     s->half_bytes = dsv4_cuda_staging_bytes(&cuda->base.shape);

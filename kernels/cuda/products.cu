@@ -19,17 +19,17 @@ struct product {
 };
 
 /* The grid's x is the group of tokens, and its y the block of rows.
- * With `experts`, products[0] lacks a matrix, and the rows of its y are visits. */
+ * With `experts`, products[0] lacks a matrix, and the rows of its y are pairs. */
 struct multiplication {
     product products[MAX_PRODUCTS];
     int product_count, rows;
     const quad *grids;
 
     const dsv4_expert *experts;
-    const dsv4_visit_group *groups;
-    const int32_t *group_count, *visits;
-    int visits_per_input; /* how many share a row of x */
-    bool gated;           /* gate and up, rather than down */
+    const dsv4_pair_group *groups;
+    const int32_t *group_count, *routed_pairs;
+    int pairs_per_input; /* how many share a row of x */
+    bool gated;          /* gate and up, rather than down */
     float limit;
 };
 
@@ -46,14 +46,14 @@ DEVICE void run_block(const multiplication &m, Multiply multiply)
         index++;
     const product &p = m.products[index];
     const int first_token = int(blockIdx.x) * TOKENS;
-    const dsv4_visit_group group =
+    const dsv4_pair_group group =
         m.experts ? m.groups[blockIdx.x]
-                  : dsv4_visit_group{0, first_token, min(TOKENS, m.rows - first_token)};
+                  : dsv4_pair_group{0, first_token, min(TOKENS, m.rows - first_token)};
     if (thread_id() < TOKENS) {
         const int token = group.first + min(thread_id(), group.count - 1);
-        const int visit = m.experts ? m.visits[token] : token;
-        x_of[thread_id()] = p.x + size_t(visit / m.visits_per_input) * p.x_stride;
-        y_of[thread_id()] = p.y + size_t(visit) * p.y_stride;
+        const int routed_pair = m.experts ? m.routed_pairs[token] : token;
+        x_of[thread_id()] = p.x + size_t(routed_pair / m.pairs_per_input) * p.x_stride;
+        y_of[thread_id()] = p.y + size_t(routed_pair) * p.y_stride;
     }
 
     const int first_row =
@@ -163,7 +163,7 @@ void multiply_some(dsv4_cuda *cuda, size_t rows, const dsv4_product *products, s
     const product_kernel &k = tensor ? tensor_kernel(cuda, rows, outputs) : PLAIN;
 
     multiplication m = {{}, int(count), int(rows), static_cast<const quad *>(cuda->space.grids)};
-    m.visits_per_input = 1;
+    m.pairs_per_input = 1;
     size_t blocks = 0;
     for (size_t i = 0; i < count; i++) {
         const dsv4_product &p = products[i];
@@ -192,9 +192,9 @@ const product_kernel &expert_kernel(const dsv4_cuda *cuda, size_t rows, const ds
     const dsv4_shape &s = cuda->base.shape;
     if (!cuda->tensor_cores || (s.hidden | s.expert_size) % 4 != 0)
         return PLAIN;
-    const size_t usual_visits =
+    const size_t usual_pairs =
         cuda->options.prefer_wide ? rows : rows * routing.active_experts / routing.experts;
-    return usual_visits > GROUP_TOKENS ? WIDE : NARROW;
+    return usual_pairs > GROUP_TOKENS ? WIDE : NARROW;
 }
 
 } // namespace
@@ -209,8 +209,9 @@ void dsv4_cuda_multiply_experts(dsv4_cuda *cuda, size_t rows, const dsv4_mixture
     const dsv4_shape &s = cuda->base.shape;
     const dsv4_cuda_space &space = cuda->space;
     const product_kernel &k = expert_kernel(cuda, rows, op->routing);
-    const size_t choices = op->routing.active_experts + 1, visits = rows * choices;
-    const size_t most_groups = dsv4_min(visits, op->routing.experts + 1 + visits / k.tokens);
+    const size_t choices = op->routing.active_experts + 1, routed_pairs = rows * choices;
+    const size_t most_groups =
+        dsv4_min(routed_pairs, op->routing.experts + 1 + routed_pairs / k.tokens);
 
     multiplication m = {{},
                         1,
@@ -219,7 +220,7 @@ void dsv4_cuda_multiply_experts(dsv4_cuda *cuda, size_t rows, const dsv4_mixture
                         op->resident_experts,
                         space.groups,
                         space.group_count,
-                        space.visits,
+                        space.routed_pairs,
                         int(choices),
                         true,
                         s.swiglu_limit};
@@ -228,7 +229,7 @@ void dsv4_cuda_multiply_experts(dsv4_cuda *cuda, size_t rows, const dsv4_mixture
     launch(cuda, k.kernel, {most_groups, dsv4_ceil_div(s.expert_size, k.rows)}, k.threads,
            k.shared_bytes, m);
 
-    m.visits_per_input = 1;
+    m.pairs_per_input = 1;
     m.gated = false;
     m.products[0] = {
         {}, 0, int(s.hidden), 0, space.expert_inner, space.expert_outputs, s.expert_size, s.hidden};

@@ -5,7 +5,7 @@
 namespace
 {
 
-constexpr int THREADS = 256, WARPS = THREADS / WARP, PICK_THREADS = 512;
+constexpr int THREADS = 256, WARPS = THREADS / WARP, TOPK_THREADS = 512;
 constexpr int HEAD_BATCH = DSV4_CUDA_HEAD_BATCH, TILE_KEYS = 16, RUN = DSV4_FP4_RUN;
 
 /* The grid's y is the row of the batch. */
@@ -14,7 +14,7 @@ struct selecting {
     dsv4_shape shape;
     const dsv4_row *rows;
     size_t first_row, max_entries;
-    int heads, size, picks;
+    int heads, size, topk_indices;
     bool tensor;
     float *all_queries, *all_scores, *all_block_scores;
 
@@ -32,7 +32,7 @@ struct selecting {
      * nothing out either, since they hold at least `picks` entries. */
     METHOD int contested(const dsv4_contenders &among) const
     {
-        return int(among.count) > picks ? int(among.count) : 0;
+        return int(among.count) > topk_indices ? int(among.count) : 0;
     }
 
     METHOD const uint8_t *key(const dsv4_contenders &among, int index) const
@@ -199,7 +199,7 @@ DEVICE cutoff find_cutoff(const float *scores, int count, int wanted)
         __syncthreads();
         const uint32_t known = cut.rank;
         for_each_loaded<16>(
-            thread_id(), count, PICK_THREADS, [&](int i) { return scores[i]; },
+            thread_id(), count, TOPK_THREADS, [&](int i) { return scores[i]; },
             [&](int, float score) {
                 const uint32_t rank = dsv4_rank_of(score);
                 if ((rank ^ known) >> shift < 256)
@@ -217,15 +217,15 @@ DEVICE cutoff find_cutoff(const float *scores, int count, int wanted)
  * the winners in its stretch, and then writes them. */
 DEVICE void list_best(const float *scores, const dsv4_contenders &among, int wanted, int32_t *best)
 {
-    __shared__ int2 found[PICK_THREADS / WARP]; /* above the cutoff, and at it */
+    __shared__ int2 found[TOPK_THREADS / WARP]; /* above the cutoff, and at it */
     const int count = int(among.count);
     if (count <= wanted || wanted == 0) {
-        for (int i = thread_id(); i < min(count, wanted); i += PICK_THREADS)
+        for (int i = thread_id(); i < min(count, wanted); i += TOPK_THREADS)
             best[i] = int32_t(dsv4_contender(&among, size_t(i)));
         return;
     }
     const cutoff cut = find_cutoff(scores, count, wanted);
-    const int stretch = (count + PICK_THREADS - 1) / PICK_THREADS * WARP;
+    const int stretch = (count + TOPK_THREADS - 1) / TOPK_THREADS * WARP;
     const int start = warp_id() * stretch, end = min(start + stretch, count);
     /* No score has rank 0. */
     const auto rank_at = [&](int first) {
@@ -270,7 +270,7 @@ DEVICE void choose_candidates(const selecting &p, size_t entries)
     const size_t wanted = dsv4_min(older, p.shape.candidate_blocks - 1);
     int32_t *candidates = p.op.candidates + p.row() * p.shape.candidate_blocks;
     float *block_scores = p.all_block_scores + blockIdx.y * (p.max_entries / size);
-    for (size_t b = threadIdx.x; wanted < older && b < older; b += PICK_THREADS)
+    for (size_t b = threadIdx.x; wanted < older && b < older; b += TOPK_THREADS)
         block_scores[b] = highest(p.scores() + b * size, size);
     if (thread_id() == 0)
         candidates[wanted] = int32_t(older);
@@ -278,12 +278,12 @@ DEVICE void choose_candidates(const selecting &p, size_t entries)
     list_best(block_scores, {older}, int(wanted), candidates);
 }
 
-/* A block for each row's picks, and another if it makes candidates. */
-KERNEL(PICK_THREADS) pick_entries(PARAMETERS selecting p)
+/* A block for each row's top-k indices, and another if it makes candidates. */
+KERNEL(TOPK_THREADS) topk_of_entries(PARAMETERS selecting p)
 {
     const dsv4_contenders among = p.contenders();
     if (blockIdx.x == 0)
-        list_best(p.scores(), among, p.picks, p.op.picks + p.row() * p.picks);
+        list_best(p.scores(), among, p.topk_indices, p.op.topk_indices + p.row() * p.topk_indices);
     else if (among.count > 0)
         choose_candidates(p, among.count);
 }
@@ -310,7 +310,7 @@ void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection 
                    max_entries,
                    int(s.index_heads),
                    int(s.index_size),
-                   int(s.index_picks),
+                   int(s.index_topk),
                    tensor,
                    cuda->space.index_queries,
                    cuda->space.index_scores,
@@ -319,13 +319,13 @@ void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection 
         const size_t batch = dsv4_min(ROW_BATCH, rows.count - p.first_row);
         const size_t blocks = dsv4_min(dsv4_ceil_div(most, tensor ? WARPS * TILE_KEYS : THREADS),
                                        dsv4_ceil_div(4 * cuda->multiprocessors, batch));
-        if (most > s.index_picks) {
+        if (most > s.index_topk) {
             launch(cuda, NAMED(round_queries), {dsv4_ceil_div(s.index_heads, WARPS), batch},
                    THREADS, 0, p);
             launch(cuda, score, {blocks, batch}, THREADS, 0, p);
         }
-        launch(cuda, NAMED(pick_entries), {op->makes_candidates ? 2u : 1u, batch}, PICK_THREADS, 0,
-               p);
+        launch(cuda, NAMED(topk_of_entries), {op->makes_candidates ? 2u : 1u, batch}, TOPK_THREADS,
+               0, p);
     }
 }
 

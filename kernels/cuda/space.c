@@ -18,7 +18,7 @@ dsv4_cuda_space dsv4_cuda_take_space(dsv4_backend *backend, const dsv4_backend_o
     const dsv4_shape *s = &backend->shape;
     const size_t rows = options->max_rows, batch = dsv4_min(rows, DSV4_CUDA_ROW_BATCH);
     const size_t parts = batch * DSV4_CUDA_PARTS * s->heads;
-    const size_t visits = rows * (s->active_experts + 1);
+    const size_t routed_pairs = rows * (s->active_experts + 1);
     dsv4_cuda_space space = {.grids = backend->ops.allocate(backend, DSV4_CUDA_GRID_BYTES, 1)};
     TAKE(arrivals, rows);
     TAKE(mix_partials, rows * dsv4_cuda_mixer_slices(s) * DSV4_CUDA_WARP);
@@ -29,11 +29,11 @@ dsv4_cuda_space dsv4_cuda_take_space(dsv4_backend *backend, const dsv4_backend_o
         TAKE(block_scores, batch * (options->max_entries / s->candidate_size));
     TAKE(part_outputs, parts * s->head_size);
     TAKE(part_totals, parts * 2);
-    TAKE(visits, visits);
-    TAKE(groups, visits);
+    TAKE(routed_pairs, routed_pairs);
+    TAKE(groups, routed_pairs);
     TAKE(group_count, 1);
-    TAKE(expert_inner, visits * s->expert_size);
-    TAKE(expert_outputs, visits * s->hidden);
+    TAKE(expert_inner, routed_pairs * s->expert_size);
+    TAKE(expert_outputs, routed_pairs * s->hidden);
     return space;
 }
 

@@ -17,10 +17,10 @@ enum {
     DSV4_CUDA_GRID_BYTES = 34816,
 };
 
-/* Up to a block's worth of the visits to one expert. */
+/* Up to a block's worth of the pairs to one expert. */
 typedef struct {
     int32_t expert, first, count;
-} dsv4_visit_group;
+} dsv4_pair_group;
 
 typedef struct {
     void *grids;         /* of the IQ formats */
@@ -30,9 +30,9 @@ typedef struct {
     float *part_totals;  /* [row of a batch][part][head][top, total] */
     float *index_queries, *index_scores;
     float *block_scores; /* [row of a batch][whole block of entries], for candidates */
-    int32_t *visits, *group_count;
-    dsv4_visit_group *groups;
-    float *expert_inner, *expert_outputs; /* [visit][expert_size], [visit][hidden] */
+    int32_t *routed_pairs, *group_count;
+    dsv4_pair_group *groups;
+    float *expert_inner, *expert_outputs; /* [pair][expert_size], [pair][hidden] */
 } dsv4_cuda_space;
 
 /* Through the back end's `allocate`, which keeps any fault. */

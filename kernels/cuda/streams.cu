@@ -212,19 +212,19 @@ void tap(dsv4_backend *backend, size_t rows, const float *streams, float *out, s
            {streams, out, hidden, stride});
 }
 
-struct recalling {
-    const float *gate, *recalled;
+struct engram_gating {
+    const float *gate, *engram_kv;
     float *streams;
     int hidden;
     float eps;
 };
 
 /* A block for each stream of each row. */
-KERNEL(THREADS) recall_values(PARAMETERS recalling p)
+KERNEL(THREADS) gate_values(PARAMETERS engram_gating p)
 {
     const size_t r = blockIdx.x, i = blockIdx.y, hidden = size_t(p.hidden);
-    const float *recalled = p.recalled + r * (DSV4_STREAMS + 1) * hidden;
-    const float *key = recalled + i * hidden, *value = recalled + DSV4_STREAMS * hidden;
+    const float *engram_kv = p.engram_kv + r * (DSV4_STREAMS + 1) * hidden;
+    const float *key = engram_kv + i * hidden, *value = engram_kv + DSV4_STREAMS * hidden;
     const float *gate = p.gate + i * hidden;
     float *stream = p.streams + (r * DSV4_STREAMS + i) * hidden;
     float sum = 0, stream_squares = 0, key_squares = 0;
@@ -250,11 +250,11 @@ KERNEL(THREADS) recall_values(PARAMETERS recalling p)
         [&](int c, float2 v) { stream[c] = fmaf(share, v.y, v.x); });
 }
 
-void recall(dsv4_backend *backend, size_t rows, const float *gate, const float *recalled,
-            float *streams)
+void engram_gate(dsv4_backend *backend, size_t rows, const float *gate, const float *engram_kv,
+                 float *streams)
 {
-    launch(cuda_of(backend), NAMED(recall_values), {rows, DSV4_STREAMS}, THREADS, 0,
-           {gate, recalled, streams, int(backend->shape.hidden), backend->shape.norm_eps});
+    launch(cuda_of(backend), NAMED(gate_values), {rows, DSV4_STREAMS}, THREADS, 0,
+           {gate, engram_kv, streams, int(backend->shape.hidden), backend->shape.norm_eps});
 }
 
 } // namespace
@@ -266,5 +266,5 @@ void dsv4_cuda_install_streams(dsv4_cuda *cuda)
     ops.mix_in = mix_in;
     ops.mix_out = mix_out;
     ops.tap = tap;
-    ops.recall = recall;
+    ops.engram_gate = engram_gate;
 }

@@ -24,7 +24,7 @@ struct tiled_matrix {
 
 DSV4_INLINE tiled_matrix tiled(const dsv4_matrix &matrix)
 {
-    return {static_cast<const uint8_t *>(matrix.adopted), matrix.type,
+    return {static_cast<const uint8_t *>(matrix.repacked), matrix.type,
             matrix.type == DSV4_E2M1 && matrix.scales.type == DSV4_F32, int(matrix.cols)};
 }
 

@@ -88,20 +88,20 @@ static void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const 
         }
 }
 
-static void recall(dsv4_backend *backend, size_t rows, const float *gate, const float *recalled,
-                   float *streams)
+static void engram_gate(dsv4_backend *backend, size_t rows, const float *gate,
+                        const float *engram_kv, float *streams)
 {
     const size_t hidden = backend->shape.hidden;
     const float eps = backend->shape.norm_eps;
-    for (size_t r = 0; r < rows; r++, recalled += (DSV4_STREAMS + 1) * hidden)
+    for (size_t r = 0; r < rows; r++, engram_kv += (DSV4_STREAMS + 1) * hidden)
         for (size_t i = 0; i < DSV4_STREAMS; i++, streams += hidden) {
-            const float *key = recalled + i * hidden, *value = recalled + DSV4_STREAMS * hidden;
+            const float *key = engram_kv + i * hidden, *value = engram_kv + DSV4_STREAMS * hidden;
             double sum = 0;
             for (size_t c = 0; c < hidden; c++)
                 sum += (double)streams[c] * gate[i * hidden + c] * key[c];
             const float share =
-                dsv4_recalled_share((float)sum, dsv4_inverse_rms(streams, hidden, eps),
-                                    dsv4_inverse_rms(key, hidden, eps), hidden);
+                dsv4_engram_share((float)sum, dsv4_inverse_rms(streams, hidden, eps),
+                                  dsv4_inverse_rms(key, hidden, eps), hidden);
             for (size_t c = 0; c < hidden; c++)
                 streams[c] += share * value[c];
         }
@@ -140,7 +140,7 @@ static void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_sel
                          fmaxf(0, dot(ref->index_queries + h * size, key, size));
             ref->index_scores[j] = (float)score;
         }
-        dsv4_pick_row(shape, op, rows.at, r, ref->index_scores);
+        dsv4_topk_row(shape, op, rows.at, r, ref->index_scores);
     }
 }
 
@@ -224,10 +224,10 @@ static void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixtur
     }
 }
 
-static dsv4_status adopt_nothing(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_offer offer,
-                                 dsv4_error *err)
+static dsv4_status repack_nothing(dsv4_backend *backend, dsv4_matrix *matrix,
+                                  dsv4_matrix_source origin, dsv4_error *err)
 {
-    (void)backend, (void)matrix, (void)offer, (void)err;
+    (void)backend, (void)matrix, (void)origin, (void)err;
     return DSV4_OK;
 }
 
@@ -252,10 +252,10 @@ dsv4_status dsv4_ref_create(const dsv4_shape *shape, const dsv4_backend_options 
 
     dsv4_ops *ops = &backend->ops;
     ops->destroy = destroy;
-    ops->adopt = adopt_nothing;
+    ops->repack = repack_nothing;
     ops->mix_in = mix_in;
     ops->mix_out = mix_out;
-    ops->recall = recall;
+    ops->engram_gate = engram_gate;
     ops->multiply = multiply;
     ops->normalise = normalise;
     ops->update_caches = update_caches;

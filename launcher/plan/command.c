@@ -47,10 +47,10 @@ static const char *const ENGINE_FLAGS[] = {"--synthetic", "--layers",         "-
                                            "--ctx-size",  "--ubatch-size",    "--split",
                                            "--precision", "--cache-rounding", "--n-cpu-moe"};
 
-static void pick_engine_options(dsv4_option *out)
+static void pick_executor_options(dsv4_option *out)
 {
     for (size_t i = 0; i < DSV4_COUNT(ENGINE_FLAGS); i++)
-        out[i] = *dsv4_option_named(dsv4_engine_options, ENGINE_FLAGS[i]);
+        out[i] = *dsv4_option_named(dsv4_executor_options, ENGINE_FLAGS[i]);
 }
 
 static dsv4_status check_cluster_flags(const plan_flags *flags, dsv4_error *err)
@@ -130,9 +130,9 @@ static dsv4_status predict(const dsv4_plan_question *question, const plan_flags 
 dsv4_status dsv4_plan_command(int count, char *const *args, dsv4_error *err)
 {
     plan_flags flags = {0};
-    dsv4_plan_question question = {.flags = dsv4_default_engine_flags};
+    dsv4_plan_question question = {.flags = dsv4_default_executor_flags};
     dsv4_option engine_options[DSV4_COUNT(ENGINE_FLAGS) + 1] = {{0}};
-    pick_engine_options(engine_options);
+    pick_executor_options(engine_options);
     const dsv4_option_group groups[] = {
         {"Model and cluster", GENERAL_OPTIONS, &flags},
         {"Predicting speed, in place of --gpus", dsv4_speed_options, &flags.speed},

@@ -12,7 +12,7 @@
 typedef struct {
     dsv4_plan_model model;
     dsv4_cluster cluster;
-    dsv4_engine_flags flags;
+    dsv4_executor_flags flags;
     dsv4_capacity_flags capacity;
     const char *mode;
     bool single, serves; /* it is `generate`; it is `serve` */

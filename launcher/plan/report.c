@@ -7,7 +7,7 @@
 
 static uint64_t stored_bytes(const dsv4_weight_sizes *sizes)
 {
-    return dsv4_adopted_bytes(sizes, DSV4_ADOPT_TO_GPU);
+    return dsv4_resident_bytes(sizes, DSV4_UPLOAD_TO_GPU);
 }
 
 static uint64_t trunk_bytes(const dsv4_model_sizes *model)
@@ -108,7 +108,7 @@ static void print_drafter(const dsv4_plan_question *q, const dsv4_plan_outcome *
     const dsv4_drafter_kind kind = q->model.checkpoint.config.drafter.kind;
     if (!kind)
         return;
-    if (outcome->fate == DSV4_DRAFTER_AS_OFFERED)
+    if (outcome->fate == DSV4_DRAFTER_KEPT)
         printf("The %s drafter is included, on the last rank.\n", dsv4_drafter_names[kind]);
     else
         printf("The %s drafter is left out for lack of memory%s.\n", dsv4_drafter_names[kind],

@@ -105,7 +105,7 @@ static dsv4_status fill_row(const dsv4_speed_plan *plan, dsv4_speed_row *row, ds
 
 static dsv4_status check_scenario(const dsv4_speed_plan *plan, dsv4_error *err)
 {
-    const dsv4_engine_flags *flags = &plan->question->flags;
+    const dsv4_executor_flags *flags = &plan->question->flags;
     size_t context;
     DSV4_TRY(dsv4_choose_context(&plan->model->config, flags->context, &context, err));
     if (plan->scenario.depth + plan->scenario.prompt > context)

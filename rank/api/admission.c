@@ -54,7 +54,8 @@ static dsv4_status settle_limit(int64_t asked, const dsv4_prompt *prompt, size_t
 }
 
 static dsv4_status settle_ending(const dsv4_sampling_flags *flags, const json_t *body,
-                                 const dsv4_config *config, dsv4_request *request, dsv4_error *err)
+                                 const dsv4_config *config, dsv4_reply_params *request,
+                                 dsv4_error *err)
 {
     request->min_tokens = dsv4_count_or(flags->min_tokens, 0);
     request->end_token_count = config->end_token_count;
@@ -112,7 +113,7 @@ static dsv4_status take_lead_in(const char *message, const dsv4_tokenizer *token
 
 static dsv4_status settle_budget(const dsv4_sampling_flags *flags, const dsv4_prompt *prompt,
                                  const dsv4_tokenizer *tokenizer, size_t vocabulary,
-                                 dsv4_request *request, dsv4_error *err)
+                                 dsv4_reply_params *request, dsv4_error *err)
 {
     if (!tokenizer && (flags->reasoning_budget >= 0 || flags->reasoning_reserve > 0))
         return DSV4_REFUSE(err, "a thinking budget needs the model's tokenizer, to find </think>");
@@ -166,7 +167,7 @@ dsv4_status dsv4_admit(const dsv4_sampling_flags *flags, const dsv4_prompt *prom
                     .alternatives = dsv4_count_or(flags->alternatives, 0)},
         .prompt = prompt->tokens.ids,
     };
-    dsv4_request *request = &out->request;
+    dsv4_reply_params *request = &out->request;
     DSV4_TRY(dsv4_build_chain(flags, &request->sampling, err));
     DSV4_TRY(settle_tables(flags, prompt, tokenizer, config, out, err));
     out->overflows = settle_limit(flags->limit, prompt, context, &request->limit, err) != DSV4_OK;

@@ -9,7 +9,7 @@
 #include "rank/sample/reply.h"
 
 typedef struct {
-    dsv4_request request;
+    dsv4_reply_params request;
 
     /* On rank 0. */
     const int32_t *prompt;        /* borrowed */

@@ -10,7 +10,7 @@ dsv4_status dsv4_admission_share(dsv4_comm *comm, dsv4_admission *admission, siz
                                  dsv4_reply *reply, dsv4_error *err)
 {
     DSV4_TRY(dsv4_comm_broadcast(comm, &admission->request, sizeof admission->request, err));
-    dsv4_request request = admission->request;
+    dsv4_reply_params request = admission->request;
     request.wants_logprobs &= dsv4_comm_rank(comm) == 0; /* no other rank would report them */
     DSV4_TRY(dsv4_reply_init(reply, &request, vocabulary, err));
     if (dsv4_comm_rank(comm) == 0)

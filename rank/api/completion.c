@@ -136,7 +136,7 @@ dsv4_transcript dsv4_completion_transcript(const dsv4_completion *c, size_t toke
 static dsv4_status start_scoring(dsv4_choice *choice, dsv4_error *err)
 {
     dsv4_sequence *sequence = &choice->drawing->sequence;
-    const dsv4_request *request = &sequence->reply.request;
+    const dsv4_reply_params *request = &sequence->reply.params;
     DSV4_TRY(dsv4_record_init(request->prompt_length, dsv4_logprob_columns(request),
                               &choice->prompt_record, err));
     dsv4_record_put(&choice->prompt_record, 0, &(dsv4_logprobs){{*sequence->reply.history, NAN}});
@@ -144,7 +144,8 @@ static dsv4_status start_scoring(dsv4_choice *choice, dsv4_error *err)
     return DSV4_OK;
 }
 
-static dsv4_status count_logprobs(dsv4_completion *c, const dsv4_request *request, dsv4_error *err)
+static dsv4_status count_logprobs(dsv4_completion *c, const dsv4_reply_params *request,
+                                  dsv4_error *err)
 {
     const size_t each = c->shows_logprobs ? c->choice_count * dsv4_logprob_columns(request) : 0;
     c->most_logprobs = each * (request->limit + (c->echoes ? request->prompt_length : 0));
@@ -175,7 +176,7 @@ static dsv4_status start_choice(dsv4_completion *c, const dsv4_admission *admiss
     if (!drawing)
         return DSV4_NO_MEMORY(err);
     drawing->choice = choice;
-    dsv4_request request = admission->request;
+    dsv4_reply_params request = admission->request;
     request.seed = choice->seed;
     if (json_array_size(c->stop_strings) > 0)
         drawing->transcript = dsv4_completion_transcript(c, request.limit);
@@ -218,7 +219,7 @@ dsv4_status dsv4_completion_skip_samples(dsv4_completion *c, size_t earlier, dsv
     for (size_t i = 0; earlier > 0 && !c->has_seed && i < c->choice_count; i++) {
         dsv4_reply *reply = &c->choices[i].drawing->sequence.reply;
         DSV4_TRY(hash_prompt(c, earlier, i, &c->choices[i].seed, err));
-        reply->request.seed = reply->digest = c->choices[i].seed;
+        reply->params.seed = reply->digest = c->choices[i].seed;
     }
     return DSV4_OK;
 }
@@ -244,7 +245,7 @@ dsv4_status dsv4_completion_check(const dsv4_completion *c, dsv4_error *err)
 {
     for (const dsv4_choice *choice = c->choices; choice < c->choices + c->choice_count; choice++)
         if (choice->finish == DSV4_FINISH_ERROR)
-            return dsv4_explain_draw_fault(choice->fault, err);
+            return dsv4_explain_sample_fault(choice->fault, err);
     return DSV4_OK;
 }
 
@@ -288,7 +289,7 @@ dsv4_status dsv4_drawing_restore(dsv4_drawing *drawing, const dsv4_reply_record 
                                  dsv4_error *err)
 {
     dsv4_reply *reply = &drawing->sequence.reply;
-    if (record->columns < dsv4_logprob_columns(&reply->request))
+    if (record->columns < dsv4_logprob_columns(&reply->params))
         return DSV4_OK;
     for (size_t i = 0; i < record->count && reply->finish == DSV4_UNFINISHED; i++) {
         if (reply->logprobs) {
@@ -308,9 +309,9 @@ dsv4_status dsv4_drawing_conclude(dsv4_drawing *drawing, dsv4_error *err)
     const dsv4_reply *reply = &drawing->sequence.reply;
     DSV4_TRY(dsv4_record_of_reply(reply, &choice->record, err));
     choice->finish = reply->finish;
-    choice->fault = reply->finish == DSV4_FINISH_ERROR ? reply->fault : (dsv4_draw_fault){0};
-    choice->reasoning_was_cut = dsv4_budget_has_cut(&reply->request.budget, reply->budget);
-    choice->spared = drawing->sequence.spared;
+    choice->fault = reply->finish == DSV4_FINISH_ERROR ? reply->fault : (dsv4_sample_fault){0};
+    choice->reasoning_was_cut = dsv4_budget_has_cut(&reply->params.budget, reply->budget);
+    choice->cached = drawing->sequence.cached;
     choice->completion->unfinished--;
     free_drawing(choice);
     return DSV4_OK;

@@ -44,9 +44,9 @@ typedef struct dsv4_choice {
     dsv4_drawing *drawing; /* NULL once it is finished; then the rest is set */
     dsv4_finish finish;
     dsv4_reply_record record;
-    size_t spared;          /* tokens of the prompt that were cached */
-    dsv4_draw_fault fault;  /* if it finished with an error */
-    bool reasoning_was_cut; /* by the budget */
+    size_t cached;           /* tokens of the prompt that were cached */
+    dsv4_sample_fault fault; /* if it finished with an error */
+    bool reasoning_was_cut;  /* by the budget */
 } dsv4_choice;
 
 typedef struct dsv4_completion {

@@ -8,7 +8,7 @@ static dsv4_status emit(void *context, dsv4_sequence *sequence, int32_t token, d
     return dsv4_drawing_emit((dsv4_drawing *)sequence, token, err);
 }
 
-static dsv4_status draft(void *context, dsv4_sequence *sequence, const dsv4_outcome *outcome,
+static dsv4_status draft(void *context, dsv4_sequence *sequence, const dsv4_round_result *outcome,
                          int32_t *drafts, size_t *count, dsv4_error *err)
 {
     const dsv4_draft_subject subject = {&sequence->reply, &((dsv4_drawing *)sequence)->lookup,
@@ -34,18 +34,18 @@ static void rate(void *context, dsv4_sequence *sequence, size_t position, const 
 
 dsv4_status dsv4_driver_open(dsv4_driver *driver, dsv4_error *err)
 {
-    dsv4_engine *engine = driver->engine;
+    dsv4_executor *executor = driver->executor;
     const dsv4_scheduler_options options = {
-        .limits = engine->pipeline.limits,
-        .page_positions = dsv4_page_positions(&engine->checkpoint.config),
-        .stages = dsv4_comm_size(engine->comm),
-        .replies = engine->pipeline.drawer.replies,
-        .pacer = driver->speculation->source ? &driver->speculation->pacer : NULL,
+        .limits = executor->pipeline.limits,
+        .page_positions = dsv4_page_positions(&executor->checkpoint.config),
+        .stages = dsv4_comm_size(executor->comm),
+        .replies = executor->pipeline.worker.replies,
+        .draft_length = driver->speculation->source ? &driver->speculation->draft_length : NULL,
         .hooks = {driver, emit, draft, finish, rate},
-        .tail = engine->tail,
+        .tail = executor->tail,
         .keeps_turns = driver->keeps_turns,
     };
-    return dsv4_scheduler_open(&options, &engine->arena, &driver->scheduler, err);
+    return dsv4_scheduler_open(&options, &executor->arena, &driver->scheduler, err);
 }
 
 dsv4_status dsv4_driver_add(dsv4_driver *driver, dsv4_drawing *drawing, dsv4_error *err)
@@ -62,7 +62,7 @@ dsv4_status dsv4_driver_add(dsv4_driver *driver, dsv4_drawing *drawing, dsv4_err
 
 static dsv4_status settle_step(dsv4_driver *driver, dsv4_error *err)
 {
-    dsv4_pipeline *pipeline = &driver->engine->pipeline;
+    dsv4_pipeline *pipeline = &driver->executor->pipeline;
     DSV4_TRY(dsv4_pipeline_collect(pipeline, err));
     return dsv4_scheduler_settle(driver->scheduler, &pipeline->answer, err);
 }
@@ -71,11 +71,11 @@ dsv4_status dsv4_driver_advance(dsv4_driver *driver, dsv4_error *err)
 {
     const dsv4_scheduler_counts counts = dsv4_scheduler_count(driver->scheduler);
     dsv4_speculation_price(driver->speculation, counts.share);
-    dsv4_order order;
+    dsv4_scheduled_step order;
     if (dsv4_scheduler_plan(driver->scheduler, &order)) {
         if (driver->speculation->source != DSV4_DRAFTS_BY_MODEL)
             order.next_drafts = 0;
-        return dsv4_pipeline_submit(&driver->engine->pipeline, &order, err);
+        return dsv4_pipeline_submit(&driver->executor->pipeline, &order, err);
     }
     if (counts.steps_in_flight > 0)
         return settle_step(driver, err);
@@ -86,7 +86,7 @@ dsv4_status dsv4_driver_advance(dsv4_driver *driver, dsv4_error *err)
 
 dsv4_status dsv4_driver_drain(dsv4_driver *driver, dsv4_error *err)
 {
-    while (!dsv4_pipeline_is_empty(&driver->engine->pipeline))
+    while (!dsv4_pipeline_is_empty(&driver->executor->pipeline))
         DSV4_TRY(settle_step(driver, err));
     return DSV4_OK;
 }

@@ -1,4 +1,4 @@
-/* Draws the choices of completions on an engine: joins the scheduler to the pipeline and to the
+/* Draws the choices of completions on an executor: joins the scheduler to the pipeline and to the
  * source of drafts. For rank 0, while the others follow the pipeline. A failure ends the job. */
 #ifndef DSV4_RANK_API_DRIVER_H
 #define DSV4_RANK_API_DRIVER_H
@@ -8,7 +8,7 @@
 
 /* Set all but the scheduler. It must then stay where it is. */
 typedef struct {
-    dsv4_engine *engine;
+    dsv4_executor *executor;
     dsv4_speculation *speculation;
     void *context;
     void (*finished)(void *context, dsv4_choice *choice);
@@ -17,7 +17,7 @@ typedef struct {
     dsv4_scheduler *scheduler;
 } dsv4_driver;
 
-/* For a started engine, whose arena it takes from. */
+/* For a started executor, whose arena it takes from. */
 dsv4_status dsv4_driver_open(dsv4_driver *driver, dsv4_error *err);
 
 /* A choice that has nothing left to do is finished at once. */

@@ -12,7 +12,7 @@ dsv4_status dsv4_record_init(size_t count, size_t columns, dsv4_reply_record *ou
 
 dsv4_status dsv4_record_of_reply(const dsv4_reply *reply, dsv4_reply_record *out, dsv4_error *err)
 {
-    DSV4_TRY(dsv4_record_init(reply->count, dsv4_logprob_columns(&reply->request), out, err));
+    DSV4_TRY(dsv4_record_init(reply->count, dsv4_logprob_columns(&reply->params), out, err));
     if (reply->count > 0)
         memcpy(out->tokens, reply->tokens, reply->count * sizeof *reply->tokens);
     out->mu = reply->mu;

@@ -11,12 +11,12 @@ typedef struct {
 
     double right, judged; /* drafts, with the older ones fading */
     size_t rested, rest;  /* rounds without a draft, and how many until one is tried again */
-} dsv4_pacer;
+} dsv4_draft_length;
 
 /* The caller fills in the costs. */
-dsv4_pacer dsv4_pacer_start(size_t least, size_t most);
+dsv4_draft_length dsv4_draft_length_start(size_t least, size_t most);
 
-size_t dsv4_pacer_choose(dsv4_pacer *pacer);
-void dsv4_pacer_learn(dsv4_pacer *pacer, size_t drafted, size_t accepted);
+size_t dsv4_draft_length_choose(dsv4_draft_length *draft_length);
+void dsv4_draft_length_learn(dsv4_draft_length *draft_length, size_t drafted, size_t accepted);
 
 #endif

@@ -25,14 +25,14 @@ typedef struct {
     size_t token_count;
     const dsv4_logprobs *logprobs; /* of those tokens, or NULL */
     double mu;                     /* after them */
-    dsv4_draw_fault fault;         /* why there are none */
-} dsv4_prediction;
+    dsv4_sample_fault fault;       /* why there are none */
+} dsv4_round_output;
 
 /* A hook that fails ends the decoding, with its status. */
 typedef struct {
     void *context;
     /* DSV4_STOPPED means that it gave up because the request was cancelled. */
-    dsv4_status (*forward)(void *context, const dsv4_round *round, dsv4_prediction *out,
+    dsv4_status (*forward)(void *context, const dsv4_round *round, dsv4_round_output *out,
                            dsv4_error *err);
     bool (*cancelled)(void *context);
     /* Called once the token is committed, so the reply shows whether it is the last. */
@@ -46,16 +46,18 @@ typedef struct {
 } dsv4_decode_counts;
 
 /* Always leaves the reply finished, with the reason; being cancelled is no failure.
- * The last token generated is never fed, unless as a draft. `pacer` is used only with a drafter. */
-dsv4_status dsv4_decode(dsv4_reply *reply, const dsv4_decode_hooks *hooks, dsv4_pacer *pacer,
-                        dsv4_decode_counts *counts, dsv4_error *err);
+ * The last token generated is never fed, unless as a draft. `draft-length controller` is used only
+ * with a drafter. */
+dsv4_status dsv4_decode(dsv4_reply *reply, const dsv4_decode_hooks *hooks,
+                        dsv4_draft_length *draft_length, dsv4_decode_counts *counts,
+                        dsv4_error *err);
 
 /* Commits a round's tokens, and adds to *accepted how many of them were drafts. Of the hooks it
  * uses `emit` and, unless that is NULL, `cancelled`; a rank that only follows has none (NULL).
  * After a failure the reply holds what was committed before it. */
-dsv4_status dsv4_commit_round(dsv4_reply *reply, const dsv4_prediction *next, const int32_t *drafts,
-                              size_t draft_count, const dsv4_decode_hooks *hooks, size_t *accepted,
-                              dsv4_error *err);
+dsv4_status dsv4_commit_round(dsv4_reply *reply, const dsv4_round_output *next,
+                              const int32_t *drafts, size_t draft_count,
+                              const dsv4_decode_hooks *hooks, size_t *accepted, dsv4_error *err);
 
 /* How many of `wanted` drafts leave room in the reply for the token after them. Since a reply fits
  * its context, so does then every window, and all that a drafter writes. */

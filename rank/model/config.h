@@ -25,15 +25,15 @@ typedef struct {
 
 extern const dsv4_traits dsv4_v41_traits;
 
-/* A layer with a ratio uses the entries, keys and picks of the nearest layer at or before it that
- * makes them. In V4 that is always the layer itself. */
+/* A layer with a ratio uses the entries, keys and top-k indices of the nearest layer at or before
+ * it that makes them. In V4 that is always the layer itself. */
 typedef struct {
-    size_t ratio;       /* positions per compressed entry; 0 for a window alone */
-    bool indexed;       /* it attends to picks among the entries, not to all */
-    bool hash_routed;   /* the token decides the experts */
-    bool makes_entries; /* and, if it is indexed, keys */
-    bool makes_picks;
-    bool makes_candidates; /* the blocks of entries to which all later picks are confined */
+    size_t ratio;             /* positions per compressed entry; 0 for a window alone */
+    bool indexed;             /* it attends to top-k indices among the entries, not to all */
+    bool hash_routed;         /* the token decides the experts */
+    bool makes_compressed_kv; /* and, if it is indexed, keys */
+    bool makes_topk;
+    bool makes_candidates; /* the blocks of entries to which all later top-k indices are confined */
     uint64_t engram_rows;  /* of its table; 0 if it has none */
 } dsv4_layer_config;
 

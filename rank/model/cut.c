@@ -2,7 +2,7 @@
 
 #include "rank/model/kv_cache/tail.h"
 
-enum { STREAMS, CARRIED, TAPS, PICKS, CANDIDATES, ENTRIES, KEYS, PARTS };
+enum { STREAMS, CARRIED, TAPS, TOPK, CANDIDATES, ENTRIES, KEYS, PARTS };
 
 typedef struct {
     size_t all, deep;
@@ -33,7 +33,7 @@ static offsets lay_out(const dsv4_cut *cut, step_extent rows)
         [STREAMS] = going * DSV4_STREAMS * s->hidden * sizeof(float),
         [CARRIED] = config->traits.carries_pre ? going * DSV4_STREAMS * sizeof(float) : 0,
         [TAPS] = rows.deep * taps * s->hidden * sizeof(float),
-        [PICKS] = shared->picks ? going * s->index_picks * sizeof(int32_t) : 0,
+        [TOPK] = shared->topk_indices ? going * s->index_topk * sizeof(int32_t) : 0,
         [CANDIDATES] = confined ? going * s->candidate_blocks * sizeof(int32_t) : 0,
         [ENTRIES] = shared->entries ? rows.all * cut->cache.entries.item_bytes : 0,
         [KEYS] = shared->keys ? rows.all * cut->cache.keys.item_bytes : 0,
@@ -77,7 +77,7 @@ static void move_parts(const dsv4_cut *cut, const dsv4_step *step, const dsv4_ro
     const offsets parts = offsets_for(cut, step);
     void *const homes[ENTRIES] = {[CARRIED] = work->carried,
                                   [TAPS] = work->taps,
-                                  [PICKS] = work->picks,
+                                  [TOPK] = work->topk_indices,
                                   [CANDIDATES] = work->candidates};
     for (size_t i = CARRIED; i < PARTS; i++) {
         uint8_t *part = (uint8_t *)work->streams + parts.at[i];

@@ -1,6 +1,7 @@
 /* What crosses the cut between two layers with a step. It is one block of back-end memory, which
  * begins with the workspace's streams. Each further part has an item for every row that needs one:
- * carried weights, the drafter's taps, picks, candidates, and the newest entry and key as stored.
+ * carried weights, the drafter's taps, top-k indices, candidates, and the newest entry and key as
+ * stored.
  */
 #ifndef DSV4_RANK_MODEL_CUT_H
 #define DSV4_RANK_MODEL_CUT_H

@@ -73,13 +73,13 @@ static dsv4_status plan_memory(dsv4_stage *stage, const dsv4_config *config,
     dsv4_cache_formats formats;
     DSV4_TRY(dsv4_choose_formats(config, options->cache_rounding, packs_caches(stage, options),
                                  &formats, err));
-    DSV4_TRY(dsv4_state_plan(config, options->first_layer, options->end_layer, limits, formats,
-                             backend, &stage->arena, &stage->state, err));
-    stage->before = dsv4_cut_before(config, options->first_layer, stage->state.received);
-    stage->after = dsv4_cut_before(config, options->end_layer, stage->state.passed);
+    DSV4_TRY(dsv4_kv_cache_plan(config, options->first_layer, options->end_layer, limits, formats,
+                                backend, &stage->arena, &stage->kv, err));
+    stage->before = dsv4_cut_before(config, options->first_layer, stage->kv.received);
+    stage->after = dsv4_cut_before(config, options->end_layer, stage->kv.passed);
     DSV4_TRY(dsv4_workspace_plan(config, backend, dsv4_max(limits->rows, config->drafter.block),
                                  dsv4_most_cut_bytes(config), &stage->arena, &stage->work, err));
-    const dsv4_drafter_home home = {config, &stage->state, stage->state.layers + stage->layer_count,
+    const dsv4_drafter_home home = {config, &stage->kv, stage->kv.layers + stage->layer_count,
                                     &stage->work, limits->rows};
     if (stage->is_last && config->drafter.kind)
         DSV4_TRY(dsv4_drafter_plan(home, &stage->arena, &stage->drafter, err));
@@ -158,9 +158,9 @@ static dsv4_status load_weights(dsv4_stage *stage, dsv4_loader *loader,
         stage->layers[i] = (dsv4_layer){
             .config = *layer,
             .weights = dsv4_load_layer(loader, first_layer + i, experts + i * per_layer),
-            .state = &stage->state.layers[i],
+            .kv = &stage->kv.layers[i],
             .traits = config->traits,
-            .formats = stage->state.formats,
+            .formats = stage->kv.formats,
             .frequencies = layer->ratio > 0 ? scaled : plain,
             .confined = dsv4_sharing_at(config, first_layer + i).candidates,
         };
@@ -227,9 +227,9 @@ const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage)
     return stage->backend;
 }
 
-const dsv4_state *dsv4_stage_state(const dsv4_stage *stage)
+const dsv4_kv_cache *dsv4_stage_kv_cache(const dsv4_stage *stage)
 {
-    return &stage->state;
+    return &stage->kv;
 }
 
 const dsv4_workspace *dsv4_stage_workspace(const dsv4_stage *stage)

@@ -34,7 +34,7 @@ dsv4_status dsv4_measure_working_memory(const dsv4_config *config, dsv4_stage_op
 
 const dsv4_config *dsv4_stage_config(const dsv4_stage *stage);
 const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage);
-const dsv4_state *dsv4_stage_state(const dsv4_stage *stage);
+const dsv4_kv_cache *dsv4_stage_kv_cache(const dsv4_stage *stage);
 const dsv4_workspace *dsv4_stage_workspace(const dsv4_stage *stage);
 
 /* What crosses a cut, in back-end memory: a step's input before it, and its output after. */

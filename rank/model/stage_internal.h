@@ -32,7 +32,7 @@ struct dsv4_stage {
     dsv4_engram *engram;   /* or NULL */
     dsv4_drafter *drafter; /* or NULL */
 
-    dsv4_state state;
+    dsv4_kv_cache kv;
     dsv4_workspace work;
     dsv4_row *host_rows, *rows;                  /* the deep ones first */
     float *head_streams, *head_carried, *logits; /* [logit_rows] each */

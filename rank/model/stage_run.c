@@ -6,7 +6,7 @@ static dsv4_status admit_segment(dsv4_stage *stage, const dsv4_segment *segment,
         return DSV4_FAIL(err, "a segment wants more logits than it has tokens");
     if (segment->count == 0 && !segment->forks && segment->position > 0)
         return DSV4_FAIL(err, "a segment has no tokens");
-    DSV4_TRY(dsv4_state_admit(&stage->state, segment, err));
+    DSV4_TRY(dsv4_kv_cache_admit(&stage->kv, segment, err));
     if (segment->forks && stage->engram)
         dsv4_engram_fork(stage->engram, segment->parent, segment->slot);
     return DSV4_OK;
@@ -33,7 +33,7 @@ static dsv4_status admit_rows(dsv4_stage *stage, const dsv4_step *step, dsv4_err
         }
     }
     if (stage->engram)
-        dsv4_engram_request(stage->engram, stage->host_rows, rows, step->forecast);
+        dsv4_engram_request(stage->engram, stage->host_rows, rows, step->prefetch);
     stage->backend->ops.upload(stage->backend, stage->rows, stage->host_rows,
                                rows * sizeof(dsv4_row));
     return DSV4_OK;
@@ -66,7 +66,7 @@ static void run_layer(const dsv4_stage *stage, size_t index, row_counts counts)
     if (rows.count == 0)
         return;
     if (layer->config.engram_rows > 0)
-        dsv4_layer_recall(layer, &stage->work, rows.count);
+        dsv4_layer_engram(layer, &stage->work, rows.count);
     if (layer->traits.taps_inputs)
         tap_layer(stage, number, counts.deep);
     dsv4_layer_forward(layer, &stage->work, rows, rows_entering(stage, number + 1, counts));

@@ -26,13 +26,13 @@ typedef struct {
 typedef struct {
     const int32_t *tokens;
     size_t count;
-} dsv4_forecast;
+} dsv4_prefetch_hint;
 
 typedef struct {
     const dsv4_segment *segments; /* of those for one slot, only the last has tokens */
     size_t segment_count;
     const int32_t *tokens; /* of all the segments, in order */
-    dsv4_forecast forecast;
+    dsv4_prefetch_hint prefetch;
 } dsv4_step;
 
 static inline size_t dsv4_step_rows(const dsv4_step *step)
@@ -65,7 +65,7 @@ typedef struct {
     size_t slots;            /* sequences at once */
     size_t positions;        /* of one sequence */
     size_t total_positions;  /* of all sequences together */
-    size_t parcel_bytes;     /* of the replies that one step hands to the ranks that draw */
+    size_t serialized_bytes; /* of the replies that one step hands to the ranks that draw */
     size_t prefixes;         /* how many of the slots keep state for later sequences */
     bool counts_whole_pages; /* total_positions includes what pages leave unfilled */
 } dsv4_limits;

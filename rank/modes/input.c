@@ -39,15 +39,15 @@ dsv4_status dsv4_input_tokenizer(const dsv4_checkpoint *checkpoint, bool needed,
     return DSV4_REFUSE_UNOPENED(path.text, "add it, or give token ids with --tokens", err);
 }
 
-dsv4_status dsv4_input_read(const dsv4_engine *engine, const dsv4_prompt_flags *flags,
+dsv4_status dsv4_input_read(const dsv4_executor *executor, const dsv4_prompt_flags *flags,
                             dsv4_prompt_use use, dsv4_input *out, dsv4_error *err)
 {
-    const dsv4_checkpoint *checkpoint = &engine->checkpoint;
+    const dsv4_checkpoint *checkpoint = &executor->checkpoint;
     if (!flags->tokens_file || use != DSV4_PROMPT_TO_SCORE)
         DSV4_TRY(dsv4_input_tokenizer(checkpoint, !flags->tokens_file, &out->tokenizer, err));
     DSV4_TRY(
         dsv4_prompt_build(flags, use, out->tokenizer, checkpoint->path.text, &out->prompt, err));
-    return dsv4_check_prompt(&out->prompt.tokens, &checkpoint->config, engine->context, err);
+    return dsv4_check_prompt(&out->prompt.tokens, &checkpoint->config, executor->context, err);
 }
 
 void dsv4_input_free(dsv4_input *input)

@@ -15,7 +15,7 @@ dsv4_status dsv4_input_tokenizer(const dsv4_checkpoint *checkpoint, bool needed,
                                  dsv4_tokenizer **out, dsv4_error *err);
 
 /* Not collective. The caller frees `out`, zero-initialised, whether or not this succeeds. */
-dsv4_status dsv4_input_read(const dsv4_engine *engine, const dsv4_prompt_flags *flags,
+dsv4_status dsv4_input_read(const dsv4_executor *executor, const dsv4_prompt_flags *flags,
                             dsv4_prompt_use use, dsv4_input *out, dsv4_error *err);
 void dsv4_input_free(dsv4_input *input);
 

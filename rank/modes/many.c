@@ -13,32 +13,32 @@ void dsv4_many_declare(dsv4_many *many, dsv4_flag_groups *groups)
 {
     many->sampling_flags = dsv4_unset_sampling_flags;
     many->speculation_flags = dsv4_default_speculation_flags;
-    many->engine_flags = dsv4_default_engine_flags;
+    many->executor_flags = dsv4_default_executor_flags;
     dsv4_add_flags(groups, NULL, DRAW_OPTIONS, many);
     dsv4_add_flags(groups, NULL, dsv4_capacity_options, &many->capacity_flags);
     dsv4_add_flags(groups, "Defaults, for requests that do not say", dsv4_chat_options,
                    &many->chat_flags);
     dsv4_add_flags(groups, NULL, dsv4_sampling_options, &many->sampling_flags);
     dsv4_add_flags(groups, "Speculation", dsv4_speculation_options, &many->speculation_flags);
-    dsv4_add_flags(groups, "Model and ranks", dsv4_engine_options, &many->engine_flags);
+    dsv4_add_flags(groups, "Model and ranks", dsv4_executor_options, &many->executor_flags);
 }
 
 static dsv4_status open_service(dsv4_many *many, bool serves, dsv4_error *err)
 {
-    const dsv4_checkpoint *checkpoint = &many->engine.checkpoint;
+    const dsv4_checkpoint *checkpoint = &many->executor.checkpoint;
     const dsv4_config *config = &checkpoint->config;
     DSV4_TRY(dsv4_input_tokenizer(checkpoint, false, &many->tokenizer, err));
     DSV4_TRY(dsv4_chat_defaults_read(&many->chat_flags, many->tokenizer, checkpoint->path.text,
                                      &many->chat, err));
     if (!many->tokenizer)
         dsv4_log("note: the model has no tokenizer, so prompts and replies are token ids");
-    DSV4_TRY(dsv4_reply_scratch_init(&many->scratch, config->shape.vocabulary, many->engine.context,
-                                     err));
+    DSV4_TRY(dsv4_reply_scratch_init(&many->scratch, config->shape.vocabulary,
+                                     many->executor.context, err));
     if (!serves && many->sampling_flags.salt == 0) /* which is a batch's default */
         many->sampling_flags.salt = DSV4_UNSET;
     many->service = (dsv4_service){
         .config = config,
-        .context = many->engine.context,
+        .context = many->executor.context,
         .tokenizer = many->tokenizer,
         .chat = &many->chat,
         .sampling = &many->sampling_flags,
@@ -51,16 +51,16 @@ static dsv4_status open_service(dsv4_many *many, bool serves, dsv4_error *err)
 
 dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_error *err)
 {
-    dsv4_engine *engine = &many->engine;
-    DSV4_TRY(dsv4_engine_open(comm, &many->engine_flags, engine, err));
-    DSV4_TRY(dsv4_speculation_open(&many->speculation_flags, engine, &many->speculation, err));
-    if (!dsv4_engine_leads(engine))
+    dsv4_executor *executor = &many->executor;
+    DSV4_TRY(dsv4_executor_open(comm, &many->executor_flags, executor, err));
+    DSV4_TRY(dsv4_speculation_open(&many->speculation_flags, executor, &many->speculation, err));
+    if (!dsv4_executor_leads(executor))
         return DSV4_OK;
     const dsv4_capacity_facts facts = {dsv4_comm_size(comm),
-                                       engine->context,
-                                       (size_t)many->engine_flags.chunk,
-                                       engine->checkpoint.config.shape.vocabulary,
-                                       many->speculation.pacer.most,
+                                       executor->context,
+                                       (size_t)many->executor_flags.chunk,
+                                       executor->checkpoint.config.shape.vocabulary,
+                                       many->speculation.draft_length.most,
                                        serves};
     DSV4_TRY(dsv4_capacity_limits(&many->capacity_flags, facts, &many->limits, err));
     return open_service(many, serves, err);
@@ -69,8 +69,8 @@ dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_e
 dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err)
 {
     const dsv4_delivery delivery = many->sample_on_all ? DSV4_LOGITS_TO_ALL : DSV4_TOKEN_TO_FIRST;
-    DSV4_TRY(dsv4_engine_start(&many->engine, many->limits, delivery, NULL, err));
-    if (dsv4_engine_leads(&many->engine))
+    DSV4_TRY(dsv4_executor_start(&many->executor, many->limits, delivery, NULL, err));
+    if (dsv4_executor_leads(&many->executor))
         dsv4_speculation_start(&many->speculation);
     return DSV4_OK;
 }
@@ -81,5 +81,5 @@ void dsv4_many_close(dsv4_many *many, dsv4_status status, const dsv4_error *err)
     json_decref(many->chat.system);
     dsv4_tokenizer_free(many->tokenizer);
     dsv4_speculation_free(&many->speculation);
-    dsv4_engine_close(&many->engine, status, err);
+    dsv4_executor_close(&many->executor, status, err);
 }

@@ -15,9 +15,9 @@ typedef struct {
     dsv4_prompt_flags chat_flags;
     dsv4_sampling_flags sampling_flags;
     dsv4_speculation_flags speculation_flags;
-    dsv4_engine_flags engine_flags;
+    dsv4_executor_flags executor_flags;
 
-    dsv4_engine engine;
+    dsv4_executor executor;
     dsv4_speculation speculation;
 
     /* On rank 0. */
@@ -36,7 +36,7 @@ void dsv4_many_declare(dsv4_many *many, dsv4_flag_groups *groups);
 dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_error *err);
 dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err);
 
-/* As dsv4_engine_close. */
+/* As dsv4_executor_close. */
 void dsv4_many_close(dsv4_many *many, dsv4_status status, const dsv4_error *err);
 
 #endif

@@ -3,14 +3,14 @@
 #include "base/maths.h"
 #include "base/util.h"
 
-enum { BLOCK = DSV4_FIELD_BLOCK, LANES = 4 };
+enum { BLOCK = DSV4_CANDIDATE_BLOCK, LANES = 4 };
 typedef float float_lanes __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t mask_lanes __attribute__((vector_size(LANES * sizeof(float))));
 
-void dsv4_field_init(dsv4_field *field, size_t vocabulary, dsv4_arena *arena)
+void dsv4_candidates_init(dsv4_candidate_pool *pool, size_t vocabulary, dsv4_arena *arena)
 {
     const size_t blocks = vocabulary / BLOCK + 1;
-    *field = (dsv4_field){
+    *pool = (dsv4_candidate_pool){
         .unlisted = dsv4_arena_take(arena, blocks * BLOCK, sizeof(float)),
         .ceilings = dsv4_arena_take(arena, blocks, sizeof(float)),
         .vocabulary = vocabulary,
@@ -36,70 +36,70 @@ static inline float copy_block(const float *from, float *to, mask_lanes *valid)
     return ceiling;
 }
 
-bool dsv4_field_load(dsv4_field *field, const float *logits)
+bool dsv4_candidates_load(dsv4_candidate_pool *pool, const float *logits)
 {
-    const size_t whole = field->vocabulary / BLOCK;
+    const size_t whole = pool->vocabulary / BLOCK;
     float padded[BLOCK];
     for (size_t i = 0; i < BLOCK; i++)
-        padded[i] = whole * BLOCK + i < field->vocabulary ? logits[whole * BLOCK + i] : -INFINITY;
+        padded[i] = whole * BLOCK + i < pool->vocabulary ? logits[whole * BLOCK + i] : -INFINITY;
 
     mask_lanes valid = {-1, -1, -1, -1};
     for (size_t b = 0; b <= whole; b++)
-        field->ceilings[b] = copy_block(b < whole ? logits + b * BLOCK : padded,
-                                        field->unlisted + b * BLOCK, &valid);
-    field->list = (dsv4_candidates){field->storage, 0};
-    field->blocks = whole + 1;
-    field->divisor = 1;
+        pool->ceilings[b] =
+            copy_block(b < whole ? logits + b * BLOCK : padded, pool->unlisted + b * BLOCK, &valid);
+    pool->list = (dsv4_candidates){pool->storage, 0};
+    pool->blocks = whole + 1;
+    pool->divisor = 1;
     return valid[0] && valid[1] && valid[2] && valid[3];
 }
 
-dsv4_candidate *dsv4_field_single_out(dsv4_field *field, int32_t token)
+dsv4_candidate *dsv4_candidates_single_out(dsv4_candidate_pool *pool, int32_t token)
 {
-    if (field->blocks == 0 || (size_t)token >= field->vocabulary ||
-        field->unlisted[token] == -INFINITY)
+    if (pool->blocks == 0 || (size_t)token >= pool->vocabulary ||
+        pool->unlisted[token] == -INFINITY)
         return NULL;
-    dsv4_candidate *listed = &field->list.at[field->list.count++];
-    *listed = (dsv4_candidate){field->unlisted[token] / field->divisor, token};
-    field->unlisted[token] = -INFINITY;
+    dsv4_candidate *listed = &pool->list.at[pool->list.count++];
+    *listed = (dsv4_candidate){pool->unlisted[token] / pool->divisor, token};
+    pool->unlisted[token] = -INFINITY;
     return listed;
 }
 
 /* Lists the unlisted candidates whose logit is at least `least`. The others stay as they are. */
-static void list_from(dsv4_field *field, double least)
+static void list_from(dsv4_candidate_pool *pool, double least)
 {
-    const double divisor = field->divisor;
-    dsv4_candidates list = field->list;
+    const double divisor = pool->divisor;
+    dsv4_candidates list = pool->list;
     least = fmax(least, -0x1p1023);
-    for (size_t b = 0; b < field->blocks; b++) {
-        if (field->ceilings[b] / divisor < least)
+    for (size_t b = 0; b < pool->blocks; b++) {
+        if (pool->ceilings[b] / divisor < least)
             continue;
         for (size_t t = b * BLOCK; t < (b + 1) * BLOCK; t++) {
-            const double logit = divisor == 1 ? field->unlisted[t] : field->unlisted[t] / divisor;
+            const double logit = divisor == 1 ? pool->unlisted[t] : pool->unlisted[t] / divisor;
             list.at[list.count] = (dsv4_candidate){logit, (int32_t)t};
             list.count += logit >= least;
         }
     }
-    field->list = list;
+    pool->list = list;
 }
 
-dsv4_candidates dsv4_field_list_all(dsv4_field *field)
+dsv4_candidates dsv4_candidates_list_all(dsv4_candidate_pool *pool)
 {
-    list_from(field, -INFINITY);
-    field->blocks = 0;
-    return field->list;
+    list_from(pool, -INFINITY);
+    pool->blocks = 0;
+    return pool->list;
 }
 
-dsv4_candidate dsv4_field_leader(const dsv4_field *field)
+dsv4_candidate dsv4_candidates_leader(const dsv4_candidate_pool *pool)
 {
     dsv4_candidate best = {-INFINITY, -1};
-    for (size_t i = 0; i < field->list.count; i++)
-        if (dsv4_precedes(field->list.at[i], best))
-            best = field->list.at[i];
-    for (size_t b = 0; b < field->blocks; b++) {
-        if (field->ceilings[b] / field->divisor < best.logit)
+    for (size_t i = 0; i < pool->list.count; i++)
+        if (dsv4_precedes(pool->list.at[i], best))
+            best = pool->list.at[i];
+    for (size_t b = 0; b < pool->blocks; b++) {
+        if (pool->ceilings[b] / pool->divisor < best.logit)
             continue;
         for (size_t t = b * BLOCK; t < (b + 1) * BLOCK; t++) {
-            const dsv4_candidate next = {field->unlisted[t] / field->divisor, (int32_t)t};
+            const dsv4_candidate next = {pool->unlisted[t] / pool->divisor, (int32_t)t};
             if (dsv4_precedes(next, best))
                 best = next;
         }
@@ -109,48 +109,48 @@ dsv4_candidate dsv4_field_leader(const dsv4_field *field)
 
 /* A logit that `count` unlisted candidates reach: each block has one at its ceiling, but for the
  * blocks whose best has been listed or banned. The free end of the list serves as scratch. */
-static double floor_of_first(const dsv4_field *field, size_t count)
+static double floor_of_first(const dsv4_candidate_pool *pool, size_t count)
 {
-    if (count >= field->blocks || field->list.count + field->blocks > field->vocabulary)
+    if (count >= pool->blocks || pool->list.count + pool->blocks > pool->vocabulary)
         return -INFINITY;
-    dsv4_candidates heap = {field->list.at + field->list.count, field->blocks};
-    for (size_t b = 0; b < field->blocks; b++)
-        heap.at[b] = (dsv4_candidate){field->ceilings[b], (int32_t)b};
+    dsv4_candidates heap = {pool->list.at + pool->list.count, pool->blocks};
+    for (size_t b = 0; b < pool->blocks; b++)
+        heap.at[b] = (dsv4_candidate){pool->ceilings[b], (int32_t)b};
     for (heap = dsv4_heap_make(heap); heap.count > 0;) {
         const dsv4_candidate block = dsv4_heap_take(&heap);
         bool reached = false;
         for (size_t i = 0; i < BLOCK; i++)
-            reached |= field->unlisted[(size_t)block.token * BLOCK + i] == block.logit;
+            reached |= pool->unlisted[(size_t)block.token * BLOCK + i] == block.logit;
         if (reached && --count == 0)
-            return block.logit / field->divisor;
+            return block.logit / pool->divisor;
     }
     return -INFINITY;
 }
 
-void dsv4_field_keep_first(dsv4_field *field, size_t count)
+void dsv4_candidates_keep_first(dsv4_candidate_pool *pool, size_t count)
 {
     if (count == 1) {
-        field->list.at[0] = dsv4_field_leader(field);
-        field->list.count = 1;
+        pool->list.at[0] = dsv4_candidates_leader(pool);
+        pool->list.count = 1;
     } else {
-        list_from(field, floor_of_first(field, count));
-        if (count < field->list.count)
-            field->list = dsv4_first_reversed(field->list, count);
+        list_from(pool, floor_of_first(pool, count));
+        if (count < pool->list.count)
+            pool->list = dsv4_first_reversed(pool->list, count);
     }
-    field->blocks = 0;
+    pool->blocks = 0;
 }
 
-void dsv4_field_keep_from(dsv4_field *field, double least, size_t min_keep)
+void dsv4_candidates_keep_from(dsv4_candidate_pool *pool, double least, size_t min_keep)
 {
-    const size_t listed = field->list.count;
-    list_from(field, least);
-    dsv4_candidates list = field->list;
+    const size_t listed = pool->list.count;
+    list_from(pool, least);
+    dsv4_candidates list = pool->list;
     size_t kept = 0;
     for (size_t i = 0; i < list.count; i++)
         kept += list.at[i].logit >= least;
     if (kept < dsv4_max(min_keep, 1)) {
-        field->list.count = listed;
-        dsv4_field_keep_first(field, dsv4_max(min_keep, 1));
+        pool->list.count = listed;
+        dsv4_candidates_keep_first(pool, dsv4_max(min_keep, 1));
         return;
     }
     kept = 0;
@@ -159,25 +159,25 @@ void dsv4_field_keep_from(dsv4_field *field, double least, size_t min_keep)
         list.at[kept] = next;
         kept += next.logit >= least;
     }
-    field->list.count = kept;
-    field->blocks = 0;
+    pool->list.count = kept;
+    pool->blocks = 0;
 }
 
-void dsv4_field_divide(dsv4_field *field, double temperature)
+void dsv4_candidates_divide(dsv4_candidate_pool *pool, double temperature)
 {
     /* Within these limits no float divided by it leaves the bounds of a logit. */
     temperature = fmin(fmax(temperature, 1e-30), 1e30);
-    if (field->divisor != 1)
-        dsv4_field_list_all(field);
-    field->divisor = temperature;
-    for (size_t i = 0; i < field->list.count; i++)
-        field->list.at[i].logit = dsv4_bounded_logit(field->list.at[i].logit / temperature);
+    if (pool->divisor != 1)
+        dsv4_candidates_list_all(pool);
+    pool->divisor = temperature;
+    for (size_t i = 0; i < pool->list.count; i++)
+        pool->list.at[i].logit = dsv4_bounded_logit(pool->list.at[i].logit / temperature);
 }
 
-dsv4_softmax dsv4_field_softmax(dsv4_field *field)
+dsv4_softmax dsv4_candidates_softmax(dsv4_candidate_pool *pool)
 {
-    dsv4_softmax softmax = {dsv4_field_leader(field).logit, 0};
-    const dsv4_candidates list = dsv4_field_list_all(field);
+    dsv4_softmax softmax = {dsv4_candidates_leader(pool).logit, 0};
+    const dsv4_candidates list = dsv4_candidates_list_all(pool);
     for (size_t i = 0; i < list.count; i++)
         softmax.total += dsv4_exp(list.at[i].logit - softmax.top);
     return softmax;

@@ -10,7 +10,7 @@
 #include "base/arena.h"
 #include "rank/sample/heap.h"
 
-enum { DSV4_FIELD_BLOCK = 64 };
+enum { DSV4_CANDIDATE_BLOCK = 64 };
 
 typedef struct {
     dsv4_candidates list;
@@ -21,29 +21,29 @@ typedef struct {
 
     size_t vocabulary;
     dsv4_candidate *storage;
-} dsv4_field;
+} dsv4_candidate_pool;
 
 /* Running out of memory shows in the arena. */
-void dsv4_field_init(dsv4_field *field, size_t vocabulary, dsv4_arena *arena);
+void dsv4_candidates_init(dsv4_candidate_pool *pool, size_t vocabulary, dsv4_arena *arena);
 
 /* Starts over, with every token whose logit is not -inf. False if there is a NaN or +inf. */
-bool dsv4_field_load(dsv4_field *field, const float *logits);
+bool dsv4_candidates_load(dsv4_candidate_pool *pool, const float *logits);
 
 /* Lists the token if it is an unlisted candidate, and returns it then; otherwise NULL. */
-dsv4_candidate *dsv4_field_single_out(dsv4_field *field, int32_t token);
+dsv4_candidate *dsv4_candidates_single_out(dsv4_candidate_pool *pool, int32_t token);
 
-dsv4_candidates dsv4_field_list_all(dsv4_field *field);
+dsv4_candidates dsv4_candidates_list_all(dsv4_candidate_pool *pool);
 
-/* The first in canonical order. In an empty field its token is -1. */
-dsv4_candidate dsv4_field_leader(const dsv4_field *field);
+/* The first in canonical order. In an empty pool its token is -1. */
+dsv4_candidate dsv4_candidates_leader(const dsv4_candidate_pool *pool);
 
-void dsv4_field_keep_first(dsv4_field *field, size_t count);
+void dsv4_candidates_keep_first(dsv4_candidate_pool *pool, size_t count);
 
 /* Keeps the logits from `least` up, and at least the first `min_keep` candidates, or one. */
-void dsv4_field_keep_from(dsv4_field *field, double least, size_t min_keep);
+void dsv4_candidates_keep_from(dsv4_candidate_pool *pool, double least, size_t min_keep);
 
 /* For a positive temperature. */
-void dsv4_field_divide(dsv4_field *field, double temperature);
+void dsv4_candidates_divide(dsv4_candidate_pool *pool, double temperature);
 
 /* A softmax: a candidate's probability is exp(logit - top) / total. */
 typedef struct {
@@ -51,7 +51,7 @@ typedef struct {
 } dsv4_softmax;
 
 /* Lists all candidates. */
-dsv4_softmax dsv4_field_softmax(dsv4_field *field);
+dsv4_softmax dsv4_candidates_softmax(dsv4_candidate_pool *pool);
 
 /* Keeps a logit, and sums of its squares, finite under any setting. A NaN becomes the lowest. */
 static inline double dsv4_bounded_logit(double logit)

@@ -32,29 +32,29 @@ static uint64_t least_useful_key(double ceiling, double score)
     return ~(UINT64_MAX >> (ones < UNBOUNDED_ONES ? (int)ones : UNBOUNDED_ONES));
 }
 
-dsv4_candidate dsv4_keyed_draw(const dsv4_field *field, uint64_t position_key)
+dsv4_candidate dsv4_keyed_draw(const dsv4_candidate_pool *pool, uint64_t position_key)
 {
     contender best = {{-INFINITY, -1}, -INFINITY};
-    const dsv4_candidates list = field->list;
+    const dsv4_candidates list = pool->list;
     for (size_t i = 0; i < list.count; i++)
         challenge(&best, list.at[i], dsv4_token_key(position_key, (uint64_t)list.at[i].token));
 
-    for (size_t b = 0; b < field->blocks; b++) {
-        const uint64_t least = least_useful_key(field->ceilings[b] / field->divisor, best.score);
-        for (size_t t = b * DSV4_FIELD_BLOCK; t < (b + 1) * DSV4_FIELD_BLOCK; t++) {
+    for (size_t b = 0; b < pool->blocks; b++) {
+        const uint64_t least = least_useful_key(pool->ceilings[b] / pool->divisor, best.score);
+        for (size_t t = b * DSV4_CANDIDATE_BLOCK; t < (b + 1) * DSV4_CANDIDATE_BLOCK; t++) {
             const uint64_t key = dsv4_token_key(position_key, t);
-            if (__builtin_expect(key >= least, 0) && field->unlisted[t] > -INFINITY)
-                challenge(&best, (dsv4_candidate){field->unlisted[t] / field->divisor, (int32_t)t},
+            if (__builtin_expect(key >= least, 0) && pool->unlisted[t] > -INFINITY)
+                challenge(&best, (dsv4_candidate){pool->unlisted[t] / pool->divisor, (int32_t)t},
                           key);
         }
     }
     return best.candidate;
 }
 
-dsv4_candidate dsv4_walking_draw(dsv4_field *field, double uniform)
+dsv4_candidate dsv4_walking_draw(dsv4_candidate_pool *pool, double uniform)
 {
-    const dsv4_softmax softmax = dsv4_field_softmax(field);
-    dsv4_candidates heap = dsv4_heap_make(field->list);
+    const dsv4_softmax softmax = dsv4_candidates_softmax(pool);
+    dsv4_candidates heap = dsv4_heap_make(pool->list);
     dsv4_candidate reached;
     double mass = 0;
     do {

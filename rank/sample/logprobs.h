@@ -21,8 +21,8 @@ typedef struct {
 void dsv4_logprobs_pack(const dsv4_logprobs *from, size_t columns, dsv4_logprob *row);
 dsv4_logprobs dsv4_logprobs_unpack(const dsv4_logprob *row, size_t columns);
 
-/* For logits that a token has been drawn from. It overwrites the field. */
-void dsv4_logprobs_of(dsv4_field *scratch, const float *logits, int32_t chosen, size_t alternatives,
-                      dsv4_logprobs *out);
+/* For logits that a token has been drawn from. It overwrites the pool. */
+void dsv4_logprobs_of(dsv4_candidate_pool *scratch, const float *logits, int32_t chosen,
+                      size_t alternatives, dsv4_logprobs *out);
 
 #endif

@@ -17,23 +17,23 @@ static double zipf_exponent(dsv4_candidates list)
     return squares > 0 ? products / squares : NAN;
 }
 
-void dsv4_mirostat_1_truncate(dsv4_field *field, double mu)
+void dsv4_mirostat_1_truncate(dsv4_candidate_pool *pool, double mu)
 {
-    const double s = zipf_exponent(dsv4_field_list_all(field));
-    const double tail = dsv4_exp((1 - s) * dsv4_ln((double)field->vocabulary));
+    const double s = zipf_exponent(dsv4_candidates_list_all(pool));
+    const double tail = dsv4_exp((1 - s) * dsv4_ln((double)pool->vocabulary));
     const double k = dsv4_exp(dsv4_ln((s - 1) * dsv4_exp(mu * M_LN2) / (1 - tail)) / s);
-    if (k < (double)field->list.count) /* a NaN keeps all */
-        dsv4_field_keep_first(field, k < 1 ? 1 : (size_t)k);
+    if (k < (double)pool->list.count) /* a NaN keeps all */
+        dsv4_candidates_keep_first(pool, k < 1 ? 1 : (size_t)k);
 }
 
-void dsv4_mirostat_2_truncate(dsv4_field *field, double mu)
+void dsv4_mirostat_2_truncate(dsv4_candidate_pool *pool, double mu)
 {
-    const dsv4_softmax softmax = dsv4_field_softmax(field);
-    dsv4_field_keep_from(field, softmax.top + dsv4_ln(softmax.total) - mu * M_LN2, 1);
+    const dsv4_softmax softmax = dsv4_candidates_softmax(pool);
+    dsv4_candidates_keep_from(pool, softmax.top + dsv4_ln(softmax.total) - mu * M_LN2, 1);
 }
 
-double dsv4_surprise(dsv4_field *field, double logit)
+double dsv4_surprise(dsv4_candidate_pool *pool, double logit)
 {
-    const dsv4_softmax softmax = dsv4_field_softmax(field);
+    const dsv4_softmax softmax = dsv4_candidates_softmax(pool);
     return (softmax.top - logit + dsv4_ln(softmax.total)) * M_LOG2E;
 }

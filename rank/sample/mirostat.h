@@ -5,11 +5,11 @@
 #include "rank/sample/candidates.h"
 #include "rank/sample/settings.h"
 
-void dsv4_mirostat_1_truncate(dsv4_field *field, double mu);
-void dsv4_mirostat_2_truncate(dsv4_field *field, double mu);
+void dsv4_mirostat_1_truncate(dsv4_candidate_pool *pool, double mu);
+void dsv4_mirostat_2_truncate(dsv4_candidate_pool *pool, double mu);
 
-/* Of the candidate with this logit, among those in the field. */
-double dsv4_surprise(dsv4_field *field, double logit);
+/* Of the candidate with this logit, among those in the pool. */
+double dsv4_surprise(dsv4_candidate_pool *pool, double logit);
 
 static inline double dsv4_mirostat_first_mu(const dsv4_sampling *sampling)
 {

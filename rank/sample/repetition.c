@@ -8,46 +8,46 @@ static dsv4_history last_of(dsv4_history history, size_t count)
                                  : history;
 }
 
-static void clear_marks(const dsv4_field *field, dsv4_history window, uint32_t *marks)
+static void clear_marks(const dsv4_candidate_pool *pool, dsv4_history window, uint32_t *marks)
 {
     for (size_t i = 0; i < window.count; i++)
-        if ((size_t)window.tokens[i] < field->vocabulary)
+        if ((size_t)window.tokens[i] < pool->vocabulary)
             marks[window.tokens[i]] = 0;
 }
 
-static void penalise(dsv4_field *field, const dsv4_filter *filter, dsv4_history window,
+static void penalise(dsv4_candidate_pool *pool, const dsv4_filter *filter, dsv4_history window,
                      const dsv4_repetition *repetition)
 {
     uint32_t *counts = repetition->marks;
     for (size_t i = 0; i < window.count; i++)
-        if ((size_t)window.tokens[i] < field->vocabulary && counts[window.tokens[i]]++ == 0)
-            dsv4_field_single_out(field, window.tokens[i]);
+        if ((size_t)window.tokens[i] < pool->vocabulary && counts[window.tokens[i]]++ == 0)
+            dsv4_candidates_single_out(pool, window.tokens[i]);
 
-    for (size_t i = 0; i < field->list.count; i++) {
-        dsv4_candidate *c = &field->list.at[i];
+    for (size_t i = 0; i < pool->list.count; i++) {
+        dsv4_candidate *c = &pool->list.at[i];
         if (counts[c->token] == 0)
             continue;
         const double scaled = c->logit <= 0 ? c->logit * filter->value : c->logit / filter->value;
         c->logit =
             dsv4_bounded_logit(scaled - (counts[c->token] * filter->frequency + filter->presence));
     }
-    clear_marks(field, window, counts);
+    clear_marks(pool, window, counts);
 }
 
-void dsv4_apply_penalties(dsv4_field *field, const dsv4_filter *filter, dsv4_history history,
-                          const dsv4_repetition *repetition)
+void dsv4_apply_penalties(dsv4_candidate_pool *pool, const dsv4_filter *filter,
+                          dsv4_history history, const dsv4_repetition *repetition)
 {
     if (!filter->counts_reply) {
-        penalise(field, filter, last_of(history, filter->last_n), repetition);
+        penalise(pool, filter, last_of(history, filter->last_n), repetition);
         return;
     }
     const dsv4_filter scaling = {.value = filter->value};
     const dsv4_filter subtracting = {
         .value = 1, .frequency = filter->frequency, .presence = filter->presence};
     if (filter->value != 1)
-        penalise(field, &scaling, last_of(history, filter->last_n), repetition);
+        penalise(pool, &scaling, last_of(history, filter->last_n), repetition);
     if (filter->frequency != 0 || filter->presence != 0)
-        penalise(field, &subtracting, last_of(history, history.generated), repetition);
+        penalise(pool, &subtracting, last_of(history, history.generated), repetition);
 }
 
 static const dsv4_breaker *first_breaker_from(const dsv4_repetition *repetition, int32_t token)
@@ -113,7 +113,7 @@ static double dry_penalty(const dsv4_filter *filter, size_t excess)
     return filter->value * dsv4_exp(exponent * ln_base);
 }
 
-void dsv4_apply_dry(dsv4_field *field, const dsv4_filter *filter, dsv4_history history,
+void dsv4_apply_dry(dsv4_candidate_pool *pool, const dsv4_filter *filter, dsv4_history history,
                     const dsv4_repetition *repetition)
 {
     const dsv4_history window = last_of(history, filter->last_n);
@@ -127,15 +127,15 @@ void dsv4_apply_dry(dsv4_field *field, const dsv4_filter *filter, dsv4_history h
     for (size_t back = 1; back < window.count; back++) {
         const size_t length = dsv4_min(repetition->matches[back], longest);
         const int32_t next = window.tokens[window.count - back];
-        if (length < filter->allowed_length || (size_t)next >= field->vocabulary)
+        if (length < filter->allowed_length || (size_t)next >= pool->vocabulary)
             continue;
         marks[next] = (uint32_t)dsv4_max(marks[next], length - filter->allowed_length + 1);
-        dsv4_field_single_out(field, next);
+        dsv4_candidates_single_out(pool, next);
     }
-    for (size_t i = 0; i < field->list.count; i++) {
-        dsv4_candidate *c = &field->list.at[i];
+    for (size_t i = 0; i < pool->list.count; i++) {
+        dsv4_candidate *c = &pool->list.at[i];
         if (marks[c->token] > 0 && breaker_at(repetition, &c->token, 1) == 0)
             c->logit = dsv4_bounded_logit(c->logit - dry_penalty(filter, marks[c->token] - 1));
     }
-    clear_marks(field, window, marks);
+    clear_marks(pool, window, marks);
 }

@@ -18,9 +18,9 @@ typedef struct {
     uint32_t *matches; /* scratch, as long as the longest history */
 } dsv4_repetition;
 
-void dsv4_apply_penalties(dsv4_field *field, const dsv4_filter *filter, dsv4_history history,
-                          const dsv4_repetition *repetition);
-void dsv4_apply_dry(dsv4_field *field, const dsv4_filter *filter, dsv4_history history,
+void dsv4_apply_penalties(dsv4_candidate_pool *pool, const dsv4_filter *filter,
+                          dsv4_history history, const dsv4_repetition *repetition);
+void dsv4_apply_dry(dsv4_candidate_pool *pool, const dsv4_filter *filter, dsv4_history history,
                     const dsv4_repetition *repetition);
 
 #endif

@@ -5,42 +5,42 @@
 #include "rank/sample/mirostat.h"
 #include "rank/sample/seed.h"
 
-static dsv4_reply outline(const dsv4_request *request)
+static dsv4_reply outline(const dsv4_reply_params *params)
 {
     return (dsv4_reply){
-        .request = *request,
-        .digest = request->seed,
-        .finish = request->limit > 0 ? DSV4_UNFINISHED : DSV4_FINISH_LENGTH,
-        .mu = dsv4_mirostat_first_mu(&request->sampling),
+        .params = *params,
+        .digest = params->seed,
+        .finish = params->limit > 0 ? DSV4_UNFINISHED : DSV4_FINISH_LENGTH,
+        .mu = dsv4_mirostat_first_mu(&params->sampling),
         .drawn.token = -1,
     };
 }
 
-static size_t longest_history(const dsv4_request *request)
+static size_t longest_history(const dsv4_reply_params *params)
 {
-    return request->prompt_length + request->limit + DSV4_MAX_AHEAD;
+    return params->prompt_length + params->limit + DSV4_MAX_AHEAD;
 }
 
 static dsv4_status take_history(dsv4_reply *reply, dsv4_error *err)
 {
-    const dsv4_request *request = &reply->request;
+    const dsv4_reply_params *params = &reply->params;
     dsv4_arena *arena = &reply->sampler.arena;
-    reply->history = dsv4_arena_take(arena, longest_history(request), sizeof *reply->history);
-    if (request->wants_logprobs)
-        reply->logprobs = dsv4_arena_take(arena, request->limit + 1,
-                                          dsv4_logprob_columns(request) * sizeof *reply->logprobs);
+    reply->history = dsv4_arena_take(arena, longest_history(params), sizeof *reply->history);
+    if (params->wants_logprobs)
+        reply->logprobs = dsv4_arena_take(arena, params->limit + 1,
+                                          dsv4_logprob_columns(params) * sizeof *reply->logprobs);
     if (arena->failed)
         return DSV4_NO_MEMORY(err);
-    reply->tokens = reply->history + request->prompt_length;
+    reply->tokens = reply->history + params->prompt_length;
     return DSV4_OK;
 }
 
-dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
+dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_reply_params *params, size_t vocabulary,
                             dsv4_error *err)
 {
-    *reply = outline(request);
-    DSV4_TRY(dsv4_sampler_init(&reply->sampler, &request->sampling, vocabulary,
-                               longest_history(request), err));
+    *reply = outline(params);
+    DSV4_TRY(dsv4_sampler_init(&reply->sampler, &params->sampling, vocabulary,
+                               longest_history(params), err));
     return take_history(reply, err);
 }
 
@@ -51,11 +51,11 @@ dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, si
                              err);
 }
 
-dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_request *request,
+dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_reply_params *params,
                                     const dsv4_sampler *scratch, dsv4_error *err)
 {
-    *reply = outline(request);
-    DSV4_TRY(dsv4_sampler_init_sharing(&reply->sampler, &request->sampling, scratch, err));
+    *reply = outline(params);
+    DSV4_TRY(dsv4_sampler_init_sharing(&reply->sampler, &params->sampling, scratch, err));
     return take_history(reply, err);
 }
 
@@ -68,44 +68,42 @@ void dsv4_reply_free(dsv4_reply *reply)
 
 void dsv4_reply_set_logprobs(dsv4_reply *reply, const dsv4_logprobs *logprobs)
 {
-    const size_t columns = dsv4_logprob_columns(&reply->request);
+    const size_t columns = dsv4_logprob_columns(&reply->params);
     dsv4_logprobs_pack(logprobs, columns, reply->logprobs + reply->count * columns);
 }
 
 dsv4_logprobs dsv4_reply_logprobs(const dsv4_reply *reply, size_t index)
 {
-    const size_t columns = dsv4_logprob_columns(&reply->request);
+    const size_t columns = dsv4_logprob_columns(&reply->params);
     return dsv4_logprobs_unpack(reply->logprobs + index * columns, columns);
 }
 
-static dsv4_status draw_after(dsv4_reply *reply, size_t count, const float *logits, dsv4_draw *out,
-                              dsv4_error *err)
+static dsv4_status draw_after(dsv4_reply *reply, size_t count, const float *logits,
+                              dsv4_sampled *out, dsv4_error *err)
 {
-    const dsv4_request *request = &reply->request;
-    const size_t position = request->prompt_length + count;
-    const dsv4_occasion occasion = {request->seed,
-                                    position,
-                                    {reply->history, position, count},
-                                    reply->mu,
-                                    request->end_tokens,
-                                    count < request->min_tokens ? request->end_token_count : 0};
+    const dsv4_reply_params *params = &reply->params;
+    const size_t position = params->prompt_length + count;
+    const dsv4_occasion occasion = {
+        params->seed, position,           {reply->history, position, count},
+        reply->mu,    params->end_tokens, count < params->min_tokens ? params->end_token_count : 0};
     return dsv4_sample(&reply->sampler, logits, &occasion, out, err);
 }
 
 dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *token,
                               dsv4_error *err)
 {
-    const dsv4_request *request = &reply->request;
-    dsv4_draw draw;
+    const dsv4_reply_params *params = &reply->params;
+    dsv4_sampled draw;
     const dsv4_status status = draw_after(reply, reply->count, logits, &draw, err);
-    reply->fault = (dsv4_draw_fault){draw.outcome, draw.token, (uint32_t)dsv4_reply_length(reply)};
+    reply->fault =
+        (dsv4_sample_fault){draw.outcome, draw.token, (uint32_t)dsv4_reply_length(reply)};
     DSV4_TRY(status);
     reply->drawn = draw;
-    *token = dsv4_budget_apply(&request->budget, reply->budget, request->limit - reply->count,
-                               draw.token);
+    *token =
+        dsv4_budget_apply(&params->budget, reply->budget, params->limit - reply->count, draw.token);
     if (reply->logprobs) {
         dsv4_logprobs logprobs;
-        dsv4_logprobs_of(&reply->sampler.field, logits, *token, request->alternatives, &logprobs);
+        dsv4_logprobs_of(&reply->sampler.pool, logits, *token, params->alternatives, &logprobs);
         dsv4_reply_set_logprobs(reply, &logprobs);
     }
     return DSV4_OK;
@@ -118,7 +116,7 @@ dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32
         return DSV4_FAIL(err, "a guess can look %d tokens ahead, not %zu", DSV4_MAX_AHEAD, count);
     if (count > 0)
         memmove(reply->tokens + reply->count, ahead, count * sizeof *ahead);
-    dsv4_draw draw;
+    dsv4_sampled draw;
     DSV4_TRY(draw_after(reply, reply->count + count, logits, &draw, err));
     *token = draw.token;
     return DSV4_OK;
@@ -128,26 +126,26 @@ dsv4_status dsv4_reply_rate(dsv4_reply *reply, size_t position, const float *log
                             dsv4_logprobs *out, dsv4_error *err)
 {
     reply->fault = dsv4_logits_fault(logits, reply->sampler.vocabulary, position);
-    DSV4_TRY(dsv4_explain_draw_fault(reply->fault, err));
-    dsv4_logprobs_of(&reply->sampler.field, logits, reply->history[position],
-                     reply->request.alternatives, out);
+    DSV4_TRY(dsv4_explain_sample_fault(reply->fault, err));
+    dsv4_logprobs_of(&reply->sampler.pool, logits, reply->history[position],
+                     reply->params.alternatives, out);
     return DSV4_OK;
 }
 
 void dsv4_reply_commit(dsv4_reply *reply, int32_t token)
 {
-    const dsv4_request *request = &reply->request;
+    const dsv4_reply_params *params = &reply->params;
     if (token == reply->drawn.token)
         reply->mu = reply->drawn.next_mu;
     reply->drawn.token = -1;
     reply->budget =
-        dsv4_budget_after(&request->budget, reply->budget, request->limit - reply->count, token);
+        dsv4_budget_after(&params->budget, reply->budget, params->limit - reply->count, token);
 
     reply->tokens[reply->count++] = token;
     reply->digest = dsv4_token_key(dsv4_position_key(reply->digest, reply->count), (uint64_t)token);
-    if (reply->count == request->limit)
+    if (reply->count == params->limit)
         reply->finish = DSV4_FINISH_LENGTH;
-    for (size_t i = 0; i < request->end_token_count; i++)
-        if (token == request->end_tokens[i])
+    for (size_t i = 0; i < params->end_token_count; i++)
+        if (token == params->end_tokens[i])
             reply->finish = DSV4_FINISH_END_TOKEN;
 }

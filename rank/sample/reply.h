@@ -21,12 +21,12 @@ typedef struct {
     bool wants_logprobs;
     size_t alternatives; /* how many of the likeliest tokens they list */
     size_t min_tokens;   /* before which no end token is drawn */
-} dsv4_request;
+} dsv4_reply_params;
 
 /* Of a token's packed log-probabilities; 0 if there are none. */
-static inline size_t dsv4_logprob_columns(const dsv4_request *request)
+static inline size_t dsv4_logprob_columns(const dsv4_reply_params *params)
 {
-    return request->wants_logprobs ? 1 + request->alternatives : 0;
+    return params->wants_logprobs ? 1 + params->alternatives : 0;
 }
 
 typedef enum {
@@ -39,31 +39,31 @@ typedef enum {
 } dsv4_finish;
 
 typedef struct {
-    dsv4_request request;
+    dsv4_reply_params params;
     dsv4_sampler sampler;
     int32_t *history; /* the prompt, then `tokens` */
     int32_t *tokens;  /* the end token, if there is one, included */
     size_t count;
     uint64_t digest; /* of the tokens, for ranks to compare */
     dsv4_finish finish;
-    dsv4_draw_fault fault; /* of the last choice or rating */
+    dsv4_sample_fault fault; /* of the last choice or rating */
     dsv4_logprob
         *logprobs; /* if they are wanted: a packed row for each token that was chosen here */
 
     dsv4_budget_state budget;
     double mu;
-    dsv4_draw drawn; /* since the last commit; its token is -1 if there was no draw */
+    dsv4_sampled drawn; /* since the last commit; its token is -1 if there was no draw */
 } dsv4_reply;
 
 /* The caller then copies the prompt into `history` and fills the sampler's biases and breakers.
  * It frees the reply whether or not this succeeds. */
-dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_request *request, size_t vocabulary,
+dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_reply_params *params, size_t vocabulary,
                             dsv4_error *err);
 
 /* For many replies at once: `scratch` serves the draws of all, and must outlive them. */
 dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, size_t context,
                                     dsv4_error *err);
-dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_request *request,
+dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_reply_params *params,
                                     const dsv4_sampler *scratch, dsv4_error *err);
 
 void dsv4_reply_free(dsv4_reply *reply); /* a zeroed or freed one is allowed */
@@ -71,7 +71,7 @@ void dsv4_reply_free(dsv4_reply *reply); /* a zeroed or freed one is allowed */
 /* The prompt and the tokens together. */
 static inline size_t dsv4_reply_length(const dsv4_reply *reply)
 {
-    return reply->request.prompt_length + reply->count;
+    return reply->params.prompt_length + reply->count;
 }
 
 /* For a reply that wants them. The first sets those of the next token. */

@@ -50,11 +50,11 @@ bool dsv4_sampling_is_greedy(const dsv4_sampling *sampling)
     return sampling->selector == DSV4_SELECT_GREEDY;
 }
 
-static void apply_bias(dsv4_field *field, dsv4_bias bias)
+static void apply_bias(dsv4_candidate_pool *pool, dsv4_bias bias)
 {
-    dsv4_candidate *biased = dsv4_field_single_out(field, bias.token);
+    dsv4_candidate *biased = dsv4_candidates_single_out(pool, bias.token);
     if (biased && bias.amount == -INFINITY)
-        field->list.count--;
+        pool->list.count--;
     else if (biased)
         biased->logit = dsv4_bounded_logit(biased->logit + bias.amount);
 }
@@ -62,7 +62,7 @@ static void apply_bias(dsv4_field *field, dsv4_bias bias)
 static void apply_filter(dsv4_sampler *sampler, const dsv4_filter *filter,
                          const dsv4_occasion *occasion)
 {
-    static void (*const BY_LOGITS[])(dsv4_field *, const dsv4_filter *) = {
+    static void (*const BY_LOGITS[])(dsv4_candidate_pool *, const dsv4_filter *) = {
         [DSV4_TOP_N_SIGMA] = dsv4_apply_top_n_sigma,
         [DSV4_TOP_K] = dsv4_apply_top_k,
         [DSV4_TAIL_FREE] = dsv4_apply_tail_free,
@@ -73,85 +73,85 @@ static void apply_filter(dsv4_sampler *sampler, const dsv4_filter *filter,
         [DSV4_TEMPERATURE] = dsv4_apply_temperature,
     };
     if (filter->kind == DSV4_PENALTIES)
-        dsv4_apply_penalties(&sampler->field, filter, occasion->history, &sampler->repetition);
+        dsv4_apply_penalties(&sampler->pool, filter, occasion->history, &sampler->repetition);
     else if (filter->kind == DSV4_DRY)
-        dsv4_apply_dry(&sampler->field, filter, occasion->history, &sampler->repetition);
+        dsv4_apply_dry(&sampler->pool, filter, occasion->history, &sampler->repetition);
     else if (filter->kind != DSV4_XTC || uniform_for(XTC_KEY, occasion) <= filter->value)
-        BY_LOGITS[filter->kind](&sampler->field, filter);
+        BY_LOGITS[filter->kind](&sampler->pool, filter);
 }
 
-static dsv4_draw select_token(dsv4_field *field, const dsv4_sampling *sampling,
-                              const dsv4_occasion *occasion)
+static dsv4_sampled select_token(dsv4_candidate_pool *pool, const dsv4_sampling *sampling,
+                                 const dsv4_occasion *occasion)
 {
     const uint64_t key = dsv4_position_key(occasion->seed, occasion->position);
     const double mu = occasion->mu;
     switch (sampling->selector) {
     case DSV4_SELECT_KEYED:
-        return (dsv4_draw){DSV4_DRAWN, dsv4_keyed_draw(field, key).token, mu};
+        return (dsv4_sampled){DSV4_SAMPLED, dsv4_keyed_draw(pool, key).token, mu};
     case DSV4_SELECT_GREEDY:
-        return (dsv4_draw){DSV4_DRAWN, dsv4_field_leader(field).token, mu};
+        return (dsv4_sampled){DSV4_SAMPLED, dsv4_candidates_leader(pool).token, mu};
     case DSV4_SELECT_DIST:
-        return (dsv4_draw){DSV4_DRAWN,
-                           dsv4_walking_draw(field, uniform_for(DIST_KEY, occasion)).token, mu};
+        return (dsv4_sampled){DSV4_SAMPLED,
+                              dsv4_walking_draw(pool, uniform_for(DIST_KEY, occasion)).token, mu};
     case DSV4_SELECT_MIROSTAT_1:
-        dsv4_mirostat_1_truncate(field, mu);
+        dsv4_mirostat_1_truncate(pool, mu);
         break;
     case DSV4_SELECT_MIROSTAT_2:
-        dsv4_mirostat_2_truncate(field, mu);
+        dsv4_mirostat_2_truncate(pool, mu);
         break;
     default:
-        return (dsv4_draw){DSV4_NO_SELECTION, -1, mu};
+        return (dsv4_sampled){DSV4_NO_SELECTION, -1, mu};
     }
-    const dsv4_candidate drawn = dsv4_keyed_draw(field, key);
-    return (dsv4_draw){DSV4_DRAWN, drawn.token,
-                       dsv4_mirostat_next_mu(sampling, mu, dsv4_surprise(field, drawn.logit))};
+    const dsv4_candidate drawn = dsv4_keyed_draw(pool, key);
+    return (dsv4_sampled){DSV4_SAMPLED, drawn.token,
+                          dsv4_mirostat_next_mu(sampling, mu, dsv4_surprise(pool, drawn.logit))};
 }
 
-dsv4_draw_fault dsv4_logits_fault(const float *logits, size_t vocabulary, size_t position)
+dsv4_sample_fault dsv4_logits_fault(const float *logits, size_t vocabulary, size_t position)
 {
     size_t token = 0;
     while (token < vocabulary && logits[token] < INFINITY)
         token++;
-    const dsv4_draw_outcome outcome = token == vocabulary    ? DSV4_DRAWN
-                                      : isnan(logits[token]) ? DSV4_NAN_LOGIT
-                                                             : DSV4_INFINITE_LOGIT;
-    return (dsv4_draw_fault){outcome, (int32_t)token, (uint32_t)position};
+    const dsv4_sample_status outcome = token == vocabulary    ? DSV4_SAMPLED
+                                       : isnan(logits[token]) ? DSV4_NAN_LOGIT
+                                                              : DSV4_INFINITE_LOGIT;
+    return (dsv4_sample_fault){outcome, (int32_t)token, (uint32_t)position};
 }
 
-static dsv4_draw run_chain(dsv4_sampler *sampler, const float *logits,
-                           const dsv4_occasion *occasion)
+static dsv4_sampled run_chain(dsv4_sampler *sampler, const float *logits,
+                              const dsv4_occasion *occasion)
 {
     const dsv4_sampling *sampling = &sampler->sampling;
     if (sampler->vocabulary == 0)
-        return (dsv4_draw){DSV4_NO_LOGITS, -1};
-    if (!dsv4_field_load(&sampler->field, logits)) {
-        const dsv4_draw_fault fault = dsv4_logits_fault(logits, sampler->vocabulary, 0);
-        return (dsv4_draw){fault.outcome, fault.token};
+        return (dsv4_sampled){DSV4_NO_LOGITS, -1};
+    if (!dsv4_candidates_load(&sampler->pool, logits)) {
+        const dsv4_sample_fault fault = dsv4_logits_fault(logits, sampler->vocabulary, 0);
+        return (dsv4_sampled){fault.outcome, fault.token};
     }
     for (size_t i = 0; i < occasion->banned_count; i++)
-        apply_bias(&sampler->field, (dsv4_bias){occasion->banned[i], -INFINITY});
+        apply_bias(&sampler->pool, (dsv4_bias){occasion->banned[i], -INFINITY});
     for (size_t i = 0; i < sampling->bias_count; i++)
-        apply_bias(&sampler->field, sampler->biases[i]);
-    if (dsv4_field_leader(&sampler->field).token < 0)
-        return (dsv4_draw){DSV4_ALL_MASKED, -1};
+        apply_bias(&sampler->pool, sampler->biases[i]);
+    if (dsv4_candidates_leader(&sampler->pool).token < 0)
+        return (dsv4_sampled){DSV4_ALL_MASKED, -1};
     for (size_t i = 0; i < sampling->filter_count; i++)
         if (dsv4_filter_is_on(&sampling->filters[i]))
             apply_filter(sampler, &sampling->filters[i], occasion);
-    return select_token(&sampler->field, sampling, occasion);
+    return select_token(&sampler->pool, sampling, occasion);
 }
 
 dsv4_status dsv4_sample(dsv4_sampler *sampler, const float *logits, const dsv4_occasion *occasion,
-                        dsv4_draw *out, dsv4_error *err)
+                        dsv4_sampled *out, dsv4_error *err)
 {
     *out = run_chain(sampler, logits, occasion);
-    return dsv4_explain_draw_fault(
-        (dsv4_draw_fault){out->outcome, out->token, (uint32_t)occasion->position}, err);
+    return dsv4_explain_sample_fault(
+        (dsv4_sample_fault){out->outcome, out->token, (uint32_t)occasion->position}, err);
 }
 
-dsv4_status dsv4_explain_draw_fault(dsv4_draw_fault fault, dsv4_error *err)
+dsv4_status dsv4_explain_sample_fault(dsv4_sample_fault fault, dsv4_error *err)
 {
     switch (fault.outcome) {
-    case DSV4_DRAWN:
+    case DSV4_SAMPLED:
         return DSV4_OK;
     case DSV4_NO_LOGITS:
         return DSV4_REFUSE(err, "there are no logits for position %u", fault.position);
@@ -187,7 +187,7 @@ dsv4_status dsv4_sampler_init(dsv4_sampler *sampler, const dsv4_sampling *sampli
     dsv4_arena *arena = &sampler->arena;
     sampler->repetition.marks = dsv4_arena_take(arena, vocabulary + 1, sizeof(uint32_t));
     sampler->repetition.matches = dsv4_arena_take(arena, longest_history + 1, sizeof(uint32_t));
-    dsv4_field_init(&sampler->field, vocabulary, arena);
+    dsv4_candidates_init(&sampler->pool, vocabulary, arena);
     return take_tables(sampler, err);
 }
 

@@ -17,7 +17,7 @@ typedef struct {
     size_t vocabulary;
     dsv4_bias *biases; /* at most one for a token */
     dsv4_repetition repetition;
-    dsv4_field field; /* what the last draw chose among */
+    dsv4_candidate_pool pool; /* what the last draw chose among */
     dsv4_arena arena;
 } dsv4_sampler;
 
@@ -41,36 +41,36 @@ typedef struct {
 } dsv4_occasion;
 
 typedef enum {
-    DSV4_DRAWN,
+    DSV4_SAMPLED,
     DSV4_NO_LOGITS,
     DSV4_NAN_LOGIT,
     DSV4_INFINITE_LOGIT,
     DSV4_ALL_MASKED,
     DSV4_NO_SELECTION,
-} dsv4_draw_outcome;
+} dsv4_sample_status;
 
 typedef struct {
-    dsv4_draw_outcome outcome;
+    dsv4_sample_status outcome;
     int32_t token;  /* the one drawn, or the first with an invalid logit */
     double next_mu; /* what mu becomes if the token is committed */
-} dsv4_draw;
+} dsv4_sampled;
 
-/* A logit of -inf is a mask. Every outcome but DSV4_DRAWN is a refusal, after which the sampler
+/* A logit of -inf is a mask. Every outcome but DSV4_SAMPLED is a refusal, after which the sampler
  * can draw again. */
 dsv4_status dsv4_sample(dsv4_sampler *sampler, const float *logits, const dsv4_occasion *occasion,
-                        dsv4_draw *out, dsv4_error *err);
+                        dsv4_sampled *out, dsv4_error *err);
 
 /* Why there is no token at a position. Plain data; zero-initialised, it is no fault. */
 typedef struct {
-    dsv4_draw_outcome outcome;
+    dsv4_sample_status outcome;
     int32_t token;
     uint32_t position;
-} dsv4_draw_fault;
+} dsv4_sample_fault;
 
 /* NaN or +inf among the logits that predict `position`, if there is any. */
-dsv4_draw_fault dsv4_logits_fault(const float *logits, size_t vocabulary, size_t position);
+dsv4_sample_fault dsv4_logits_fault(const float *logits, size_t vocabulary, size_t position);
 
 /* A refusal, unless it is no fault. */
-dsv4_status dsv4_explain_draw_fault(dsv4_draw_fault fault, dsv4_error *err);
+dsv4_status dsv4_explain_sample_fault(dsv4_sample_fault fault, dsv4_error *err);
 
 #endif

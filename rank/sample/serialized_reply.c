@@ -5,7 +5,7 @@
 /* Followed by the arrays. */
 typedef struct {
     size_t slot, count;
-    dsv4_request request;
+    dsv4_reply_params params;
     uint64_t digest;
     dsv4_budget_state budget;
     double mu;
@@ -30,7 +30,7 @@ static arrays arrays_of(const dsv4_reply *reply)
     }};
 }
 
-size_t dsv4_parcel_bytes(const dsv4_reply *reply)
+size_t dsv4_reply_serialized_bytes(const dsv4_reply *reply)
 {
     const arrays parts = arrays_of(reply);
     size_t bytes = sizeof(label);
@@ -39,26 +39,26 @@ size_t dsv4_parcel_bytes(const dsv4_reply *reply)
     return dsv4_round_up(bytes, 8);
 }
 
-void dsv4_parcel_pack(const dsv4_reply *reply, size_t slot, void *parcel)
+void dsv4_reply_serialize(const dsv4_reply *reply, size_t slot, void *serialized)
 {
-    *(label *)parcel =
-        (label){slot, reply->count, reply->request, reply->digest, reply->budget, reply->mu};
+    *(label *)serialized =
+        (label){slot, reply->count, reply->params, reply->digest, reply->budget, reply->mu};
     const arrays parts = arrays_of(reply);
-    char *to = (char *)parcel + sizeof(label);
+    char *to = (char *)serialized + sizeof(label);
     for (size_t i = 0; i < ARRAYS; to += parts.at[i++].bytes)
         memcpy(to, parts.at[i].data, parts.at[i].bytes);
 }
 
-size_t dsv4_parcel_slot(const void *parcel)
+size_t dsv4_serialized_slot(const void *serialized)
 {
-    return ((const label *)parcel)->slot;
+    return ((const label *)serialized)->slot;
 }
 
-dsv4_status dsv4_parcel_unpack(const void *parcel, const dsv4_sampler *scratch, dsv4_reply *out,
-                               dsv4_error *err)
+dsv4_status dsv4_reply_deserialize(const void *serialized, const dsv4_sampler *scratch,
+                                   dsv4_reply *out, dsv4_error *err)
 {
-    const label *packed = parcel;
-    DSV4_TRY(dsv4_reply_init_sharing(out, &packed->request, scratch, err));
+    const label *packed = serialized;
+    DSV4_TRY(dsv4_reply_init_sharing(out, &packed->params, scratch, err));
     out->count = packed->count;
     out->digest = packed->digest;
     out->budget = packed->budget;

@@ -6,15 +6,15 @@
 #include "rank/sample/reply.h"
 
 /* What the reply takes of a parcel: a multiple of 8, to which a parcel must be aligned. */
-size_t dsv4_parcel_bytes(const dsv4_reply *reply);
+size_t dsv4_reply_serialized_bytes(const dsv4_reply *reply);
 
-void dsv4_parcel_pack(const dsv4_reply *reply, size_t slot, void *parcel);
+void dsv4_reply_serialize(const dsv4_reply *reply, size_t slot, void *serialized);
 
-size_t dsv4_parcel_slot(const void *parcel);
+size_t dsv4_serialized_slot(const void *serialized);
 
 /* Copies the reply out of the parcel. It draws in `scratch`, which must outlive it. The caller
  * frees `out` whether or not this succeeds. */
-dsv4_status dsv4_parcel_unpack(const void *parcel, const dsv4_sampler *scratch, dsv4_reply *out,
-                               dsv4_error *err);
+dsv4_status dsv4_reply_deserialize(const void *serialized, const dsv4_sampler *scratch,
+                                   dsv4_reply *out, dsv4_error *err);
 
 #endif

@@ -6,16 +6,16 @@
  * deep to matter: each of them weighs less than e^-40. */
 enum { BINS_PER_UNIT = 64, BINS = 40 * BINS_PER_UNIT + 1, FEWEST_TO_BIN = 512 };
 
-static void keep_by_sorting(dsv4_field *field, double p, size_t min_keep)
+static void keep_by_sorting(dsv4_candidate_pool *pool, double p, size_t min_keep)
 {
-    const dsv4_softmax softmax = dsv4_field_softmax(field);
-    dsv4_candidates heap = dsv4_heap_make(field->list);
+    const dsv4_softmax softmax = dsv4_candidates_softmax(pool);
+    dsv4_candidates heap = dsv4_heap_make(pool->list);
     double mass = 0;
     do
         mass += dsv4_exp(dsv4_heap_take(&heap).logit - softmax.top);
     while (heap.count > 0 &&
-           (mass < p * softmax.total || field->list.count - heap.count < min_keep));
-    field->list = dsv4_heap_taken(field->list, heap);
+           (mass < p * softmax.total || pool->list.count - heap.count < min_keep));
+    pool->list = dsv4_heap_taken(pool->list, heap);
 }
 
 /* In bins. */
@@ -73,13 +73,13 @@ static bool find_cut(dsv4_candidates list, double top, double p, dsv4_candidate 
     return false;
 }
 
-void dsv4_keep_top_p(dsv4_field *field, double p, size_t min_keep)
+void dsv4_keep_top_p(dsv4_candidate_pool *pool, double p, size_t min_keep)
 {
-    const double top = dsv4_field_leader(field).logit;
-    const dsv4_candidates list = dsv4_field_list_all(field);
+    const double top = dsv4_candidates_leader(pool).logit;
+    const dsv4_candidates list = dsv4_candidates_list_all(pool);
     dsv4_candidate last;
     if (list.count < FEWEST_TO_BIN || !find_cut(list, top, p, &last)) {
-        keep_by_sorting(field, p, min_keep);
+        keep_by_sorting(pool, p, min_keep);
         return;
     }
     /* Swapping keeps the others at hand for min_keep, and a sum needs no branch to mispredict. */
@@ -94,7 +94,7 @@ void dsv4_keep_top_p(dsv4_field *field, double p, size_t min_keep)
             kept += next.token <= last.token;
     }
     if (kept < min_keep)
-        dsv4_field_keep_first(field, min_keep);
+        dsv4_candidates_keep_first(pool, min_keep);
     else
-        field->list.count = kept;
+        pool->list.count = kept;
 }

@@ -128,7 +128,7 @@ static json_t *reply_to(const dsv4_service *service, json_t *body, fuzz_bytes te
     json_t *said = NULL;
     if (ACCEPTED(
             dsv4_completion_read(service, body, json_object_get(body, "messages"), &c, &err))) {
-        *fits &= c.choices->drawing->sequence.reply.request.limit >= text.size;
+        *fits &= c.choices->drawing->sequence.reply.params.limit >= text.size;
         said = stream_and_compare(&c, text, cut);
     }
     dsv4_completion_free(&c);

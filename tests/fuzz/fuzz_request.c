@@ -48,7 +48,7 @@ static void check_chat_prompt(const dsv4_prompt *prompt, const dsv4_tokenizer *t
 /* What is admitted must run, since a later fault would end the whole job. */
 static void answer(dsv4_completion *c)
 {
-    const dsv4_request *request = &c->choices->drawing->sequence.reply.request;
+    const dsv4_reply_params *request = &c->choices->drawing->sequence.reply.params;
     REQUIRE(request->prompt_length > 0 && request->prompt_length <= FUZZ_CONTEXT);
     REQUIRE(request->limit <= FUZZ_CONTEXT - request->prompt_length);
     for (size_t i = 0; i < c->prompt.tokens.count; i++)
@@ -77,7 +77,7 @@ static void check_refusal(const dsv4_error *why)
 static bool try_body(dsv4_service *service, fuzz_bytes body, bool is_chat)
 {
     service->echoes = true;
-    const dsv4_house_rules rules = {service, "toy", &(dsv4_texts){1, {"ignored"}}};
+    const dsv4_serve_config rules = {service, "toy", &(dsv4_texts){1, {"ignored"}}};
     dsv4_error err;
     dsv4_ticket ticket = {0};
     const bool accepted =

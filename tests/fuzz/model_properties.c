@@ -9,7 +9,7 @@
 #include "rank/model/layers/weights.h"
 
 /* Of what no tensor's size vouches for. */
-enum { MOST_PICKS = 1 << 16, MOST_PAGE_POSITIONS = 1 << 20 };
+enum { MOST_TOPK = 1 << 16, MOST_PAGE_POSITIONS = 1 << 20 };
 
 static void check_tensor(const dsv4_tensors *set, const dsv4_tensor *tensor)
 {
@@ -57,12 +57,12 @@ static void check_layers(const dsv4_config *config)
     const dsv4_layer_config *source = NULL;
     for (size_t l = 0; l < config->layer_count; l++) {
         const dsv4_layer_config *layer = &config->layers[l];
-        source = layer->makes_entries ? layer : source;
+        source = layer->makes_compressed_kv ? layer : source;
         if (layer->ratio > 0)
             REQUIRE(source && source->ratio == layer->ratio && page % layer->ratio == 0);
         else
-            REQUIRE(!layer->indexed && !layer->makes_entries && !layer->makes_picks);
-        REQUIRE(!layer->indexed || (source && source->makes_picks));
+            REQUIRE(!layer->indexed && !layer->makes_compressed_kv && !layer->makes_topk);
+        REQUIRE(!layer->indexed || (source && source->makes_topk));
         REQUIRE(layer->engram_rows == 0 || config->shape.engram_width > 0);
     }
 }
@@ -74,7 +74,7 @@ void fuzz_check_config(const dsv4_config *config)
     REQUIRE(s->rope_size % 2 == 0 && s->rope_size <= s->head_size);
     REQUIRE(s->head_size <= DSV4_MAX_HEAD_SIZE && s->index_size <= DSV4_MAX_HEAD_SIZE);
     REQUIRE(s->active_experts <= s->experts && s->experts <= DSV4_MAX_EXPERTS);
-    REQUIRE(s->index_picks <= MOST_PICKS && s->candidate_blocks <= MOST_PICKS);
+    REQUIRE(s->index_topk <= MOST_TOPK && s->candidate_blocks <= MOST_TOPK);
     REQUIRE(isfinite(s->norm_eps) && isfinite(s->mix_eps) && isfinite(s->route_scale));
     REQUIRE(config->end_token_count <= DSV4_MAX_END_TOKENS);
     check_layers(config);

@@ -43,7 +43,7 @@ if(TARGET dsv4_emulated_gpu)
   endforeach()
 
   add_executable(test_device_memory test_memory.c)
-  target_link_libraries(test_device_memory PRIVATE dsv4_model dsv4_emulated_gpu dsv4_cuda_headers)
+  target_link_libraries(test_device_memory PRIVATE dsv4_placement dsv4_emulated_gpu dsv4_cuda_headers)
   add_test(NAME device-memory COMMAND test_device_memory)
   set_tests_properties(device-memory PROPERTIES
                        ENVIRONMENT "DSV4_EMU_FAULT=idle;DSV4_EMU_MEMORY=80000000000")

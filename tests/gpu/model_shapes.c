@@ -71,7 +71,7 @@ static void examine_rest(const dsv4_shape *shape, bool v41)
     examine(shape, (dsv4_trial){DSV4_TRIAL_EMBEDDING, 3, BF16, .v41 = v41});
     examine(shape, (dsv4_trial){DSV4_TRIAL_STREAMS, 19, F32, .v41 = v41});
     if (shape->engram_width > 0)
-        examine(shape, (dsv4_trial){DSV4_TRIAL_RECALL, 4, .v41 = v41});
+        examine(shape, (dsv4_trial){DSV4_TRIAL_ENGRAM_GATE, 4, .v41 = v41});
     examine_attention(shape, 0, false, v41);
     examine_attention(shape, v41 ? 1 : 4, true, v41);
     examine_attention(shape, v41 ? 2 : 128, v41, v41);

@@ -23,7 +23,7 @@ static const dsv4_shape RAGGED = {.hidden = 288,
                                   .window = 3,
                                   .index_heads = 70,
                                   .index_size = 32,
-                                  .index_picks = 7,
+                                  .index_topk = 7,
                                   .experts = 3,
                                   .active_experts = 2,
                                   .expert_size = 160,
@@ -36,7 +36,7 @@ static const dsv4_shape LARGEST = {.hidden = 256,
                                    .window = 128,
                                    .index_heads = 2,
                                    .index_size = 512,
-                                   .index_picks = 1,
+                                   .index_topk = 1,
                                    .experts = 2,
                                    .active_experts = 2,
                                    .expert_size = 256,
@@ -67,7 +67,7 @@ static dsv4_status multiply_nan(dsv4_backend *cuda, dsv4_weight_format format, d
         memset((uint8_t *)matrix.scales.data, 0xff, dsv4_dtype_bytes(format.scale_type, 1));
     else
         memset((uint8_t *)matrix.data, 0xff, dsv4_dtypes[format.type].block_bytes);
-    DSV4_TRY(cuda->ops.adopt(cuda, &matrix, (dsv4_offer){.stay_on_host = true}, err));
+    DSV4_TRY(cuda->ops.repack(cuda, &matrix, (dsv4_matrix_source){.stay_on_host = true}, err));
     float y[ROWS], *x = cuda->ops.allocate(cuda, COLS + ROWS, sizeof *x);
     cuda->ops.multiply(cuda, 1, &(dsv4_product){&matrix, 0, ROWS, x, COLS, x + COLS, ROWS}, 1);
     cuda->ops.download(cuda, y, x + COLS, sizeof y);
@@ -132,7 +132,7 @@ static void streams(dsv4_trial trial)
     examine(TINY_V41, (dsv4_trial){trial.family, 19, F32, .v41 = true});
 }
 
-static void recall(dsv4_trial trial)
+static void engram_gate(dsv4_trial trial)
 {
     examine_v41((dsv4_trial){trial.family, 4});
 }
@@ -165,7 +165,7 @@ static void selection(dsv4_trial trial)
     examine(&V41_SHAPES[V41_RAGGED],
             (dsv4_trial){trial.family, 67, .position = 24, .ratio = 1, .v41 = true});
     dsv4_shape shape = *TINY_V41;
-    shape.candidate_blocks = shape.index_picks = 1;
+    shape.candidate_blocks = shape.index_topk = 1;
     examine(&shape, (dsv4_trial){trial.family, 6, .position = 98, .ratio = 1, .v41 = true});
     /* Flash's candidates leave something out from position 16384 on. */
     if (full)
@@ -221,7 +221,7 @@ static void experts(dsv4_trial trial)
 static void run_family_or_model(const char *name)
 {
     static void (*const TESTS[DSV4_TRIAL_FAMILIES])(dsv4_trial) = {
-        products, embedding, streams, recall, moves, caches, selection, attention, experts};
+        products, embedding, streams, engram_gate, moves, caches, selection, attention, experts};
     dsv4_trial_family family = 0;
     while (family < DSV4_TRIAL_FAMILIES && strcmp(name, dsv4_trial_names[family]) != 0)
         family++;

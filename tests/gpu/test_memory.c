@@ -23,11 +23,11 @@ static size_t free_bytes(void)
 }
 
 /* Returns the stored bytes, or 0. */
-static size_t adopt(dsv4_backend *cuda, dsv4_dtype type, size_t rows, size_t cols)
+static size_t repack(dsv4_backend *cuda, dsv4_dtype type, size_t rows, size_t cols)
 {
     dsv4_matrix matrix = {type, rows, cols};
     dsv4_error err;
-    if (cuda->ops.adopt(cuda, &matrix, (dsv4_offer){read_nothing}, &err) == DSV4_OK)
+    if (cuda->ops.repack(cuda, &matrix, (dsv4_matrix_source){read_nothing}, &err) == DSV4_OK)
         return dsv4_matrix_code_bytes(&matrix);
     printf("%s\n", err.message);
     return 0;
@@ -44,9 +44,9 @@ static bool fits(dsv4_dtype type, size_t hidden, size_t expert_size)
     size_t stored = 0;
     for (size_t layer = 0; layer < 3; layer++) {
         for (size_t rows = 32; rows <= 8192; rows *= 4)
-            stored += adopt(cuda, DSV4_Q8_0, rows, hidden);
+            stored += repack(cuda, DSV4_Q8_0, rows, hidden);
         for (size_t matrix = 0; matrix < 256; matrix++)
-            stored += adopt(cuda, type, expert_size, hidden);
+            stored += repack(cuda, type, expert_size, hidden);
     }
     const size_t used = before - free_bytes();
     printf("%s: %zu MB stored, %zu MB used\n", dsv4_dtypes[type].name, stored >> 20, used >> 20);

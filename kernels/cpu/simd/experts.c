@@ -1,14 +1,14 @@
 /* The mixture of experts. Tokens are grouped by expert, so a step reads each expert once. */
 #include "kernels/cpu/simd/simd.h"
 
-/* A *visit* is one row going to one expert, the shared one included.
+/* A token-expert *pair* is one row going to one expert, the shared one included.
  * Visits are sorted by expert. */
 typedef struct dsv4_expert_space {
-    size_t *first_visit; /* [experts + 2]: expert e has the visits from [e] up to [e + 1] */
-    int32_t *visitor;    /* [visit]: its row */
-    size_t *visit_of;    /* [row][active_experts + 1] */
-    float *inner;        /* [visit][gate, up][expert_size]; the activation replaces the gate */
-    float *outputs;      /* [visit][hidden] */
+    size_t *first_pair; /* [experts + 2]: expert e has the pairs from [e] up to [e + 1] */
+    int32_t *pairor;    /* [pair]: its row */
+    size_t *pair_of;    /* [row][active_experts + 1] */
+    float *inner;       /* [pair][gate, up][expert_size]; the activation replaces the gate */
+    float *outputs;     /* [pair][hidden] */
 } expert_space;
 
 typedef struct {
@@ -33,29 +33,29 @@ static size_t expert_of(const mixing *m, size_t r, size_t choice)
 }
 
 /* A counting sort. */
-static void sort_visits(const mixing *m, size_t rows)
+static void sort_pairs(const mixing *m, size_t rows)
 {
     const size_t choices = m->op->routing.active_experts + 1, experts = m->op->routing.experts + 1;
-    size_t *bounds = m->space->first_visit;
+    size_t *bounds = m->space->first_pair;
     memset(bounds, 0, (experts + 1) * sizeof *bounds);
     for (size_t i = 0; i < rows * choices; i++)
         bounds[expert_of(m, i / choices, i % choices)]++;
     for (size_t e = 0; e < experts; e++)
         bounds[e + 1] += bounds[e];
     for (size_t i = rows * choices; i-- > 0;) {
-        const size_t visit = --bounds[expert_of(m, i / choices, i % choices)];
-        m->space->visitor[visit] = (int32_t)(i / choices);
-        m->space->visit_of[i] = visit;
+        const size_t routed_pair = --bounds[expert_of(m, i / choices, i % choices)];
+        m->space->pairor[routed_pair] = (int32_t)(i / choices);
+        m->space->pair_of[i] = routed_pair;
     }
 }
 
-static void activate(const void *context, size_t visit, size_t thread)
+static void activate(const void *context, size_t routed_pair, size_t thread)
 {
     (void)thread;
     const mixing *m = context;
     const size_t size = m->shape->expert_size;
     const vfloat limit = v_splat(m->shape->swiglu_limit);
-    float *inner = m->space->inner + visit * 2 * size;
+    float *inner = m->space->inner + routed_pair * 2 * size;
     for (size_t c = 0; c < size; c += LANES) {
         const vfloat gate = v_min(limit, v_load_upto(inner + c, size - c));
         const vfloat up = v_max(-limit, v_min(limit, v_load_upto(inner + size + c, size - c)));
@@ -68,14 +68,14 @@ static void combine(const void *context, size_t r, size_t thread)
     (void)thread;
     const mixing *m = context;
     const size_t hidden = m->shape->hidden, active = m->op->routing.active_experts;
-    const size_t *visits = m->space->visit_of + r * (active + 1);
+    const size_t *routed_pairs = m->space->pair_of + r * (active + 1);
     const float *weights = m->op->routing.weights + r * active;
     for (size_t c = 0; c < hidden; c += LANES) {
         const float *outputs = m->space->outputs + c;
-        vfloat sum = v_load_upto(outputs + visits[active] * hidden, hidden - c);
+        vfloat sum = v_load_upto(outputs + routed_pairs[active] * hidden, hidden - c);
         for (size_t i = 0; i < active; i++)
-            sum = v_fma(v_splat(weights[i]), v_load_upto(outputs + visits[i] * hidden, hidden - c),
-                        sum);
+            sum = v_fma(v_splat(weights[i]),
+                        v_load_upto(outputs + routed_pairs[i] * hidden, hidden - c), sum);
         v_store_upto(m->op->y + r * hidden + c, hidden - c, sum);
     }
 }
@@ -88,27 +88,27 @@ static void run_experts(dsv4_backend *backend, dsv4_rows step, const dsv4_mixtur
     const size_t hidden = shape->hidden, size = shape->expert_size, rows = step.count;
     const mixing m = {shape, space, op, step.at};
     dsv4_pool_run(cpu->pool, rows, route, &m);
-    sort_visits(&m, rows);
+    sort_pairs(&m, rows);
 
     for (size_t e = 0; e <= op->routing.experts; e++) {
-        const size_t first = space->first_visit[e], visits = space->first_visit[e + 1] - first;
+        const size_t first = space->first_pair[e], routed_pairs = space->first_pair[e + 1] - first;
         float *inner = space->inner + first * 2 * size;
         const dsv4_product gate = {&op->experts[e].gate, 0, size, op->x, hidden, inner, 2 * size};
         const dsv4_product up = {&op->experts[e].up, 0,       size, op->x, hidden,
                                  inner + size,       2 * size};
-        dsv4_queue_product(cpu, &gate, visits, space->visitor + first);
-        dsv4_queue_product(cpu, &up, visits, space->visitor + first);
+        dsv4_queue_product(cpu, &gate, routed_pairs, space->pairor + first);
+        dsv4_queue_product(cpu, &up, routed_pairs, space->pairor + first);
     }
     dsv4_run_products(cpu);
     dsv4_pool_run(cpu->pool, rows * (op->routing.active_experts + 1), activate, &m);
 
     for (size_t e = 0; e <= op->routing.experts; e++) {
-        const size_t first = space->first_visit[e], visits = space->first_visit[e + 1] - first;
+        const size_t first = space->first_pair[e], routed_pairs = space->first_pair[e + 1] - first;
         const float *inner = space->inner + first * 2 * size;
         float *outputs = space->outputs + first * hidden;
         const dsv4_product down = {
             &op->experts[e].down, 0, hidden, inner, 2 * size, outputs, hidden};
-        dsv4_queue_product(cpu, &down, visits, NULL);
+        dsv4_queue_product(cpu, &down, routed_pairs, NULL);
     }
     dsv4_run_products(cpu);
     dsv4_pool_run(cpu->pool, rows, combine, &m);
@@ -121,11 +121,11 @@ void dsv4_install_experts(dsv4_cpu *cpu)
     expert_space *space = cpu->experts = dsv4_arena_take(arena, 1, sizeof *space);
     if (!space)
         return;
-    const size_t visits = cpu->max_rows * (shape->active_experts + 1);
-    space->first_visit = dsv4_arena_take(arena, shape->experts + 2, sizeof(size_t));
-    space->visitor = dsv4_arena_take(arena, visits, sizeof(int32_t));
-    space->visit_of = dsv4_arena_take(arena, visits, sizeof(size_t));
-    space->inner = dsv4_arena_take(arena, visits, 2 * shape->expert_size * sizeof(float));
-    space->outputs = dsv4_arena_take(arena, visits, shape->hidden * sizeof(float));
+    const size_t routed_pairs = cpu->max_rows * (shape->active_experts + 1);
+    space->first_pair = dsv4_arena_take(arena, shape->experts + 2, sizeof(size_t));
+    space->pairor = dsv4_arena_take(arena, routed_pairs, sizeof(int32_t));
+    space->pair_of = dsv4_arena_take(arena, routed_pairs, sizeof(size_t));
+    space->inner = dsv4_arena_take(arena, routed_pairs, 2 * shape->expert_size * sizeof(float));
+    space->outputs = dsv4_arena_take(arena, routed_pairs, shape->hidden * sizeof(float));
     cpu->host.base.ops.run_experts = run_experts;
 }

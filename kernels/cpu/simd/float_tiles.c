@@ -240,7 +240,7 @@ static bool move_scales_to_input(const dsv4_tile *tile, const float *x, float *s
     return true;
 }
 
-/* Twice as fast as converting the codes. It needs a matrix without NaN, as an adopted one is. */
+/* Twice as fast as converting the codes. It needs a matrix without NaN, as a repacked one is. */
 static void stream_shifted_fp8(const dsv4_tile tiles[MAX_BUNDLE],
                                const float *const scaled[MAX_BUNDLE], float *out)
 {
@@ -286,7 +286,7 @@ static bool scale_inputs(const dsv4_tile tiles[MAX_BUNDLE], const float *x,
                          float room[MAX_BUNDLE][TILE_COLS], const float *scaled[MAX_BUNDLE])
 {
     const dsv4_matrix *matrix = tiles->matrix;
-    if (matrix->type != DSV4_E4M3 || matrix->scales.type != DSV4_E8M0 || !matrix->adopted ||
+    if (matrix->type != DSV4_E4M3 || matrix->scales.type != DSV4_E8M0 || !matrix->repacked ||
         !subnormals_are_fast())
         return false;
     for (size_t i = 0; i < MAX_BUNDLE; i++) {

@@ -93,7 +93,7 @@ static void prepare_token(const void *context, size_t task, size_t thread)
     }
 }
 
-/* An adopted matrix is its packed tiles, panel after panel. */
+/* A repacked matrix is its packed tiles, panel after panel. */
 static size_t tile_index(const dsv4_matrix *matrix, size_t row, size_t col)
 {
     return row / PANEL * dsv4_ceil_div(matrix->cols, TILE_COLS) + col / TILE_COLS;
@@ -104,9 +104,9 @@ static dsv4_tile fetch_tile(const job *j, size_t row, size_t col, uint8_t *spare
     const dsv4_matrix *matrix = j->product.matrix;
     dsv4_tile tile = {matrix, row, col,
                       dsv4_ceil_div(dsv4_min(TILE_COLS, matrix->cols - col), BLOCK), spare};
-    if (matrix->adopted) {
+    if (matrix->repacked) {
         tile.packed =
-            (const uint8_t *)matrix->adopted + tile_index(matrix, row, col) * j->packed_bytes;
+            (const uint8_t *)matrix->repacked + tile_index(matrix, row, col) * j->packed_bytes;
         const uintptr_t next = (uintptr_t)tile.packed + LOOKAHEAD_BYTES;
         tile.ahead = (dsv4_lookahead){next, next + j->packed_bytes, PREFETCH_TO_L1};
     } else {
@@ -288,12 +288,12 @@ static void multiply(dsv4_backend *backend, size_t rows, const dsv4_product *pro
 typedef struct {
     const dsv4_matrix *matrix;
     uint8_t *tiles;
-} adoption;
+} residency;
 
 static void pack_panel(const void *context, size_t panel, size_t thread)
 {
     (void)thread;
-    const adoption *a = context;
+    const residency *a = context;
     const size_t row = panel * PANEL, bytes = dsv4_packed_bytes(a->matrix);
     for (size_t col = 0; col < a->matrix->cols; col += TILE_COLS)
         dsv4_pack(a->matrix, row, col, a->tiles + tile_index(a->matrix, row, col) * bytes);
@@ -311,20 +311,20 @@ static bool has_nan_codes(const dsv4_matrix *matrix)
     return largest == 0x7f;
 }
 
-static dsv4_status adopt(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_offer offer,
-                         dsv4_error *err)
+static dsv4_status repack(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_matrix_source origin,
+                          dsv4_error *err)
 {
-    (void)offer, (void)err;
+    (void)origin, (void)err;
     dsv4_cpu *cpu = (dsv4_cpu *)backend;
     if (has_nan_codes(matrix)) /* left to the kernel that notices them */
         return DSV4_OK;
     const size_t panels = dsv4_ceil_div(matrix->rows, PANEL);
-    const adoption a = {matrix,
-                        dsv4_arena_take(&cpu->adopted, tile_index(matrix, panels * PANEL, 0),
-                                        dsv4_packed_bytes(matrix))};
+    const residency a = {matrix,
+                         dsv4_arena_take(&cpu->repacked, tile_index(matrix, panels * PANEL, 0),
+                                         dsv4_packed_bytes(matrix))};
     if (a.tiles)
         dsv4_pool_run(cpu->pool, panels, pack_panel, &a);
-    matrix->adopted = a.tiles;
+    matrix->repacked = a.tiles;
     return DSV4_OK;
 }
 
@@ -346,5 +346,5 @@ void dsv4_install_products(dsv4_cpu *cpu)
     space->prepared = dsv4_arena_take(arena, space->prepared_capacity, 1);
 
     cpu->host.base.ops.multiply = multiply;
-    cpu->host.base.ops.adopt = adopt;
+    cpu->host.base.ops.repack = repack;
 }

@@ -169,12 +169,12 @@ static void score_keys(const selecting *s, size_t r, size_t first, size_t end,
 static size_t contested(const selecting *s, size_t r)
 {
     const size_t count = contenders(s, r).count;
-    return count > s->cpu->host.base.shape.index_picks ? count : 0;
+    return count > s->cpu->host.base.shape.index_topk ? count : 0;
 }
 
 static void pick(const selecting *s, size_t r, float *scores)
 {
-    dsv4_pick_row(&s->cpu->host.base.shape, s->op, s->rows, r, scores);
+    dsv4_topk_row(&s->cpu->host.base.shape, s->op, s->rows, r, scores);
 }
 
 static void select_row(const void *context, size_t r, size_t thread)
@@ -197,7 +197,7 @@ static void score_part(const void *context, size_t task, size_t thread)
                    &s->cpu->selection[thread], s->cpu->selection[r].scores);
 }
 
-static void pick_gathered(const void *context, size_t r, size_t thread)
+static void topk_of_gathered(const void *context, size_t r, size_t thread)
 {
     (void)thread;
     const selecting *s = context;
@@ -212,7 +212,7 @@ static void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_sel
         dsv4_pool_run(cpu->pool, rows.count, select_row, &s);
     } else {
         dsv4_pool_run(cpu->pool, rows.count * s.parts, score_part, &s);
-        dsv4_pool_run(cpu->pool, rows.count, pick_gathered, &s);
+        dsv4_pool_run(cpu->pool, rows.count, topk_of_gathered, &s);
     }
 }
 

@@ -111,9 +111,9 @@ static void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const 
 
 typedef struct {
     const dsv4_shape *shape;
-    const float *gate, *recalled;
+    const float *gate, *engram_kv;
     float *streams;
-} recalling;
+} engram_gating;
 
 static float sum_of_triple_products(const float *a, const float *b, const float *c, size_t size)
 {
@@ -126,17 +126,17 @@ static float sum_of_triple_products(const float *a, const float *b, const float 
     return v_total(partial);
 }
 
-static void recall_stream(const void *context, size_t task, size_t thread)
+static void gate_stream(const void *context, size_t task, size_t thread)
 {
     (void)thread;
-    const recalling *op = context;
+    const engram_gating *op = context;
     const size_t hidden = op->shape->hidden, r = task / DSV4_STREAMS, i = task % DSV4_STREAMS;
-    const float *keys = op->recalled + r * (DSV4_STREAMS + 1) * hidden;
+    const float *keys = op->engram_kv + r * (DSV4_STREAMS + 1) * hidden;
     const float *key = keys + i * hidden, *value = keys + DSV4_STREAMS * hidden;
     float *stream = op->streams + task * hidden;
 
     const float eps = op->shape->norm_eps;
-    const vfloat share = v_splat(dsv4_recalled_share(
+    const vfloat share = v_splat(dsv4_engram_share(
         sum_of_triple_products(stream, op->gate + i * hidden, key, hidden),
         v_inverse_rms(stream, hidden, eps), v_inverse_rms(key, hidden, eps), hidden));
     for (size_t c = 0; c < hidden; c += LANES)
@@ -145,11 +145,11 @@ static void recall_stream(const void *context, size_t task, size_t thread)
             v_fma(share, v_load_upto(value + c, hidden - c), v_load_upto(stream + c, hidden - c)));
 }
 
-static void recall(dsv4_backend *backend, size_t rows, const float *gate, const float *recalled,
-                   float *streams)
+static void engram_gate(dsv4_backend *backend, size_t rows, const float *gate,
+                        const float *engram_kv, float *streams)
 {
-    const recalling op = {&backend->shape, gate, recalled, streams};
-    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows * DSV4_STREAMS, recall_stream, &op);
+    const engram_gating op = {&backend->shape, gate, engram_kv, streams};
+    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows * DSV4_STREAMS, gate_stream, &op);
 }
 
 void dsv4_install_streams(dsv4_cpu *cpu)
@@ -158,5 +158,5 @@ void dsv4_install_streams(dsv4_cpu *cpu)
     ops->normalise = normalise;
     ops->mix_in = mix_in;
     ops->mix_out = mix_out;
-    ops->recall = recall;
+    ops->engram_gate = engram_gate;
 }

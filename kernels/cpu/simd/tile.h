@@ -1,7 +1,7 @@
 /* The unit of a matrix product: a tile of PANEL outputs by TILE_COLS inputs.
  *
  * A tile is first *packed*: the stored bytes, with the rows interleaved word by word so that a
- * vector holds one word of LANES rows. That happens once at load for an adopted matrix, and at
+ * vector holds one word of LANES rows. That happens once at load for a repacked matrix, and at
  * every use for a mapped one; all that follows is the same, and so are the bits. */
 #ifndef DSV4_KERNELS_CPU_SIMD_TILE_H
 #define DSV4_KERNELS_CPU_SIMD_TILE_H

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     dsv4_comm *comm;
-    const dsv4_engine_flags *flags;
+    const dsv4_executor_flags *flags;
     dsv4_checkpoint checkpoint;
     size_t context; /* the most tokens that a sequence may have */
     size_t tail;    /* the exact tail, or 0 if every token is to run every layer */
@@ -28,7 +28,7 @@ typedef struct {
     dsv4_site site;
     dsv4_job_settings settings;
     dsv4_layout layout;
-    struct dsv4_profile *profile; /* a mode may set it before dsv4_engine_start */
+    struct dsv4_profile *profile; /* a mode may set it before dsv4_executor_start */
     size_t threads;
     dsv4_stage *stage;
     dsv4_links links;
@@ -40,41 +40,41 @@ typedef struct {
     dsv4_model_sizes sizes;
     bool drafter_required;
     dsv4_buffer arithmetic; /* "0-5:cpu.2-fast+rounding": the id of each run of layers */
-} dsv4_engine;
+} dsv4_executor;
 
 /* Collective. Reads the model's headers, checks that all ranks see the same model, and claims their
  * GPUs. Borrows `flags`. `out` must stay where it is, and the caller closes it whether or not this
  * succeeds. */
-dsv4_status dsv4_engine_open(dsv4_comm *comm, const dsv4_engine_flags *flags, dsv4_engine *out,
-                             dsv4_error *err);
+dsv4_status dsv4_executor_open(dsv4_comm *comm, const dsv4_executor_flags *flags,
+                               dsv4_executor *out, dsv4_error *err);
 
 /* On rank 0, before the start. Checks the drafter's tensors. The job uses it if it is `required`,
  * or else if all the weights fit in memory with it; layout.drafter tells. A failure leaves the
- * engine without a drafter, and fit to start. */
-dsv4_status dsv4_engine_offer_drafter(dsv4_engine *engine, const dsv4_drafter_config *drafter,
+ * executor without a drafter, and fit to start. */
+dsv4_status dsv4_executor_add_drafter(dsv4_executor *executor, const dsv4_drafter_config *drafter,
                                       bool required, dsv4_error *err);
 
 /* Collective. Lays the model out, loads each rank's stage and connects the pipeline; see
  * dsv4_pipeline_open. Rank 0's `limits` and `delivery` hold. From here on a signal stops the job in
  * good order. */
-dsv4_status dsv4_engine_start(dsv4_engine *engine, dsv4_limits limits, dsv4_delivery delivery,
-                              dsv4_reply *reply, dsv4_error *err);
+dsv4_status dsv4_executor_start(dsv4_executor *executor, dsv4_limits limits, dsv4_delivery delivery,
+                                dsv4_reply *reply, dsv4_error *err);
 
 /* Collective. The two halves of the start, for a mode that has work to do between them. */
-dsv4_status dsv4_engine_lay_out(dsv4_engine *engine, dsv4_limits limits, dsv4_delivery delivery,
-                                dsv4_error *err);
-dsv4_status dsv4_engine_load(dsv4_engine *engine, dsv4_reply *reply, dsv4_error *err);
+dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
+                                  dsv4_delivery delivery, dsv4_error *err);
+dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_reply *reply, dsv4_error *err);
 
 /* What this rank computes with, by its own flags. `threads` is 0 until the model is laid out. */
-dsv4_backend_options dsv4_engine_backend(const dsv4_engine *engine);
+dsv4_backend_options dsv4_executor_backend(const dsv4_executor *executor);
 
 /* Not collective. The last thing that a job does. `status` is how it ends, which is made known
  * first in case a GPU does not let go. */
-void dsv4_engine_close(dsv4_engine *engine, dsv4_status status, const dsv4_error *err);
+void dsv4_executor_close(dsv4_executor *executor, dsv4_status status, const dsv4_error *err);
 
-static inline bool dsv4_engine_leads(const dsv4_engine *engine)
+static inline bool dsv4_executor_leads(const dsv4_executor *executor)
 {
-    return dsv4_comm_rank(engine->comm) == 0;
+    return dsv4_comm_rank(executor->comm) == 0;
 }
 
 #endif

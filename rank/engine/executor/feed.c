@@ -23,9 +23,10 @@ static dsv4_status submit_chunk(dsv4_pipeline *pipeline, const dsv4_feed *feed, 
                                                                                 : 0;
     const dsv4_segment segment = {0, (uint32_t)(feed->position + first), (uint32_t)rows,
                                   (uint32_t)logit_rows, .shallow = shallow_from(feed, first) > 0};
-    const dsv4_forecast next = {feed->tokens + first + rows,
-                                chunk_at(pipeline, feed, first + rows)};
-    const dsv4_order order = {{&segment, 1, feed->tokens + first, next}, feed->next_drafts};
+    const dsv4_prefetch_hint next = {feed->tokens + first + rows,
+                                     chunk_at(pipeline, feed, first + rows)};
+    const dsv4_scheduled_step order = {{&segment, 1, feed->tokens + first, next},
+                                       feed->next_drafts};
     return dsv4_pipeline_submit(pipeline, &order, err);
 }
 

@@ -10,10 +10,10 @@ typedef struct {
     dsv4_progress progress;
 } load_watch;
 
-static dsv4_status watch_load(void *context, uint64_t adopted, dsv4_error *err)
+static dsv4_status watch_load(void *context, uint64_t repacked, dsv4_error *err)
 {
     load_watch *watch = context;
-    dsv4_progress_update(&watch->progress, adopted);
+    dsv4_progress_update(&watch->progress, repacked);
     if (!dsv4_comm_interrupted(watch->comm))
         return DSV4_OK;
     dsv4_error_set(err, "stopped by a signal while loading the model");
@@ -25,7 +25,7 @@ dsv4_status dsv4_stage_load_watched(dsv4_comm *comm, dsv4_loader loader, uint64_
 {
     char activity[48];
     snprintf(activity, sizeof activity, "rank %zu is loading", dsv4_comm_rank(comm));
-    /* Before the first matrix is adopted, a GPU checks its kernels and an embedding is made up. */
+    /* Before the first matrix is repacked, a GPU checks its kernels and an embedding is made up. */
     load_watch watch = {comm, dsv4_progress_await(activity, bytes)};
     loader.on_progress = watch_load;
     loader.context = &watch;

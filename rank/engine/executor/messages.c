@@ -9,45 +9,45 @@ static size_t after(size_t offset, size_t count, size_t item_bytes)
 
 /* ---- frames ---- */
 
-/* Followed by the segments, the tokens, the forecast and the parcel. */
+/* Followed by the segments, the tokens, the prefetch hint and the parcel. */
 typedef struct {
     alignas(DSV4_MESSAGE_ALIGNMENT) uint64_t number;
     uint64_t digest;
     uint32_t has_digest, segment_count;
-    uint64_t next_drafts, parcel_bytes, forecast_count;
+    uint64_t next_drafts, serialized_bytes, prefetch_count;
 } frame_header;
 
 typedef struct {
-    size_t tokens, forecast, parcel, end;
+    size_t tokens, prefetch, serialized, end;
 } frame_layout;
 
-static frame_layout lay_out_frame(size_t segments, size_t rows, size_t forecast,
-                                  size_t parcel_bytes)
+static frame_layout lay_out_frame(size_t segments, size_t rows, size_t prefetch,
+                                  size_t serialized_bytes)
 {
     frame_layout at = {after(sizeof(frame_header), segments, sizeof(dsv4_segment))};
-    at.forecast = after(at.tokens, rows, sizeof(int32_t));
-    at.parcel = after(at.forecast, forecast, sizeof(int32_t));
-    at.end = after(at.parcel, parcel_bytes, 1);
+    at.prefetch = after(at.tokens, rows, sizeof(int32_t));
+    at.serialized = after(at.prefetch, prefetch, sizeof(int32_t));
+    at.end = after(at.serialized, serialized_bytes, 1);
     return at;
 }
 
 /* Of the order's arrays, only the segments are read. */
-static frame_layout lay_out_order(const dsv4_order *order)
+static frame_layout lay_out_order(const dsv4_scheduled_step *scheduled)
 {
-    const dsv4_step *step = &order->step;
-    return lay_out_frame(step->segment_count, dsv4_step_rows(step), step->forecast.count,
-                         order->parcel_bytes);
+    const dsv4_step *step = &scheduled->step;
+    return lay_out_frame(step->segment_count, dsv4_step_rows(step), step->prefetch.count,
+                         scheduled->serialized_bytes);
 }
 
 size_t dsv4_frame_bytes(const dsv4_frame *frame)
 {
-    return lay_out_order(&frame->order).end;
+    return lay_out_order(&frame->scheduled).end;
 }
 
 size_t dsv4_frame_most_bytes(const dsv4_limits *limits)
 {
     const size_t rows = limits->rows;
-    return lay_out_frame(dsv4_most_segments(limits), rows, rows, limits->parcel_bytes).end;
+    return lay_out_frame(dsv4_most_segments(limits), rows, rows, limits->serialized_bytes).end;
 }
 
 /* An empty array may be NULL, which memcpy does not allow. */
@@ -59,39 +59,39 @@ static void put(void *message, size_t offset, const void *items, size_t count, s
 
 void dsv4_frame_write(const dsv4_frame *frame, void *message)
 {
-    const dsv4_order *order = &frame->order;
-    const dsv4_step *step = &order->step;
+    const dsv4_scheduled_step *scheduled = &frame->scheduled;
+    const dsv4_step *step = &scheduled->step;
     *(frame_header *)message = (frame_header){
         .number = frame->number,
         .digest = frame->digest,
         .has_digest = frame->has_digest,
         .segment_count = (uint32_t)step->segment_count,
-        .next_drafts = order->next_drafts,
-        .parcel_bytes = order->parcel_bytes,
-        .forecast_count = step->forecast.count,
+        .next_drafts = scheduled->next_drafts,
+        .serialized_bytes = scheduled->serialized_bytes,
+        .prefetch_count = step->prefetch.count,
     };
-    const frame_layout at = lay_out_order(order);
+    const frame_layout at = lay_out_order(scheduled);
     put(message, sizeof(frame_header), step->segments, step->segment_count, sizeof(dsv4_segment));
     put(message, at.tokens, step->tokens, dsv4_step_rows(step), sizeof(int32_t));
-    put(message, at.forecast, step->forecast.tokens, step->forecast.count, sizeof(int32_t));
-    put(message, at.parcel, order->parcel, order->parcel_bytes, 1);
+    put(message, at.prefetch, step->prefetch.tokens, step->prefetch.count, sizeof(int32_t));
+    put(message, at.serialized, scheduled->serialized, scheduled->serialized_bytes, 1);
 }
 
 dsv4_frame dsv4_frame_read(const void *message)
 {
     const frame_header *header = message;
     const char *bytes = message;
-    dsv4_order order = {
+    dsv4_scheduled_step scheduled = {
         .step = {(const dsv4_segment *)(header + 1), header->segment_count,
-                 .forecast.count = header->forecast_count},
+                 .prefetch.count = header->prefetch_count},
         .next_drafts = header->next_drafts,
-        .parcel_bytes = header->parcel_bytes,
+        .serialized_bytes = header->serialized_bytes,
     };
-    const frame_layout at = lay_out_order(&order);
-    order.step.tokens = (const int32_t *)(bytes + at.tokens);
-    order.step.forecast.tokens = (const int32_t *)(bytes + at.forecast);
-    order.parcel = bytes + at.parcel;
-    return (dsv4_frame){order, header->number, header->has_digest, header->digest};
+    const frame_layout at = lay_out_order(&scheduled);
+    scheduled.step.tokens = (const int32_t *)(bytes + at.tokens);
+    scheduled.step.prefetch.tokens = (const int32_t *)(bytes + at.prefetch);
+    scheduled.serialized = bytes + at.serialized;
+    return (dsv4_frame){scheduled, header->number, header->has_digest, header->digest};
 }
 
 /* ---- results ---- */
@@ -100,7 +100,7 @@ dsv4_result_layout dsv4_result_lay_out(const dsv4_limits *limits, size_t vocabul
                                        bool with_logprobs)
 {
     const size_t rows = limits->logit_rows, rounds = dsv4_min(limits->slots, rows);
-    dsv4_result_layout at = {after(sizeof(dsv4_result), rounds, sizeof(dsv4_outcome))};
+    dsv4_result_layout at = {after(sizeof(dsv4_result), rounds, sizeof(dsv4_round_result))};
     at.logits = after(at.logprobs, with_logprobs ? rows : 0, sizeof(dsv4_logprobs));
     at.end = at.logits + rows * vocabulary * sizeof(float);
     return at;
@@ -110,7 +110,7 @@ dsv4_result_room dsv4_result_room_of(dsv4_result *result, dsv4_result_layout lay
 {
     char *bytes = (char *)result;
     return (dsv4_result_room){
-        (dsv4_outcome *)(result + 1),
+        (dsv4_round_result *)(result + 1),
         layout.logits > layout.logprobs ? (dsv4_logprobs *)(bytes + layout.logprobs) : NULL,
         (float *)(bytes + layout.logits),
     };
@@ -122,15 +122,15 @@ size_t dsv4_result_bytes(const dsv4_result *result, dsv4_result_layout layout)
         return layout.logits + result->logit_count * sizeof(float);
     if (result->logprob_rows > 0)
         return layout.logprobs + result->logprob_rows * sizeof(dsv4_logprobs);
-    return sizeof *result + result->outcome_count * sizeof(dsv4_outcome);
+    return sizeof *result + result->outcome_count * sizeof(dsv4_round_result);
 }
 
-dsv4_answer dsv4_result_read(const dsv4_result *result, dsv4_result_layout layout)
+dsv4_step_output dsv4_result_read(const dsv4_result *result, dsv4_result_layout layout)
 {
     const char *bytes = (const char *)result;
-    return (dsv4_answer){
+    return (dsv4_step_output){
         result->logit_count > 0 ? (const float *)(bytes + layout.logits) : NULL,
-        result->outcome_count > 0 ? (const dsv4_outcome *)(result + 1) : NULL,
+        result->outcome_count > 0 ? (const dsv4_round_result *)(result + 1) : NULL,
         result->logprob_rows > 0 ? (const dsv4_logprobs *)(bytes + layout.logprobs) : NULL,
     };
 }

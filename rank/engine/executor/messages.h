@@ -12,7 +12,7 @@ enum { DSV4_MESSAGE_ALIGNMENT = 64 };
 /* ---- A frame takes an order down the ranks. The activations follow it in the message. ---- */
 
 typedef struct {
-    dsv4_order order; /* one without segments closes the pipeline */
+    dsv4_scheduled_step scheduled; /* one without segments closes the pipeline */
     uint64_t number;
     bool has_digest;
     uint64_t digest; /* of rank 0's replies */
@@ -45,7 +45,7 @@ dsv4_result_layout dsv4_result_lay_out(const dsv4_limits *limits, size_t vocabul
                                        bool with_logprobs);
 
 typedef struct {
-    dsv4_outcome *outcomes;
+    dsv4_round_result *outcomes;
     dsv4_logprobs *logprobs; /* NULL if the layout has no room for them */
     float *logits;
 } dsv4_result_room;
@@ -54,6 +54,6 @@ dsv4_result_room dsv4_result_room_of(dsv4_result *result, dsv4_result_layout lay
 size_t dsv4_result_bytes(const dsv4_result *result, dsv4_result_layout layout);
 
 /* The answer points into the result. */
-dsv4_answer dsv4_result_read(const dsv4_result *result, dsv4_result_layout layout);
+dsv4_step_output dsv4_result_read(const dsv4_result *result, dsv4_result_layout layout);
 
 #endif

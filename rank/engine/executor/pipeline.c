@@ -71,13 +71,13 @@ dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links li
     else
         out->own_logits =
             dsv4_arena_take(arena, limits->logit_rows, out->vocabulary * sizeof(float));
-    return dsv4_drawer_open(stage, limits, reply, out->keeps_replies && !leads && !reply, arena,
-                            &out->drawer, err);
+    return dsv4_sampling_worker_open(stage, limits, reply, out->keeps_replies && !leads && !reply,
+                                     arena, &out->worker, err);
 }
 
 void dsv4_pipeline_free(dsv4_pipeline *pipeline)
 {
-    dsv4_drawer_free(&pipeline->drawer);
+    dsv4_sampling_worker_free(&pipeline->worker);
 }
 
 static void note_gpu_end(void *timeline)
@@ -114,7 +114,7 @@ static dsv4_status pass_on(dsv4_pipeline *p, const dsv4_frame *frame, const void
 {
     void *message;
     DSV4_TRY(dsv4_channel_draft(p->frames_out, &message, err));
-    const dsv4_step *step = &frame->order.step;
+    const dsv4_step *step = &frame->scheduled.step;
     const size_t frame_bytes = dsv4_frame_bytes(frame);
     const size_t cut_bytes = dsv4_stage_output_bytes(p->stage, step);
     const double started = dsv4_now();
@@ -146,7 +146,7 @@ static uint64_t digest_of_replies(const dsv4_pipeline *p, const dsv4_step *step)
     uint64_t digest = p->reply ? p->reply->digest : 0;
     for (size_t i = 0; !p->reply && i < step->segment_count; i++)
         if (step->segments[i].logit_rows > 0)
-            digest += p->drawer.replies[step->segments[i].slot]->digest;
+            digest += p->worker.replies[step->segments[i].slot]->digest;
     return digest;
 }
 
@@ -174,26 +174,27 @@ bool dsv4_pipeline_is_empty(const dsv4_pipeline *pipeline)
     return pipeline->submitted == pipeline->collected;
 }
 
-static dsv4_frame next_frame(dsv4_pipeline *p, const dsv4_order *order)
+static dsv4_frame next_frame(dsv4_pipeline *p, const dsv4_scheduled_step *scheduled)
 {
     /* After what only rank 0 sees, followers may hold tokens that it has discarded. */
     const bool cut_short = p->reply && (p->reply->finish == DSV4_FINISH_CANCELLED ||
                                         p->reply->finish == DSV4_FINISH_STOP_STRING);
     const bool comparable = p->keeps_replies && !cut_short;
-    return (dsv4_frame){*order, p->submitted++, comparable,
-                        comparable ? digest_of_replies(p, &order->step) : 0};
+    return (dsv4_frame){*scheduled, p->submitted++, comparable,
+                        comparable ? digest_of_replies(p, &scheduled->step) : 0};
 }
 
-dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_order *order, dsv4_error *err)
+dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_scheduled_step *scheduled,
+                                 dsv4_error *err)
 {
-    const dsv4_frame frame = next_frame(pipeline, order);
+    const dsv4_frame frame = next_frame(pipeline, scheduled);
     if (!is_last(pipeline))
         return pass_on(pipeline, &frame, NULL, err);
-    pipeline->answer =
-        (dsv4_answer){dsv4_step_logit_rows(&order->step) > 0 ? pipeline->own_logits : NULL};
+    pipeline->answer = (dsv4_step_output){
+        dsv4_step_logit_rows(&scheduled->step) > 0 ? pipeline->own_logits : NULL};
     const double started = dsv4_now();
-    DSV4_TRY(dsv4_stage_run(pipeline->stage, &order->step, NULL, pipeline->own_logits, err));
-    return note_work(pipeline, &order->step, started, 0, err);
+    DSV4_TRY(dsv4_stage_run(pipeline->stage, &scheduled->step, NULL, pipeline->own_logits, err));
+    return note_work(pipeline, &scheduled->step, started, 0, err);
 }
 
 dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_error *err)
@@ -210,11 +211,12 @@ dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_error *err)
     return check_number(pipeline, result->number, expected, err);
 }
 
-dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, size_t slot, const dsv4_outcome *outcome,
-                                int32_t *drafts, size_t *count, dsv4_error *err)
+dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, size_t slot,
+                                const dsv4_round_result *outcome, int32_t *drafts, size_t *count,
+                                dsv4_error *err)
 {
     if (is_last(pipeline))
-        return dsv4_drawer_draft(&pipeline->drawer, slot, drafts, count, err);
+        return dsv4_sampling_worker_draft(&pipeline->worker, slot, drafts, count, err);
     *count = outcome ? dsv4_min(*count, outcome->draft_count) : 0;
     if (outcome)
         memcpy(drafts, outcome->drafts, *count * sizeof *drafts);
@@ -227,7 +229,7 @@ dsv4_status dsv4_pipeline_close(dsv4_pipeline *pipeline, dsv4_error *err)
     DSV4_TRY(dsv4_stage_wait(pipeline->stage, err));
     if (is_last(pipeline))
         return DSV4_OK;
-    const dsv4_frame closing = next_frame(pipeline, &(dsv4_order){0});
+    const dsv4_frame closing = next_frame(pipeline, &(dsv4_scheduled_step){0});
     DSV4_TRY(pass_on(pipeline, &closing, NULL, err));
     DSV4_TRY(dsv4_pipeline_collect(pipeline, err));
     return flush_all(pipeline, err);
@@ -240,8 +242,8 @@ static dsv4_status take_frame(dsv4_pipeline *p, const dsv4_frame *in, dsv4_error
     DSV4_TRY(check_number(p, in->number, p->submitted++, err));
     if (!p->keeps_replies)
         return DSV4_OK;
-    DSV4_TRY(dsv4_drawer_unpack(&p->drawer, &in->order, err));
-    if (!in->has_digest || in->digest == digest_of_replies(p, &in->order.step))
+    DSV4_TRY(dsv4_sampling_worker_unpack(&p->worker, &in->scheduled, err));
+    if (!in->has_digest || in->digest == digest_of_replies(p, &in->scheduled.step))
         return DSV4_OK;
     return DSV4_FAIL(err,
                      "rank %zu disagrees with rank 0 about %s %zu; suspect the memory or the "
@@ -254,24 +256,24 @@ static dsv4_status follow_in_middle(dsv4_pipeline *p, const dsv4_frame *in, cons
                                     dsv4_error *err)
 {
     DSV4_TRY(pass_on(p, in, input, err));
-    if (!p->logits_in || dsv4_step_logit_rows(&in->order.step) == 0)
+    if (!p->logits_in || dsv4_step_logit_rows(&in->scheduled.step) == 0)
         return DSV4_OK;
     const void *logits;
     DSV4_TRY(dsv4_channel_receive(p->logits_in, &logits, err));
-    dsv4_drawer_follow(&p->drawer, &in->order.step, logits);
+    dsv4_sampling_worker_follow(&p->worker, &in->scheduled.step, logits);
     return DSV4_OK;
 }
 
-static dsv4_status report_rounds(dsv4_pipeline *p, const dsv4_order *order, dsv4_result *out,
-                                 dsv4_error *err)
+static dsv4_status report_rounds(dsv4_pipeline *p, const dsv4_scheduled_step *scheduled,
+                                 dsv4_result *out, dsv4_error *err)
 {
     const dsv4_result_room room = dsv4_result_room_of(out, p->result_layout);
     if (p->delivery == DSV4_TOKEN_TO_FIRST)
         out->logit_count = 0;
-    for (size_t i = 0; i < order->step.segment_count; i++)
-        out->outcome_count += order->step.segments[i].logit_rows > 0;
-    return dsv4_drawer_report(&p->drawer, order, room.logits, room.outcomes, room.logprobs,
-                              &out->logprob_rows, err);
+    for (size_t i = 0; i < scheduled->step.segment_count; i++)
+        out->outcome_count += scheduled->step.segments[i].logit_rows > 0;
+    return dsv4_sampling_worker_report(&p->worker, scheduled, room.logits, room.outcomes,
+                                       room.logprobs, &out->logprob_rows, err);
 }
 
 static dsv4_status send_logits_to_middle(dsv4_pipeline *p, const float *logits, size_t count,
@@ -289,7 +291,7 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const dsv4_frame *in, const v
 {
     void *message;
     DSV4_TRY(dsv4_channel_draft(p->results_out, &message, err));
-    const dsv4_step *step = &in->order.step;
+    const dsv4_step *step = &in->scheduled.step;
     dsv4_result *out = message;
     *out = (dsv4_result){in->number, .logit_count = dsv4_step_logit_rows(step) * p->vocabulary};
     float *logits = dsv4_result_room_of(out, p->result_layout).logits;
@@ -304,14 +306,14 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const dsv4_frame *in, const v
         DSV4_TRY(send_logits_to_middle(p, logits, out->logit_count, err));
     /* Unless the result needs this rank's draw, all ranks draw at the same time. */
     const bool draws_first =
-        draws && (p->delivery == DSV4_TOKEN_TO_FIRST || in->order.next_drafts > 0);
+        draws && (p->delivery == DSV4_TOKEN_TO_FIRST || in->scheduled.next_drafts > 0);
     if (draws_first)
-        DSV4_TRY(report_rounds(p, &in->order, out, err));
+        DSV4_TRY(report_rounds(p, &in->scheduled, out, err));
     const size_t bytes = dsv4_result_bytes(out, p->result_layout);
     DSV4_TRY(note_work(p, step, started, bytes, err));
     dsv4_channel_send(p->results_out, bytes);
     if (draws && !draws_first)
-        dsv4_drawer_follow(&p->drawer, step, logits);
+        dsv4_sampling_worker_follow(&p->worker, step, logits);
     return DSV4_OK;
 }
 
@@ -338,10 +340,10 @@ dsv4_status dsv4_pipeline_follow(dsv4_pipeline *p, dsv4_error *err)
         const void *input = (const char *)message + dsv4_frame_bytes(&in);
 
         DSV4_TRY(take_frame(p, &in, err));
-        DSV4_TRY(take_input(p, &in.order.step, &input, err));
+        DSV4_TRY(take_input(p, &in.scheduled.step, &input, err));
         note_receipt(p, p->frames_in, !input, asked);
         DSV4_TRY((is_last(p) ? follow_at_end : follow_in_middle)(p, &in, input, err));
-        open = in.order.step.segment_count > 0;
+        open = in.scheduled.step.segment_count > 0;
     }
     return flush_all(p, err);
 }

@@ -30,7 +30,7 @@ typedef struct {
     dsv4_stage *stage;
     dsv4_links links;
     const dsv4_reply *reply; /* the job's only one, if it has that and this rank keeps it */
-    dsv4_drawer drawer;
+    dsv4_sampling_worker worker;
     bool keeps_replies;
     dsv4_delivery delivery;
     dsv4_limits limits;
@@ -39,7 +39,7 @@ typedef struct {
     dsv4_channel *frames_in, *frames_out, *results_in, *results_out, *logits_in, *logits_out;
     uint64_t submitted, collected;
     float *own_logits;       /* of a lone rank */
-    dsv4_answer answer;      /* the newest */
+    dsv4_step_output answer; /* the newest */
     dsv4_timeline *timeline; /* optional */
 } dsv4_pipeline;
 
@@ -61,7 +61,8 @@ bool dsv4_pipeline_is_empty(const dsv4_pipeline *pipeline);
 
 /* Runs the first stage and passes the step on. The last rank goes on to make the order's next
  * drafts, which saves a trip through the ranks. */
-dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_order *order, dsv4_error *err);
+dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_scheduled_step *scheduled,
+                                 dsv4_error *err);
 
 /* Waits for the oldest step in flight, and sets `answer`. That is valid until the next submit or
  * collect. */
@@ -69,8 +70,9 @@ dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_error *err);
 
 /* Up to *count of the model's drafts, once the slot's reply has all the tokens of its round.
  * `outcome` is that round's, if the answer has one. */
-dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, size_t slot, const dsv4_outcome *outcome,
-                                int32_t *drafts, size_t *count, dsv4_error *err);
+dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, size_t slot,
+                                const dsv4_round_result *outcome, int32_t *drafts, size_t *count,
+                                dsv4_error *err);
 
 /* Lets the followers go, and waits until every stage is idle. The pipeline must be empty. It can be
  * used again once they follow again. */

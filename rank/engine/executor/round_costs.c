@@ -32,7 +32,7 @@ void dsv4_estimate_round_costs(const dsv4_model_sizes *model, const dsv4_layout 
     bool gpu = false;
     for (size_t rank = 0; rank < layout->split.ranks; rank++) {
         const size_t first = layout->split.cuts[rank];
-        gpu = layout->ranks[rank].adoption == DSV4_ADOPT_TO_GPU;
+        gpu = layout->ranks[rank].residency == DSV4_UPLOAD_TO_GPU;
         for (size_t l = first; l < layout->split.cuts[rank + 1]; l++)
             add_reading(&trunk, &model->layers[l], gpu,
                         gpu && l - first >= layout->ranks[rank].host_expert_layers);

@@ -4,10 +4,11 @@
 
 #include "rank/sample/serialized_reply.h"
 
-dsv4_status dsv4_drawer_open(dsv4_stage *stage, const dsv4_limits *limits, dsv4_reply *first,
-                             bool unpacks, dsv4_arena *arena, dsv4_drawer *out, dsv4_error *err)
+dsv4_status dsv4_sampling_worker_open(dsv4_stage *stage, const dsv4_limits *limits,
+                                      dsv4_reply *first, bool unpacks, dsv4_arena *arena,
+                                      dsv4_sampling_worker *out, dsv4_error *err)
 {
-    *out = (dsv4_drawer){stage, limits->slots};
+    *out = (dsv4_sampling_worker){stage, limits->slots};
     out->replies = dsv4_arena_take(arena, limits->slots, sizeof(dsv4_reply *));
     if (unpacks)
         out->unpacked = dsv4_arena_take(arena, limits->slots, sizeof *out->unpacked);
@@ -20,22 +21,23 @@ dsv4_status dsv4_drawer_open(dsv4_stage *stage, const dsv4_limits *limits, dsv4_
                                    limits->positions, err);
 }
 
-void dsv4_drawer_free(dsv4_drawer *drawer)
+void dsv4_sampling_worker_free(dsv4_sampling_worker *worker)
 {
-    for (size_t slot = 0; drawer->unpacked && slot < drawer->slots; slot++)
-        dsv4_reply_free(&drawer->unpacked[slot]);
-    dsv4_sampler_free(&drawer->scratch);
+    for (size_t slot = 0; worker->unpacked && slot < worker->slots; slot++)
+        dsv4_reply_free(&worker->unpacked[slot]);
+    dsv4_sampler_free(&worker->scratch);
 }
 
-dsv4_status dsv4_drawer_unpack(dsv4_drawer *drawer, const dsv4_order *order, dsv4_error *err)
+dsv4_status dsv4_sampling_worker_unpack(dsv4_sampling_worker *worker,
+                                        const dsv4_scheduled_step *scheduled, dsv4_error *err)
 {
-    for (size_t used = 0; used < order->parcel_bytes;) {
-        const char *packed = (const char *)order->parcel + used;
-        const size_t slot = dsv4_parcel_slot(packed);
-        dsv4_reply *reply = drawer->replies[slot] = &drawer->unpacked[slot];
+    for (size_t used = 0; used < scheduled->serialized_bytes;) {
+        const char *packed = (const char *)scheduled->serialized + used;
+        const size_t slot = dsv4_serialized_slot(packed);
+        dsv4_reply *reply = worker->replies[slot] = &worker->unpacked[slot];
         dsv4_reply_free(reply);
-        DSV4_TRY(dsv4_parcel_unpack(packed, &drawer->scratch, reply, err));
-        used += dsv4_parcel_bytes(reply);
+        DSV4_TRY(dsv4_reply_deserialize(packed, &worker->scratch, reply, err));
+        used += dsv4_reply_serialized_bytes(reply);
     }
     return DSV4_OK;
 }
@@ -60,29 +62,30 @@ static bool next_round(walk *w)
 }
 
 /* A fault is only its reply's. Rank 0 reports it, having met it too or heard of it. */
-static dsv4_draw_fault draw(dsv4_drawer *drawer, const walk *w, const float *logits)
+static dsv4_sample_fault draw(dsv4_sampling_worker *worker, const walk *w, const float *logits)
 {
-    dsv4_reply *reply = drawer->replies[w->round->slot];
+    dsv4_reply *reply = worker->replies[w->round->slot];
     const size_t rows = w->round->logit_rows;
-    const dsv4_prediction next = {logits + (w->logit_rows - rows) * reply->sampler.vocabulary};
+    const dsv4_round_output next = {logits + (w->logit_rows - rows) * reply->sampler.vocabulary};
     size_t accepted = 0;
     dsv4_error unheard;
     const dsv4_status status = dsv4_commit_round(
         reply, &next, w->step->tokens + w->rows - (rows - 1), rows - 1, NULL, &accepted, &unheard);
-    return status == DSV4_OK ? (dsv4_draw_fault){0} : reply->fault;
+    return status == DSV4_OK ? (dsv4_sample_fault){0} : reply->fault;
 }
 
-void dsv4_drawer_follow(dsv4_drawer *drawer, const dsv4_step *step, const float *logits)
+void dsv4_sampling_worker_follow(dsv4_sampling_worker *worker, const dsv4_step *step,
+                                 const float *logits)
 {
     for (walk w = {step}; next_round(&w);)
         if (!w.round->scores)
-            draw(drawer, &w, logits);
+            draw(worker, &w, logits);
 }
 
-static dsv4_draw_fault rate(dsv4_drawer *drawer, const walk *w, const float *logits,
-                            dsv4_logprobs *logprobs, size_t *logprob_rows)
+static dsv4_sample_fault rate(dsv4_sampling_worker *worker, const walk *w, const float *logits,
+                              dsv4_logprobs *logprobs, size_t *logprob_rows)
 {
-    dsv4_reply *reply = drawer->replies[w->round->slot];
+    dsv4_reply *reply = worker->replies[w->round->slot];
     dsv4_error unheard;
     for (size_t i = 0, row = w->logit_rows - w->round->count; logprobs && i < w->round->count;
          i++, *logprob_rows = ++row)
@@ -90,24 +93,26 @@ static dsv4_draw_fault rate(dsv4_drawer *drawer, const walk *w, const float *log
                             logits + row * reply->sampler.vocabulary, &logprobs[row],
                             &unheard) != DSV4_OK)
             return reply->fault;
-    return (dsv4_draw_fault){0};
+    return (dsv4_sample_fault){0};
 }
 
-dsv4_status dsv4_drawer_report(dsv4_drawer *drawer, const dsv4_order *order, const float *logits,
-                               dsv4_outcome *outcomes, dsv4_logprobs *logprobs,
-                               size_t *logprob_rows, dsv4_error *err)
+dsv4_status dsv4_sampling_worker_report(dsv4_sampling_worker *worker,
+                                        const dsv4_scheduled_step *scheduled, const float *logits,
+                                        dsv4_round_result *outcomes, dsv4_logprobs *logprobs,
+                                        size_t *logprob_rows, dsv4_error *err)
 {
     *logprob_rows = 0;
-    for (walk w = {&order->step}; next_round(&w); outcomes++) {
+    for (walk w = {&scheduled->step}; next_round(&w); outcomes++) {
         if (w.round->scores) {
-            *outcomes = (dsv4_outcome){.fault = rate(drawer, &w, logits, logprobs, logprob_rows)};
+            *outcomes =
+                (dsv4_round_result){.fault = rate(worker, &w, logits, logprobs, logprob_rows)};
             continue;
         }
-        const dsv4_reply *reply = drawer->replies[w.round->slot];
+        const dsv4_reply *reply = worker->replies[w.round->slot];
         const size_t before = reply->count;
-        const dsv4_draw_fault fault = draw(drawer, &w, logits);
+        const dsv4_sample_fault fault = draw(worker, &w, logits);
         const size_t count = reply->count - before;
-        *outcomes = (dsv4_outcome){(uint32_t)count, .mu = reply->mu, .fault = fault};
+        *outcomes = (dsv4_round_result){(uint32_t)count, .mu = reply->mu, .fault = fault};
         memcpy(outcomes->tokens, reply->tokens + before, count * sizeof *reply->tokens);
         if (logprobs && reply->logprobs) {
             for (size_t i = 0; i < count; i++)
@@ -115,8 +120,8 @@ dsv4_status dsv4_drawer_report(dsv4_drawer *drawer, const dsv4_order *order, con
                     dsv4_reply_logprobs(reply, before + i);
             *logprob_rows = w.logit_rows;
         }
-        size_t drafts = count > 0 ? order->next_drafts : 0;
-        DSV4_TRY(dsv4_drawer_draft(drawer, w.round->slot, outcomes->drafts, &drafts, err));
+        size_t drafts = count > 0 ? scheduled->next_drafts : 0;
+        DSV4_TRY(dsv4_sampling_worker_draft(worker, w.round->slot, outcomes->drafts, &drafts, err));
         outcomes->draft_count = (uint32_t)drafts;
     }
     return DSV4_OK;
@@ -133,13 +138,13 @@ static dsv4_status guess(void *reply, const float *logits, float confidence, int
 }
 
 /* Drafts are drawn with the noise that the trunk's tokens will get. */
-dsv4_status dsv4_drawer_draft(dsv4_drawer *drawer, size_t slot, int32_t *drafts, size_t *count,
-                              dsv4_error *err)
+dsv4_status dsv4_sampling_worker_draft(dsv4_sampling_worker *worker, size_t slot, int32_t *drafts,
+                                       size_t *count, dsv4_error *err)
 {
-    dsv4_reply *reply = drawer->replies[slot];
+    dsv4_reply *reply = worker->replies[slot];
     *count = dsv4_drafts_that_fit(reply, *count);
     const size_t newest = dsv4_reply_length(reply) - 1;
     const dsv4_draft_request request = {slot,   newest - 1, reply->history[newest],
                                         *count, guess,      reply};
-    return *count > 0 ? dsv4_stage_draft(drawer->stage, &request, drafts, err) : DSV4_OK;
+    return *count > 0 ? dsv4_stage_draft(worker->stage, &request, drafts, err) : DSV4_OK;
 }

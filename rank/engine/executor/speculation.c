@@ -52,11 +52,11 @@ static dsv4_status read_script(const char *path, size_t vocabulary, dsv4_tokens 
 }
 
 /* A drafter that nobody asked for must not keep the model from running. */
-static dsv4_status choose_drafter(const dsv4_speculation_flags *flags, dsv4_engine *engine,
+static dsv4_status choose_drafter(const dsv4_speculation_flags *flags, dsv4_executor *executor,
                                   choice *out, dsv4_error *err)
 {
     const bool required = flags->type != TYPE_AUTO || flags->model;
-    dsv4_status status = dsv4_find_drafter(&engine->checkpoint, flags->model, &out->drafter, err);
+    dsv4_status status = dsv4_find_drafter(&executor->checkpoint, flags->model, &out->drafter, err);
     const dsv4_drafter_kind found = out->drafter.kind;
     if (status == DSV4_OK && flags->type != TYPE_AUTO &&
         found != (flags->type == TYPE_MTP ? DSV4_MTP : DSV4_DSPARK))
@@ -66,7 +66,7 @@ static dsv4_status choose_drafter(const dsv4_speculation_flags *flags, dsv4_engi
                            found ? dsv4_drafter_names[found] : "no drafter",
                            found ? "" : "; -md names a GGUF one, and ngram-simple needs none");
     if (status == DSV4_OK && found)
-        status = dsv4_engine_offer_drafter(engine, &out->drafter, required, err);
+        status = dsv4_executor_add_drafter(executor, &out->drafter, required, err);
     if (status != DSV4_OK && !required) {
         dsv4_log("warning: going on without the model's drafter: %s", err->message);
         out->drafter = (dsv4_drafter_config){0};
@@ -79,7 +79,7 @@ static dsv4_status choose_drafter(const dsv4_speculation_flags *flags, dsv4_engi
 static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation *s, choice *out,
                           dsv4_error *err)
 {
-    dsv4_engine *engine = s->engine;
+    dsv4_executor *executor = s->executor;
     const bool by_model = !flags->script && flags->type != TYPE_NONE && flags->type != TYPE_LOOKUP;
     if (flags->script && (flags->type != TYPE_AUTO || flags->model))
         return DSV4_REFUSE(err,
@@ -90,14 +90,14 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation 
         return DSV4_REFUSE(err, "--spec-draft-n-min is above --spec-draft-n-max");
     if (flags->model && !*flags->model)
         return DSV4_REFUSE(err, "-md needs the name of a file");
-    if (flags->type == TYPE_NONE || flags->most == 0 || engine->flags->chunk == 1)
+    if (flags->type == TYPE_NONE || flags->most == 0 || executor->flags->chunk == 1)
         return DSV4_OK;
 
     if (by_model)
-        DSV4_TRY(choose_drafter(flags, engine, out, err));
+        DSV4_TRY(choose_drafter(flags, executor, out, err));
     else if (flags->script)
-        DSV4_TRY(read_script(flags->script, engine->checkpoint.config.shape.vocabulary, &s->script,
-                             err));
+        DSV4_TRY(read_script(flags->script, executor->checkpoint.config.shape.vocabulary,
+                             &s->script, err));
     s->source = flags->script       ? DSV4_DRAFTS_BY_SCRIPT
                 : !by_model         ? DSV4_DRAFTS_BY_LOOKUP
                 : out->drafter.kind ? DSV4_DRAFTS_BY_MODEL
@@ -106,36 +106,35 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation 
     const dsv4_drafter_config *drafter = &out->drafter;
     const size_t usual = drafter->kind ? dsv4_usual_drafts(drafter) : DRAFTS_WITHOUT_WEIGHTS;
     size_t most = flags->most < 0 ? dsv4_max(usual, (size_t)flags->least) : (size_t)flags->most;
-    most =
-        s->source
-            ? dsv4_min(most, dsv4_min(dsv4_most_drafts(drafter), (size_t)engine->flags->chunk - 1))
-            : 0;
+    most = s->source ? dsv4_min(most, dsv4_min(dsv4_most_drafts(drafter),
+                                               (size_t)executor->flags->chunk - 1))
+                     : 0;
     if (s->source && (int64_t)most < (flags->most < 0 ? flags->least : flags->most))
         dsv4_log("note: the drafter and -ub allow at most %zu drafts a round", most);
-    s->pacer = dsv4_pacer_start(dsv4_min((size_t)flags->least, most), most);
+    s->draft_length = dsv4_draft_length_start(dsv4_min((size_t)flags->least, most), most);
     return DSV4_OK;
 }
 
-dsv4_status dsv4_speculation_open(const dsv4_speculation_flags *flags, dsv4_engine *engine,
+dsv4_status dsv4_speculation_open(const dsv4_speculation_flags *flags, dsv4_executor *executor,
                                   dsv4_speculation *out, dsv4_error *err)
 {
-    out->engine = engine;
+    out->executor = executor;
     choice chosen;
     memset(&chosen, 0, sizeof chosen);
-    if (dsv4_engine_leads(engine))
+    if (dsv4_executor_leads(executor))
         DSV4_TRY(choose(flags, out, &chosen, err));
 
-    DSV4_TRY(dsv4_comm_broadcast(engine->comm, &chosen, sizeof chosen, err));
-    const size_t rank = dsv4_comm_rank(engine->comm);
-    if (rank == 0 || rank + 1 < dsv4_comm_size(engine->comm) || !chosen.file.text[0])
+    DSV4_TRY(dsv4_comm_broadcast(executor->comm, &chosen, sizeof chosen, err));
+    const size_t rank = dsv4_comm_rank(executor->comm);
+    if (rank == 0 || rank + 1 < dsv4_comm_size(executor->comm) || !chosen.file.text[0])
         return DSV4_OK;
-    return dsv4_find_drafter(&engine->checkpoint, chosen.file.text, &chosen.drafter, err);
+    return dsv4_find_drafter(&executor->checkpoint, chosen.file.text, &chosen.drafter, err);
 }
 
 void dsv4_speculation_start(dsv4_speculation *s)
 {
-    const dsv4_engine *engine = s->engine;
-    if (s->source == DSV4_DRAFTS_BY_MODEL && !engine->layout.drafter.kind)
+    const dsv4_executor *executor = s->executor;
+    if (s->source == DSV4_DRAFTS_BY_MODEL && !executor->layout.drafter.kind)
         s->source = DSV4_NO_DRAFTS;
     dsv4_speculation_price(s, 1);
 }
@@ -143,7 +142,8 @@ void dsv4_speculation_start(dsv4_speculation *s)
 void dsv4_speculation_price(dsv4_speculation *s, size_t sequences)
 {
     if (sequences > 0 && sequences != s->priced)
-        dsv4_estimate_round_costs(&s->engine->sizes, &s->engine->layout, sequences, s->pacer.costs);
+        dsv4_estimate_round_costs(&s->executor->sizes, &s->executor->layout, sequences,
+                                  s->draft_length.costs);
     s->priced = sequences;
 }
 
@@ -152,7 +152,7 @@ dsv4_status dsv4_speculation_prepare(const dsv4_speculation *s, dsv4_reply *repl
 {
     dsv4_arena *arena = &reply->sampler.arena;
     if (s->source == DSV4_DRAFTS_BY_LOOKUP)
-        *lookup = dsv4_lookup_plan(reply->request.prompt_length + reply->request.limit, arena);
+        *lookup = dsv4_lookup_plan(reply->params.prompt_length + reply->params.limit, arena);
     return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
@@ -161,7 +161,7 @@ dsv4_status dsv4_speculation_draft(dsv4_speculation *s, dsv4_draft_subject subje
 {
     const dsv4_reply *reply = subject.reply;
     if (s->source == DSV4_DRAFTS_BY_MODEL)
-        return dsv4_pipeline_draft(&s->engine->pipeline, subject.slot, subject.outcome, drafts,
+        return dsv4_pipeline_draft(&s->executor->pipeline, subject.slot, subject.outcome, drafts,
                                    count, err);
     if (s->source == DSV4_DRAFTS_BY_LOOKUP) {
         *count = dsv4_lookup_propose(subject.lookup, reply->history, dsv4_reply_length(reply),

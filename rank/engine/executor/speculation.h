@@ -24,24 +24,25 @@ typedef enum {
 
 /* Zero-initialise it. */
 typedef struct {
-    dsv4_engine *engine;
+    dsv4_executor *executor;
     dsv4_draft_source source; /* this and the rest: on rank 0 */
-    dsv4_pacer pacer;
-    size_t priced; /* how many sequences the pacer's costs are for */
+    dsv4_draft_length draft_length;
+    size_t priced; /* how many sequences the draft-length controller's costs are for */
     dsv4_tokens script;
 } dsv4_speculation;
 
-/* Collective, between opening the engine and starting it. A round then has at most pacer.most
- * drafts. Borrows the engine. The caller frees `out` whether or not this succeeds. */
-dsv4_status dsv4_speculation_open(const dsv4_speculation_flags *flags, dsv4_engine *engine,
+/* Collective, between opening the executor and starting it. A round then has at most draft-length
+ * controller.most drafts. Borrows the executor. The caller frees `out` whether or not this
+ * succeeds. */
+dsv4_status dsv4_speculation_open(const dsv4_speculation_flags *flags, dsv4_executor *executor,
                                   dsv4_speculation *out, dsv4_error *err);
 
 /* ---- rank 0 ---- */
 
-/* Once the engine has started, and so has settled whether a drafter fits. */
+/* Once the executor has started, and so has settled whether a drafter fits. */
 void dsv4_speculation_start(dsv4_speculation *speculation);
 
-/* Tells the pacer what drafts cost in a step of so many sequences. */
+/* Tells the draft-length controller what drafts cost in a step of so many sequences. */
 void dsv4_speculation_price(dsv4_speculation *speculation, size_t sequences);
 
 /* Gives a reply what its drafts need. `lookup` then lives as long as the reply. */
@@ -52,7 +53,7 @@ typedef struct {
     const dsv4_reply *reply;
     dsv4_lookup *lookup;
     size_t slot;
-    const dsv4_outcome *outcome; /* of its last round, or NULL */
+    const dsv4_round_result *outcome; /* of its last round, or NULL */
 } dsv4_draft_subject;
 
 /* Guesses up to *count tokens after the reply's last, and sets *count. */

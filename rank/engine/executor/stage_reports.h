@@ -4,7 +4,7 @@
 
 #include "rank/engine/executor/executor.h"
 
-/* Collective. Rank 0 logs a line for each rank, and fills in engine->arithmetic. */
-dsv4_status dsv4_call_roll(dsv4_engine *engine, dsv4_error *err);
+/* Collective. Rank 0 logs a line for each rank, and fills in executor->arithmetic. */
+dsv4_status dsv4_report_stages(dsv4_executor *executor, dsv4_error *err);
 
 #endif

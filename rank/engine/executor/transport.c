@@ -9,7 +9,7 @@
 static const char *obstacle(dsv4_transport transport, const dsv4_layout *layout, size_t rank)
 {
     const dsv4_assignment *a = &layout->ranks[rank], *b = a + 1;
-    if (a->adoption != DSV4_ADOPT_TO_GPU || b->adoption != DSV4_ADOPT_TO_GPU)
+    if (a->residency != DSV4_UPLOAD_TO_GPU || b->residency != DSV4_UPLOAD_TO_GPU)
         return "they do not both have a GPU";
     const bool forced = transport == DSV4_TRANSPORT_NCCL && b->hides_sharing;
     return a->gpu_owner == b->gpu_owner && !forced ? "they share a GPU" : NULL;

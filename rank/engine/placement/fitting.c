@@ -55,7 +55,7 @@ dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_de
                      dsv4_site *sites, size_t ranks, dsv4_layout *out, dsv4_drafter_fate *fate,
                      dsv4_error *err)
 {
-    *fate = DSV4_DRAFTER_AS_OFFERED;
+    *fate = DSV4_DRAFTER_KEPT;
     const dsv4_status status = try_layout(config, sizes, demands, sites, ranks, out, err);
     if (!config->drafter.kind || demands->drafter_required ||
         (status == DSV4_OK && dsv4_is_all_in_place(out, demands->wishes)))

@@ -20,9 +20,9 @@ typedef struct {
 } dsv4_demands;
 
 typedef enum {
-    DSV4_DRAFTER_AS_OFFERED, /* also when there is none */
-    DSV4_DRAFTER_DISPLACES,  /* left out, since weights would go to a host or a disk for it */
-    DSV4_DRAFTER_TOO_LARGE,  /* left out, since the job would be refused */
+    DSV4_DRAFTER_KEPT,      /* also when there is none */
+    DSV4_DRAFTER_DISPLACES, /* left out, since weights would go to a host or a disk for it */
+    DSV4_DRAFTER_TOO_LARGE, /* left out, since the job would be refused */
 } dsv4_drafter_fate;
 
 /* Fills in the working memory of `sizes` and the GPU overhead of `sites`, then does as

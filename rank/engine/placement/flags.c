@@ -2,15 +2,15 @@
 
 #include "comm/comm.h"
 
-const dsv4_engine_flags dsv4_default_engine_flags = {
+const dsv4_executor_flags dsv4_default_executor_flags = {
     .timeout = DSV4_DEFAULT_TIMEOUT_SECONDS,
     .chunk = 512,
     .host_expert_layers = -1,
 };
 
-#define FIELD(name) offsetof(dsv4_engine_flags, name)
+#define FIELD(name) offsetof(dsv4_executor_flags, name)
 
-const dsv4_option dsv4_engine_options[] = {
+const dsv4_option dsv4_executor_options[] = {
     {"-m, --model", "PATH",
      "a checkpoint's folder, a GGUF file, or ORG/NAME in Hugging Face's cache [a toy]",
      DSV4_OPTION_TEXT, FIELD(model)},

@@ -25,9 +25,9 @@ typedef struct {
     int64_t context, chunk;
     int64_t host_expert_layers; /* negative: as few as will do */
     int transport;              /* a dsv4_transport */
-} dsv4_engine_flags;
+} dsv4_executor_flags;
 
-extern const dsv4_engine_flags dsv4_default_engine_flags;
-extern const dsv4_option dsv4_engine_options[];
+extern const dsv4_executor_flags dsv4_default_executor_flags;
+extern const dsv4_option dsv4_executor_options[];
 
 #endif

@@ -174,7 +174,7 @@ static dsv4_status check_fit(const draft *d, dsv4_error *err)
 }
 
 /* What the CPU ranks of a host copy into memory must fit there together. */
-static dsv4_adoption adoption_on_host(const draft *d, const dsv4_site *site)
+static dsv4_residency residency_on_host(const draft *d, const dsv4_site *site)
 {
     dsv4_weight_sizes together = {0};
     uint64_t taken = pinned_on_host(d, site->host);
@@ -189,7 +189,7 @@ static dsv4_adoption adoption_on_host(const draft *d, const dsv4_site *site)
             dsv4_add_sizes(&together, sizes);
     }
     const uint64_t memory = site->machine.memory;
-    return dsv4_choose_adoption(&together, memory - dsv4_min(memory, taken));
+    return dsv4_choose_residency(&together, memory - dsv4_min(memory, taken));
 }
 
 dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, size_t ranks,
@@ -217,8 +217,8 @@ dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, 
     move_experts_to_hosts(&d, wishes.host_expert_layers);
     for (size_t rank = 0; rank < ranks; rank++) {
         dsv4_assignment *assigned = &out->ranks[rank];
-        assigned->adoption =
-            sites[rank].gpu.present ? DSV4_ADOPT_TO_GPU : adoption_on_host(&d, &sites[rank]);
+        assigned->residency =
+            sites[rank].gpu.present ? DSV4_UPLOAD_TO_GPU : residency_on_host(&d, &sites[rank]);
         if (sites[rank].gpu.present)
             assigned->budget = final_budget(&d, rank);
         assigned->threads = share_of_cpus(sites, ranks, &sites[rank]);
@@ -234,7 +234,7 @@ bool dsv4_is_all_in_place(const dsv4_layout *layout, dsv4_layout_wishes wishes)
 {
     for (size_t rank = 0; rank < layout->split.ranks; rank++) {
         const dsv4_assignment *assigned = &layout->ranks[rank];
-        if (assigned->adoption < DSV4_ADOPT_ALL ||
+        if (assigned->residency < DSV4_REPACK_ALL ||
             (assigned->host_expert_layers > 0 && wishes.host_expert_layers < 0))
             return false;
     }

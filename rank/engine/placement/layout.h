@@ -28,9 +28,9 @@ typedef struct {
 
 typedef struct {
     size_t threads;
-    dsv4_adoption adoption; /* DSV4_ADOPT_TO_GPU for just the ranks that have one */
-    size_t gpu_owner;       /* the first rank on the same GPU */
-    bool hides_sharing;     /* NCCL takes it to be on another host than the rank before */
+    dsv4_residency residency; /* DSV4_UPLOAD_TO_GPU for just the ranks that have one */
+    size_t gpu_owner;         /* the first rank on the same GPU */
+    bool hides_sharing;       /* NCCL takes it to be on another host than the rank before */
     size_t host_expert_layers;
     dsv4_weight_sizes sizes;
     dsv4_gpu_budget budget;

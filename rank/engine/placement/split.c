@@ -99,11 +99,11 @@ dsv4_weight_sizes dsv4_stage_sizes(const dsv4_model_sizes *model, size_t first, 
     return sum;
 }
 
-uint64_t dsv4_adopted_bytes(const dsv4_weight_sizes *sizes, dsv4_adoption adoption)
+uint64_t dsv4_resident_bytes(const dsv4_weight_sizes *sizes, dsv4_residency residency)
 {
-    return (adoption >= DSV4_ADOPT_DENSE ? sizes->bytes[DSV4_USE_WHOLE] : 0) +
-           (adoption >= DSV4_ADOPT_ALL ? sizes->bytes[DSV4_USE_IF_ROUTED] : 0) +
-           (adoption >= DSV4_ADOPT_TO_GPU ? sizes->bytes[DSV4_USE_ONE_ROW] : 0);
+    return (residency >= DSV4_REPACK_DENSE ? sizes->bytes[DSV4_USE_WHOLE] : 0) +
+           (residency >= DSV4_REPACK_ALL ? sizes->bytes[DSV4_USE_IF_ROUTED] : 0) +
+           (residency >= DSV4_UPLOAD_TO_GPU ? sizes->bytes[DSV4_USE_ONE_ROW] : 0);
 }
 
 /* FP8's scales grow, and slabs end unfilled. */
@@ -114,22 +114,23 @@ uint64_t dsv4_bytes_as_tiles(uint64_t stored)
 
 uint64_t dsv4_gpu_bytes(const dsv4_model_sizes *model, const dsv4_weight_sizes *sizes)
 {
-    return dsv4_bytes_as_tiles(dsv4_adopted_bytes(sizes, DSV4_ADOPT_TO_GPU)) + sizes->working +
+    return dsv4_bytes_as_tiles(dsv4_resident_bytes(sizes, DSV4_UPLOAD_TO_GPU)) + sizes->working +
            model->stage_working;
 }
 
 /* Above 1, the weights do not fit. */
-static double fullness(const dsv4_weight_sizes *sizes, dsv4_adoption adoption, uint64_t memory)
+static double fullness(const dsv4_weight_sizes *sizes, dsv4_residency residency, uint64_t memory)
 {
-    return (double)dsv4_adopted_bytes(sizes, adoption) / (SHARE_FOR_WEIGHTS * (double)memory + 1);
+    return (double)dsv4_resident_bytes(sizes, residency) / (SHARE_FOR_WEIGHTS * (double)memory + 1);
 }
 
-dsv4_adoption dsv4_choose_adoption(const dsv4_weight_sizes *sizes, uint64_t memory)
+dsv4_residency dsv4_choose_residency(const dsv4_weight_sizes *sizes, uint64_t memory)
 {
-    if (fullness(sizes, DSV4_ADOPT_ALL, memory) <= 1)
-        return DSV4_ADOPT_ALL;
+    if (fullness(sizes, DSV4_REPACK_ALL, memory) <= 1)
+        return DSV4_REPACK_ALL;
     /* Half is left to the page cache, through which the routed experts must then pass. */
-    return fullness(sizes, DSV4_ADOPT_DENSE, memory / 2) <= 1 ? DSV4_ADOPT_DENSE : DSV4_ADOPT_NONE;
+    return fullness(sizes, DSV4_REPACK_DENSE, memory / 2) <= 1 ? DSV4_REPACK_DENSE
+                                                               : DSV4_REPACK_NONE;
 }
 
 typedef struct {
@@ -145,7 +146,7 @@ static double memory_burden(const problem *p, size_t rank, size_t first, size_t 
     const dsv4_room *room = &p->rooms[rank];
     const dsv4_weight_sizes sizes = dsv4_stage_sizes(p->model, first, end);
     return room->is_gpu ? (double)dsv4_gpu_bytes(p->model, &sizes) / ((double)room->bytes + 1)
-                        : fullness(&sizes, DSV4_ADOPT_ALL, room->bytes);
+                        : fullness(&sizes, DSV4_REPACK_ALL, room->bytes);
 }
 
 static double time_burden(const problem *p, size_t rank, size_t first, size_t end)

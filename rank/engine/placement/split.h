@@ -44,8 +44,8 @@ void dsv4_add_sizes(dsv4_weight_sizes *sum, const dsv4_weight_sizes *part);
 /* The weights of layers [first, end), with the embedding or head if they touch an end. */
 dsv4_weight_sizes dsv4_stage_sizes(const dsv4_model_sizes *model, size_t first, size_t end);
 
-/* The bytes of `sizes` that an adoption copies into memory. */
-uint64_t dsv4_adopted_bytes(const dsv4_weight_sizes *sizes, dsv4_adoption adoption);
+/* The bytes of `sizes` that a residency copies into memory. */
+uint64_t dsv4_resident_bytes(const dsv4_weight_sizes *sizes, dsv4_residency residency);
 
 /* What weights of so many stored bytes take as a GPU's tiles. */
 uint64_t dsv4_bytes_as_tiles(uint64_t stored);
@@ -54,6 +54,6 @@ uint64_t dsv4_bytes_as_tiles(uint64_t stored);
 uint64_t dsv4_gpu_bytes(const dsv4_model_sizes *model, const dsv4_weight_sizes *sizes);
 
 /* As much as fits in `memory` and still leaves room for caches and the rest of the machine. */
-dsv4_adoption dsv4_choose_adoption(const dsv4_weight_sizes *sizes, uint64_t memory);
+dsv4_residency dsv4_choose_residency(const dsv4_weight_sizes *sizes, uint64_t memory);
 
 #endif

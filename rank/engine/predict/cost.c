@@ -80,10 +80,10 @@ static double attention_time(const dsv4_shape *s, const dsv4_layer_config *layer
     const dsv4_shape *probed = &dsv4_probed_shape;
     const size_t entries = layer->ratio > 0 ? (step.position + 1) / layer->ratio : 0;
     const size_t seen = dsv4_min(step.position + 1, s->window) +
-                        (layer->indexed ? dsv4_min(entries, s->index_picks) : entries);
+                        (layer->indexed ? dsv4_min(entries, s->index_topk) : entries);
     const double window = part_time(speeds, DSV4_PROBE_WINDOW, step);
     const double each = fmax(0, part_time(speeds, DSV4_PROBE_ATTENTION, step) - window) /
-                        (double)probed->index_picks;
+                        (double)probed->index_topk;
     return ratio_of(s->heads * s->head_size, probed->heads * probed->head_size) *
            fmax(0, window + each * ((double)seen - (double)probed->window));
 }
@@ -92,10 +92,10 @@ static double selection_time(const dsv4_config *config, size_t layer, const dsv4
                              dsv4_step_outline step)
 {
     const dsv4_shape *s = &config->shape, *probed = &dsv4_probed_shape;
-    if (!config->layers[layer].makes_picks)
+    if (!config->layers[layer].makes_topk)
         return 0;
     size_t keys = (step.position + 1) / config->layers[layer].ratio;
-    if (keys <= s->index_picks)
+    if (keys <= s->index_topk)
         return 0;
     if (dsv4_sharing_at(config, layer).candidates)
         keys = dsv4_min(keys, s->candidate_blocks * s->candidate_size);

@@ -17,7 +17,7 @@ static size_t indexer_launches(const dsv4_config *config, size_t context, size_t
             keys = dsv4_max(keys, context / config->layers[l].ratio);
     if (dsv4_sharing_at(config, layer).candidates)
         keys = dsv4_min(keys, shape->candidate_blocks * shape->candidate_size);
-    return keys > shape->index_picks ? SCORES + TOP_K : TOP_K;
+    return keys > shape->index_topk ? SCORES + TOP_K : TOP_K;
 }
 
 size_t dsv4_layer_launches(const dsv4_config *config, size_t context, size_t layer, size_t rows)
@@ -27,8 +27,8 @@ size_t dsv4_layer_launches(const dsv4_config *config, size_t context, size_t lay
     const dsv4_layer_config *l = &config->layers[layer];
     size_t once = LAYER, per_batch = ATTENTION;
     once += layer == 0 ? EMBEDDING : 0;
-    once += l->makes_entries && config->traits.keys_from_entries ? KEYS : 0;
+    once += l->makes_compressed_kv && config->traits.keys_from_entries ? KEYS : 0;
     once += l->engram_rows > 0 ? ENGRAM : 0;
-    per_batch += l->makes_picks ? indexer_launches(config, context, layer) : 0;
+    per_batch += l->makes_topk ? indexer_launches(config, context, layer) : 0;
     return once + per_batch * dsv4_ceil_div(rows, DSV4_CUDA_ROW_BATCH);
 }

@@ -46,9 +46,9 @@ dsv4_status dsv4_capacity_limits(const dsv4_capacity_flags *flags, dsv4_capacity
         .total_positions = tokens,
         .counts_whole_pages = flags->cache_tokens > 0,
         /* The largest reply, and as much again as ordinary ones come to. */
-        .parcel_bytes = facts.context * sizeof(int32_t) +
-                        facts.vocabulary * (sizeof(dsv4_bias) + sizeof(dsv4_breaker)) +
-                        2 * parallel * sizeof(dsv4_reply),
+        .serialized_bytes = facts.context * sizeof(int32_t) +
+                            facts.vocabulary * (sizeof(dsv4_bias) + sizeof(dsv4_breaker)) +
+                            2 * parallel * sizeof(dsv4_reply),
     };
     return DSV4_OK;
 }

@@ -11,12 +11,12 @@ static size_t shared_length(const dsv4_sequence *a, const dsv4_sequence *b, size
     return dsv4_common_length(a->reply.history, b->reply.history, dsv4_min(shorter - 1, most));
 }
 
-size_t dsv4_next_mark(const dsv4_roster *roster, const dsv4_sequence *sequence)
+size_t dsv4_next_checkpoint(const dsv4_run_queue *queue, const dsv4_sequence *sequence)
 {
     if (sequence->scores)
         return 0;
     size_t nearest = sequence->branch >= sequence->fed + LEAST_SHARED ? sequence->branch : SIZE_MAX;
-    for (const dsv4_sequence *other = roster->queue;
+    for (const dsv4_sequence *other = queue->waiting;
          other && dsv4_sequence_unfed(sequence) > LEAST_SHARED; other = other->next) {
         const size_t shared = shared_length(sequence, other, nearest);
         if (shared >= sequence->fed + LEAST_SHARED)
@@ -25,19 +25,19 @@ size_t dsv4_next_mark(const dsv4_roster *roster, const dsv4_sequence *sequence)
     return nearest == SIZE_MAX ? 0 : nearest;
 }
 
-size_t dsv4_count_marks(const dsv4_roster *roster)
+size_t dsv4_count_checkpoints(const dsv4_run_queue *queue)
 {
-    size_t marks = 0;
-    for (size_t age = 0; age < roster->running_count; age++)
-        marks += roster->running[age]->mark > 0;
-    return marks;
+    size_t checkpoints = 0;
+    for (size_t age = 0; age < queue->running_count; age++)
+        checkpoints += queue->running[age]->checkpoint > 0;
+    return checkpoints;
 }
 
-bool dsv4_awaits_mark(const dsv4_roster *roster, const dsv4_sequence *waiting)
+bool dsv4_awaits_checkpoint(const dsv4_run_queue *queue, const dsv4_sequence *waiting)
 {
-    for (size_t age = 0; age < roster->running_count; age++) {
-        const size_t mark = roster->running[age]->mark;
-        if (mark > 0 && shared_length(roster->running[age], waiting, mark) == mark)
+    for (size_t age = 0; age < queue->running_count; age++) {
+        const size_t checkpoint = queue->running[age]->checkpoint;
+        if (checkpoint > 0 && shared_length(queue->running[age], waiting, checkpoint) == checkpoint)
             return true;
     }
     return false;

@@ -7,12 +7,12 @@
 
 /* The nearest place ahead where a waiting sequence parts from this one, or an earlier one did. 0 if
  * there is none. */
-size_t dsv4_next_mark(const dsv4_roster *roster, const dsv4_sequence *sequence);
+size_t dsv4_next_checkpoint(const dsv4_run_queue *queue, const dsv4_sequence *sequence);
 
 /* How many of the running sequences have one. */
-size_t dsv4_count_marks(const dsv4_roster *roster);
+size_t dsv4_count_checkpoints(const dsv4_run_queue *queue);
 
 /* Whether a running sequence is on its way to a mark that `waiting` could start from. */
-bool dsv4_awaits_mark(const dsv4_roster *roster, const dsv4_sequence *waiting);
+bool dsv4_awaits_checkpoint(const dsv4_run_queue *queue, const dsv4_sequence *waiting);
 
 #endif

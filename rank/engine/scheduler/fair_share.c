@@ -67,11 +67,11 @@ dsv4_slot_share dsv4_share_slots(const dsv4_groups *groups, size_t slots)
     return share;
 }
 
-dsv4_sequence *dsv4_beyond_share(const dsv4_roster *roster, size_t most)
+dsv4_sequence *dsv4_beyond_share(const dsv4_run_queue *queue, size_t most)
 {
     dsv4_sequence *found = NULL;
-    for (size_t age = roster->running_count; age-- > 0;) {
-        dsv4_sequence *sequence = roster->running[age];
+    for (size_t age = queue->running_count; age-- > 0;) {
+        dsv4_sequence *sequence = queue->running[age];
         if (!sequence->in_round && sequence->group->running > most) {
             found = sequence;
             most = sequence->group->running;

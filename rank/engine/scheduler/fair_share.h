@@ -26,6 +26,6 @@ dsv4_slot_share dsv4_share_slots(const dsv4_groups *groups, size_t slots);
 
 /* The newest running sequence, with no round in flight, of the largest group that runs more than
  * `most`. NULL if there is none. */
-dsv4_sequence *dsv4_beyond_share(const dsv4_roster *roster, size_t most);
+dsv4_sequence *dsv4_beyond_share(const dsv4_run_queue *queue, size_t most);
 
 #endif

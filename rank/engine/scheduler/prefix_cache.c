@@ -4,9 +4,9 @@
 
 #include "base/util.h"
 
-dsv4_prefixes dsv4_prefixes_plan(size_t count, size_t longest, dsv4_arena *arena)
+dsv4_prefix_cache dsv4_prefix_cache_plan(size_t count, size_t longest, dsv4_arena *arena)
 {
-    const dsv4_prefixes plan = {dsv4_arena_take(arena, count, sizeof *plan.at), count};
+    const dsv4_prefix_cache plan = {dsv4_arena_take(arena, count, sizeof *plan.at), count};
     for (size_t i = 0; plan.at && i < count; i++)
         plan.at[i].tokens = dsv4_arena_take(arena, longest, sizeof(int32_t));
     return plan;
@@ -35,7 +35,7 @@ static dsv4_prefix_query start_of(const dsv4_prefix *prefix, size_t count)
     return (dsv4_prefix_query){prefix->tokens, count, prefix->scope};
 }
 
-size_t dsv4_prefix_spares(const dsv4_prefix *prefix, dsv4_prefix_query query)
+size_t dsv4_prefix_hit(const dsv4_prefix *prefix, dsv4_prefix_query query)
 {
     const size_t common = in_common(prefix, query);
     return common >= prefix->least ? common : 0;
@@ -47,7 +47,7 @@ static bool continues_turn(const dsv4_prefix *earlier, size_t common)
     return earlier->stem > 0 && common + 1 >= earlier->stem;
 }
 
-dsv4_prefix_match dsv4_prefixes_match(dsv4_prefixes *prefixes, dsv4_prefix_query query)
+dsv4_prefix_match dsv4_prefix_cache_match(dsv4_prefix_cache *prefixes, dsv4_prefix_query query)
 {
     dsv4_prefix_match best = {0};
     prefixes->clock++;
@@ -73,7 +73,7 @@ bool dsv4_prefix_covers(const dsv4_prefix *prefix, const dsv4_prefix *wanted)
            in_common(prefix, start_of(wanted, wanted->length)) == wanted->length;
 }
 
-bool dsv4_prefixes_cover(dsv4_prefixes *prefixes, const dsv4_prefix *wanted)
+bool dsv4_prefix_cache_cover(dsv4_prefix_cache *prefixes, const dsv4_prefix *wanted)
 {
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
         if (dsv4_prefix_covers(each, wanted)) {
@@ -83,7 +83,7 @@ bool dsv4_prefixes_cover(dsv4_prefixes *prefixes, const dsv4_prefix *wanted)
     return false;
 }
 
-dsv4_prefix *dsv4_prefixes_empty_place(dsv4_prefixes *prefixes)
+dsv4_prefix *dsv4_prefix_cache_empty_place(dsv4_prefix_cache *prefixes)
 {
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
         if (each->length == 0)
@@ -91,7 +91,7 @@ dsv4_prefix *dsv4_prefixes_empty_place(dsv4_prefixes *prefixes)
     return NULL;
 }
 
-dsv4_prefix *dsv4_prefixes_stalest(dsv4_prefixes *prefixes, const dsv4_prefix *spared)
+dsv4_prefix *dsv4_prefix_cache_stalest(dsv4_prefix_cache *prefixes, const dsv4_prefix *spared)
 {
     dsv4_prefix *stalest = NULL;
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
@@ -109,14 +109,14 @@ bool dsv4_prefix_leads_to(const dsv4_prefix *earlier, const dsv4_prefix *later)
 }
 
 /* The one that the turn could start from stays, in case its last message is edited. */
-static void outdate_turns(dsv4_prefixes *prefixes, const dsv4_prefix *later)
+static void outdate_turns(dsv4_prefix_cache *prefixes, const dsv4_prefix *later)
 {
     dsv4_prefix *start = NULL;
     size_t most = 0;
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++) {
         if (each->used == 0 || !dsv4_prefix_leads_to(each, later))
             continue;
-        const size_t spared = dsv4_prefix_spares(each, start_of(later, later->stem));
+        const size_t spared = dsv4_prefix_hit(each, start_of(later, later->stem));
         dsv4_prefix *loser = spared > most ? start : each;
         if (spared > most) {
             start = each;
@@ -127,7 +127,8 @@ static void outdate_turns(dsv4_prefixes *prefixes, const dsv4_prefix *later)
     }
 }
 
-void dsv4_prefixes_keep(dsv4_prefixes *prefixes, dsv4_prefix *place, const dsv4_prefix *wanted)
+void dsv4_prefix_cache_keep(dsv4_prefix_cache *prefixes, dsv4_prefix *place,
+                            const dsv4_prefix *wanted)
 {
     outdate_turns(prefixes, wanted);
     int32_t *tokens = memcpy(place->tokens, wanted->tokens, wanted->length * sizeof *tokens);

@@ -8,7 +8,7 @@
 
 /* Either a start that several prompts share, or a place in one *turn*: a prompt and its reply. */
 typedef struct {
-    int32_t *tokens; /* the arena's in a dsv4_prefixes; anywhere else borrowed */
+    int32_t *tokens; /* the arena's in a dsv4_prefix_cache; anywhere else borrowed */
     size_t length;   /* 0 if the place is empty */
     size_t least;    /* a copy can go on from here up to `length`; the windows have lost the rest */
     size_t stem;     /* of a turn: how many of the tokens are its prompt. Otherwise 0 */
@@ -29,16 +29,16 @@ typedef struct {
     dsv4_prefix *at;
     size_t count;
     uint64_t clock;
-} dsv4_prefixes;
+} dsv4_prefix_cache;
 
 /* Running out of memory shows in the arena. */
-dsv4_prefixes dsv4_prefixes_plan(size_t count, size_t longest, dsv4_arena *arena);
+dsv4_prefix_cache dsv4_prefix_cache_plan(size_t count, size_t longest, dsv4_arena *arena);
 
 /* How many of their first `most` tokens two sequences have in common. */
 size_t dsv4_common_length(const int32_t *a, const int32_t *b, size_t most);
 
 /* How many of the tokens need not be computed, given a copy of the prefix. */
-size_t dsv4_prefix_spares(const dsv4_prefix *prefix, dsv4_prefix_query query);
+size_t dsv4_prefix_hit(const dsv4_prefix *prefix, dsv4_prefix_query query);
 
 typedef struct {
     dsv4_prefix *prefix; /* or NULL */
@@ -47,22 +47,23 @@ typedef struct {
 } dsv4_prefix_match;
 
 /* The prefix that spares the most. It and all shared ones that spare some count as just used. */
-dsv4_prefix_match dsv4_prefixes_match(dsv4_prefixes *prefixes, dsv4_prefix_query query);
+dsv4_prefix_match dsv4_prefix_cache_match(dsv4_prefix_cache *prefixes, dsv4_prefix_query query);
 
 /* Whether the prefix can do all that `wanted` could. */
 bool dsv4_prefix_covers(const dsv4_prefix *prefix, const dsv4_prefix *wanted);
 
 /* Whether any does. If so, it counts as just used. */
-bool dsv4_prefixes_cover(dsv4_prefixes *prefixes, const dsv4_prefix *wanted);
+bool dsv4_prefix_cache_cover(dsv4_prefix_cache *prefixes, const dsv4_prefix *wanted);
 
 /* Both may give NULL. */
-dsv4_prefix *dsv4_prefixes_empty_place(dsv4_prefixes *prefixes);
-dsv4_prefix *dsv4_prefixes_stalest(dsv4_prefixes *prefixes, const dsv4_prefix *spared);
+dsv4_prefix *dsv4_prefix_cache_empty_place(dsv4_prefix_cache *prefixes);
+dsv4_prefix *dsv4_prefix_cache_stalest(dsv4_prefix_cache *prefixes, const dsv4_prefix *spared);
 
 /* Whether they are turns of one conversation. */
 bool dsv4_prefix_leads_to(const dsv4_prefix *earlier, const dsv4_prefix *later);
 
 /* Copies `wanted` into an empty place, and outdates all but one of those that lead to it. */
-void dsv4_prefixes_keep(dsv4_prefixes *prefixes, dsv4_prefix *place, const dsv4_prefix *wanted);
+void dsv4_prefix_cache_keep(dsv4_prefix_cache *prefixes, dsv4_prefix *place,
+                            const dsv4_prefix *wanted);
 
 #endif

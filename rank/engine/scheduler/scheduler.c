@@ -11,21 +11,21 @@ dsv4_status dsv4_scheduler_open(const dsv4_scheduler_options *options, dsv4_aren
         return DSV4_NO_MEMORY(err);
     s->options = *options;
     const size_t parallel = dsv4_most_sequences(limits);
-    dsv4_roster_init(&s->roster, parallel, arena);
+    dsv4_run_queue_init(&s->queue, parallel, arena);
     s->slots = dsv4_slots_plan(limits, options->page_positions, options->tail, arena);
     s->flights = dsv4_arena_take(arena, options->stages, sizeof *s->flights);
     for (size_t i = 0; s->flights && i < options->stages; i++)
         s->flights[i].rounds = dsv4_arena_take(arena, parallel, sizeof(dsv4_sequence *));
     s->tokens = dsv4_arena_take(arena, limits->rows, sizeof *s->tokens);
-    s->parcel = dsv4_arena_take(arena, limits->parcel_bytes, 1);
+    s->serialized = dsv4_arena_take(arena, limits->serialized_bytes, 1);
     return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
 dsv4_scheduler_counts dsv4_scheduler_count(const dsv4_scheduler *s)
 {
     dsv4_scheduler_counts counts = s->counts;
-    counts.waiting = s->roster.waiting_count;
-    counts.running = s->roster.running_count;
+    counts.waiting = s->queue.waiting_count;
+    counts.running = s->queue.running_count;
     counts.share = dsv4_scheduler_share(s);
     counts.pages = s->slots.pages.count;
     counts.free_pages = s->slots.pages.free_count;
@@ -34,16 +34,16 @@ dsv4_scheduler_counts dsv4_scheduler_count(const dsv4_scheduler *s)
 
 bool dsv4_scheduler_wants_more(const dsv4_scheduler *s)
 {
-    return s->roster.running_count + s->roster.waiting_count < s->roster.most_running + LEAST_QUEUE;
+    return s->queue.running_count + s->queue.waiting_count < s->queue.most_running + LEAST_QUEUE;
 }
 
 void dsv4_scheduler_add(dsv4_scheduler *s, dsv4_sequence *sequence)
 {
     dsv4_groups_enter(&s->groups, sequence->group);
-    dsv4_roster_add(&s->roster, sequence);
+    dsv4_run_queue_add(&s->queue, sequence);
 }
 
-dsv4_prefixes *dsv4_scheduler_prefixes(dsv4_scheduler *s)
+dsv4_prefix_cache *dsv4_scheduler_prefixes(dsv4_scheduler *s)
 {
     return &s->slots.prefixes;
 }
@@ -68,7 +68,7 @@ static dsv4_status emit(void *context, int32_t token, dsv4_error *err)
     return hooks->emit(hooks->context, e->sequence, token, err);
 }
 
-static dsv4_status commit(dsv4_scheduler *s, dsv4_sequence *sequence, const dsv4_prediction *next,
+static dsv4_status commit(dsv4_scheduler *s, dsv4_sequence *sequence, const dsv4_round_output *next,
                           dsv4_error *err)
 {
     const dsv4_decode_hooks hooks = {&(emitter){s, sequence}, .emit = emit};
@@ -80,18 +80,18 @@ static dsv4_status commit(dsv4_scheduler *s, dsv4_sequence *sequence, const dsv4
     s->counts.decode.drafted += sequence->draft_count;
     s->counts.decode.accepted += accepted;
     if (sequence->draft_count > 0)
-        dsv4_pacer_learn(s->options.pacer, sequence->draft_count, accepted);
+        dsv4_draft_length_learn(s->options.draft_length, sequence->draft_count, accepted);
     sequence->fed = dsv4_reply_length(&sequence->reply) - 1;
     return DSV4_OK;
 }
 
 static dsv4_status take_ratings(dsv4_scheduler *s, dsv4_sequence *sequence,
-                                const dsv4_prediction *next, dsv4_error *err)
+                                const dsv4_round_output *next, dsv4_error *err)
 {
     const dsv4_scheduler_hooks *hooks = &s->options.hooks;
     if (sequence->scores) {
         sequence->reply.fault = next->fault;
-        DSV4_TRY(dsv4_explain_draw_fault(next->fault, err));
+        DSV4_TRY(dsv4_explain_sample_fault(next->fault, err));
     }
     for (size_t row = 0; sequence->scores && row < sequence->scored_rows; row++) {
         const size_t position = sequence->fed - sequence->scored_rows + row + 1;
@@ -112,13 +112,14 @@ static dsv4_status finish(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_error
     dsv4_scheduler_stop(s, sequence);
     dsv4_groups_leave(&s->groups, sequence->group);
     if (s->options.keeps_turns && sequence->reply.finish != DSV4_FINISH_ERROR)
-        dsv4_slots_bequeath(&s->slots, sequence->slot, dsv4_sequence_prefix(sequence, true));
+        dsv4_slots_cache(&s->slots, sequence->slot, dsv4_sequence_prefix(sequence, true));
     else
         dsv4_slots_release(&s->slots, sequence->slot);
     return s->options.hooks.finish(s->options.hooks.context, sequence, err);
 }
 
-dsv4_status dsv4_scheduler_settle(dsv4_scheduler *s, const dsv4_answer *answer, dsv4_error *err)
+dsv4_status dsv4_scheduler_settle(dsv4_scheduler *s, const dsv4_step_output *answer,
+                                  dsv4_error *err)
 {
     const dsv4_scheduler_hooks *hooks = &s->options.hooks;
     const dsv4_flight *landed =
@@ -127,12 +128,12 @@ dsv4_status dsv4_scheduler_settle(dsv4_scheduler *s, const dsv4_answer *answer, 
         dsv4_sequence *sequence = landed->rounds[round];
         const bool scored = sequence->scored_rows > 0;
         const size_t rows = scored ? sequence->scored_rows : 1 + sequence->draft_count;
-        const dsv4_prediction next =
-            dsv4_prediction_of(answer, round, row, rows, sequence->reply.sampler.vocabulary);
+        const dsv4_round_output next =
+            dsv4_round_output_of(answer, round, row, rows, sequence->reply.sampler.vocabulary);
         row += rows;
         sequence->in_round = false;
         const dsv4_status status = (scored ? take_ratings : commit)(s, sequence, &next, err);
-        if (status != DSV4_OK && sequence->reply.fault.outcome == DSV4_DRAWN)
+        if (status != DSV4_OK && sequence->reply.fault.outcome == DSV4_SAMPLED)
             return status;
         if (status != DSV4_OK) {
             sequence->reply.finish = DSV4_FINISH_ERROR;
@@ -157,7 +158,7 @@ dsv4_status dsv4_scheduler_cancel(dsv4_scheduler *s, dsv4_sequence *sequence, ds
     sequence->scores = false;
     if (sequence->running)
         return sequence->in_round ? DSV4_OK : finish(s, sequence, err);
-    dsv4_roster_remove(&s->roster, sequence);
+    dsv4_run_queue_remove(&s->queue, sequence);
     dsv4_groups_leave(&s->groups, sequence->group);
     return s->options.hooks.finish(s->options.hooks.context, sequence, err);
 }

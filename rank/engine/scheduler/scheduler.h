@@ -22,7 +22,7 @@ typedef struct {
     /* Called once the token is committed. It may finish the reply. */
     dsv4_status (*emit)(void *context, dsv4_sequence *sequence, int32_t token, dsv4_error *err);
     /* Guesses up to *count tokens, and sets *count. `outcome` may be NULL. */
-    dsv4_status (*draft)(void *context, dsv4_sequence *sequence, const dsv4_outcome *outcome,
+    dsv4_status (*draft)(void *context, dsv4_sequence *sequence, const dsv4_round_result *outcome,
                          int32_t *drafts, size_t *count, dsv4_error *err);
     /* The reply is finished, perhaps by a fault in its logits, and the sequence is the caller's
      * again. */
@@ -35,8 +35,8 @@ typedef struct {
 typedef struct {
     dsv4_limits limits; /* from dsv4_capacity_limits */
     size_t page_positions, stages;
-    dsv4_reply **replies; /* [slots], kept up to date for whoever carries the steps */
-    dsv4_pacer *pacer;    /* NULL if nothing drafts */
+    dsv4_reply **replies;            /* [slots], kept up to date for whoever carries the steps */
+    dsv4_draft_length *draft_length; /* NULL if nothing drafts */
     dsv4_scheduler_hooks hooks;
     size_t tail; /* the exact tail, or 0 */
     bool keeps_turns;
@@ -47,7 +47,7 @@ typedef struct {
     size_t share; /* the most rounds that the next step takes */
     size_t pages, free_pages;
 
-    size_t read, spared; /* tokens of prompts: computed, and taken from a shared prefix */
+    size_t read, cached; /* tokens of prompts: computed, and taken from a shared prefix */
     size_t generated, dropped, steps;
     dsv4_decode_counts decode;
 } dsv4_scheduler_counts;
@@ -71,21 +71,21 @@ dsv4_status dsv4_scheduler_cancel(dsv4_scheduler *scheduler, dsv4_sequence *sequ
 
 /* False if nothing can be done until a step is settled, or there is nothing to do. Otherwise the
  * caller must submit *out, which is valid until the next call. */
-bool dsv4_scheduler_plan(dsv4_scheduler *scheduler, dsv4_order *out);
+bool dsv4_scheduler_plan(dsv4_scheduler *scheduler, dsv4_scheduled_step *out);
 
 /* Takes the answer to the oldest step in flight. After a failure the scheduler is of no more use,
  * but every reply holds what was committed. */
-dsv4_status dsv4_scheduler_settle(dsv4_scheduler *scheduler, const dsv4_answer *answer,
+dsv4_status dsv4_scheduler_settle(dsv4_scheduler *scheduler, const dsv4_step_output *answer,
                                   dsv4_error *err);
 
 /* ---- prefixes that go to files, or come from them. No step may be in flight. ---- */
 
-dsv4_prefixes *dsv4_scheduler_prefixes(dsv4_scheduler *scheduler);
+dsv4_prefix_cache *dsv4_scheduler_prefixes(dsv4_scheduler *scheduler);
 
 /* Plans a step that makes room for `wanted`. The caller runs and settles it in any case. Unless the
  * result is NULL, it then puts the state in that prefix's slot, or forgets the prefix. */
 dsv4_prefix *dsv4_scheduler_reserve(dsv4_scheduler *scheduler, const dsv4_prefix *wanted,
-                                    dsv4_order *out);
+                                    dsv4_scheduled_step *out);
 void dsv4_scheduler_forget(dsv4_scheduler *scheduler, dsv4_prefix *prefix);
 
 #endif

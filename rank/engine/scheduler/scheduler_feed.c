@@ -20,14 +20,14 @@ void dsv4_scheduler_preempt(dsv4_scheduler *s, dsv4_sequence *sequence)
     dsv4_scheduler_stop(s, sequence);
     dsv4_slots_clear(&s->slots, sequence->slot);
     dsv4_slots_release(&s->slots, sequence->slot);
-    dsv4_roster_add_first(&s->roster, sequence);
+    dsv4_run_queue_add_first(&s->queue, sequence);
     s->counts.dropped++;
 }
 
 /* A round in flight cannot be taken back, so then the needy one waits for the next step. */
 static bool drop_newest(dsv4_scheduler *s, const dsv4_sequence *needy)
 {
-    dsv4_sequence *newest = s->roster.running[s->roster.running_count - 1];
+    dsv4_sequence *newest = s->queue.running[s->queue.running_count - 1];
     if (newest == needy || newest->in_round || has_tokens_in_step(s, newest->slot))
         return false;
     dsv4_scheduler_preempt(s, newest);
@@ -49,28 +49,28 @@ static bool has_room_for_round(const dsv4_scheduler *s, const dsv4_sequence *seq
 {
     const dsv4_limits *limits = &s->options.limits;
     return s->flight->round_count < dsv4_scheduler_share(s) && s->logit_rows < limits->logit_rows &&
-           (sequence->packed ||
-            dsv4_parcel_bytes(&sequence->reply) <= limits->parcel_bytes - s->parcel_bytes);
+           (sequence->is_serialized || dsv4_reply_serialized_bytes(&sequence->reply) <=
+                                           limits->serialized_bytes - s->serialized_bytes);
 }
 
 static void begin_round(dsv4_scheduler *s, dsv4_sequence *sequence)
 {
     s->flight->rounds[s->flight->round_count++] = sequence;
     sequence->in_round = true;
-    if (sequence->packed)
+    if (sequence->is_serialized)
         return;
-    dsv4_parcel_pack(&sequence->reply, sequence->slot, s->parcel + s->parcel_bytes);
-    s->parcel_bytes += dsv4_parcel_bytes(&sequence->reply);
-    sequence->packed = true;
+    dsv4_reply_serialize(&sequence->reply, sequence->slot, s->serialized + s->serialized_bytes);
+    s->serialized_bytes += dsv4_reply_serialized_bytes(&sequence->reply);
+    sequence->is_serialized = true;
 }
 
 /* A kept prefix can be taken up again a little before its end, so it must be exact from there. */
 static size_t shallow_tokens(const dsv4_scheduler *s, const dsv4_sequence *sequence)
 {
-    const size_t mark = sequence->mark;
+    const size_t checkpoint = sequence->checkpoint;
     return dsv4_shallow_tokens(s->options.tail, sequence->fed,
-                               mark > 0 ? mark - DSV4_MAX_REWIND
-                                        : dsv4_reply_length(&sequence->reply));
+                               checkpoint > 0 ? checkpoint - DSV4_MAX_REWIND
+                                              : dsv4_reply_length(&sequence->reply));
 }
 
 static void add_segment(dsv4_scheduler *s, dsv4_segment segment)
@@ -104,9 +104,9 @@ static void feed_to_draw(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_segmen
 {
     const size_t unfed = dsv4_sequence_unfed(sequence);
     const size_t shallow = shallow_tokens(s, sequence);
-    const size_t ahead = shallow > 0          ? shallow
-                         : sequence->mark > 0 ? sequence->mark - sequence->fed
-                                              : unfed - !has_room_for_round(s, sequence);
+    const size_t ahead = shallow > 0                ? shallow
+                         : sequence->checkpoint > 0 ? sequence->checkpoint - sequence->fed
+                                                    : unfed - !has_room_for_round(s, sequence);
     size_t count = dsv4_min(ahead, rows_left);
     if (count == unfed)
         sequence->draft_count =
@@ -116,7 +116,7 @@ static void feed_to_draw(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_segmen
         count = 0;
 
     memcpy(s->tokens + s->rows, sequence->reply.history + sequence->fed, count * sizeof(int32_t));
-    s->counts.read += sequence->packed && sequence->reply.count > 0 ? 0 : count;
+    s->counts.read += sequence->is_serialized && sequence->reply.count > 0 ? 0 : count;
     if (count == unfed) {
         memcpy(s->tokens + s->rows + count, sequence->drafts,
                sequence->draft_count * sizeof(int32_t));
@@ -128,8 +128,8 @@ static void feed_to_draw(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_segmen
     segment.shallow = shallow > 0 && count > 0;
     sequence->fed += count;
     if (count > 0 && count < unfed)
-        s->forecast = (dsv4_forecast){sequence->reply.history + sequence->fed,
-                                      dsv4_min(unfed - count, s->options.limits.rows)};
+        s->prefetch = (dsv4_prefetch_hint){sequence->reply.history + sequence->fed,
+                                           dsv4_min(unfed - count, s->options.limits.rows)};
     if (count > 0 || segment.forks)
         add_segment(s, segment);
 }

@@ -16,7 +16,7 @@ typedef struct {
 struct dsv4_scheduler {
     dsv4_scheduler_options options;
     dsv4_scheduler_counts counts; /* but for those that dsv4_scheduler_count looks up */
-    dsv4_roster roster;
+    dsv4_run_queue queue;
     dsv4_slots slots;
     dsv4_flight *flights; /* [stages], by step number */
     dsv4_groups groups;
@@ -25,23 +25,23 @@ struct dsv4_scheduler {
     /* The step being planned. */
     dsv4_flight *flight;
     int32_t *tokens;
-    dsv4_forecast forecast; /* the rest of a prompt that did not fit */
-    char *parcel;
-    size_t rows, logit_rows, parcel_bytes;
+    dsv4_prefetch_hint prefetch; /* the rest of a prompt that did not fit */
+    char *serialized;
+    size_t rows, logit_rows, serialized_bytes;
 };
 
 /* The most rounds that a step takes. */
 static inline size_t dsv4_scheduler_share(const dsv4_scheduler *s)
 {
     const size_t sequences =
-        dsv4_min(s->roster.most_running, s->roster.running_count + s->roster.waiting_count);
+        dsv4_min(s->queue.most_running, s->queue.running_count + s->queue.waiting_count);
     return dsv4_ceil_div(sequences, s->options.stages);
 }
 
 /* The sequence's slot is still the caller's to release or keep. */
 static inline void dsv4_scheduler_stop(dsv4_scheduler *s, dsv4_sequence *sequence)
 {
-    dsv4_roster_remove(&s->roster, sequence);
+    dsv4_run_queue_remove(&s->queue, sequence);
     s->options.replies[sequence->slot] = NULL;
 }
 

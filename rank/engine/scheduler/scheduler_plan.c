@@ -15,8 +15,8 @@ static bool is_decoding(const dsv4_sequence *sequence)
 
 static void feed_rounds(dsv4_scheduler *s)
 {
-    for (size_t age = 0; age < s->roster.running_count; age++) {
-        dsv4_sequence *sequence = s->roster.running[age];
+    for (size_t age = 0; age < s->queue.running_count; age++) {
+        dsv4_sequence *sequence = s->queue.running[age];
         if (!sequence->in_round && is_decoding(sequence))
             dsv4_scheduler_feed(s, sequence, NULL, s->options.limits.rows);
     }
@@ -24,8 +24,8 @@ static void feed_rounds(dsv4_scheduler *s)
 
 static void feed_prompts(dsv4_scheduler *s, const dsv4_sequence_group *group, size_t row_limit)
 {
-    for (size_t age = 0; age < s->roster.running_count; age++) {
-        dsv4_sequence *sequence = s->roster.running[age];
+    for (size_t age = 0; age < s->queue.running_count; age++) {
+        dsv4_sequence *sequence = s->queue.running[age];
         if (sequence->group == group && !sequence->in_round && !is_decoding(sequence))
             dsv4_scheduler_feed(s, sequence, NULL, row_limit);
     }
@@ -34,10 +34,10 @@ static void feed_prompts(dsv4_scheduler *s, const dsv4_sequence_group *group, si
 /* Steps of unequal size leave stages idle, so the prompts at hand are spread over all of them. */
 static size_t prompt_row_limit(const dsv4_scheduler *s)
 {
-    size_t rows = 0, sequences = s->roster.running_count;
-    for (size_t age = 0; age < s->roster.running_count; age++)
-        rows += dsv4_sequence_unfed(s->roster.running[age]);
-    for (const dsv4_sequence *next = s->roster.queue; next && sequences++ < s->roster.most_running;
+    size_t rows = 0, sequences = s->queue.running_count;
+    for (size_t age = 0; age < s->queue.running_count; age++)
+        rows += dsv4_sequence_unfed(s->queue.running[age]);
+    for (const dsv4_sequence *next = s->queue.waiting; next && sequences++ < s->queue.most_running;
          next = next->next)
         rows += dsv4_reply_length(&next->reply);
     const size_t chunk = dsv4_max(LEAST_CHUNK, dsv4_ceil_div(rows, s->options.stages));
@@ -49,15 +49,15 @@ static size_t prompt_row_limit(const dsv4_scheduler *s)
 static bool find_start(dsv4_scheduler *s, const dsv4_sequence *sequence, dsv4_prefix_match *out)
 {
     size_t promised = 0;
-    for (size_t age = 0; age < s->roster.running_count; age++) {
-        const dsv4_sequence *other = s->roster.running[age];
+    for (size_t age = 0; age < s->queue.running_count; age++) {
+        const dsv4_sequence *other = s->queue.running[age];
         promised += dsv4_pages_spanned(&s->slots.pages, other->fed,
                                        other->fed + dsv4_sequence_unfed(other) + 1);
     }
     const size_t length = dsv4_reply_length(&sequence->reply);
     const dsv4_prefix_query query = {sequence->reply.history, sequence->scores ? 0 : length - 1,
                                      sequence->scope};
-    *out = dsv4_prefixes_match(&s->slots.prefixes, query);
+    *out = dsv4_prefix_cache_match(&s->slots.prefixes, query);
     const size_t pages = promised + dsv4_pages_spanned(&s->slots.pages, out->length, length);
     return dsv4_slots_free_pages(&s->slots, pages, out->prefix);
 }
@@ -67,50 +67,52 @@ static void start(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_prefix_match 
 {
     sequence->slot = dsv4_slots_take(&s->slots);
     s->options.replies[sequence->slot] = &sequence->reply;
-    s->counts.spared += match.length;
+    s->counts.cached += match.length;
     if (sequence->reply.count == 0)
-        sequence->spared = match.length;
+        sequence->cached = match.length;
     sequence->fed = match.length;
-    sequence->packed = sequence->in_round = sequence->keeps = false;
+    sequence->is_serialized = sequence->in_round = sequence->keeps = false;
     sequence->draft_count = 0;
     /* One that was dropped has lost the state at its prompt's end, and passes there again. */
     sequence->branch = !s->options.keeps_turns     ? 0
-                       : sequence->reply.count > 0 ? sequence->reply.request.prompt_length
+                       : sequence->reply.count > 0 ? sequence->reply.params.prompt_length
                                                    : match.branch;
-    sequence->mark = dsv4_next_mark(&s->roster, sequence);
+    sequence->checkpoint = dsv4_next_checkpoint(&s->queue, sequence);
     dsv4_scheduler_feed(s, sequence, match.prefix, row_limit);
 }
 
 /* A group may take a slot beyond its share only if no other lacks that one. */
 static bool has_slot_for(const dsv4_scheduler *s, const dsv4_sequence_group *group)
 {
-    const size_t unused = s->roster.most_running - s->roster.running_count;
+    const size_t unused = s->queue.most_running - s->queue.running_count;
     if (!group || unused == 0)
         return unused > 0;
-    const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->roster.most_running);
+    const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->queue.most_running);
     return group->running < share.each || unused > share.unmet;
 }
 
 /* False if a sequence lacks pages. */
 static bool start_waiting(dsv4_scheduler *s, const dsv4_sequence_group *group, size_t row_limit)
 {
-    size_t marks = dsv4_count_marks(&s->roster);
+    size_t checkpoints = dsv4_count_checkpoints(&s->queue);
     /* With more at once, new prefixes would push each other out unused. */
-    const size_t most_marks = s->options.limits.prefixes / 2;
-    for (dsv4_sequence **link = &s->roster.queue, *sequence; (sequence = *link);) {
-        if (sequence->group != group || (marks > 0 && dsv4_awaits_mark(&s->roster, sequence))) {
+    const size_t most_checkpoints = s->options.limits.prefixes / 2;
+    for (dsv4_sequence **link = &s->queue.waiting, *sequence; (sequence = *link);) {
+        if (sequence->group != group ||
+            (checkpoints > 0 && dsv4_awaits_checkpoint(&s->queue, sequence))) {
             link = &sequence->next;
             continue;
         }
         const bool is_first = group && group->running == 0;
-        if (s->rows >= row_limit || (marks >= most_marks && !is_first) || !has_slot_for(s, group))
+        if (s->rows >= row_limit || (checkpoints >= most_checkpoints && !is_first) ||
+            !has_slot_for(s, group))
             break;
         dsv4_prefix_match prefix;
         if (!find_start(s, sequence, &prefix))
             return false;
-        dsv4_roster_start(&s->roster, link);
+        dsv4_run_queue_start(&s->queue, link);
         start(s, sequence, prefix, row_limit);
-        marks += sequence->mark > 0;
+        checkpoints += sequence->checkpoint > 0;
     }
     return true;
 }
@@ -121,15 +123,15 @@ static bool start_waiting(dsv4_scheduler *s, const dsv4_sequence_group *group, s
 static void share_slots(dsv4_scheduler *s)
 {
     for (;;) {
-        const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->roster.most_running);
-        if (share.unmet <= s->roster.most_running - s->roster.running_count)
+        const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->queue.most_running);
+        if (share.unmet <= s->queue.most_running - s->queue.running_count)
             return;
-        dsv4_sequence *surplus = dsv4_beyond_share(&s->roster, share.each);
+        dsv4_sequence *surplus = dsv4_beyond_share(&s->queue, share.each);
         if (!surplus)
             return;
         dsv4_scheduler_stop(s, surplus);
-        dsv4_slots_bequeath(&s->slots, surplus->slot, dsv4_sequence_prefix(surplus, true));
-        dsv4_roster_add_first(&s->roster, surplus);
+        dsv4_slots_cache(&s->slots, surplus->slot, dsv4_sequence_prefix(surplus, true));
+        dsv4_run_queue_add_first(&s->queue, surplus);
     }
 }
 
@@ -139,12 +141,12 @@ static void share_pages(dsv4_scheduler *s)
     const dsv4_sequence_group *needy = s->groups.first;
     while (needy && needy->running > 0)
         needy = needy->next;
-    const dsv4_sequence *next = needy ? s->roster.queue : NULL;
+    const dsv4_sequence *next = needy ? s->queue.waiting : NULL;
     while (next && next->group != needy)
         next = next->next;
     dsv4_prefix_match unused;
     for (dsv4_sequence *surplus;
-         next && (surplus = dsv4_beyond_share(&s->roster, 1)) && !find_start(s, next, &unused);)
+         next && (surplus = dsv4_beyond_share(&s->queue, 1)) && !find_start(s, next, &unused);)
         dsv4_scheduler_preempt(s, surplus);
 }
 
@@ -154,8 +156,8 @@ static bool yields_to_others(const dsv4_scheduler *s, const dsv4_sequence_group 
 {
     if (group->debt == 0 || s->flight->round_count + s->counts.steps_in_flight == 0)
         return false;
-    for (size_t age = 0; age < s->roster.running_count; age++)
-        if (s->roster.running[age]->group != group && is_decoding(s->roster.running[age]))
+    for (size_t age = 0; age < s->queue.running_count; age++)
+        if (s->queue.running[age]->group != group && is_decoding(s->queue.running[age]))
             return true;
     return false;
 }
@@ -164,8 +166,8 @@ static bool yields_to_others(const dsv4_scheduler *s, const dsv4_sequence_group 
 static bool may_pass(const dsv4_scheduler *s, const dsv4_sequence_group *group,
                      const dsv4_sequence_group *blocked)
 {
-    for (size_t age = 0; group->running == 0 && age < s->roster.running_count; age++)
-        if (s->roster.running[age]->group->arrival <= blocked->arrival)
+    for (size_t age = 0; group->running == 0 && age < s->queue.running_count; age++)
+        if (s->queue.running[age]->group->arrival <= blocked->arrival)
             return true;
     return false;
 }
@@ -209,15 +211,15 @@ static void take_turns(dsv4_scheduler *s, size_t row_limit)
 
 static void keep_prefixes(dsv4_scheduler *s)
 {
-    for (size_t age = 0; age < s->roster.running_count; age++) {
-        dsv4_sequence *sequence = s->roster.running[age];
-        if (sequence->mark > 0 && sequence->fed == sequence->mark) {
+    for (size_t age = 0; age < s->queue.running_count; age++) {
+        dsv4_sequence *sequence = s->queue.running[age];
+        if (sequence->checkpoint > 0 && sequence->fed == sequence->checkpoint) {
             dsv4_slots_keep_copy(
                 &s->slots, sequence->slot,
                 dsv4_sequence_prefix(sequence,
-                                     sequence->mark == sequence->reply.request.prompt_length &&
+                                     sequence->checkpoint == sequence->reply.params.prompt_length &&
                                          s->options.keeps_turns));
-            sequence->mark = dsv4_next_mark(&s->roster, sequence);
+            sequence->checkpoint = dsv4_next_checkpoint(&s->queue, sequence);
         } else if (sequence->keeps) {
             dsv4_slots_keep_copy(&s->slots, sequence->slot, dsv4_sequence_prefix(sequence, true));
         }
@@ -229,21 +231,22 @@ static void begin_step(dsv4_scheduler *s)
 {
     s->flight = &s->flights[s->counts.steps % s->options.stages];
     s->flight->round_count = s->flight->next_drafts = 0;
-    s->rows = s->logit_rows = s->parcel_bytes = s->forecast.count = 0;
+    s->rows = s->logit_rows = s->serialized_bytes = s->prefetch.count = 0;
     dsv4_slots_begin_step(&s->slots);
 }
 
-static dsv4_order end_step(dsv4_scheduler *s)
+static dsv4_scheduled_step end_step(dsv4_scheduler *s)
 {
     s->counts.steps++;
     s->counts.steps_in_flight++;
-    return (dsv4_order){{s->slots.segments, s->slots.segment_count, s->tokens, s->forecast},
-                        s->flight->next_drafts,
-                        s->parcel,
-                        s->parcel_bytes};
+    return (dsv4_scheduled_step){
+        {s->slots.segments, s->slots.segment_count, s->tokens, s->prefetch},
+        s->flight->next_drafts,
+        s->serialized,
+        s->serialized_bytes};
 }
 
-bool dsv4_scheduler_plan(dsv4_scheduler *s, dsv4_order *out)
+bool dsv4_scheduler_plan(dsv4_scheduler *s, dsv4_scheduled_step *out)
 {
     const dsv4_scheduler_options *options = &s->options;
     if (s->counts.steps_in_flight == options->stages || dsv4_scheduler_share(s) == 0)
@@ -265,13 +268,15 @@ bool dsv4_scheduler_plan(dsv4_scheduler *s, dsv4_order *out)
 
     /* Drafts must not crowd other sequences out of a step. */
     const size_t rows_each = dsv4_max(1, options->limits.logit_rows / dsv4_scheduler_share(s));
-    if (options->pacer && s->flight->round_count > 0)
-        s->flight->next_drafts = dsv4_min(dsv4_pacer_choose(options->pacer), rows_each - 1);
+    if (options->draft_length && s->flight->round_count > 0)
+        s->flight->next_drafts =
+            dsv4_min(dsv4_draft_length_choose(options->draft_length), rows_each - 1);
     *out = end_step(s);
     return true;
 }
 
-dsv4_prefix *dsv4_scheduler_reserve(dsv4_scheduler *s, const dsv4_prefix *wanted, dsv4_order *out)
+dsv4_prefix *dsv4_scheduler_reserve(dsv4_scheduler *s, const dsv4_prefix *wanted,
+                                    dsv4_scheduled_step *out)
 {
     begin_step(s);
     dsv4_prefix *prefix = dsv4_slots_reserve(&s->slots, *wanted);

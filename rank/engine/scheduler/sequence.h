@@ -23,15 +23,16 @@ typedef struct dsv4_sequence {
     uint64_t scope;             /* of the prefixes that it uses and leaves */
     dsv4_sequence_group *group; /* borrowed; NULL for all sequences if they simply go in order */
     bool keeps;                 /* `emit` may set it, to have the state kept after this round */
-    size_t spared;              /* tokens of its prompt that it did not compute */
+    size_t cached;              /* tokens of its prompt that it did not compute */
 
     /* The rest is the scheduler's. */
     struct dsv4_sequence *next; /* in the queue */
     size_t slot;
-    size_t fed;          /* positions that steps have been planned for */
-    size_t mark, branch; /* where its state is to be kept for others, or 0; see dsv4_prefix_match */
+    size_t fed; /* positions that steps have been planned for */
+    size_t checkpoint,
+        branch; /* where its state is to be kept for others, or 0; see dsv4_prefix_match */
     bool running;
-    bool packed;        /* the other ranks have its reply */
+    bool is_serialized; /* the other ranks have its reply */
     bool in_round;      /* which is in flight */
     size_t scored_rows; /* if that round only scores */
     size_t draft_count;
@@ -46,7 +47,7 @@ static inline size_t dsv4_sequence_unfed(const dsv4_sequence *sequence)
 /* What it has been fed, as a place in its turn or as a start for others. It borrows the tokens. */
 static inline dsv4_prefix dsv4_sequence_prefix(const dsv4_sequence *sequence, bool as_turn)
 {
-    const size_t prompt = sequence->reply.request.prompt_length;
+    const size_t prompt = sequence->reply.params.prompt_length;
     return (dsv4_prefix){sequence->reply.history, sequence->fed,
                          .stem = as_turn ? dsv4_min(prompt, sequence->fed) : 0,
                          .scope = sequence->scope};

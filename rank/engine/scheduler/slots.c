@@ -9,7 +9,7 @@ dsv4_slots dsv4_slots_plan(const dsv4_limits *limits, size_t page_positions, siz
     plan.taken = dsv4_arena_take(arena, limits->slots, sizeof *plan.taken);
     plan.least = dsv4_arena_take(arena, limits->slots, sizeof *plan.least);
     plan.pages = dsv4_pages_plan(limits, page_positions, arena);
-    plan.prefixes = dsv4_prefixes_plan(limits->prefixes, limits->positions, arena);
+    plan.prefixes = dsv4_prefix_cache_plan(limits->prefixes, limits->positions, arena);
     plan.segments = dsv4_arena_take(arena, dsv4_most_segments(limits), sizeof *plan.segments);
     return plan;
 }
@@ -33,9 +33,9 @@ static void forget(dsv4_slots *slots, dsv4_prefix *prefix)
 
 static dsv4_prefix *find_place(dsv4_slots *slots, void (*evict)(dsv4_slots *, dsv4_prefix *))
 {
-    dsv4_prefix *place = dsv4_prefixes_empty_place(&slots->prefixes);
+    dsv4_prefix *place = dsv4_prefix_cache_empty_place(&slots->prefixes);
     if (!place) {
-        place = dsv4_prefixes_stalest(&slots->prefixes, NULL);
+        place = dsv4_prefix_cache_stalest(&slots->prefixes, NULL);
         evict(slots, place);
     }
     return place;
@@ -46,14 +46,15 @@ static bool is_worth_keeping(dsv4_slots *slots, size_t slot, dsv4_prefix *wanted
 {
     wanted->least = slots->least[slot];
     return wanted->length > 0 && wanted->least <= wanted->length &&
-           !dsv4_prefixes_cover(&slots->prefixes, wanted);
+           !dsv4_prefix_cache_cover(&slots->prefixes, wanted);
 }
 
-void dsv4_slots_bequeath(dsv4_slots *slots, size_t slot, dsv4_prefix wanted)
+void dsv4_slots_cache(dsv4_slots *slots, size_t slot, dsv4_prefix wanted)
 {
     wanted.slot = slot;
     if (is_worth_keeping(slots, slot, &wanted))
-        dsv4_prefixes_keep(&slots->prefixes, find_place(slots, dsv4_slots_release_prefix), &wanted);
+        dsv4_prefix_cache_keep(&slots->prefixes, find_place(slots, dsv4_slots_release_prefix),
+                               &wanted);
     else
         dsv4_slots_release(slots, slot);
 }
@@ -97,29 +98,29 @@ void dsv4_slots_clear(dsv4_slots *slots, size_t slot)
 }
 
 /* Adds `change` to the users of all but the spared prefix's pages, and counts the unused. */
-static size_t count_users(dsv4_slots *slots, const dsv4_prefix *spared, int change)
+static size_t count_users(dsv4_slots *slots, const dsv4_prefix *kept, int change)
 {
     const dsv4_pages *pages = &slots->pages;
     size_t unused = 0;
     for (size_t p = 0; p < slots->prefixes.count; p++) {
         const dsv4_prefix *each = &slots->prefixes.at[p];
-        for (size_t i = 0; each != spared && each->length > 0 && i < pages->held[each->slot]; i++)
+        for (size_t i = 0; each != kept && each->length > 0 && i < pages->held[each->slot]; i++)
             unused += (pages->users[pages->table[each->slot * pages->per_slot + i]] +=
                        (uint32_t)change) == 0;
     }
     return unused;
 }
 
-bool dsv4_slots_free_pages(dsv4_slots *slots, size_t pages, const dsv4_prefix *spared)
+bool dsv4_slots_free_pages(dsv4_slots *slots, size_t pages, const dsv4_prefix *kept)
 {
     if (slots->pages.free_count >= pages)
         return true;
-    const size_t gain = count_users(slots, spared, -1);
-    count_users(slots, spared, 1);
+    const size_t gain = count_users(slots, kept, -1);
+    count_users(slots, kept, 1);
     if (slots->pages.free_count + gain < pages)
         return false;
     while (slots->pages.free_count < pages)
-        forget(slots, dsv4_prefixes_stalest(&slots->prefixes, spared));
+        forget(slots, dsv4_prefix_cache_stalest(&slots->prefixes, kept));
     return true;
 }
 
@@ -130,7 +131,7 @@ void dsv4_slots_keep_copy(dsv4_slots *slots, size_t slot, dsv4_prefix wanted)
         return;
     dsv4_prefix *place = find_place(slots, forget);
     wanted.slot = dsv4_slots_take(slots);
-    dsv4_prefixes_keep(&slots->prefixes, place, &wanted);
+    dsv4_prefix_cache_keep(&slots->prefixes, place, &wanted);
     dsv4_slots_add(slots, (dsv4_segment){(uint32_t)wanted.slot, (uint32_t)wanted.length,
                                          .forks = true, .parent = (uint32_t)slot});
 }
@@ -147,6 +148,6 @@ dsv4_prefix *dsv4_slots_reserve(dsv4_slots *slots, dsv4_prefix wanted)
     int32_t copied;
     dsv4_pages_own(&slots->pages, wanted.slot, 0, wanted.length, &copied);
     slots->least[wanted.slot] = wanted.least;
-    dsv4_prefixes_keep(&slots->prefixes, place, &wanted);
+    dsv4_prefix_cache_keep(&slots->prefixes, place, &wanted);
     return place;
 }

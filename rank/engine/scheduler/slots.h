@@ -12,7 +12,7 @@ typedef struct {
     bool *taken;
     size_t *least; /* by slot: as in dsv4_prefix */
     dsv4_pages pages;
-    dsv4_prefixes prefixes;
+    dsv4_prefix_cache prefixes;
     dsv4_segment *segments;
     size_t segment_count;
 } dsv4_slots;
@@ -27,7 +27,7 @@ void dsv4_slots_release(dsv4_slots *slots, size_t slot);
 void dsv4_slots_release_prefix(dsv4_slots *slots, dsv4_prefix *prefix);
 
 /* A sequence's slot becomes that of `wanted`, or is released if nothing would be gained. */
-void dsv4_slots_bequeath(dsv4_slots *slots, size_t slot, dsv4_prefix wanted);
+void dsv4_slots_cache(dsv4_slots *slots, size_t slot, dsv4_prefix wanted);
 
 /* ---- while a step is planned ---- */
 
@@ -42,7 +42,7 @@ void dsv4_slots_clear(dsv4_slots *slots, size_t slot);
 
 /* Forgets the stalest prefixes but `spared`, which may be NULL, until so many pages are free. If
  * forgetting all would not do, it forgets none. */
-bool dsv4_slots_free_pages(dsv4_slots *slots, size_t pages, const dsv4_prefix *spared);
+bool dsv4_slots_free_pages(dsv4_slots *slots, size_t pages, const dsv4_prefix *kept);
 
 /* Keeps a copy of the slot as `wanted`, if there is room and something to gain. The slot has had no
  * tokens in this step. */

@@ -62,9 +62,9 @@ void dsv4_drafter_load(dsv4_drafter *d, dsv4_loader *loader, const dsv4_matrix *
     d->weights = dsv4_load_drafter(loader, d->experts);
     for (size_t i = 0; i < home->config->drafter.blocks; i++)
         d->blocks[i] = (dsv4_layer){.weights = d->weights.blocks[i],
-                                    .state = &home->block_states[i],
+                                    .kv = &home->block_kv[i],
                                     .traits = home->config->traits,
-                                    .formats = home->state->formats,
+                                    .formats = home->kv->formats,
                                     .frequencies = frequencies,
                                     .sees_whole_segment = is_dspark(d)};
 
@@ -202,7 +202,7 @@ static void mtp_remember(void *context, size_t rows)
 static void mtp_absorb(dsv4_drafter *d, const dsv4_row *host_rows, dsv4_rows rows)
 {
     const dsv4_ops *ops = &d->backend->ops;
-    dsv4_ring recent = d->home.state->recent_streams;
+    dsv4_ring recent = d->home.kv->recent_streams;
     recent.fresh = (uint8_t *)d->home.work->streams;
     const size_t bytes = recent.item_bytes;
     uint8_t *to = (uint8_t *)d->hidden;
@@ -234,7 +234,7 @@ static void mtp_pass(void *context, size_t rows)
     mtp_join(d, rows);
     dsv4_layer_forward(d->blocks, work, (dsv4_rows){d->rows, rows}, rows);
     d->backend->ops.copy(d->backend, d->hidden, work->streams,
-                         rows * d->home.state->recent_streams.item_bytes);
+                         rows * d->home.kv->recent_streams.item_bytes);
     dsv4_head_forward(&(dsv4_head_weights){d->weights.mixer, d->output}, work, rows, work->streams,
                       NULL, d->logits);
 }
@@ -242,7 +242,7 @@ static void mtp_pass(void *context, size_t rows)
 static dsv4_status mtp_run(dsv4_drafter *d, const dsv4_draft_request *request, int32_t *drafts,
                            dsv4_error *err)
 {
-    const dsv4_ring *recent = &d->home.state->recent_streams;
+    const dsv4_ring *recent = &d->home.kv->recent_streams;
     d->backend->ops.copy(d->backend, d->hidden,
                          dsv4_ring_kept(recent, request->slot, request->position),
                          recent->item_bytes);
@@ -270,8 +270,7 @@ dsv4_status dsv4_drafter_run(dsv4_drafter *d, const dsv4_draft_request *request,
                              dsv4_error *err)
 {
     const size_t most = dsv4_most_drafts(&d->home.config->drafter);
-    if (request->count > most ||
-        request->position + request->count > d->home.state->limits.positions)
+    if (request->count > most || request->position + request->count > d->home.kv->limits.positions)
         return DSV4_FAIL(err, "%zu drafts after position %zu are outside what was planned",
                          request->count, request->position);
     return request->count == 0 ? DSV4_OK

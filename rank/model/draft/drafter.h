@@ -11,8 +11,8 @@ typedef struct dsv4_drafter dsv4_drafter;
 /* What it borrows from its stage. */
 typedef struct {
     const dsv4_config *config;
-    const dsv4_state *state;
-    const dsv4_layer_state *block_states;
+    const dsv4_kv_cache *kv;
+    const dsv4_layer_kv *block_kv;
     const dsv4_workspace *work; /* for at least config->drafter.block rows */
     size_t max_rows;
 } dsv4_drafter_home;

@@ -23,7 +23,7 @@ size_t dsv4_page_positions(const dsv4_config *config)
 
 /* Lays the layers out. A first pass without memory finds the strides, for a second to use. */
 typedef struct {
-    dsv4_state *state;
+    dsv4_kv_cache *kv;
     size_t slot_used, page_used;
     dsv4_shared_cache latest;
 } layout;
@@ -37,10 +37,10 @@ static uint8_t *carve(uint8_t *block, size_t *used, size_t bytes)
 
 static dsv4_ring lay_ring(layout *l, size_t needed, size_t item_bytes, uint8_t *fresh)
 {
-    const dsv4_state *state = l->state;
-    const size_t capacity = dsv4_min(needed + DSV4_MAX_REWIND, state->limits.positions);
-    return (dsv4_ring){carve(state->rings, &l->slot_used, capacity * item_bytes), fresh, capacity,
-                       item_bytes, state->slot_bytes};
+    const dsv4_kv_cache *kv = l->kv;
+    const size_t capacity = dsv4_min(needed + DSV4_MAX_REWIND, kv->limits.positions);
+    return (dsv4_ring){carve(kv->rings, &l->slot_used, capacity * item_bytes), fresh, capacity,
+                       item_bytes, kv->slot_bytes};
 }
 
 /* A value and a score for each channel, twice over where groups overlap. */
@@ -51,12 +51,12 @@ static size_t pending_bytes(size_t size, bool overlap)
 
 static dsv4_paged lay_pages(layout *l, size_t ratio, const dsv4_cache_format *format)
 {
-    const dsv4_state *state = l->state;
-    const size_t per_page = state->page_positions / ratio, bytes = dsv4_cache_bytes(format);
-    return (dsv4_paged){carve(state->pool, &l->page_used, per_page * bytes),
-                        state->page_table,
-                        state->pages.per_slot,
-                        state->page_bytes,
+    const dsv4_kv_cache *kv = l->kv;
+    const size_t per_page = kv->page_positions / ratio, bytes = dsv4_cache_bytes(format);
+    return (dsv4_paged){carve(kv->pool, &l->page_used, per_page * bytes),
+                        kv->page_table,
+                        kv->pages.per_slot,
+                        kv->page_bytes,
                         per_page,
                         bytes,
                         ratio};
@@ -78,9 +78,9 @@ static size_t draft_blocks(const dsv4_config *config, size_t end_layer)
 }
 
 static void lay_compressors(layout *l, const dsv4_traits *traits, const dsv4_layer_config *layer,
-                            fresh_buffers fresh, dsv4_layer_state *out)
+                            fresh_buffers fresh, dsv4_layer_kv *out)
 {
-    const dsv4_cache_formats *formats = &l->state->formats;
+    const dsv4_cache_formats *formats = &l->kv->formats;
     const size_t ratio = layer->ratio;
     const bool overlap = dsv4_groups_overlap(traits, layer);
     out->compressor.pending =
@@ -95,34 +95,34 @@ static void lay_compressors(layout *l, const dsv4_traits *traits, const dsv4_lay
     l->latest.keys = layer->indexed ? lay_pages(l, ratio, &formats->key) : (dsv4_paged){0};
 }
 
-static void lay_out(dsv4_state *state, const dsv4_config *config, size_t first_layer,
+static void lay_out(dsv4_kv_cache *kv, const dsv4_config *config, size_t first_layer,
                     size_t end_layer, fresh_buffers fresh)
 {
-    layout l = {state};
+    layout l = {kv};
     const dsv4_sharing crossing = dsv4_sharing_at(config, first_layer);
     if (crossing.entries)
-        l.latest.entries = lay_pages(&l, crossing.ratio, &state->formats.entry);
+        l.latest.entries = lay_pages(&l, crossing.ratio, &kv->formats.entry);
     if (crossing.keys)
-        l.latest.keys = lay_pages(&l, crossing.ratio, &state->formats.key);
-    state->received = l.latest;
+        l.latest.keys = lay_pages(&l, crossing.ratio, &kv->formats.key);
+    kv->received = l.latest;
 
     for (size_t i = first_layer; i < end_layer + draft_blocks(config, end_layer); i++) {
-        dsv4_layer_state *out = &state->layers[i - first_layer];
-        out->window = lay_ring(&l, config->shape.window, dsv4_cache_bytes(&state->formats.window),
-                               fresh.window);
+        dsv4_layer_kv *out = &kv->layers[i - first_layer];
+        out->window =
+            lay_ring(&l, config->shape.window, dsv4_cache_bytes(&kv->formats.window), fresh.window);
         if (i >= end_layer || config->layers[i].ratio == 0)
             continue;
-        if (config->layers[i].makes_entries)
+        if (config->layers[i].makes_compressed_kv)
             lay_compressors(&l, &config->traits, &config->layers[i], fresh, out);
         out->compressor.entries = l.latest.entries;
         out->key_compressor.entries = l.latest.keys;
     }
-    state->passed = l.latest;
+    kv->passed = l.latest;
     if (draft_blocks(config, end_layer) > 0 && config->drafter.kind == DSV4_MTP)
-        state->recent_streams =
+        kv->recent_streams =
             lay_ring(&l, 1, DSV4_STREAMS * config->shape.hidden * sizeof(float), NULL);
-    state->slot_bytes = l.slot_used;
-    state->page_bytes = l.page_used;
+    kv->slot_bytes = l.slot_used;
+    kv->page_bytes = l.page_used;
 }
 
 dsv4_status dsv4_choose_formats(const dsv4_config *config, bool rounding, bool packed,
@@ -148,16 +148,16 @@ dsv4_status dsv4_choose_formats(const dsv4_config *config, bool rounding, bool p
     return DSV4_OK;
 }
 
-dsv4_status dsv4_state_plan(const dsv4_config *config, size_t first_layer, size_t end_layer,
-                            const dsv4_limits *limits, dsv4_cache_formats formats,
-                            dsv4_backend *backend, dsv4_arena *arena, dsv4_state *out,
-                            dsv4_error *err)
+dsv4_status dsv4_kv_cache_plan(const dsv4_config *config, size_t first_layer, size_t end_layer,
+                               const dsv4_limits *limits, dsv4_cache_formats formats,
+                               dsv4_backend *backend, dsv4_arena *arena, dsv4_kv_cache *out,
+                               dsv4_error *err)
 {
-    *out = (dsv4_state){.formats = formats,
-                        .backend = backend,
-                        .limits = *limits,
-                        .tail = dsv4_exact_tail(config),
-                        .page_positions = dsv4_page_positions(config)};
+    *out = (dsv4_kv_cache){.formats = formats,
+                           .backend = backend,
+                           .limits = *limits,
+                           .tail = dsv4_exact_tail(config),
+                           .page_positions = dsv4_page_positions(config)};
     out->pages = dsv4_pages_plan(limits, out->page_positions, arena);
     out->extents = dsv4_arena_take(arena, limits->slots, sizeof *out->extents);
     out->layers = dsv4_arena_take(arena, end_layer - first_layer + draft_blocks(config, end_layer),
@@ -185,72 +185,71 @@ dsv4_status dsv4_state_plan(const dsv4_config *config, size_t first_layer, size_
     return DSV4_OK;
 }
 
-static void publish_pages(dsv4_state *state, size_t slot, size_t first, size_t end)
+static void publish_pages(dsv4_kv_cache *kv, size_t slot, size_t first, size_t end)
 {
-    const size_t at = slot * state->pages.per_slot + first;
-    state->backend->ops.upload(state->backend, state->page_table + at, state->pages.table + at,
-                               (end - first) * sizeof *state->page_table);
+    const size_t at = slot * kv->pages.per_slot + first;
+    kv->backend->ops.upload(kv->backend, kv->page_table + at, kv->pages.table + at,
+                            (end - first) * sizeof *kv->page_table);
 }
 
 /* The two share their pages until one of them writes. */
-static void fork_slot(dsv4_state *state, size_t from, size_t to)
+static void fork_slot(dsv4_kv_cache *kv, size_t from, size_t to)
 {
-    state->extents[to] = state->extents[from];
-    dsv4_pages_share(&state->pages, from, to);
-    publish_pages(state, to, 0, state->pages.held[to]);
-    state->backend->ops.copy(state->backend, state->rings + to * state->slot_bytes,
-                             state->rings + from * state->slot_bytes, state->slot_bytes);
+    kv->extents[to] = kv->extents[from];
+    dsv4_pages_share(&kv->pages, from, to);
+    publish_pages(kv, to, 0, kv->pages.held[to]);
+    kv->backend->ops.copy(kv->backend, kv->rings + to * kv->slot_bytes,
+                          kv->rings + from * kv->slot_bytes, kv->slot_bytes);
 }
 
-dsv4_status dsv4_state_admit(dsv4_state *state, const dsv4_segment *segment, dsv4_error *err)
+dsv4_status dsv4_kv_cache_admit(dsv4_kv_cache *kv, const dsv4_segment *segment, dsv4_error *err)
 {
     const size_t slot = segment->slot, first = segment->position, end = first + segment->count;
-    if (slot >= state->limits.slots || end > state->limits.positions)
+    if (slot >= kv->limits.slots || end > kv->limits.positions)
         return DSV4_FAIL(err, "no room was planned for %zu tokens in slot %zu", end, slot);
     if (segment->forks) {
-        if (segment->parent >= state->limits.slots || segment->parent == slot)
+        if (segment->parent >= kv->limits.slots || segment->parent == slot)
             return DSV4_FAIL(err, "slot %zu cannot be forked from slot %u", slot, segment->parent);
-        fork_slot(state, segment->parent, slot);
+        fork_slot(kv, segment->parent, slot);
     }
-    struct dsv4_extent *extent = &state->extents[slot];
+    struct dsv4_extent *extent = &kv->extents[slot];
     if (first == 0)
         *extent = (struct dsv4_extent){0};
     if (first > extent->length || first + DSV4_MAX_REWIND < extent->furthest)
         return DSV4_FAIL(err, "a sequence of %zu tokens cannot go on from position %zu",
                          extent->length, first);
-    if (segment->shallow && state->tail == 0)
+    if (segment->shallow && kv->tail == 0)
         return DSV4_FAIL(err, "this model has no shallow tokens");
     *extent = (struct dsv4_extent){end, dsv4_max(extent->furthest, end),
-                                   segment->shallow ? end + state->tail - 1 : extent->exact_from};
+                                   segment->shallow ? end + kv->tail - 1 : extent->exact_from};
     if (segment->logit_rows > 0 && end - segment->logit_rows < extent->exact_from)
         return DSV4_FAIL(err, "logits are wanted at position %zu, but are exact only from %zu",
                          end - segment->logit_rows, extent->exact_from);
 
-    const size_t first_page = first / state->page_positions;
+    const size_t first_page = first / kv->page_positions;
     int32_t shared;
-    if (!dsv4_pages_own(&state->pages, slot, first, end, &shared))
-        return DSV4_FAIL(err, "the cache of %zu tokens is full", state->limits.total_positions);
+    if (!dsv4_pages_own(&kv->pages, slot, first, end, &shared))
+        return DSV4_FAIL(err, "the cache of %zu tokens is full", kv->limits.total_positions);
     if (shared >= 0) {
-        const size_t own = (size_t)state->pages.table[slot * state->pages.per_slot + first_page];
-        state->backend->ops.copy(state->backend, state->pool + own * state->page_bytes,
-                                 state->pool + (size_t)shared * state->page_bytes,
-                                 state->page_bytes);
+        const size_t own = (size_t)kv->pages.table[slot * kv->pages.per_slot + first_page];
+        kv->backend->ops.copy(kv->backend, kv->pool + own * kv->page_bytes,
+                              kv->pool + (size_t)shared * kv->page_bytes, kv->page_bytes);
     }
-    publish_pages(state, slot, first_page, state->pages.held[slot]);
+    publish_pages(kv, slot, first_page, kv->pages.held[slot]);
     return DSV4_OK;
 }
 
-size_t dsv4_state_least(const dsv4_state *state, size_t slot)
+size_t dsv4_kv_cache_least(const dsv4_kv_cache *kv, size_t slot)
 {
-    const struct dsv4_extent *extent = &state->extents[slot];
+    const struct dsv4_extent *extent = &kv->extents[slot];
     return dsv4_max(extent->exact_from,
                     extent->furthest - dsv4_min(extent->furthest, DSV4_MAX_REWIND));
 }
 
-dsv4_status dsv4_state_assume(dsv4_state *state, size_t slot, size_t length, size_t least,
-                              dsv4_error *err)
+dsv4_status dsv4_kv_cache_assume(dsv4_kv_cache *kv, size_t slot, size_t length, size_t least,
+                                 dsv4_error *err)
 {
-    DSV4_TRY(dsv4_state_admit(state, &(dsv4_segment){(uint32_t)slot, 0, (uint32_t)length}, err));
-    state->extents[slot].exact_from = least;
+    DSV4_TRY(dsv4_kv_cache_admit(kv, &(dsv4_segment){(uint32_t)slot, 0, (uint32_t)length}, err));
+    kv->extents[slot].exact_from = least;
     return DSV4_OK;
 }

@@ -5,7 +5,7 @@
 #include "rank/model/config.h"
 
 typedef struct {
-    bool entries, keys, picks, candidates;
+    bool entries, keys, topk_indices, candidates;
     size_t ratio; /* of those entries and keys */
 } dsv4_sharing;
 
@@ -13,17 +13,17 @@ typedef struct {
 static inline dsv4_sharing dsv4_sharing_at(const dsv4_config *config, size_t layer)
 {
     dsv4_sharing needs = {0};
-    bool has_candidates = false, picks_replaced = false;
+    bool has_candidates = false, topk_replaced = false;
     for (size_t l = 0; l < layer; l++)
         has_candidates |= config->layers[l].makes_candidates;
-    for (size_t l = layer; l < config->layer_count && !config->layers[l].makes_entries; l++) {
+    for (size_t l = layer; l < config->layer_count && !config->layers[l].makes_compressed_kv; l++) {
         const dsv4_layer_config *reader = &config->layers[l];
         if (reader->ratio == 0)
             continue;
-        picks_replaced |= reader->makes_picks;
+        topk_replaced |= reader->makes_topk;
         needs.entries = true;
-        needs.keys |= reader->makes_picks;
-        needs.picks |= reader->indexed && !picks_replaced;
+        needs.keys |= reader->makes_topk;
+        needs.topk_indices |= reader->indexed && !topk_replaced;
         needs.ratio = reader->ratio;
     }
     needs.candidates = needs.keys && has_candidates;

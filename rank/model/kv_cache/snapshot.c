@@ -23,11 +23,11 @@ static void list(dsv4_held_piece held, size_t layer, const char *name, size_t le
 
 static void list_layer(const dsv4_layer *layer, size_t number, size_t length, dsv4_buffer *out)
 {
-    const dsv4_layer_state *state = layer->state;
-    list((dsv4_held_piece){.ring = &state->window}, number, "window", length, out);
-    if (layer->config.ratio == 0 || !layer->config.makes_entries)
+    const dsv4_layer_kv *kv = layer->kv;
+    list((dsv4_held_piece){.ring = &kv->window}, number, "window", length, out);
+    if (layer->config.ratio == 0 || !layer->config.makes_compressed_kv)
         return;
-    const dsv4_compressor_state *entries = &state->compressor, *keys = &state->key_compressor;
+    const dsv4_compressed_kv *entries = &kv->compressor, *keys = &kv->key_compressor;
     list((dsv4_held_piece){.ring = &entries->pending}, number, "pending_entries", length, out);
     list((dsv4_held_piece){.paged = &entries->entries}, number, "entries", length, out);
     list((dsv4_held_piece){.ring = &keys->pending}, number, "pending_keys", length, out);
@@ -36,29 +36,29 @@ static void list_layer(const dsv4_layer *layer, size_t number, size_t length, ds
 
 void dsv4_snapshot_list(const dsv4_stage *stage, size_t length, dsv4_buffer *out)
 {
-    const dsv4_state *state = &stage->state;
+    const dsv4_kv_cache *kv = &stage->kv;
     size_t source = 0;
     for (size_t l = 0; l < stage->first_layer; l++)
-        source = stage->config->layers[l].makes_entries ? l : source;
-    list((dsv4_held_piece){.is_copy = true, .paged = &state->received.entries}, source, "entries",
+        source = stage->config->layers[l].makes_compressed_kv ? l : source;
+    list((dsv4_held_piece){.is_copy = true, .paged = &kv->received.entries}, source, "entries",
          length, out);
-    list((dsv4_held_piece){.is_copy = true, .paged = &state->received.keys}, source, "keys", length,
+    list((dsv4_held_piece){.is_copy = true, .paged = &kv->received.keys}, source, "keys", length,
          out);
     for (size_t i = 0; i < stage->layer_count; i++)
         list_layer(&stage->layers[i], stage->first_layer + i, length, out);
 
     for (size_t i = 0; stage->drafter && i < stage->config->drafter.blocks; i++)
         list((dsv4_held_piece){.is_drafters = true,
-                               .ring = &state->layers[stage->layer_count + i].window},
+                               .ring = &kv->layers[stage->layer_count + i].window},
              i, "window", length, out);
-    list((dsv4_held_piece){.is_drafters = true, .ring = &state->recent_streams}, 0, "streams",
-         length, out);
+    list((dsv4_held_piece){.is_drafters = true, .ring = &kv->recent_streams}, 0, "streams", length,
+         out);
 }
 
 dsv4_status dsv4_snapshot_assume(dsv4_stage *stage, const dsv4_snapshot *snapshot, dsv4_error *err)
 {
     const size_t length = snapshot->length;
-    DSV4_TRY(dsv4_state_assume(&stage->state, snapshot->slot, length, snapshot->least, err));
+    DSV4_TRY(dsv4_kv_cache_assume(&stage->kv, snapshot->slot, length, snapshot->least, err));
     for (size_t at = length - dsv4_min(length, DSV4_ENGRAM_HISTORY); stage->engram && at < length;
          at++) {
         const int32_t token = snapshot->recent[at % DSV4_ENGRAM_HISTORY];
@@ -78,7 +78,7 @@ static uint8_t *locate(const dsv4_stage *stage, size_t slot, const dsv4_held_pie
         return dsv4_ring_kept(held->ring, slot, index);
     }
     dsv4_paged paged = *held->paged;
-    paged.table = stage->state.pages.table; /* the host's copy */
+    paged.table = stage->kv.pages.table; /* the host's copy */
     *run = dsv4_min(most, paged.per_page - index % paged.per_page);
     return dsv4_paged_item(&paged, &(dsv4_row){.slot = (int32_t)slot}, index);
 }

@@ -13,7 +13,7 @@
 static inline size_t dsv4_last_source(const dsv4_config *config)
 {
     size_t layer = config->layer_count - 1;
-    while (layer > 0 && !config->layers[layer].makes_entries)
+    while (layer > 0 && !config->layers[layer].makes_compressed_kv)
         layer--;
     return layer;
 }

@@ -130,14 +130,14 @@ static void order_rows(dsv4_engram *engram, const int32_t *latest, size_t at)
 }
 
 /* Returns the end of the orders. The first few tokens lack those before them, and are left out. */
-static size_t order_forecast(dsv4_engram *engram, dsv4_forecast forecast, size_t at)
+static size_t order_prefetches(dsv4_engram *engram, dsv4_prefetch_hint prefetch, size_t at)
 {
     const size_t ngram = engram->config->ngram,
-                 count = dsv4_min(forecast.count, engram->most_tokens);
+                 count = dsv4_min(prefetch.count, engram->most_tokens);
     int32_t latest[DSV4_MAX_NGRAM] = {0};
-    for (size_t i = 0; i < count && (size_t)forecast.tokens[i] < engram->vocabulary; i++) {
+    for (size_t i = 0; i < count && (size_t)prefetch.tokens[i] < engram->vocabulary; i++) {
         memmove(latest + 1, latest, (ngram - 1) * sizeof *latest);
-        latest[0] = engram->token_map[forecast.tokens[i]];
+        latest[0] = engram->token_map[prefetch.tokens[i]];
         if (i + 1 >= ngram)
             order_rows(engram, latest, at++);
     }
@@ -145,7 +145,7 @@ static size_t order_forecast(dsv4_engram *engram, dsv4_forecast forecast, size_t
 }
 
 void dsv4_engram_request(dsv4_engram *engram, const dsv4_row *rows, size_t count,
-                         dsv4_forecast forecast)
+                         dsv4_prefetch_hint prefetch)
 {
     const dsv4_engram_config *config = engram->config;
     const size_t columns = dsv4_engram_columns(config);
@@ -161,7 +161,7 @@ void dsv4_engram_request(dsv4_engram *engram, const dsv4_row *rows, size_t count
                 back <= position ? kept[(position - back) % DSV4_ENGRAM_HISTORY] : before_start;
         order_rows(engram, latest, r);
     }
-    const size_t foreseen = order_forecast(engram, forecast, count) - count;
+    const size_t foreseen = order_prefetches(engram, prefetch, count) - count;
     dsv4_engram_reader_start(engram->reader, count * columns, foreseen * columns);
 }
 

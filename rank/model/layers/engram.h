@@ -37,10 +37,10 @@ void dsv4_engram_fork(dsv4_engram *engram, size_t from, size_t to);
 void dsv4_engram_remind(dsv4_engram *engram, size_t slot, size_t position, int32_t token);
 
 /* Remembers a step's tokens by slot and position, starts reading their rows for all the layers, and
- * returns at once. After those, the forecast's rows are brought into the page cache. What is left
- * of an earlier request is dropped. Allocates nothing. */
+ * returns at once. After those, the prefetch hint's rows are brought into the page cache. What is
+ * left of an earlier request is dropped. Allocates nothing. */
 void dsv4_engram_request(dsv4_engram *engram, const dsv4_row *rows, size_t count,
-                         dsv4_forecast forecast);
+                         dsv4_prefetch_hint prefetch);
 
 /* Waits for one layer's rows. *out is [count][shape.engram_width], valid until the next request. */
 dsv4_status dsv4_engram_collect(dsv4_engram *engram, size_t layer, const float **out,

@@ -72,7 +72,7 @@ static dsv4_status find_primes(const dsv4_config *config, size_t layer, dsv4_eng
 typedef unsigned __int128 uint128;
 
 typedef struct {
-    uint128 state, increment;
+    uint128 kv, increment;
 } pcg64;
 
 static uint32_t scramble(uint32_t value, uint32_t *key, uint32_t key_factor)
@@ -107,9 +107,9 @@ static void expand_seed(uint32_t seed, uint64_t words[4])
 static uint64_t draw(pcg64 *generator)
 {
     const uint128 factor = (uint128)0x2360ed051fc65da4 << 64 | 0x4385df649fccf645;
-    const uint128 state = generator->state = generator->state * factor + generator->increment;
-    const uint64_t halves = (uint64_t)(state >> 64) ^ (uint64_t)state;
-    const unsigned turn = (unsigned)(state >> 122);
+    const uint128 kv = generator->kv = generator->kv * factor + generator->increment;
+    const uint64_t halves = (uint64_t)(kv >> 64) ^ (uint64_t)kv;
+    const unsigned turn = (unsigned)(kv >> 122);
     return halves >> turn | halves << (-turn & 63);
 }
 

@@ -14,10 +14,10 @@ void dsv4_apply(dsv4_backend *backend, size_t rows, const dsv4_matrix *matrix, c
 
 /* The products that write a compressor's fresh items. Returns the end of `out`. */
 static dsv4_product *add_fresh_products(const dsv4_compressor_weights *w,
-                                        const dsv4_compressor_state *state, const float *x,
+                                        const dsv4_compressed_kv *kv, const float *x,
                                         dsv4_product *out)
 {
-    float *items = (float *)state->pending.fresh;
+    float *items = (float *)kv->pending.fresh;
     out[0] = dsv4_whole_product(&w->values, x, items);
     if (w->scores.rows == 0)
         return out + 1;
@@ -28,12 +28,13 @@ static dsv4_product *add_fresh_products(const dsv4_compressor_weights *w,
 
 static bool compresses_keys(const dsv4_layer *layer)
 {
-    return layer->config.makes_entries && layer->config.indexed && !layer->traits.keys_from_entries;
+    return layer->config.makes_compressed_kv && layer->config.indexed &&
+           !layer->traits.keys_from_entries;
 }
 
 static bool derives_keys(const dsv4_layer *layer)
 {
-    return layer->config.makes_entries && layer->traits.keys_from_entries;
+    return layer->config.makes_compressed_kv && layer->traits.keys_from_entries;
 }
 
 /* Everything that is read off the sublayer's input, in one operation. */
@@ -43,42 +44,42 @@ static void project_input(const dsv4_layer *layer, const dsv4_workspace *work, s
     dsv4_product products[7], *end = products;
     *end++ = dsv4_whole_product(&w->query_down, work->x, work->query);
     *end++ = dsv4_whole_product(&w->key_value, work->x, work->key_value);
-    if (layer->config.makes_entries)
-        end = add_fresh_products(&w->compressor, &layer->state->compressor, work->x, end);
+    if (layer->config.makes_compressed_kv)
+        end = add_fresh_products(&w->compressor, &layer->kv->compressor, work->x, end);
     if (compresses_keys(layer))
-        end = add_fresh_products(&w->key_compressor, &layer->state->key_compressor, work->x, end);
-    if (layer->config.makes_picks)
+        end = add_fresh_products(&w->key_compressor, &layer->kv->key_compressor, work->x, end);
+    if (layer->config.makes_topk)
         *end++ = dsv4_whole_product(&w->index_weights, work->x, work->index_weights);
     work->backend->ops.multiply(work->backend, rows, products, (size_t)(end - products));
 }
 
 static dsv4_compression compression(const dsv4_layer *layer, const dsv4_compressor_weights *w,
-                                    const dsv4_compressor_state *state, dsv4_cache_format format)
+                                    const dsv4_compressed_kv *kv, dsv4_cache_format format)
 {
     return (dsv4_compression){{w->norm, layer->frequencies, format},
                               dsv4_groups_overlap(&layer->traits, &layer->config),
                               w->position_bias,
-                              state->pending,
-                              state->entries,
-                              w->scores.rows == 0 ? (const float *)state->pending.fresh : NULL};
+                              kv->pending,
+                              kv->entries,
+                              w->scores.rows == 0 ? (const float *)kv->pending.fresh : NULL};
 }
 
 static dsv4_compression key_compression(const dsv4_layer *layer)
 {
-    return compression(layer, &layer->weights.attention.key_compressor,
-                       &layer->state->key_compressor, layer->formats.key);
+    return compression(layer, &layer->weights.attention.key_compressor, &layer->kv->key_compressor,
+                       layer->formats.key);
 }
 
 static dsv4_cache_update cache_update(const dsv4_layer *layer, const dsv4_workspace *work)
 {
     const dsv4_attention_weights *w = &layer->weights.attention;
-    const dsv4_layer_state *state = layer->state;
+    const dsv4_layer_kv *kv = layer->kv;
     dsv4_cache_update op = {{w->key_value_norm, layer->frequencies, layer->formats.window},
                             work->key_value,
-                            state->window};
-    if (layer->config.makes_entries)
+                            kv->window};
+    if (layer->config.makes_compressed_kv)
         op.compressions[op.compression_count++] =
-            compression(layer, &w->compressor, &state->compressor, layer->formats.entry);
+            compression(layer, &w->compressor, &kv->compressor, layer->formats.entry);
     if (compresses_keys(layer))
         op.compressions[op.compression_count++] = key_compression(layer);
     if (derives_keys(layer))
@@ -90,7 +91,7 @@ static void derive_keys(const dsv4_layer *layer, const dsv4_workspace *work, dsv
 {
     const dsv4_cache_update op = {.compression_count = 1, .compressions = {key_compression(layer)}};
     dsv4_apply(work->backend, rows.count, &layer->weights.attention.key_compressor.values,
-               work->normed_entry, (float *)layer->state->key_compressor.pending.fresh);
+               work->normed_entry, (float *)layer->kv->key_compressor.pending.fresh);
     work->backend->ops.update_caches(work->backend, rows, &op);
 }
 
@@ -101,8 +102,8 @@ static void pick(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows 
                                work->index_weights,
                                layer->frequencies,
                                layer->formats.key,
-                               layer->state->key_compressor.entries,
-                               work->picks,
+                               layer->kv->key_compressor.entries,
+                               work->topk_indices,
                                makes_candidates || layer->confined ? work->candidates : NULL,
                                makes_candidates};
     work->backend->ops.select(work->backend, rows, &op);
@@ -111,7 +112,7 @@ static void pick(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows 
 static void attend(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
 {
     const dsv4_attention_weights *w = &layer->weights.attention;
-    const dsv4_layer_state *state = layer->state;
+    const dsv4_layer_kv *kv = layer->kv;
     dsv4_backend *backend = work->backend;
 
     backend->ops.normalise(backend, rows.count, w->query_norm, backend->shape.query_rank,
@@ -119,17 +120,17 @@ static void attend(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_row
     const dsv4_product queries[] = {
         dsv4_whole_product(&w->query_up, work->query, work->heads),
         dsv4_whole_product(&w->index_queries, work->query, work->index_queries)};
-    backend->ops.multiply(backend, rows.count, queries, layer->config.makes_picks ? 2 : 1);
-    if (layer->config.makes_picks)
+    backend->ops.multiply(backend, rows.count, queries, layer->config.makes_topk ? 2 : 1);
+    if (layer->config.makes_topk)
         pick(layer, work, rows);
     const dsv4_attention op = {work->heads,
                                w->sink,
                                layer->frequencies,
                                layer->formats.window,
                                layer->formats.entry,
-                               state->window,
-                               state->compressor.entries,
-                               layer->config.indexed ? work->picks : NULL,
+                               kv->window,
+                               kv->compressor.entries,
+                               layer->config.indexed ? work->topk_indices : NULL,
                                layer->sees_whole_segment,
                                layer->traits.plain_queries};
     backend->ops.attend(backend, rows, &op);
@@ -170,11 +171,11 @@ static void run_mixture(const dsv4_layer *layer, const dsv4_workspace *work, dsv
     backend->ops.run_experts(backend, rows, &mixture);
 }
 
-void dsv4_layer_recall(const dsv4_layer *layer, const dsv4_workspace *work, size_t rows)
+void dsv4_layer_engram(const dsv4_layer *layer, const dsv4_workspace *work, size_t rows)
 {
     const dsv4_engram_weights *w = &layer->weights.engram;
-    dsv4_apply(work->backend, rows, &w->keys_and_value, work->engram_rows, work->recalled);
-    work->backend->ops.recall(work->backend, rows, w->gate, work->recalled, work->streams);
+    dsv4_apply(work->backend, rows, &w->keys_and_value, work->engram_rows, work->engram_kv);
+    work->backend->ops.engram_gate(work->backend, rows, w->gate, work->engram_kv, work->streams);
 }
 
 static void mix_in(const dsv4_mixer *mixer, const dsv4_workspace *work, size_t rows)

@@ -16,7 +16,7 @@ typedef struct {
     dsv4_matrix query_down, query_up, key_value, out_down, out_up;
     const float *query_norm, *key_value_norm, *sink;
     dsv4_compressor_weights compressor, key_compressor; /* layers that make entries, and keys */
-    dsv4_matrix index_queries, index_weights;           /* layers that make picks */
+    dsv4_matrix index_queries, index_weights;           /* layers that make top-k indices */
 } dsv4_attention_weights;
 
 typedef struct {
@@ -49,16 +49,16 @@ typedef struct {
 typedef struct {
     dsv4_layer_config config;
     dsv4_layer_weights weights;
-    const dsv4_layer_state *state;
+    const dsv4_layer_kv *kv;
     dsv4_traits traits;
     dsv4_cache_formats formats;
     const float *frequencies;
-    bool confined;           /* its picks lie in the candidates of an earlier layer */
+    bool confined;           /* its top-k indices lie in the candidates of an earlier layer */
     bool sees_whole_segment; /* as DSpark's slots do; they are then not added to the state */
 } dsv4_layer;
 
-/* Adds what work->engram_rows recall to the streams. */
-void dsv4_layer_recall(const dsv4_layer *layer, const dsv4_workspace *work, size_t rows);
+/* Gates work->engram_rows into the streams. */
+void dsv4_layer_engram(const dsv4_layer *layer, const dsv4_workspace *work, size_t rows);
 
 /* Adds the rows to the layer's state, and takes the streams of the first `going` through it. */
 void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows,

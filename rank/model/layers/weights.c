@@ -77,12 +77,12 @@ static dsv4_attention_weights load_attention(dsv4_loader *loader, const char *bl
     w.sink = dsv4_load_vector(loader, "attn_sink", s->heads);
     w.out_down = dense(loader, "wo_a.weight", all_groups, all_heads / s->out_groups);
     w.out_up = dense(loader, "wo_b.weight", s->hidden, all_groups);
-    if (layer->makes_entries)
+    if (layer->makes_compressed_kv)
         w.compressor = load_compressor(loader, layer, s->head_size);
     ENTER(loader, "%s.attn.indexer.", block);
-    if (layer->makes_entries && layer->indexed)
+    if (layer->makes_compressed_kv && layer->indexed)
         w.key_compressor = load_key_compressor(loader, layer);
-    if (layer->makes_picks) {
+    if (layer->makes_topk) {
         w.index_queries =
             dense(loader, "wq_b.weight", s->index_heads * s->index_size, s->query_rank);
         w.index_weights = dense(loader, "weights_proj.weight", s->index_heads, s->hidden);
@@ -271,9 +271,9 @@ static const dsv4_tensor *first_unused_tensor(const dsv4_checkpoint *checkpoint)
     const dsv4_config *config = &checkpoint->config;
     const dsv4_tensor *unused = NULL;
     for (size_t l = 0; !unused && l < config->layer_count; l++) {
-        if (!config->layers[l].makes_entries)
+        if (!config->layers[l].makes_compressed_kv)
             unused = find_in_layer(checkpoint, l, "attn.compressor.wkv.weight");
-        if (!unused && !config->layers[l].makes_picks)
+        if (!unused && !config->layers[l].makes_topk)
             unused = find_in_layer(checkpoint, l, "attn.indexer.wq_b.weight");
     }
     return unused ? unused

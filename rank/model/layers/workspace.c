@@ -20,7 +20,7 @@ dsv4_status dsv4_workspace_plan(const dsv4_config *config, dsv4_backend *backend
         config->traits.carries_pre ? per_row(backend, rows, DSV4_STREAMS, &failed) : NULL;
     out->taps = per_row(backend, rows, config->drafter.tap_count * s->hidden, &failed);
     out->engram_rows = per_row(backend, rows, s->engram_width, &failed);
-    out->recalled =
+    out->engram_kv =
         per_row(backend, rows, s->engram_width ? (DSV4_STREAMS + 1) * s->hidden : 0, &failed);
     out->mix = per_row(backend, rows, DSV4_MIX_SIZE, &failed);
     out->x = per_row(backend, rows, s->hidden, &failed);
@@ -33,7 +33,7 @@ dsv4_status dsv4_workspace_plan(const dsv4_config *config, dsv4_backend *backend
     out->groups = per_row(backend, rows, s->out_groups * s->out_rank, &failed);
     out->index_queries = per_row(backend, rows, s->index_heads * s->index_size, &failed);
     out->index_weights = per_row(backend, rows, s->index_heads, &failed);
-    out->picks = per_row(backend, rows, s->index_picks, &failed);
+    out->topk_indices = per_row(backend, rows, s->index_topk, &failed);
     out->candidates = per_row(backend, rows, s->candidate_blocks, &failed);
     out->router_logits = per_row(backend, rows, s->experts, &failed);
     out->chosen = per_row(backend, rows, s->active_experts, &failed);

@@ -13,7 +13,7 @@ typedef struct {
     float *carried;        /* [DSV4_STREAMS]; NULL if the model carries no weights */
     float *taps;           /* [the drafter's taps][hidden] */
     float *engram_rows;    /* [engram_width] */
-    float *recalled;       /* [DSV4_STREAMS + 1][hidden] */
+    float *engram_kv;      /* [DSV4_STREAMS + 1][hidden] */
     float *mix;            /* [DSV4_MIX_SIZE] */
     float *x, *y;          /* [hidden]: a sublayer's input and output */
     float *query;          /* [query_rank] */
@@ -23,7 +23,7 @@ typedef struct {
     float *groups;         /* [out_groups][out_rank] */
     float *index_queries;  /* [index_heads][index_size] */
     float *index_weights;  /* [index_heads] */
-    int32_t *picks;        /* [index_picks] */
+    int32_t *topk_indices; /* [index_topk] */
     int32_t *candidates;   /* [candidate_blocks] */
     float *router_logits;  /* [experts] */
     int32_t *chosen;       /* [active_experts] */

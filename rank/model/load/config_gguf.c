@@ -220,7 +220,7 @@ static void read_v41_layers(reader *r, dsv4_config *config)
         pattern.ratios[l] = next_whole(r, &ratios, pattern.ratios_key, 0, DSV4_LARGEST_SIZE);
     require_if_present(r, KEY("hash_layer_count"), 0);
     read_layer_list(r, KEY("attention.kv_source_layers"), &pattern.entry_sources);
-    read_layer_list(r, KEY("attention.indexer.source_layers"), &pattern.pick_sources);
+    read_layer_list(r, KEY("attention.indexer.source_layers"), &pattern.topk_sources);
     pattern.candidate_source.key = KEY("attention.indexer.candidate_source_layer");
     dsv4_config_read_candidates(r, number(r, pattern.candidate_source.key),
                                 &pattern.candidate_source, &config->shape);

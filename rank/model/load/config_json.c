@@ -182,7 +182,7 @@ static void read_v41_layers(reader *r, const json_t *json, dsv4_config *config)
     if (hashed && !(json_is_number(hashed) && json_number_value(hashed) == 0))
         REFUSE(r, "num_hash_layers must be 0: V4.1 routes no layer by its token");
     read_layer_list(r, json, "kv_source_layer_ids", &pattern.entry_sources);
-    read_layer_list(r, json, "index_source_layer_ids", &pattern.pick_sources);
+    read_layer_list(r, json, "index_source_layer_ids", &pattern.topk_sources);
     const char *key = pattern.candidate_source.key = "candidate_source_layer_id";
     dsv4_config_read_candidates(r, number_of(dsv4_json_member(json, key), key),
                                 &pattern.candidate_source, &config->shape);

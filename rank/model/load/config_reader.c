@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* No tensor's size vouches for these counts, yet each row of a step gets room for them. */
-enum { MOST_PICKS = 1 << 16 };
+enum { MOST_TOPK = 1 << 16 };
 
 size_t dsv4_config_whole(dsv4_config_reader *reader, dsv4_config_number number, size_t least,
                          size_t most)
@@ -63,7 +63,7 @@ void dsv4_config_read_sizes(dsv4_config_reader *reader, dsv4_config *config)
     s->index_heads = size(reader, "index_n_heads", "attention.indexer.head_count", large);
     s->index_size =
         size(reader, "index_head_dim", "attention.indexer.key_length", DSV4_MAX_HEAD_SIZE);
-    s->index_picks = size(reader, "index_topk", "attention.indexer.top_k", MOST_PICKS);
+    s->index_topk = size(reader, "index_topk", "attention.indexer.top_k", MOST_TOPK);
     s->experts = size(reader, "n_routed_experts", "expert_count", DSV4_MAX_EXPERTS);
     s->active_experts = size(reader, "num_experts_per_tok", "expert_used_count", DSV4_MAX_EXPERTS);
     s->expert_size = size(reader, "moe_intermediate_size", "expert_feed_forward_length", large);
@@ -82,7 +82,7 @@ void dsv4_config_read_candidates(dsv4_config_reader *reader, dsv4_config_number 
         return;
     source->layers[source->count++] = dsv4_config_whole(reader, layer, 0, DSV4_MAX_LAYERS - 1);
     shape->candidate_blocks = size(reader, "candidate_topk_blocks",
-                                   "attention.indexer.candidate_top_k_blocks", MOST_PICKS);
+                                   "attention.indexer.candidate_top_k_blocks", MOST_TOPK);
     shape->candidate_size = size(reader, "candidate_block_size",
                                  "attention.indexer.candidate_block_size", DSV4_LARGEST_SIZE);
 }

@@ -26,7 +26,8 @@ static dsv4_status check_list(const dsv4_layer_list *list, size_t layer_count, d
 static dsv4_status check_sharing(const dsv4_v41_pattern *pattern, size_t layer_count,
                                  dsv4_error *err)
 {
-    const dsv4_layer_list *entries = &pattern->entry_sources, *picks = &pattern->pick_sources;
+    const dsv4_layer_list *entries = &pattern->entry_sources,
+                          *topk_indices = &pattern->topk_sources;
     size_t source = SIZE_MAX;
     for (size_t l = 0; l < layer_count; l++) {
         const size_t ratio = pattern->ratios[l];
@@ -35,12 +36,12 @@ static dsv4_status check_sharing(const dsv4_v41_pattern *pattern, size_t layer_c
                                pattern->ratios_key, ratio, l);
         if (lists(entries, l))
             source = l;
-        if (ratio == 0 && (source == l || lists(picks, l)))
+        if (ratio == 0 && (source == l || lists(topk_indices, l)))
             return DSV4_REFUSE(err, "%s names layer %zu, whose compression ratio is 0",
-                               (source == l ? entries : picks)->key, l);
-        if (source == l && !lists(picks, l))
+                               (source == l ? entries : topk_indices)->key, l);
+        if (source == l && !lists(topk_indices, l))
             return DSV4_REFUSE(err, "layer %zu is in %s, so it must be in %s too", l, entries->key,
-                               picks->key);
+                               topk_indices->key);
         if (ratio > 0 && source == SIZE_MAX)
             return DSV4_REFUSE(err, "layer %zu is compressed, but %s has no layer at or before it",
                                l, entries->key);
@@ -64,12 +65,12 @@ static dsv4_status check_candidates(const dsv4_v41_pattern *pattern, const dsv4_
                            source->layers[0], entries->key);
     /* The newest block is always a candidate, and may have a single entry. */
     const size_t fewest = (shape->candidate_blocks - 1) * shape->candidate_size + 1;
-    if (fewest < shape->index_picks)
+    if (fewest < shape->index_topk)
         return DSV4_REFUSE(err,
                            "%zu candidate blocks of %zu may hold only %zu entries, but the indexer "
                            "picks %zu",
                            shape->candidate_blocks, shape->candidate_size, fewest,
-                           shape->index_picks);
+                           shape->index_topk);
     return DSV4_OK;
 }
 
@@ -95,7 +96,7 @@ dsv4_status dsv4_config_apply_v41(const dsv4_v41_pattern *pattern, dsv4_config *
                                   dsv4_error *err)
 {
     DSV4_TRY(check_list(&pattern->entry_sources, config->layer_count, err));
-    DSV4_TRY(check_list(&pattern->pick_sources, config->layer_count, err));
+    DSV4_TRY(check_list(&pattern->topk_sources, config->layer_count, err));
     DSV4_TRY(check_list(&pattern->engram, config->layer_count, err));
     DSV4_TRY(check_sharing(pattern, config->layer_count, err));
     DSV4_TRY(check_candidates(pattern, &config->shape, err));
@@ -106,8 +107,8 @@ dsv4_status dsv4_config_apply_v41(const dsv4_v41_pattern *pattern, dsv4_config *
         config->layers[l] = (dsv4_layer_config){
             .ratio = pattern->ratios[l],
             .indexed = pattern->ratios[l] > 0,
-            .makes_entries = lists(&pattern->entry_sources, l),
-            .makes_picks = lists(&pattern->pick_sources, l),
+            .makes_compressed_kv = lists(&pattern->entry_sources, l),
+            .makes_topk = lists(&pattern->topk_sources, l),
             .makes_candidates = lists(&pattern->candidate_source, l),
         };
     for (size_t i = 0; i < pattern->engram.count; i++)

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     const char *ratios_key;
     size_t ratios[DSV4_MAX_LAYERS];
-    dsv4_layer_list entry_sources, pick_sources, candidate_source, engram;
+    dsv4_layer_list entry_sources, topk_sources, candidate_source, engram;
     uint64_t engram_rows[DSV4_MAX_LAYERS]; /* in the order of `engram` */
 } dsv4_v41_pattern;
 

@@ -160,13 +160,14 @@ static dsv4_status read_tensor(const void *source, size_t offset, size_t bytes, 
     return dsv4_file_read(tensor->file, tensor->offset + offset, bytes, to, err);
 }
 
-static void offer_matrix(dsv4_loader *loader, dsv4_matrix *matrix, dsv4_use use, dsv4_offer offer)
+static void repack_matrix(dsv4_loader *loader, dsv4_matrix *matrix, dsv4_use use,
+                          dsv4_matrix_source origin)
 {
-    offer.stay_on_host = use == DSV4_USE_IF_ROUTED && loader->experts_on_host;
-    loader->status = loader->backend->ops.adopt(loader->backend, matrix, offer, loader->err);
-    loader->adopted += dsv4_matrix_code_bytes(matrix) + dsv4_matrix_scale_bytes(matrix);
+    origin.stay_on_host = use == DSV4_USE_IF_ROUTED && loader->experts_on_host;
+    loader->status = loader->backend->ops.repack(loader->backend, matrix, origin, loader->err);
+    loader->repacked += dsv4_matrix_code_bytes(matrix) + dsv4_matrix_scale_bytes(matrix);
     if (loading(loader) && loader->on_progress)
-        loader->status = loader->on_progress(loader->context, loader->adopted, loader->err);
+        loader->status = loader->on_progress(loader->context, loader->repacked, loader->err);
 }
 
 /* Returns `room`. If that is NULL, memory has run out. */
@@ -199,9 +200,9 @@ static void load_made_up(dsv4_loader *loader, const char *name, dsv4_use use, bo
     if (passing && matrix->type == DSV4_E4M3)
         keep_scales(loader, matrix);
     if (passing && loading(loader))
-        offer_matrix(loader, matrix, use, (dsv4_offer){0});
+        repack_matrix(loader, matrix, use, (dsv4_matrix_source){0});
     free(passing);
-    if (loading(loader) && !matrix->adopted)
+    if (loading(loader) && !matrix->repacked)
         make_up(loader, name, dsv4_arena_take(loader->arena, bytes, 1), matrix);
 }
 
@@ -213,22 +214,23 @@ dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows,
     double *counts = use == DSV4_USE_WHOLE ? loader->census.dense : loader->census.routed;
     if (use != DSV4_USE_ONE_ROW)
         counts[matrix.type] += (double)(1 + loader->others_alike) * (double)rows * (double)cols;
-    const dsv4_adoption needed = use == DSV4_USE_WHOLE ? DSV4_ADOPT_DENSE : DSV4_ADOPT_ALL;
-    const bool offered = loader->adoption >= (use == DSV4_USE_ONE_ROW ? DSV4_ADOPT_TO_GPU : needed);
+    const dsv4_residency needed = use == DSV4_USE_WHOLE ? DSV4_REPACK_DENSE : DSV4_REPACK_ALL;
+    const bool offered =
+        loader->residency >= (use == DSV4_USE_ONE_ROW ? DSV4_UPLOAD_TO_GPU : needed);
     if (loading(loader) && loader->checkpoint->synthetic)
         load_made_up(loader, name, use, offered, &matrix);
-    if (!loading(loader) || loader->checkpoint->synthetic || loader->adoption < needed)
+    if (!loading(loader) || loader->checkpoint->synthetic || loader->residency < needed)
         return matrix;
 
     const size_t code_bytes = dsv4_matrix_code_bytes(&matrix);
     const size_t scale_bytes = dsv4_matrix_scale_bytes(&matrix);
     dsv4_mapped_prefetch(matrix.scales.data, scale_bytes);
-    if (loader->adoption != DSV4_ADOPT_TO_GPU)
+    if (loader->residency != DSV4_UPLOAD_TO_GPU)
         dsv4_mapped_prefetch(matrix.data, code_bytes);
     if (!offered) /* read ahead even so, or new tokens wait for the disk */
         return matrix;
-    offer_matrix(loader, &matrix, use, (dsv4_offer){read_tensor, &tensor});
-    if (matrix.adopted) {
+    repack_matrix(loader, &matrix, use, (dsv4_matrix_source){read_tensor, &tensor});
+    if (matrix.repacked) {
         dsv4_mapped_release(matrix.data, code_bytes);
         dsv4_mapped_release(matrix.scales.data, scale_bytes);
     }
@@ -250,8 +252,8 @@ void dsv4_load_halves(dsv4_loader *loader, const char *name, size_t rows, size_t
         for (size_t row = 0; data && row < rows; row++)
             memcpy(data + row * bytes, both.data + (2 * row + i) * bytes, bytes);
         halves[i] = (dsv4_matrix){both.type, rows, cols, data};
-        loader->status = data ? loader->backend->ops.adopt(loader->backend, &halves[i],
-                                                           (dsv4_offer){0}, loader->err)
+        loader->status = data ? loader->backend->ops.repack(loader->backend, &halves[i],
+                                                            (dsv4_matrix_source){0}, loader->err)
                               : DSV4_NO_MEMORY(loader->err);
     }
 }

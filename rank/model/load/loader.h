@@ -15,13 +15,13 @@ typedef enum {
     DSV4_USE_COUNT,
 } dsv4_use;
 
-/* Which matrices are offered to the back end. The rest are read from the mapped file. */
+/* Which matrices the back end repacks or uploads. The rest are read from the mapped file. */
 typedef enum {
-    DSV4_ADOPT_NONE,
-    DSV4_ADOPT_DENSE,
-    DSV4_ADOPT_ALL,    /* but for those of which a token reads one row */
-    DSV4_ADOPT_TO_GPU, /* those too */
-} dsv4_adoption;
+    DSV4_REPACK_NONE,
+    DSV4_REPACK_DENSE,
+    DSV4_REPACK_ALL,    /* but for those of which a token reads one row */
+    DSV4_UPLOAD_TO_GPU, /* those too */
+} dsv4_residency;
 
 typedef struct {
     uint64_t bytes[DSV4_USE_COUNT];
@@ -37,16 +37,16 @@ typedef struct {
     const dsv4_checkpoint *checkpoint;
     dsv4_backend *backend; /* NULL only checks and measures: nothing is loaded or returned */
     dsv4_arena *arena;     /* lasts as long as the back end */
-    dsv4_adoption adoption;
-    /* Optional. Told of the bytes adopted so far; a failure that it returns ends the load. */
-    dsv4_status (*on_progress)(void *context, uint64_t adopted, dsv4_error *err);
+    dsv4_residency residency;
+    /* Optional. Told of the bytes repacked so far; a failure that it returns ends the load. */
+    dsv4_status (*on_progress)(void *context, uint64_t repacked, dsv4_error *err);
     void *context;
     dsv4_error *err;
 
     dsv4_status status;
     dsv4_weight_sizes sizes;
     dsv4_census census;
-    uint64_t adopted;
+    uint64_t repacked;
     bool experts_on_host; /* of the layer being loaded */
     size_t others_alike;  /* how many more matrices an assumed one is counted for */
     char prefix[64];      /* goes before every name */

@@ -10,7 +10,7 @@ enum { ACTIVE_EXPERTS = 6, MOST_SOURCES = 8 };
 
 typedef struct {
     int layers, experts, vocabulary, hidden, expert_size;
-    int heads, head_size, query_rank, out_groups, out_rank, index_heads, index_picks;
+    int heads, head_size, query_rank, out_groups, out_rank, index_heads, index_topk;
     double route_scale;
     int opening_ratio; /* of the first two layers */
     bool v41;
@@ -30,7 +30,7 @@ static const struct {
 
 /* V4.1-Flash's layers of each kind. A 0 ends a list. */
 static const int ENTRY_SOURCES[MOST_SOURCES] = {2, 8, 14, 20};
-static const int PICK_SOURCES[MOST_SOURCES] = {2, 8, 14, 20, 24, 28, 32, 36};
+static const int TOPK_SOURCES[MOST_SOURCES] = {2, 8, 14, 20, 24, 28, 32, 36};
 static const int ENGRAM_LAYERS[MOST_SOURCES] = {1, 14};
 static const int ENGRAM_ROWS[MOST_SOURCES] = {384006168, 384016682};
 enum { DECODER_START = 20 };
@@ -55,7 +55,7 @@ static json_t *describe_layers(const preset *p)
         "num_hidden_layers", p->layers, "n_routed_experts", p->experts, "vocab_size", p->vocabulary,
         "hidden_size", p->hidden, "moe_intermediate_size", p->expert_size, "num_attention_heads",
         p->heads, "head_dim", p->head_size, "q_lora_rank", p->query_rank, "o_groups", p->out_groups,
-        "o_lora_rank", p->out_rank, "index_n_heads", p->index_heads, "index_topk", p->index_picks,
+        "o_lora_rank", p->out_rank, "index_n_heads", p->index_heads, "index_topk", p->index_topk,
         "routed_scaling_factor", p->route_scale, "compress_ratios", ratios, "num_experts_per_tok",
         ACTIVE_EXPERTS, "num_hash_layers", p->v41 ? 0 : 3, "qk_rope_head_dim", 64, "index_head_dim",
         128, "sliding_window", 128, "hc_sinkhorn_iters", 20, "hc_eps", 1e-6, "rms_norm_eps",
@@ -78,7 +78,7 @@ static json_t *describe_v41(const preset *p)
     json_t *sharing = json_pack(
         "{s:o, s:o, s:i, s:i, s:i, s:o, s:o, s:i, s:i, s:i, s:i, s:i, s:i}", "kv_source_layer_ids",
         kept(p, ENTRY_SOURCES, ENTRY_SOURCES), "index_source_layer_ids",
-        kept(p, PICK_SOURCES, PICK_SOURCES), "candidate_source_layer_id",
+        kept(p, TOPK_SOURCES, TOPK_SOURCES), "candidate_source_layer_id",
         p->layers > DECODER_START ? DECODER_START : -1, "candidate_topk_blocks", 2048,
         "candidate_block_size", 8, "engram_layer_ids", kept(p, ENGRAM_LAYERS, ENGRAM_LAYERS),
         "engram_num_embeddings", kept(p, ENGRAM_LAYERS, ENGRAM_ROWS), "engram_max_ngram_size", 4,

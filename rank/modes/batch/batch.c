@@ -62,7 +62,7 @@ static dsv4_status read_flags(batch_job *job, dsv4_error *err)
 
 static dsv4_status open_files(batch_job *job, dsv4_error *err)
 {
-    const dsv4_checkpoint *checkpoint = &job->many.engine.checkpoint;
+    const dsv4_checkpoint *checkpoint = &job->many.executor.checkpoint;
     job->many.service.keeps_logprobs = job->flags.store.h5 != NULL;
     signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
     DSV4_TRY(dsv4_batch_input_open(job->flags.store.input, job->shard, &job->many.service,
@@ -73,35 +73,35 @@ static dsv4_status open_files(batch_job *job, dsv4_error *err)
                                 err));
     job->flags.store.fingerprint = &job->model;
     job->flags.store.model =
-        job->many.engine_flags.model ? job->many.engine_flags.model : "built-in";
+        job->many.executor_flags.model ? job->many.executor_flags.model : "built-in";
     return dsv4_store_open(job->flags.store, &job->input, manifest,
                            checkpoint->config.shape.vocabulary, &job->store, err);
 }
 
 static dsv4_status lead(batch_job *job, dsv4_error *err)
 {
-    DSV4_TRY(dsv4_store_begin(&job->store, job->many.engine.arithmetic.data, err));
+    DSV4_TRY(dsv4_store_begin(&job->store, job->many.executor.arithmetic.data, err));
     char duration[DSV4_DURATION_BYTES] = "";
     if (isfinite(job->deadline))
         dsv4_duration_text(job->deadline - dsv4_now(), duration);
     dsv4_log("%zu requests, %zu of them done; up to %zu sequences at once%s%s", job->input.count,
-             job->store.done, dsv4_most_sequences(&job->many.engine.pipeline.limits),
+             job->store.done, dsv4_most_sequences(&job->many.executor.pipeline.limits),
              *duration ? "; the deadline is in " : "", duration);
     if (dsv4_resume_reply_count(&job->store.resume) > 0)
         dsv4_log("going on from %zu saved replies", dsv4_resume_reply_count(&job->store.resume));
-    return dsv4_batch_run(&job->many.engine, &job->many.speculation, &job->many.service,
+    return dsv4_batch_run(&job->many.executor, &job->many.speculation, &job->many.service,
                           &job->store, job->deadline, err);
 }
 
 static dsv4_status batch(batch_job *job, dsv4_comm *comm, dsv4_error *err)
 {
-    dsv4_engine *engine = &job->many.engine;
+    dsv4_executor *executor = &job->many.executor;
     DSV4_TRY(dsv4_many_open(&job->many, comm, false, err));
-    if (dsv4_engine_leads(engine))
+    if (dsv4_executor_leads(executor))
         DSV4_TRY(open_files(job, err));
     DSV4_TRY(dsv4_many_start(&job->many, err));
-    return dsv4_engine_leads(engine) ? lead(job, err)
-                                     : dsv4_pipeline_follow(&engine->pipeline, err);
+    return dsv4_executor_leads(executor) ? lead(job, err)
+                                         : dsv4_pipeline_follow(&executor->pipeline, err);
 }
 
 static void declare(void *context, dsv4_flag_groups *groups)

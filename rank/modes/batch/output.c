@@ -161,7 +161,7 @@ dsv4_status dsv4_batch_output_survey(dsv4_batch_output *output, dsv4_batch_input
             return check_torn_line(output, number, input, resume, err);
         DSV4_TRY(check_line(output, number, input, resume, err));
         if (resume->is_version_1)
-            DSV4_TRY(dsv4_resume_adopt_line(resume, line->data, line->size, err));
+            DSV4_TRY(dsv4_resume_add_line(resume, line->data, line->size, err));
         if (number < dsv4_resume_line_count(resume))
             count_line(output, line->data, line->size);
         else if (number == output->lines)

@@ -53,7 +53,7 @@ void dsv4_batch_progress_finish(const dsv4_batch_progress *p, const dsv4_schedul
     const double seconds = dsv4_now() - p->started;
     dsv4_log("this run: %zu requests in %.2f s | prompts: %zu tokens computed, "
              "%zu shared | replies: %zu tokens, %.1f tokens/s | %zu steps",
-             p->finished, seconds, counts.read, counts.spared, counts.generated,
+             p->finished, seconds, counts.read, counts.cached, counts.generated,
              (double)counts.generated / seconds, counts.steps);
     if (counts.decode.drafted > 0)
         dsv4_log("%zu of %zu drafts were right", counts.decode.accepted, counts.decode.drafted);

@@ -91,8 +91,8 @@ static dsv4_status add_checksum(dsv4_resume *resume, const dsv4_digest *line, ds
     return resume->checksums.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
-dsv4_status dsv4_resume_adopt_line(dsv4_resume *resume, const char *line, size_t size,
-                                   dsv4_error *err)
+dsv4_status dsv4_resume_add_line(dsv4_resume *resume, const char *line, size_t size,
+                                 dsv4_error *err)
 {
     dsv4_digest digest;
     DSV4_TRY(dsv4_sha256_of(line, size, &digest, err));

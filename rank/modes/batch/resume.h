@@ -44,8 +44,8 @@ bool dsv4_resume_has_line(const dsv4_resume *resume, size_t number, const char *
 
 /* Both add the next line's checksum. The first leaves the file to the next save. The second needs
  * a save before it, and comes before the line is ended, so that a kill leaves no line without. */
-dsv4_status dsv4_resume_adopt_line(dsv4_resume *resume, const char *line, size_t size,
-                                   dsv4_error *err);
+dsv4_status dsv4_resume_add_line(dsv4_resume *resume, const char *line, size_t size,
+                                 dsv4_error *err);
 dsv4_status dsv4_resume_append_line(dsv4_resume *resume, const dsv4_digest *line, dsv4_error *err);
 dsv4_status dsv4_resume_sync(dsv4_resume *resume, dsv4_error *err);
 

@@ -164,7 +164,7 @@ static bool is_done(const batch *b)
 
 static dsv4_status work(batch *b, double deadline, dsv4_error *err)
 {
-    dsv4_comm *comm = b->driver.engine->comm;
+    dsv4_comm *comm = b->driver.executor->comm;
     while (!is_done(b) && !dsv4_comm_interrupted(comm) && dsv4_now() < deadline) {
         DSV4_TRY(read_ahead(b, err));
         DSV4_TRY(dsv4_driver_advance(&b->driver, err));
@@ -172,13 +172,13 @@ static dsv4_status work(batch *b, double deadline, dsv4_error *err)
         dsv4_batch_progress_update(&b->progress, b->driver.scheduler);
     }
     /* A TERM may be followed by a KILL before the steps in flight are through. */
-    if (!dsv4_pipeline_is_empty(&b->driver.engine->pipeline))
+    if (!dsv4_pipeline_is_empty(&b->driver.executor->pipeline))
         DSV4_TRY(dsv4_store_save(b->store, b->entries, err));
     DSV4_TRY(dsv4_driver_drain(&b->driver, err));
     b->next_save = 0;
     DSV4_TRY(store_due(b, err));
     DSV4_TRY(dsv4_store_publish(b->store, err));
-    DSV4_TRY(dsv4_pipeline_close(&b->driver.engine->pipeline, err));
+    DSV4_TRY(dsv4_pipeline_close(&b->driver.executor->pipeline, err));
     dsv4_batch_progress_finish(&b->progress, b->driver.scheduler);
     const dsv4_batch_output *output = &b->store->output;
     dsv4_log("%s has %zu of %zu lines, %zu with errors", output->path, output->lines,
@@ -193,11 +193,11 @@ static dsv4_status work(batch *b, double deadline, dsv4_error *err)
     return DSV4_STOPPED;
 }
 
-dsv4_status dsv4_batch_run(dsv4_engine *engine, dsv4_speculation *speculation,
+dsv4_status dsv4_batch_run(dsv4_executor *executor, dsv4_speculation *speculation,
                            const dsv4_service *service, dsv4_store *store, double deadline,
                            dsv4_error *err)
 {
-    batch b = {{engine, speculation, &b, finish_choice}, service, store};
+    batch b = {{executor, speculation, &b, finish_choice}, service, store};
     b.entries_end = &b.entries;
     b.progress = dsv4_batch_progress_start(store->input->count, store->done);
     b.next_save = dsv4_now() + LEAST_SAVE_PAUSE_SECONDS;
@@ -206,7 +206,7 @@ dsv4_status dsv4_batch_run(dsv4_engine *engine, dsv4_speculation *speculation,
     /* Unless ranks may have disagreed, what was drawn before a failure is worth keeping. */
     dsv4_error unheard;
     if (status != DSV4_OK && status != DSV4_STOPPED &&
-        engine->pipeline.delivery != DSV4_LOGITS_TO_ALL)
+        executor->pipeline.delivery != DSV4_LOGITS_TO_ALL)
         dsv4_store_save(store, b.entries, &unheard);
     while (b.entries)
         free_first_entry(&b);

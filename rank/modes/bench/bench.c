@@ -41,11 +41,11 @@ static const dsv4_option RUN_OPTIONS[] = {
 };
 
 typedef struct {
-    dsv4_engine_flags engine_flags;
+    dsv4_executor_flags executor_flags;
     dsv4_suite_flags suite_flags;
     run_flags flags;
     dsv4_results_heading heading;
-    dsv4_engine engine;
+    dsv4_executor executor;
     dsv4_runner runner;
 
     /* On rank 0. */
@@ -83,7 +83,7 @@ static dsv4_status run_test(benchmark *b, size_t index, dsv4_error *err)
     dsv4_log("test %zu of %zu: %s", index + 1, b->suite.count, dsv4_test_name(test, name));
     dsv4_measurement measured;
     DSV4_TRY(dsv4_runner_measure(&b->runner, test, &measured, err));
-    json_t *record = dsv4_record_make(&b->engine, &b->inventory, test, &measured);
+    json_t *record = dsv4_record_make(&b->executor, &b->inventory, test, &measured);
     if (json_array_append_new(json_object_get(b->results, "tests"), record) != 0)
         return DSV4_NO_MEMORY(err);
     dsv4_report_add(&b->report, test, record);
@@ -95,7 +95,7 @@ static dsv4_status lead(benchmark *b, dsv4_error *err)
 {
     b->heading.label = b->flags.label;
     b->heading.planned_tests = b->suite.count;
-    b->results = dsv4_results_start(&b->engine, &b->inventory, b->heading);
+    b->results = dsv4_results_start(&b->executor, &b->inventory, b->heading);
     if (!b->results)
         return DSV4_NO_MEMORY(err);
     b->runner.repetitions = (size_t)b->flags.repetitions;
@@ -130,12 +130,12 @@ static dsv4_status prepare(benchmark *b, dsv4_limits *limits, dsv4_error *err)
 {
     const run_flags *flags = &b->flags;
     DSV4_TRY(dsv4_suite_make(&b->suite_flags, &b->suite, err));
-    DSV4_TRY(dsv4_workload_limits(&b->engine, &b->suite, limits, err));
+    DSV4_TRY(dsv4_workload_limits(&b->executor, &b->suite, limits, err));
     if (flags->results_path)
         DSV4_TRY(dsv4_tree_file_check_path(flags->results_path, DSV4_BENCH_FORMAT, err));
     if (!flags->trace_path)
         return DSV4_OK;
-    DSV4_TRY(dsv4_trace_create(flags->trace_path, b->engine.comm, &b->trace, err));
+    DSV4_TRY(dsv4_trace_create(flags->trace_path, b->executor.comm, &b->trace, err));
     dsv4_draft results;
     if (!flags->results_path)
         return DSV4_OK;
@@ -148,43 +148,43 @@ static dsv4_status prepare(benchmark *b, dsv4_limits *limits, dsv4_error *err)
 
 static dsv4_status bench(benchmark *b, dsv4_error *err)
 {
-    dsv4_engine *engine = b->runner.engine = &b->engine;
+    dsv4_executor *executor = b->runner.executor = &b->executor;
     dsv4_limits limits = {0};
-    if (dsv4_engine_leads(engine))
+    if (dsv4_executor_leads(executor))
         DSV4_TRY(prepare(b, &limits, err));
-    DSV4_TRY(dsv4_comm_broadcast(engine->comm, &b->flags.profile, sizeof b->flags.profile, err));
-    engine->profile = b->flags.profile ? &b->runner.profile : NULL;
-    DSV4_TRY(dsv4_engine_start(
-        engine, limits, b->flags.samples_on_last ? DSV4_NOTHING_TO_FIRST : DSV4_LOGITS_TO_FIRST,
+    DSV4_TRY(dsv4_comm_broadcast(executor->comm, &b->flags.profile, sizeof b->flags.profile, err));
+    executor->profile = b->flags.profile ? &b->runner.profile : NULL;
+    DSV4_TRY(dsv4_executor_start(
+        executor, limits, b->flags.samples_on_last ? DSV4_NOTHING_TO_FIRST : DSV4_LOGITS_TO_FIRST,
         NULL, err));
-    DSV4_TRY(dsv4_inventory_take(engine, &b->inventory, err));
-    return dsv4_engine_leads(engine) ? lead(b, err) : dsv4_runner_follow(&b->runner, err);
+    DSV4_TRY(dsv4_inventory_take(executor, &b->inventory, err));
+    return dsv4_executor_leads(executor) ? lead(b, err) : dsv4_runner_follow(&b->runner, err);
 }
 
 static void declare(void *job, dsv4_flag_groups *groups)
 {
     benchmark *b = job;
-    b->engine_flags = dsv4_default_engine_flags;
+    b->executor_flags = dsv4_default_executor_flags;
     b->flags = (run_flags){.repetitions = 5, .label = ""};
     dsv4_add_flags(
         groups, "Tests, for every combination; a LIST is like 16,32 or 1-4 or 16-64+16 or 1-64*2",
         dsv4_suite_options, &b->suite_flags);
     dsv4_add_flags(groups, "Timing and output", RUN_OPTIONS, &b->flags);
-    dsv4_add_flags(groups, "Model and ranks", dsv4_engine_options, &b->engine_flags);
+    dsv4_add_flags(groups, "Model and ranks", dsv4_executor_options, &b->executor_flags);
 }
 
 static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
 {
     benchmark *b = job;
     b->heading = (dsv4_results_heading){.count = call->count, .args = call->args};
-    dsv4_status status = dsv4_engine_open(call->comm, &b->engine_flags, &b->engine, err);
+    dsv4_status status = dsv4_executor_open(call->comm, &b->executor_flags, &b->executor, err);
     if (status == DSV4_OK)
         status = bench(b, err);
     json_decref(b->results);
     dsv4_trace_close(&b->trace);
     dsv4_inventory_free(&b->inventory);
     dsv4_suite_free(&b->suite);
-    dsv4_engine_close(&b->engine, status, err);
+    dsv4_executor_close(&b->executor, status, err);
     dsv4_runner_free(&b->runner);
     return status;
 }

@@ -7,7 +7,7 @@
 
 /* For rank 0. In seconds, for one repetition. Tokens are taken to choose experts evenly, and caches
  * to cost nothing. by_rank[ranks] gets each rank's own. */
-double dsv4_memory_limit(const dsv4_engine *engine, const dsv4_inventory *inventory,
+double dsv4_memory_limit(const dsv4_executor *executor, const dsv4_inventory *inventory,
                          const dsv4_test *test, double *by_rank);
 
 #endif

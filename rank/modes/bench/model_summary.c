@@ -26,27 +26,27 @@ static uint64_t count_files(const dsv4_checkpoint *checkpoint, uint64_t *by_type
 }
 
 /* Its matrices, that is. Engram's rows are made as they are wanted, and take no room. */
-static uint64_t count_synthetic(const dsv4_engine *engine, uint64_t *by_type)
+static uint64_t count_synthetic(const dsv4_executor *executor, uint64_t *by_type)
 {
-    const dsv4_config *config = &engine->checkpoint.config;
+    const dsv4_config *config = &executor->checkpoint.config;
     dsv4_census census[DSV4_MAX_LAYERS + 1];
-    dsv4_take_census(&engine->checkpoint, census);
-    by_type[engine->checkpoint.storage.plain] = config->shape.vocabulary * config->shape.hidden;
+    dsv4_take_census(&executor->checkpoint, census);
+    by_type[executor->checkpoint.storage.plain] = config->shape.vocabulary * config->shape.hidden;
     for (size_t l = 0; l <= config->layer_count; l++)
         for (size_t type = 0; type < DSV4_DTYPE_COUNT; type++)
             by_type[type] += (uint64_t)(census[l].dense[type] + census[l].routed[type]);
-    const dsv4_weight_sizes all = dsv4_stage_sizes(&engine->sizes, 0, config->layer_count);
-    return dsv4_adopted_bytes(&all, DSV4_ADOPT_TO_GPU);
+    const dsv4_weight_sizes all = dsv4_stage_sizes(&executor->sizes, 0, config->layer_count);
+    return dsv4_resident_bytes(&all, DSV4_UPLOAD_TO_GPU);
 }
 
-dsv4_model_summary dsv4_summarise_model(const dsv4_engine *engine)
+dsv4_model_summary dsv4_summarise_model(const dsv4_executor *executor)
 {
-    const dsv4_checkpoint *checkpoint = &engine->checkpoint;
+    const dsv4_checkpoint *checkpoint = &executor->checkpoint;
     uint64_t by_type[DSV4_DTYPE_COUNT] = {0};
-    dsv4_model_summary model = {engine->flags->model ? engine->flags->model
-                                                     : checkpoint->path.text};
-    model.bytes =
-        checkpoint->synthetic ? count_synthetic(engine, by_type) : count_files(checkpoint, by_type);
+    dsv4_model_summary model = {executor->flags->model ? executor->flags->model
+                                                       : checkpoint->path.text};
+    model.bytes = checkpoint->synthetic ? count_synthetic(executor, by_type)
+                                        : count_files(checkpoint, by_type);
     size_t commonest = 0;
     for (size_t type = 0; type < DSV4_DTYPE_COUNT; type++) {
         model.parameters += by_type[type];

@@ -6,9 +6,9 @@
 #include "rank/modes/bench/limit.h"
 #include "rank/modes/bench/model_summary.h"
 
-dsv4_footprint dsv4_footprint_of(const dsv4_engine *engine)
+dsv4_footprint dsv4_footprint_of(const dsv4_executor *executor)
 {
-    const dsv4_state *state = dsv4_stage_state(engine->stage);
+    const dsv4_kv_cache *state = dsv4_stage_kv_cache(executor->stage);
     return (dsv4_footprint){(double)state->page_bytes / (double)state->page_positions,
                             dsv4_peak_memory()};
 }
@@ -22,31 +22,31 @@ static json_t *describe_build(const dsv4_rank_facts *rank)
                      "backends", gpu->present ? "CUDA" : "CPU");
 }
 
-static json_t *describe_model(const dsv4_engine *engine)
+static json_t *describe_model(const dsv4_executor *executor)
 {
-    const dsv4_model_summary model = dsv4_summarise_model(engine);
+    const dsv4_model_summary model = dsv4_summarise_model(executor);
     return json_pack("{s:o, s:s, s:I, s:I}", "model_filename", dsv4_json_of_name(model.name),
                      "model_type", model.type, "model_size", (json_int_t)model.bytes,
                      "model_n_params", (json_int_t)model.parameters);
 }
 
-static json_t *describe_settings(const dsv4_engine *engine, const dsv4_test *test)
+static json_t *describe_settings(const dsv4_executor *executor, const dsv4_test *test)
 {
-    const dsv4_split *split = &engine->layout.split;
+    const dsv4_split *split = &executor->layout.split;
     char layers[DSV4_SPLIT_TEXT_BYTES];
     dsv4_split_text(split, '/', layers);
     size_t gpu_layers = 0;
     for (size_t rank = 0; rank < split->ranks; rank++)
-        if (engine->layout.ranks[rank].adoption == DSV4_ADOPT_TO_GPU)
+        if (executor->layout.ranks[rank].residency == DSV4_UPLOAD_TO_GPU)
             gpu_layers += split->cuts[rank + 1] - split->cuts[rank];
-    const char *cache = dsv4_stage_state(engine->stage)->formats.window.packed ? "fp8" : "f32";
+    const char *cache = dsv4_stage_kv_cache(executor->stage)->formats.window.packed ? "fp8" : "f32";
     return json_pack("{s:I, s:I, s:I, s:s, s:s, s:i, s:s, s:s, s:s, s:s, s:I, s:I, s:I}", "n_batch",
                      (json_int_t)test->batch, "n_ubatch", (json_int_t)test->ubatch, "n_threads",
-                     (json_int_t)engine->threads, "type_k", cache, "type_v", cache, "n_gpu_layers",
-                     (int)gpu_layers, "split_mode", "layer", "tensor_split", layers, "kernels",
-                     dsv4_stage_backend(engine->stage)->name, "arithmetic", engine->arithmetic.data,
-                     "n_ranks", (json_int_t)split->ranks, "n_parallel", (json_int_t)test->parallel,
-                     "all_logits", (json_int_t)test->all_logits);
+                     (json_int_t)executor->threads, "type_k", cache, "type_v", cache,
+                     "n_gpu_layers", (int)gpu_layers, "split_mode", "layer", "tensor_split", layers,
+                     "kernels", dsv4_stage_backend(executor->stage)->name, "arithmetic",
+                     executor->arithmetic.data, "n_ranks", (json_int_t)split->ranks, "n_parallel",
+                     (json_int_t)test->parallel, "all_logits", (json_int_t)test->all_logits);
 }
 
 static json_t *describe_displaced_weights(const dsv4_layout *layout)
@@ -55,13 +55,13 @@ static json_t *describe_displaced_weights(const dsv4_layout *layout)
     size_t on_host = 0, paged = 0;
     for (size_t rank = 0; rank < layout->split.ranks; rank++) {
         on_host += layout->ranks[rank].host_expert_layers;
-        paged += layout->ranks[rank].adoption < DSV4_ADOPT_ALL ? cuts[rank + 1] - cuts[rank] : 0;
+        paged += layout->ranks[rank].residency < DSV4_REPACK_ALL ? cuts[rank + 1] - cuts[rank] : 0;
     }
     return json_pack("{s:i, s:i}", "n_cpu_moe", (int)on_host, "n_paged_layers", (int)paged);
 }
 
 /* The transport is that of the slowest link. */
-static json_t *describe_cluster(const dsv4_engine *engine, const dsv4_inventory *inventory)
+static json_t *describe_cluster(const dsv4_executor *executor, const dsv4_inventory *inventory)
 {
     const dsv4_link_facts *slowest = &inventory->at->link;
     for (size_t rank = 1; rank < inventory->ranks; rank++)
@@ -69,7 +69,7 @@ static json_t *describe_cluster(const dsv4_engine *engine, const dsv4_inventory 
             slowest = &inventory->at[rank].link;
     return json_pack("{s:I, s:o, s:s}", "n_nodes", (json_int_t)dsv4_inventory_nodes(inventory),
                      "transport", dsv4_json_of_name(slowest->transport), "sample_on",
-                     engine->pipeline.delivery == DSV4_LOGITS_TO_FIRST ? "all" : "last");
+                     executor->pipeline.delivery == DSV4_LOGITS_TO_FIRST ? "all" : "last");
 }
 
 static json_t *describe_test(const dsv4_test *test, time_t started)
@@ -107,14 +107,14 @@ static json_t *describe_splits(const dsv4_measurement *measured, size_t ranks)
 }
 
 /* A prompt is bound by arithmetic, so the limit says nothing of it. */
-static json_t *describe_limit(const dsv4_engine *engine, const dsv4_inventory *inventory,
+static json_t *describe_limit(const dsv4_executor *executor, const dsv4_inventory *inventory,
                               const dsv4_test *test, const dsv4_measurement *measured)
 {
     if (test->prompt > 0)
         return json_pack("{s:n, s:n}", "bandwidth_share", "rank_bandwidth_share");
     const double count = (double)measured->repetitions;
     double by_rank[DSV4_MAX_LAYERS], seconds = 0;
-    const double limit = dsv4_memory_limit(engine, inventory, test, by_rank);
+    const double limit = dsv4_memory_limit(executor, inventory, test, by_rank);
     for (size_t i = 0; i < measured->repetitions; i++)
         seconds += measured->seconds[i];
     json_t *shares = json_array();
@@ -158,18 +158,18 @@ static json_t *describe_measurement(const dsv4_test *test, const dsv4_measuremen
         (json_int_t)measured->footprint.peak_bytes, "samples_ns", times, "samples_ts", rates);
 }
 
-json_t *dsv4_record_make(const dsv4_engine *engine, const dsv4_inventory *inventory,
+json_t *dsv4_record_make(const dsv4_executor *executor, const dsv4_inventory *inventory,
                          const dsv4_test *test, const dsv4_measurement *measured)
 {
     json_t *const parts[] = {describe_build(inventory->at),
-                             describe_model(engine),
-                             describe_settings(engine, test),
-                             describe_displaced_weights(&engine->layout),
-                             describe_cluster(engine, inventory),
+                             describe_model(executor),
+                             describe_settings(executor, test),
+                             describe_displaced_weights(&executor->layout),
+                             describe_cluster(executor, inventory),
                              describe_test(test, measured->started),
                              describe_latencies(measured),
                              describe_splits(measured, inventory->ranks),
-                             describe_limit(engine, inventory, test, measured),
+                             describe_limit(executor, inventory, test, measured),
                              describe_measurement(test, measured)};
     json_t *record = json_object();
     for (size_t i = 0; i < DSV4_COUNT(parts); i++)

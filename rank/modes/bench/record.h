@@ -15,7 +15,7 @@ typedef struct {
 } dsv4_footprint;
 
 /* This rank's, so far. */
-dsv4_footprint dsv4_footprint_of(const dsv4_engine *engine);
+dsv4_footprint dsv4_footprint_of(const dsv4_executor *executor);
 
 typedef struct {
     time_t started;
@@ -27,7 +27,7 @@ typedef struct {
 } dsv4_measurement;
 
 /* For rank 0. The caller releases it. NULL means that memory ran out. */
-json_t *dsv4_record_make(const dsv4_engine *engine, const dsv4_inventory *inventory,
+json_t *dsv4_record_make(const dsv4_executor *executor, const dsv4_inventory *inventory,
                          const dsv4_test *test, const dsv4_measurement *measured);
 
 #endif

@@ -13,7 +13,7 @@ typedef struct {
 
 /* A document whose list `tests` is empty. The caller releases it. NULL means that memory ran out.
  */
-json_t *dsv4_results_start(const dsv4_engine *engine, const dsv4_inventory *inventory,
+json_t *dsv4_results_start(const dsv4_executor *executor, const dsv4_inventory *inventory,
                            dsv4_results_heading heading);
 
 #endif

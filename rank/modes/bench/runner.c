@@ -23,7 +23,7 @@ typedef struct dsv4_account {
 /* Clocks drift, so they are compared for every run. */
 static dsv4_status share_timeline(dsv4_runner *r, dsv4_error *err)
 {
-    dsv4_comm *comm = r->engine->comm;
+    dsv4_comm *comm = r->executor->comm;
     dsv4_timeline_settle(&r->timeline);
     DSV4_TRY(dsv4_comm_compare_clocks(comm, r->clocks_ahead, err));
     DSV4_TRY(dsv4_comm_gather_buffers(comm, &r->timeline.work, r->all_work, err));
@@ -32,17 +32,17 @@ static dsv4_status share_timeline(dsv4_runner *r, dsv4_error *err)
 
 static dsv4_status share_account(dsv4_runner *r, dsv4_error *err)
 {
-    const account mine = {dsv4_footprint_of(r->engine), r->profile};
+    const account mine = {dsv4_footprint_of(r->executor), r->profile};
     r->profile = (dsv4_profile){0};
-    return dsv4_comm_gather(r->engine->comm, &mine, sizeof mine, r->accounts, err);
+    return dsv4_comm_gather(r->executor->comm, &mine, sizeof mine, r->accounts, err);
 }
 
 /* Collective. Rank 0's order reaches the others. */
 static dsv4_status share_order(dsv4_runner *r, order *next, dsv4_error *err)
 {
-    DSV4_TRY(dsv4_comm_broadcast(r->engine->comm, next, sizeof *next, err));
+    DSV4_TRY(dsv4_comm_broadcast(r->executor->comm, next, sizeof *next, err));
     r->profile.recording = *next == RUN_TIMED;
-    r->engine->pipeline.timeline = *next == RUN_TIMED ? &r->timeline : NULL;
+    r->executor->pipeline.timeline = *next == RUN_TIMED ? &r->timeline : NULL;
     if (*next == RUN_TIMED)
         dsv4_timeline_clear(&r->timeline);
     return *next == GIVE_TIMELINE  ? share_timeline(r, err)
@@ -55,7 +55,7 @@ dsv4_status dsv4_runner_follow(dsv4_runner *runner, dsv4_error *err)
     for (order next = RUN_UNTIMED; next != LEAVE;) {
         DSV4_TRY(share_order(runner, &next, err));
         if (next == RUN_UNTIMED || next == RUN_TIMED)
-            DSV4_TRY(dsv4_pipeline_follow(&runner->engine->pipeline, err));
+            DSV4_TRY(dsv4_pipeline_follow(&runner->executor->pipeline, err));
     }
     return DSV4_OK;
 }
@@ -79,11 +79,11 @@ static dsv4_status give_order(dsv4_runner *r, order next, dsv4_error *err)
 
 dsv4_status dsv4_runner_lead(dsv4_runner *runner, dsv4_error *err)
 {
-    dsv4_engine *engine = runner->engine;
-    runner->seconds = dsv4_arena_take(&engine->arena, runner->repetitions, sizeof(double));
+    dsv4_executor *executor = runner->executor;
+    runner->seconds = dsv4_arena_take(&executor->arena, runner->repetitions, sizeof(double));
     runner->accounts =
-        dsv4_arena_take(&engine->arena, dsv4_comm_size(engine->comm), sizeof(account));
-    return dsv4_workload_open(engine, &runner->work, err);
+        dsv4_arena_take(&executor->arena, dsv4_comm_size(executor->comm), sizeof(account));
+    return dsv4_workload_open(executor, &runner->work, err);
 }
 
 dsv4_status dsv4_runner_dismiss(dsv4_runner *runner, dsv4_error *err)
@@ -95,7 +95,7 @@ dsv4_status dsv4_runner_dismiss(dsv4_runner *runner, dsv4_error *err)
 static dsv4_status end_run(dsv4_runner *r, dsv4_status status, dsv4_error *err)
 {
     if (status == DSV4_OK || status == DSV4_STOPPED)
-        DSV4_TRY(dsv4_pipeline_close(&r->engine->pipeline, err));
+        DSV4_TRY(dsv4_pipeline_close(&r->executor->pipeline, err));
     return status;
 }
 
@@ -123,7 +123,7 @@ static dsv4_status warm_up(dsv4_runner *r, const dsv4_test *test, dsv4_error *er
 static dsv4_status repeat(dsv4_runner *r, const dsv4_test *test, const char *name, unsigned index,
                           dsv4_error *err)
 {
-    dsv4_timed_run run = {dsv4_comm_size(r->engine->comm), r->all_work, r->all_receipts,
+    dsv4_timed_run run = {dsv4_comm_size(r->executor->comm), r->all_work, r->all_receipts,
                           r->clocks_ahead};
     DSV4_TRY(run_once(r, test, RUN_TIMED, index + 1, &run.ended, err));
     run.started = r->work.started;
@@ -138,7 +138,7 @@ static void log_profiles(dsv4_runner *r, const char *name)
     double seconds = 0;
     for (size_t i = 0; i < r->repetitions; i++)
         seconds += r->seconds[i];
-    for (size_t rank = 0; rank < dsv4_comm_size(r->engine->comm); rank++) {
+    for (size_t rank = 0; rank < dsv4_comm_size(r->executor->comm); rank++) {
         dsv4_log("profile of %s on rank %zu, per repetition of %.3f ms:", name, rank,
                  1e3 * seconds / (double)r->repetitions);
         dsv4_log_profile(&r->accounts[rank].profile, seconds, r->repetitions);
@@ -170,12 +170,12 @@ dsv4_status dsv4_runner_measure(dsv4_runner *runner, const dsv4_test *test, dsv4
     }
 
     DSV4_TRY(give_order(runner, GIVE_ACCOUNT, err));
-    for (size_t rank = 0; rank < dsv4_comm_size(runner->engine->comm); rank++) {
+    for (size_t rank = 0; rank < dsv4_comm_size(runner->executor->comm); rank++) {
         const dsv4_footprint *part = &runner->accounts[rank].footprint;
         out->footprint.cache_bytes_per_token += part->cache_bytes_per_token;
         out->footprint.peak_bytes += part->peak_bytes;
     }
-    if (runner->engine->profile)
+    if (runner->executor->profile)
         log_profiles(runner, name);
     DSV4_TRY(take_percentiles(&runner->work.first_token, out->first_token, err));
     return take_percentiles(&runner->work.next_token, out->next_token, err);

@@ -11,8 +11,8 @@
 
 /* Zero-initialise it. */
 typedef struct {
-    dsv4_engine *engine;  /* borrowed */
-    dsv4_profile profile; /* for the engine to record in, if profiles are wanted */
+    dsv4_executor *executor; /* borrowed */
+    dsv4_profile profile;    /* for the executor to record in, if profiles are wanted */
     dsv4_timeline timeline;
 
     /* On rank 0. */
@@ -27,12 +27,12 @@ typedef struct {
     double clocks_ahead[DSV4_MAX_LAYERS];
 } dsv4_runner;
 
-/* For the other ranks, once `engine` is set and started. Returns when rank 0 dismisses them. */
+/* For the other ranks, once `executor` is set and started. Returns when rank 0 dismisses them. */
 dsv4_status dsv4_runner_follow(dsv4_runner *runner, dsv4_error *err);
 
 /* ---- rank 0, once it has also set `repetitions`, `warms_up` and `trace` ---- */
 
-/* Not collective. Takes what the tests need from the engine's arena. */
+/* Not collective. Takes what the tests need from the executor's arena. */
 dsv4_status dsv4_runner_lead(dsv4_runner *runner, dsv4_error *err);
 
 /* `out` is valid until the next test. Returns DSV4_STOPPED, without a message, after a signal. */

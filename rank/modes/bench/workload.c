@@ -20,16 +20,16 @@ static size_t ring_size(const dsv4_workload *work)
     return 2 * dsv4_comm_size(work->pipeline->comm);
 }
 
-dsv4_status dsv4_workload_limits(const dsv4_engine *engine, const dsv4_suite *suite,
+dsv4_status dsv4_workload_limits(const dsv4_executor *executor, const dsv4_suite *suite,
                                  dsv4_limits *out, dsv4_error *err)
 {
     size_t rows = 0, logit_rows = 0, positions = 0, depth = 0, length = 0, parallel = 0;
     for (const dsv4_test *test = suite->tests; test < suite->tests + suite->count; test++) {
         const size_t added = test->prompt + test->generated;
         char name[DSV4_TEST_NAME_BYTES];
-        if (test->depth + added > engine->context)
+        if (test->depth + added > executor->context)
             return DSV4_REFUSE(err, "the test %s needs %zu tokens, but the context is %zu",
-                               dsv4_test_name(test, name), test->depth + added, engine->context);
+                               dsv4_test_name(test, name), test->depth + added, executor->context);
         const size_t ready = dsv4_max(test->depth, test->parallel * dsv4_max(test->prompt, 1));
         rows = dsv4_max(rows, dsv4_min(ready, dsv4_test_step_rows(test)));
         logit_rows = dsv4_max(logit_rows,
@@ -40,7 +40,7 @@ dsv4_status dsv4_workload_limits(const dsv4_engine *engine, const dsv4_suite *su
         parallel = dsv4_max(parallel, test->parallel);
     }
     /* The forks share the prefix's full pages, and each copies the last one. */
-    const size_t page = dsv4_page_positions(&engine->checkpoint.config);
+    const size_t page = dsv4_page_positions(&executor->checkpoint.config);
     *out = (dsv4_limits){
         .rows = rows,
         .logit_rows = dsv4_min(logit_rows, rows),
@@ -51,15 +51,15 @@ dsv4_status dsv4_workload_limits(const dsv4_engine *engine, const dsv4_suite *su
     return DSV4_OK;
 }
 
-dsv4_status dsv4_workload_open(dsv4_engine *engine, dsv4_workload *out, dsv4_error *err)
+dsv4_status dsv4_workload_open(dsv4_executor *executor, dsv4_workload *out, dsv4_error *err)
 {
-    const dsv4_limits *limits = &engine->pipeline.limits;
-    *out = (dsv4_workload){.pipeline = &engine->pipeline, .tail = engine->tail};
-    out->segments = dsv4_arena_take(&engine->arena, limits->slots, sizeof *out->segments);
-    out->tokens = dsv4_arena_take(&engine->arena, 2 * limits->rows, sizeof *out->tokens);
-    out->awaited = dsv4_arena_take(&engine->arena, ring_size(out), sizeof *out->awaited);
-    out->last_token = dsv4_arena_take(&engine->arena, limits->slots, sizeof *out->last_token);
-    return engine->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    const dsv4_limits *limits = &executor->pipeline.limits;
+    *out = (dsv4_workload){.pipeline = &executor->pipeline, .tail = executor->tail};
+    out->segments = dsv4_arena_take(&executor->arena, limits->slots, sizeof *out->segments);
+    out->tokens = dsv4_arena_take(&executor->arena, 2 * limits->rows, sizeof *out->tokens);
+    out->awaited = dsv4_arena_take(&executor->arena, ring_size(out), sizeof *out->awaited);
+    out->last_token = dsv4_arena_take(&executor->arena, limits->slots, sizeof *out->last_token);
+    return executor->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
 void dsv4_workload_close(dsv4_workload *work)
@@ -121,11 +121,11 @@ static dsv4_status submit(dsv4_workload *work, size_t segment_count, size_t to_c
                             {next, dsv4_min(to_come, pipeline->limits.rows)}};
     draw_tokens(work, work->random, work->tokens, dsv4_step_rows(&step));
     unsigned short ahead[3];
-    draw_tokens(work, memcpy(ahead, work->random, sizeof ahead), next, step.forecast.count);
+    draw_tokens(work, memcpy(ahead, work->random, sizeof ahead), next, step.prefetch.count);
     while (!dsv4_pipeline_has_room_for_chunk(pipeline))
         DSV4_TRY(collect(work, err));
     work->awaited[pipeline->submitted % ring_size(work)] = by;
-    return dsv4_pipeline_submit(pipeline, &(dsv4_order){step}, err);
+    return dsv4_pipeline_submit(pipeline, &(dsv4_scheduled_step){step}, err);
 }
 
 static dsv4_segment segment(size_t slot, size_t position, size_t count, size_t logit_rows)

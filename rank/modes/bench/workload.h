@@ -26,12 +26,12 @@ typedef struct {
 } dsv4_workload;
 
 /* What memory must be planned for. Refuses a test that exceeds the context. */
-dsv4_status dsv4_workload_limits(const dsv4_engine *engine, const dsv4_suite *suite,
+dsv4_status dsv4_workload_limits(const dsv4_executor *executor, const dsv4_suite *suite,
                                  dsv4_limits *out, dsv4_error *err);
 
-/* The engine has been started with those limits, and must outlive the workload. The caller
+/* The executor has been started with those limits, and must outlive the workload. The caller
  * closes `out` whether or not this succeeds. */
-dsv4_status dsv4_workload_open(dsv4_engine *engine, dsv4_workload *out, dsv4_error *err);
+dsv4_status dsv4_workload_open(dsv4_executor *executor, dsv4_workload *out, dsv4_error *err);
 void dsv4_workload_close(dsv4_workload *work);
 
 /* Extends the prefix to the test's depth, which must not be less than the last test's, and makes

@@ -26,10 +26,10 @@ static const dsv4_option OUTPUT_OPTIONS[] = {
 };
 
 typedef struct {
-    dsv4_engine_flags engine_flags;
+    dsv4_executor_flags executor_flags;
     output_flags output;
     bool times_kernels;
-    dsv4_engine engine;
+    dsv4_executor executor;
     dsv4_examination mine;
 
     /* On rank 0. */
@@ -61,7 +61,7 @@ static size_t count_default_layers(const char *split, size_t ranks)
 
 static dsv4_status agree_on_flags(checkup *c, dsv4_comm *comm, dsv4_error *err)
 {
-    dsv4_engine_flags *flags = &c->engine_flags;
+    dsv4_executor_flags *flags = &c->executor_flags;
     int settings[] = {c->output.save_path != NULL, flags->precision, flags->no_cache_rounding,
                       (int)count_default_layers(flags->split, dsv4_comm_size(comm))};
     DSV4_TRY(dsv4_comm_broadcast(comm, settings, sizeof settings, err));
@@ -78,15 +78,15 @@ static dsv4_status agree_on_flags(checkup *c, dsv4_comm *comm, dsv4_error *err)
 
 static dsv4_status run_alone(checkup *c, dsv4_error *err)
 {
-    const dsv4_engine *engine = &c->engine;
-    dsv4_model_sizes sizes = engine->sizes;
-    DSV4_TRY(dsv4_comm_broadcast(engine->comm, &sizes, sizeof sizes, err));
+    const dsv4_executor *executor = &c->executor;
+    dsv4_model_sizes sizes = executor->sizes;
+    DSV4_TRY(dsv4_comm_broadcast(executor->comm, &sizes, sizeof sizes, err));
     const dsv4_weight_sizes all = dsv4_stage_sizes(&sizes, 0, sizes.layer_count);
-    const bool small = dsv4_adopted_bytes(&all, DSV4_ADOPT_TO_GPU) <= SMALL_MODEL_BYTES;
-    if (!small && dsv4_engine_leads(engine))
+    const bool small = dsv4_resident_bytes(&all, DSV4_UPLOAD_TO_GPU) <= SMALL_MODEL_BYTES;
+    if (!small && dsv4_executor_leads(executor))
         dsv4_log("running the whole model on rank 0");
-    c->mine.ran_alone = small || dsv4_engine_leads(engine);
-    return c->mine.ran_alone ? dsv4_digest_alone(engine, &sizes, &c->mine.logits, err) : DSV4_OK;
+    c->mine.ran_alone = small || dsv4_executor_leads(executor);
+    return c->mine.ran_alone ? dsv4_digest_alone(executor, &sizes, &c->mine.logits, err) : DSV4_OK;
 }
 
 static json_t *digest_json(const dsv4_digest *digest)
@@ -112,8 +112,8 @@ static json_t *describe(const checkup *c)
         json_pack("{s:s, s:i, s:s, s:o, s:o, s:{s:o, s:i, s:o, s:o}}", "format", DSV4_CHECK_FORMAT,
                   "format_version", DSV4_CHECK_FORMAT_VERSION, "dsv4_version", DSV4_VERSION, "time",
                   dsv4_json_of_time(time(NULL)), "problems", dsv4_diagnose(f), "logits", "model",
-                  dsv4_json_of_name(c->engine.checkpoint.path.text), "tokens", DSV4_CHECKED_TOKENS,
-                  "sha256", digest_json(&f->logits), "same_as_one_rank",
+                  dsv4_json_of_name(c->executor.checkpoint.path.text), "tokens",
+                  DSV4_CHECKED_TOKENS, "sha256", digest_json(&f->logits), "same_as_one_rank",
                   verdict == DSV4_LOGITS_INCOMPARABLE ? json_null()
                                                       : json_boolean(verdict == DSV4_LOGITS_SAME));
     document = dsv4_with_keys(document, dsv4_inventory_json(&c->inventory));
@@ -146,7 +146,8 @@ static dsv4_status conclude(checkup *c, dsv4_error *err)
     if (c->output.json)
         DSV4_TRY(dsv4_print_json(json_incref(c->document), err));
     else
-        DSV4_TRY(dsv4_print_findings(&c->findings, c->engine.checkpoint.path.text, problems, err));
+        DSV4_TRY(
+            dsv4_print_findings(&c->findings, c->executor.checkpoint.path.text, problems, err));
     DSV4_TRY(dsv4_flush_results(err));
     if (c->output.save_path)
         DSV4_TRY(save(c->document, c->output.save_path, err));
@@ -161,39 +162,40 @@ static dsv4_status conclude(checkup *c, dsv4_error *err)
 
 static dsv4_status check(checkup *c, dsv4_error *err)
 {
-    dsv4_engine *engine = &c->engine;
-    const bool leads = dsv4_engine_leads(engine);
+    dsv4_executor *executor = &c->executor;
+    const bool leads = dsv4_executor_leads(executor);
     if (leads && c->output.save_path)
         DSV4_TRY(dsv4_check_replaceable(c->output.save_path, DSV4_CHECK_FORMAT,
                                         dsv4_text_has_format, err));
     dsv4_examination *all =
-        dsv4_arena_take(&engine->arena, leads ? dsv4_comm_size(engine->comm) : 0, sizeof *all);
+        dsv4_arena_take(&executor->arena, leads ? dsv4_comm_size(executor->comm) : 0, sizeof *all);
     if (!all)
         return DSV4_NO_MEMORY(err);
     c->findings.examinations = all;
 
-    DSV4_TRY(dsv4_engine_lay_out(engine, dsv4_check_limits(engine), DSV4_LOGITS_TO_FIRST, err));
+    DSV4_TRY(
+        dsv4_executor_lay_out(executor, dsv4_check_limits(executor), DSV4_LOGITS_TO_FIRST, err));
     DSV4_TRY(run_alone(c, err));
-    DSV4_TRY(dsv4_engine_load(engine, NULL, err));
-    DSV4_TRY(dsv4_digest_together(engine, &c->findings.logits, err));
-    DSV4_TRY(dsv4_inventory_take(engine, &c->inventory, err));
-    DSV4_TRY(dsv4_examine_rank(engine, &c->mine, err));
+    DSV4_TRY(dsv4_executor_load(executor, NULL, err));
+    DSV4_TRY(dsv4_digest_together(executor, &c->findings.logits, err));
+    DSV4_TRY(dsv4_inventory_take(executor, &c->inventory, err));
+    DSV4_TRY(dsv4_examine_rank(executor, &c->mine, err));
     if (leads && c->times_kernels)
         dsv4_log("timing the kernels");
     if (c->times_kernels)
-        DSV4_TRY(dsv4_measure_speeds(engine, &c->mine.speeds, err));
-    DSV4_TRY(dsv4_comm_gather(engine->comm, &c->mine, sizeof c->mine, all, err));
+        DSV4_TRY(dsv4_measure_speeds(executor, &c->mine.speeds, err));
+    DSV4_TRY(dsv4_comm_gather(executor->comm, &c->mine, sizeof c->mine, all, err));
     return leads ? conclude(c, err) : DSV4_OK;
 }
 
 static void declare(void *job, dsv4_flag_groups *groups)
 {
     checkup *c = job;
-    c->engine_flags = dsv4_default_engine_flags;
+    c->executor_flags = dsv4_default_executor_flags;
     dsv4_add_flags(groups, "Output", OUTPUT_OPTIONS, &c->output);
     dsv4_add_flags(
         groups, "Ranks, and the model whose logits are compared (by default a small synthetic one)",
-        dsv4_engine_options, &c->engine_flags);
+        dsv4_executor_options, &c->executor_flags);
 }
 
 static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
@@ -202,12 +204,12 @@ static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
     DSV4_TRY(agree_on_sources(call->comm, err));
     DSV4_TRY(agree_on_flags(c, call->comm, err));
 
-    dsv4_status status = dsv4_engine_open(call->comm, &c->engine_flags, &c->engine, err);
+    dsv4_status status = dsv4_executor_open(call->comm, &c->executor_flags, &c->executor, err);
     if (status == DSV4_OK)
         status = check(c, err);
     json_decref(c->document);
     dsv4_inventory_free(&c->inventory);
-    dsv4_engine_close(&c->engine, status, err);
+    dsv4_executor_close(&c->executor, status, err);
     return status;
 }
 

@@ -15,11 +15,12 @@ typedef struct {
     dsv4_speeds speeds;
 } dsv4_examination;
 
-/* Collective, for a started engine. Fills in the first three fields of `out`, zero-initialised.
+/* Collective, for a started executor. Fills in the first three fields of `out`, zero-initialised.
  * Wrong kernels are a finding, not a failure. A signal gives DSV4_STOPPED. */
-dsv4_status dsv4_examine_rank(const dsv4_engine *engine, dsv4_examination *out, dsv4_error *err);
+dsv4_status dsv4_examine_rank(const dsv4_executor *executor, dsv4_examination *out,
+                              dsv4_error *err);
 
-/* Likewise, for the types of DeepSeek's releases and those of the engine's model. */
-dsv4_status dsv4_measure_speeds(const dsv4_engine *engine, dsv4_speeds *out, dsv4_error *err);
+/* Likewise, for the types of DeepSeek's releases and those of the executor's model. */
+dsv4_status dsv4_measure_speeds(const dsv4_executor *executor, dsv4_speeds *out, dsv4_error *err);
 
 #endif

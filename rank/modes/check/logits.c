@@ -17,9 +17,9 @@ static void make_tokens(const dsv4_config *config, int32_t tokens[DSV4_CHECKED_T
 }
 
 /* NCCL's links are timed with messages as large as a step's, so steps have room for -ub. */
-dsv4_limits dsv4_check_limits(const dsv4_engine *engine)
+dsv4_limits dsv4_check_limits(const dsv4_executor *executor)
 {
-    return (dsv4_limits){dsv4_max((size_t)engine->flags->chunk, MOST_ROWS), MOST_ROWS, 1,
+    return (dsv4_limits){dsv4_max((size_t)executor->flags->chunk, MOST_ROWS), MOST_ROWS, 1,
                          DSV4_CHECKED_TOKENS, DSV4_CHECKED_TOKENS};
 }
 
@@ -48,7 +48,7 @@ static dsv4_status finish(digesting *d, dsv4_status status, dsv4_digest *out, ds
 /* ---- One rank ---- */
 
 typedef struct {
-    const dsv4_engine *engine;
+    const dsv4_executor *executor;
     const dsv4_model_sizes *sizes;
     digesting digest;
     int32_t tokens[DSV4_CHECKED_TOKENS];
@@ -73,23 +73,23 @@ static dsv4_status run_steps(lone_run *run, dsv4_stage *stage, bool is_last, dsv
 
 static dsv4_status run_part(lone_run *run, size_t first, size_t end, dsv4_error *err)
 {
-    const dsv4_engine *engine = run->engine;
+    const dsv4_executor *executor = run->executor;
     dsv4_stage_options options = {
         first,
         end,
         {MOST_ROWS, MOST_ROWS, 1, DSV4_CHECKED_TOKENS, DSV4_CHECKED_TOKENS},
-        !engine->flags->no_cache_rounding,
-        .backend = dsv4_engine_backend(engine)};
-    const dsv4_loader loader = {.checkpoint = &engine->checkpoint,
-                                .adoption =
-                                    engine->site.gpu.present ? DSV4_ADOPT_TO_GPU : DSV4_ADOPT_ALL,
+        !executor->flags->no_cache_rounding,
+        .backend = dsv4_executor_backend(executor)};
+    const dsv4_loader loader = {.checkpoint = &executor->checkpoint,
+                                .residency = executor->site.gpu.present ? DSV4_UPLOAD_TO_GPU
+                                                                        : DSV4_REPACK_ALL,
                                 .err = err};
     dsv4_stage *stage;
     const dsv4_weight_sizes part = dsv4_stage_sizes(run->sizes, first, end);
-    DSV4_TRY(dsv4_stage_load_watched(engine->comm, loader,
-                                     dsv4_adopted_bytes(&part, loader.adoption), &options, &stage));
+    DSV4_TRY(dsv4_stage_load_watched(
+        executor->comm, loader, dsv4_resident_bytes(&part, loader.residency), &options, &stage));
     const dsv4_status status =
-        run_steps(run, stage, end == engine->checkpoint.config.layer_count, err);
+        run_steps(run, stage, end == executor->checkpoint.config.layer_count, err);
     dsv4_stage_free(stage);
     return status;
 }
@@ -101,17 +101,17 @@ static size_t end_of_part(const dsv4_site *site, const dsv4_model_sizes *sizes, 
     size_t end = first + 1;
     for (; end < sizes->layer_count; end++) {
         const dsv4_weight_sizes larger = dsv4_stage_sizes(sizes, first, end + 1);
-        if (dsv4_adopted_bytes(&larger, DSV4_ADOPT_TO_GPU) > room)
+        if (dsv4_resident_bytes(&larger, DSV4_UPLOAD_TO_GPU) > room)
             break;
     }
     return end;
 }
 
-dsv4_status dsv4_digest_alone(const dsv4_engine *engine, const dsv4_model_sizes *sizes,
+dsv4_status dsv4_digest_alone(const dsv4_executor *executor, const dsv4_model_sizes *sizes,
                               dsv4_digest *out, dsv4_error *err)
 {
-    const dsv4_config *config = &engine->checkpoint.config;
-    lone_run run = {engine,
+    const dsv4_config *config = &executor->checkpoint.config;
+    lone_run run = {executor,
                     sizes,
                     {dsv4_sha256_start(), config->shape.vocabulary},
                     .cut_bytes = dsv4_most_cut_bytes(config)};
@@ -121,7 +121,7 @@ dsv4_status dsv4_digest_alone(const dsv4_engine *engine, const dsv4_model_sizes 
     run.logits = dsv4_arena_take(&arena, MOST_ROWS, config->shape.vocabulary * sizeof(float));
     dsv4_status status = arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
     for (size_t first = 0, end; status == DSV4_OK && first < config->layer_count; first = end) {
-        end = end_of_part(&engine->site, sizes, first);
+        end = end_of_part(&executor->site, sizes, first);
         status = run_part(&run, first, end, err);
     }
     dsv4_arena_free(&arena);
@@ -130,25 +130,25 @@ dsv4_status dsv4_digest_alone(const dsv4_engine *engine, const dsv4_model_sizes 
 
 /* ---- The whole job ---- */
 
-static dsv4_status feed_steps(dsv4_engine *engine, digesting *d, dsv4_error *err)
+static dsv4_status feed_steps(dsv4_executor *executor, digesting *d, dsv4_error *err)
 {
     int32_t tokens[DSV4_CHECKED_TOKENS];
-    make_tokens(&engine->checkpoint.config, tokens);
+    make_tokens(&executor->checkpoint.config, tokens);
     dsv4_status status = DSV4_OK;
     for (size_t i = 0, at = 0; status == DSV4_OK && i < DSV4_COUNT(STEPS); at += STEPS[i++])
-        status = dsv4_feed_run(&engine->pipeline,
+        status = dsv4_feed_run(&executor->pipeline,
                                &(dsv4_feed){tokens + at, STEPS[i], at, add_logits, d}, err);
     if (status == DSV4_OK || status == DSV4_STOPPED)
-        DSV4_TRY(dsv4_pipeline_close(&engine->pipeline, err));
+        DSV4_TRY(dsv4_pipeline_close(&executor->pipeline, err));
     if (status == DSV4_STOPPED)
         dsv4_error_set(err, "stopped by a signal while comparing logits");
     return status;
 }
 
-dsv4_status dsv4_digest_together(dsv4_engine *engine, dsv4_digest *out, dsv4_error *err)
+dsv4_status dsv4_digest_together(dsv4_executor *executor, dsv4_digest *out, dsv4_error *err)
 {
-    if (!dsv4_engine_leads(engine))
-        return dsv4_pipeline_follow(&engine->pipeline, err);
-    digesting d = {dsv4_sha256_start(), engine->checkpoint.config.shape.vocabulary};
-    return finish(&d, feed_steps(engine, &d, err), out, err);
+    if (!dsv4_executor_leads(executor))
+        return dsv4_pipeline_follow(&executor->pipeline, err);
+    digesting d = {dsv4_sha256_start(), executor->checkpoint.config.shape.vocabulary};
+    return finish(&d, feed_steps(executor, &d, err), out, err);
 }

@@ -7,15 +7,15 @@
 /* Past a window, and past the first heavily compressed entry. */
 enum { DSV4_CHECKED_TOKENS = 136 };
 
-/* What the engine must be started with. */
-dsv4_limits dsv4_check_limits(const dsv4_engine *engine);
+/* What the executor must be started with. */
+dsv4_limits dsv4_check_limits(const dsv4_executor *executor);
 
 /* Not collective, and between laying out and loading, while the rank's memory is free. A model that
  * is too large for it is loaded and run in parts, one after another. */
-dsv4_status dsv4_digest_alone(const dsv4_engine *engine, const dsv4_model_sizes *sizes,
+dsv4_status dsv4_digest_alone(const dsv4_executor *executor, const dsv4_model_sizes *sizes,
                               dsv4_digest *out, dsv4_error *err);
 
 /* Collective, after the start. Only rank 0 gets `out`, or after a signal DSV4_STOPPED. */
-dsv4_status dsv4_digest_together(dsv4_engine *engine, dsv4_digest *out, dsv4_error *err);
+dsv4_status dsv4_digest_together(dsv4_executor *executor, dsv4_digest *out, dsv4_error *err);
 
 #endif

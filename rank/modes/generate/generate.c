@@ -31,13 +31,13 @@ static const dsv4_option OUTPUT_OPTIONS[] = {
 };
 
 typedef struct {
-    dsv4_engine_flags engine_flags;
+    dsv4_executor_flags executor_flags;
     dsv4_prompt_flags prompt_flags;
     dsv4_sampling_flags sampling_flags;
     dsv4_speculation_flags speculation_flags;
     output_flags output;
 
-    dsv4_engine engine;
+    dsv4_executor executor;
     dsv4_reply reply;
     dsv4_speculation speculation;
 
@@ -53,13 +53,13 @@ typedef struct {
     double silent_seconds; /* spent on a prompt that is read only to be saved */
 } generation;
 
-static dsv4_status forward(void *context, const dsv4_round *round, dsv4_prediction *out,
+static dsv4_status forward(void *context, const dsv4_round *round, dsv4_round_output *out,
                            dsv4_error *err)
 {
     generation *g = context;
     const bool is_prompt = g->reply.count == 0;
     if (!is_prompt)
-        DSV4_TRY(dsv4_prompt_cache_save(&g->cache, &g->engine, &g->input.prompt.tokens, err));
+        DSV4_TRY(dsv4_prompt_cache_save(&g->cache, &g->executor, &g->input.prompt.tokens, err));
     const size_t cached = is_prompt ? g->cache.cached : 0;
     const dsv4_feed feed = {
         round->tokens + cached,
@@ -67,10 +67,10 @@ static dsv4_status forward(void *context, const dsv4_round *round, dsv4_predicti
         round->position + cached,
         .drafts = round->drafts,
         .next_drafts = g->speculation.source == DSV4_DRAFTS_BY_MODEL ? round->next_drafts : 0,
-        .tail = g->engine.tail};
-    dsv4_pipeline *pipeline = &g->engine.pipeline;
+        .tail = g->executor.tail};
+    dsv4_pipeline *pipeline = &g->executor.pipeline;
     DSV4_TRY(dsv4_feed_run(pipeline, &feed, err));
-    *out = dsv4_prediction_of(&pipeline->answer, 0, 0, 1 + round->drafts, pipeline->vocabulary);
+    *out = dsv4_round_output_of(&pipeline->answer, 0, 0, 1 + round->drafts, pipeline->vocabulary);
     return DSV4_OK;
 }
 
@@ -78,13 +78,13 @@ static dsv4_status draft(void *context, int32_t *drafts, size_t *count, dsv4_err
 {
     generation *g = context;
     const dsv4_draft_subject subject = {&g->reply, &g->lookup, 0,
-                                        g->engine.pipeline.answer.outcomes};
+                                        g->executor.pipeline.answer.outcomes};
     return dsv4_speculation_draft(&g->speculation, subject, drafts, count, err);
 }
 
 static bool cancelled(void *context)
 {
-    return dsv4_comm_interrupted(((generation *)context)->engine.comm);
+    return dsv4_comm_interrupted(((generation *)context)->executor.comm);
 }
 
 static dsv4_status emit(void *context, int32_t token, dsv4_error *err)
@@ -108,15 +108,15 @@ static json_t *describe(const generation *g)
     const dsv4_reply *reply = &g->reply;
     const dsv4_buffer *answer = &g->transcript.answer, *reasoning = &g->transcript.reasoning;
     json_t *object = json_pack("{s:I, s:o, s:o, s:o, s:I, s:s, s:s}", "prompt_tokens",
-                               (json_int_t)reply->request.prompt_length, "tokens",
+                               (json_int_t)reply->params.prompt_length, "tokens",
                                dsv4_json_of_ids(reply->tokens, reply->count), "text",
                                dsv4_json_of_text(answer->data, answer->size), "reasoning",
                                dsv4_json_of_text(reasoning->data, reasoning->size), "seed",
-                               (json_int_t)reply->request.seed, "finish_reason",
-                               REASONS[reply->finish], "arithmetic", g->engine.arithmetic.data);
+                               (json_int_t)reply->params.seed, "finish_reason",
+                               REASONS[reply->finish], "arithmetic", g->executor.arithmetic.data);
     const bool ran_out =
         reply->finish == DSV4_FINISH_LENGTH && reply->count > 0 && g->transcript.in_reasoning;
-    if (ran_out || dsv4_budget_has_cut(&reply->request.budget, reply->budget))
+    if (ran_out || dsv4_budget_has_cut(&reply->params.budget, reply->budget))
         object = dsv4_with_key(object, "reasoning_truncated", json_true());
     if (g->cache.path)
         object = dsv4_with_key(object, "cached_tokens", json_integer((json_int_t)g->cache.cached));
@@ -150,10 +150,10 @@ static void log_timings(const generation *g, double started, double ended)
     const double writing = any ? ended - g->first_token_time : 0;
     dsv4_log("load %.2f s | prompt %zu tokens, %.2f s, %.1f tokens/s | reply %zu tokens, %.2f s, "
              "%.1f tokens/s | seed %" PRIu64,
-             g->engine.load_seconds, reply->request.prompt_length, reading,
-             has_read ? (double)(reply->request.prompt_length - g->cache.cached) / reading : 0,
+             g->executor.load_seconds, reply->params.prompt_length, reading,
+             has_read ? (double)(reply->params.prompt_length - g->cache.cached) / reading : 0,
              reply->count, writing, reply->count > 1 ? (double)(reply->count - 1) / writing : 0,
-             reply->request.seed);
+             reply->params.seed);
     if (g->speculation.source && g->counts.rounds > 0)
         dsv4_log("%zu of %zu drafts were right: %.2f tokens a round", g->counts.accepted,
                  g->counts.drafted, (double)(reply->count - 1) / (double)g->counts.rounds);
@@ -164,11 +164,11 @@ static dsv4_status save_at_end(generation *g, dsv4_error *err)
 {
     const dsv4_tokens *prompt = &g->input.prompt.tokens;
     const size_t cached = g->cache.cached;
-    if (g->cache.is_outdated && g->reply.request.limit == 0) {
+    if (g->cache.is_outdated && g->reply.params.limit == 0) {
         const dsv4_feed feed = {prompt->ids + cached, prompt->count - cached, cached,
-                                .tail = g->engine.tail, .is_silent = true};
+                                .tail = g->executor.tail, .is_silent = true};
         const double started = dsv4_now();
-        const dsv4_status status = dsv4_feed_run(&g->engine.pipeline, &feed, err);
+        const dsv4_status status = dsv4_feed_run(&g->executor.pipeline, &feed, err);
         g->silent_seconds = status == DSV4_OK ? dsv4_now() - started : 0;
         if (status == DSV4_STOPPED)
             g->reply.finish = DSV4_FINISH_CANCELLED;
@@ -177,7 +177,7 @@ static dsv4_status save_at_end(generation *g, dsv4_error *err)
     }
     if (g->reply.count == 0 && g->reply.finish == DSV4_FINISH_CANCELLED)
         return DSV4_OK;
-    return dsv4_prompt_cache_save(&g->cache, &g->engine, prompt, err);
+    return dsv4_prompt_cache_save(&g->cache, &g->executor, prompt, err);
 }
 
 static dsv4_status lead(generation *g, dsv4_error *err)
@@ -186,21 +186,21 @@ static dsv4_status lead(generation *g, dsv4_error *err)
         dsv4_log("no prompt was given, so the question is: %s", DEFAULT_QUESTION);
     g->transcript =
         dsv4_transcript_start(g->input.tokenizer, g->input.prompt.in_reasoning, !g->output.json,
-                              g->admission.stop_strings, g->reply.request.limit);
+                              g->admission.stop_strings, g->reply.params.limit);
     dsv4_transcript_lead_in(&g->transcript, &g->input.prompt);
-    g->transcript.min_tokens = g->reply.request.min_tokens;
+    g->transcript.min_tokens = g->reply.params.min_tokens;
     dsv4_speculation_start(&g->speculation);
     DSV4_TRY(dsv4_speculation_prepare(&g->speculation, &g->reply, &g->lookup, err));
     const dsv4_decode_hooks hooks = {g, forward, cancelled, emit,
                                      g->speculation.source ? draft : NULL};
-    DSV4_TRY(dsv4_prompt_cache_restore(&g->cache, &g->engine, &g->input.prompt.tokens, err));
+    DSV4_TRY(dsv4_prompt_cache_restore(&g->cache, &g->executor, &g->input.prompt.tokens, err));
     const bool was_outdated = g->cache.is_outdated;
     const double started = dsv4_now();
-    DSV4_TRY(dsv4_decode(&g->reply, &hooks, &g->speculation.pacer, &g->counts, err));
+    DSV4_TRY(dsv4_decode(&g->reply, &hooks, &g->speculation.draft_length, &g->counts, err));
     const double ended = dsv4_now();
 
     DSV4_TRY(save_at_end(g, err));
-    DSV4_TRY(dsv4_end_errands(&g->engine, err));
+    DSV4_TRY(dsv4_end_errands(&g->executor, err));
     DSV4_TRY(dsv4_transcript_finish(&g->transcript, err));
     if (g->output.json)
         DSV4_TRY(print_reply(g, err));
@@ -219,43 +219,45 @@ static dsv4_status lead(generation *g, dsv4_error *err)
 
 static dsv4_status generate(generation *g, dsv4_error *err)
 {
-    dsv4_engine *engine = &g->engine;
-    const dsv4_config *config = &engine->checkpoint.config;
-    if (dsv4_engine_leads(engine)) {
-        DSV4_TRY(dsv4_input_read(engine, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
+    dsv4_executor *executor = &g->executor;
+    const dsv4_config *config = &executor->checkpoint.config;
+    if (dsv4_executor_leads(executor)) {
+        DSV4_TRY(
+            dsv4_input_read(executor, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
         DSV4_TRY(dsv4_check_fields(g->input.prompt.request, true, err));
         dsv4_name_unknown_fields(g->input.prompt.request, "");
         DSV4_TRY(dsv4_take_request_numbers(g->input.prompt.request, &g->sampling_flags, err));
         DSV4_TRY(dsv4_admit(&g->sampling_flags, &g->input.prompt, g->input.tokenizer, config,
-                            engine->context, &g->admission, err));
+                            executor->context, &g->admission, err));
         const json_t *replies = dsv4_json_member(g->input.prompt.request, "n");
         if (replies && json_number_value(replies) != 1)
             dsv4_log("warning: n in --messages is not supported, and has no effect");
         if (g->admission.request.wants_logprobs && !g->output.json)
             return DSV4_REFUSE(err, "log-probabilities are printed only with --json; add it");
-        DSV4_TRY(dsv4_prompt_cache_check(&g->cache, engine, err));
+        DSV4_TRY(dsv4_prompt_cache_check(&g->cache, executor, err));
     }
-    DSV4_TRY(dsv4_admission_share(engine->comm, &g->admission, config->shape.vocabulary, &g->reply,
-                                  err));
-    const dsv4_request request = g->admission.request;
+    DSV4_TRY(dsv4_admission_share(executor->comm, &g->admission, config->shape.vocabulary,
+                                  &g->reply, err));
+    const dsv4_reply_params request = g->admission.request;
 
     const size_t positions = request.prompt_length + request.limit;
-    DSV4_TRY(dsv4_speculation_open(&g->speculation_flags, engine, &g->speculation, err));
-    const dsv4_limits limits = dsv4_one_reply_limits(
-        request.prompt_length, positions, (size_t)g->engine_flags.chunk, g->speculation.pacer.most);
+    DSV4_TRY(dsv4_speculation_open(&g->speculation_flags, executor, &g->speculation, err));
+    const dsv4_limits limits =
+        dsv4_one_reply_limits(request.prompt_length, positions, (size_t)g->executor_flags.chunk,
+                              g->speculation.draft_length.most);
     /* A greedy choice involves no draw, so there is nothing for the other ranks to repeat.
      * Log-probabilities need the logits on rank 0. */
     const bool all_draw = request.wants_logprobs || (!g->output.sample_on_last &&
                                                      !dsv4_sampling_is_greedy(&request.sampling));
-    DSV4_TRY(dsv4_engine_start(engine, limits, all_draw ? DSV4_LOGITS_TO_ALL : DSV4_TOKEN_TO_FIRST,
-                               &g->reply, err));
-    return dsv4_engine_leads(engine) ? lead(g, err) : dsv4_follow_with_errands(engine, err);
+    DSV4_TRY(dsv4_executor_start(
+        executor, limits, all_draw ? DSV4_LOGITS_TO_ALL : DSV4_TOKEN_TO_FIRST, &g->reply, err));
+    return dsv4_executor_leads(executor) ? lead(g, err) : dsv4_follow_with_errands(executor, err);
 }
 
 static void declare(void *job, dsv4_flag_groups *groups)
 {
     generation *g = job;
-    g->engine_flags = dsv4_default_engine_flags;
+    g->executor_flags = dsv4_default_executor_flags;
     g->sampling_flags = dsv4_unset_sampling_flags;
     g->speculation_flags = dsv4_default_speculation_flags;
     dsv4_prompt_flags *prompt = &g->prompt_flags;
@@ -266,19 +268,20 @@ static void declare(void *job, dsv4_flag_groups *groups)
     dsv4_add_flags(groups, "Sampling and output", dsv4_sampling_options, &g->sampling_flags);
     dsv4_add_flags(groups, NULL, OUTPUT_OPTIONS, &g->output);
     dsv4_add_flags(groups, "Speculation", dsv4_speculation_options, &g->speculation_flags);
-    dsv4_add_flags(groups, "Model and ranks", dsv4_engine_options, &g->engine_flags);
+    dsv4_add_flags(groups, "Model and ranks", dsv4_executor_options, &g->executor_flags);
 }
 
 static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
 {
     generation *g = job;
     dsv4_prompt_flags *prompt = &g->prompt_flags;
-    g->asked_default = !g->engine_flags.model && !g->engine_flags.synthetic.name && !prompt->text &&
-                       !prompt->file && !prompt->messages_file && !prompt->tokens_file;
+    g->asked_default = !g->executor_flags.model && !g->executor_flags.synthetic.name &&
+                       !prompt->text && !prompt->file && !prompt->messages_file &&
+                       !prompt->tokens_file;
     if (g->asked_default)
         prompt->text = DEFAULT_QUESTION;
 
-    dsv4_status status = dsv4_engine_open(call->comm, &g->engine_flags, &g->engine, err);
+    dsv4_status status = dsv4_executor_open(call->comm, &g->executor_flags, &g->executor, err);
     if (status == DSV4_OK)
         status = generate(g, err);
     dsv4_speculation_free(&g->speculation);
@@ -286,7 +289,7 @@ static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
     dsv4_admission_free(&g->admission);
     dsv4_input_free(&g->input);
     dsv4_reply_free(&g->reply);
-    dsv4_engine_close(&g->engine, status, err);
+    dsv4_executor_close(&g->executor, status, err);
     return status;
 }
 

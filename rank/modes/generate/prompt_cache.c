@@ -20,7 +20,7 @@ static bool is_to_be_read(const dsv4_prompt_cache *cache)
     return cache->path && (cache->read_only || access(cache->path, F_OK) == 0);
 }
 
-dsv4_status dsv4_prompt_cache_check(dsv4_prompt_cache *cache, const dsv4_engine *engine,
+dsv4_status dsv4_prompt_cache_check(dsv4_prompt_cache *cache, const dsv4_executor *executor,
                                     dsv4_error *err)
 {
     if (!cache->path)
@@ -29,7 +29,7 @@ dsv4_status dsv4_prompt_cache_check(dsv4_prompt_cache *cache, const dsv4_engine 
     cache->is_outdated = !cache->read_only;
     if (!cache->read_only)
         DSV4_TRY(dsv4_check_writable(cache->path, err));
-    DSV4_TRY(dsv4_state_origin_of(engine, &cache->origin, err));
+    DSV4_TRY(dsv4_state_origin_of(executor, &cache->origin, err));
     if (!is_to_be_read(cache))
         return DSV4_OK;
     dsv4_state_header header;
@@ -39,10 +39,10 @@ dsv4_status dsv4_prompt_cache_check(dsv4_prompt_cache *cache, const dsv4_engine 
     return dsv4_state_file_close(file, false, err);
 }
 
-dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_engine *engine,
+dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_executor *executor,
                                       const dsv4_tokens *prompt, dsv4_error *err)
 {
-    cache->origin.arithmetic = engine->arithmetic.data;
+    cache->origin.arithmetic = executor->arithmetic.data;
     if (!is_to_be_read(cache))
         return DSV4_OK;
     dsv4_state_header header;
@@ -50,18 +50,17 @@ dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_engine *eng
     DSV4_TRY(dsv4_state_file_open(cache->path, &cache->origin, &header, &file, err));
     const dsv4_prefix stored = {header.tokens, header.length, header.least};
     const bool has_all =
-        dsv4_prefix_spares(&stored, (dsv4_prefix_query){prompt->ids, prompt->count}) ==
-        prompt->count;
+        dsv4_prefix_hit(&stored, (dsv4_prefix_query){prompt->ids, prompt->count}) == prompt->count;
     /* The last token is always fed, for its logits. */
     header.length = cache->cached =
-        dsv4_prefix_spares(&stored, (dsv4_prefix_query){prompt->ids, prompt->count - 1});
+        dsv4_prefix_hit(&stored, (dsv4_prefix_query){prompt->ids, prompt->count - 1});
     /* Today's fingerprint notices more, but is not worth a longer file's tokens. */
     const bool upgrades = header.is_old && stored.length == prompt->count;
     cache->is_outdated &= !has_all || cache->cached + 1 < prompt->count || upgrades;
 
     dsv4_error fault = {0};
     const dsv4_status status = cache->cached > 0
-                                   ? dsv4_restore_state(engine, 0, file, &header, &fault, err)
+                                   ? dsv4_kv_restore(executor, 0, file, &header, &fault, err)
                                    : dsv4_state_file_close(file, false, err);
     free(header.tokens);
     DSV4_TRY(status);
@@ -72,13 +71,13 @@ dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_engine *eng
     return DSV4_OK;
 }
 
-dsv4_status dsv4_prompt_cache_save(dsv4_prompt_cache *cache, dsv4_engine *engine,
+dsv4_status dsv4_prompt_cache_save(dsv4_prompt_cache *cache, dsv4_executor *executor,
                                    const dsv4_tokens *prompt, dsv4_error *err)
 {
     if (!cache->is_outdated)
         return DSV4_OK;
     cache->is_outdated = false;
     const dsv4_state_header header = {prompt->ids, prompt->count, .stem = prompt->count};
-    DSV4_TRY(dsv4_save_state(engine, 0, cache->path, &cache->origin, header, &cache->fault, err));
+    DSV4_TRY(dsv4_kv_save(executor, 0, cache->path, &cache->origin, header, &cache->fault, err));
     return DSV4_OK;
 }

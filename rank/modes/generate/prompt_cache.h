@@ -20,17 +20,17 @@ typedef struct {
 
 extern const dsv4_option dsv4_prompt_cache_options[];
 
-/* Before the engine starts: refuses what can be refused by then. */
-dsv4_status dsv4_prompt_cache_check(dsv4_prompt_cache *cache, const dsv4_engine *engine,
+/* Before the executor starts: refuses what can be refused by then. */
+dsv4_status dsv4_prompt_cache_check(dsv4_prompt_cache *cache, const dsv4_executor *executor,
                                     dsv4_error *err);
 
 /* Before the first step. Refuses a file that turns out to be damaged or of another arithmetic. */
-dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_engine *engine,
+dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_executor *executor,
                                       const dsv4_tokens *prompt, dsv4_error *err);
 
 /* When the whole prompt has been fed, and nothing after it. Only the first call counts. A file that
  * cannot be written is no failure, and shows in `fault`. */
-dsv4_status dsv4_prompt_cache_save(dsv4_prompt_cache *cache, dsv4_engine *engine,
+dsv4_status dsv4_prompt_cache_save(dsv4_prompt_cache *cache, dsv4_executor *executor,
                                    const dsv4_tokens *prompt, dsv4_error *err);
 
 #endif

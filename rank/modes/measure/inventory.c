@@ -7,17 +7,17 @@
 #include "rank/modes/measure/environment.h"
 #include "rank/modes/measure/turns.h"
 
-static void describe_rank(const dsv4_engine *engine, dsv4_rank_facts *out)
+static void describe_rank(const dsv4_executor *executor, dsv4_rank_facts *out)
 {
-    const size_t rank = dsv4_comm_rank(engine->comm), *cuts = engine->layout.split.cuts + rank;
-    const dsv4_backend *backend = dsv4_stage_backend(engine->stage);
+    const size_t rank = dsv4_comm_rank(executor->comm), *cuts = executor->layout.split.cuts + rank;
+    const dsv4_backend *backend = dsv4_stage_backend(executor->stage);
     memset(out, 0, sizeof *out);
-    out->build = dsv4_describe_build(engine->comm);
-    out->site = engine->site;
-    out->threads = engine->threads;
+    out->build = dsv4_describe_build(executor->comm);
+    out->site = executor->site;
+    out->threads = executor->threads;
     out->first_layer = cuts[0];
     out->layers = cuts[1] - cuts[0];
-    snprintf(out->host, sizeof out->host, "%s", dsv4_comm_host(engine->comm, rank));
+    snprintf(out->host, sizeof out->host, "%s", dsv4_comm_host(executor->comm, rank));
     snprintf(out->kernels, sizeof out->kernels, "%s", backend->name);
     snprintf(out->arithmetic, sizeof out->arithmetic, "%s", backend->arithmetic);
     dsv4_processor_name(out->processor, sizeof out->processor);
@@ -28,21 +28,21 @@ static void describe_rank(const dsv4_engine *engine, dsv4_rank_facts *out)
                  system.machine);
     bool allowed[CPU_SETSIZE];
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        allowed[cpu] = CPU_ISSET(cpu, &engine->site.machine.cpus);
+        allowed[cpu] = CPU_ISSET(cpu, &executor->site.machine.cpus);
     dsv4_ranges_text(allowed, CPU_SETSIZE, out->cpus, sizeof out->cpus);
 }
 
-static dsv4_status measure_memory(dsv4_engine *engine, dsv4_rank_facts *out, dsv4_error *err)
+static dsv4_status measure_memory(dsv4_executor *executor, dsv4_rank_facts *out, dsv4_error *err)
 {
     const uint64_t peak = dsv4_peak_memory();
     double together = 0, alone = 0;
     dsv4_probe *probe;
     dsv4_status status =
-        dsv4_probe_open(dsv4_engine_backend(engine), DSV4_PROBE_MEMORY, DSV4_F32, &probe, err);
+        dsv4_probe_open(dsv4_executor_backend(executor), DSV4_PROBE_MEMORY, DSV4_F32, &probe, err);
     if (status == DSV4_OK)
-        status = dsv4_time_together(engine->comm, probe, 1, &together, err);
+        status = dsv4_time_together(executor->comm, probe, 1, &together, err);
     if (status == DSV4_OK)
-        status = dsv4_time_alone(engine->comm, probe, 1, together, &alone, err);
+        status = dsv4_time_alone(executor->comm, probe, 1, together, &alone, err);
     dsv4_probe_free(probe);
     dsv4_restore_peak_memory(peak);
     DSV4_TRY(status);
@@ -51,10 +51,10 @@ static dsv4_status measure_memory(dsv4_engine *engine, dsv4_rank_facts *out, dsv
     return DSV4_OK;
 }
 
-dsv4_status dsv4_inventory_take(dsv4_engine *engine, dsv4_inventory *out, dsv4_error *err)
+dsv4_status dsv4_inventory_take(dsv4_executor *executor, dsv4_inventory *out, dsv4_error *err)
 {
-    const size_t ranks = dsv4_comm_size(engine->comm);
-    if (dsv4_engine_leads(engine)) {
+    const size_t ranks = dsv4_comm_size(executor->comm);
+    if (dsv4_executor_leads(executor)) {
         out->at = calloc(ranks, sizeof *out->at);
         out->environments = calloc(ranks, sizeof *out->environments);
         if (!out->at || !out->environments)
@@ -62,16 +62,16 @@ dsv4_status dsv4_inventory_take(dsv4_engine *engine, dsv4_inventory *out, dsv4_e
         out->ranks = ranks;
     }
     dsv4_rank_facts mine;
-    describe_rank(engine, &mine);
-    DSV4_TRY(measure_memory(engine, &mine, err));
+    describe_rank(executor, &mine);
+    DSV4_TRY(measure_memory(executor, &mine, err));
     if (ranks > 1)
-        DSV4_TRY(dsv4_measure_links(engine, &mine.link, err));
-    DSV4_TRY(dsv4_comm_gather(engine->comm, &mine, sizeof mine, out->at, err));
+        DSV4_TRY(dsv4_measure_links(executor, &mine.link, err));
+    DSV4_TRY(dsv4_comm_gather(executor->comm, &mine, sizeof mine, out->at, err));
 
     dsv4_buffer environment = {0};
     dsv4_list_environment(&environment);
     const dsv4_status status =
-        dsv4_comm_gather_buffers(engine->comm, &environment, out->environments, err);
+        dsv4_comm_gather_buffers(executor->comm, &environment, out->environments, err);
     dsv4_buffer_free(&environment);
     return status;
 }

@@ -26,9 +26,9 @@ typedef struct {
     dsv4_buffer *environments; /* [ranks] */
 } dsv4_inventory;
 
-/* Collective, for a started engine with an idle pipeline. It takes about a second, and fills in
+/* Collective, for a started executor with an idle pipeline. It takes about a second, and fills in
  * rank 0's `out`. The caller frees that, zero-initialised, whether or not this succeeds. */
-dsv4_status dsv4_inventory_take(dsv4_engine *engine, dsv4_inventory *out, dsv4_error *err);
+dsv4_status dsv4_inventory_take(dsv4_executor *executor, dsv4_inventory *out, dsv4_error *err);
 void dsv4_inventory_free(dsv4_inventory *inventory);
 
 size_t dsv4_inventory_nodes(const dsv4_inventory *inventory);

@@ -120,18 +120,18 @@ static dsv4_status touch_buffers(const end *e, dsv4_error *err)
     return DSV4_OK;
 }
 
-static dsv4_status take_part(dsv4_engine *engine, size_t from, size_t to, dsv4_link_facts *out,
+static dsv4_status take_part(dsv4_executor *executor, size_t from, size_t to, dsv4_link_facts *out,
                              dsv4_error *err)
 {
     enum { MESSAGES = DSV4_PIPELINE_LABELS, ANSWERS };
-    dsv4_comm *comm = engine->comm;
+    dsv4_comm *comm = executor->comm;
     const bool sending = dsv4_comm_rank(comm) == from;
-    end e = {.link = sending ? engine->links.out : engine->links.in,
-             .device_memory = dsv4_stage_cut(engine->stage),
+    end e = {.link = sending ? executor->links.out : executor->links.in,
+             .device_memory = dsv4_stage_cut(executor->stage),
              .capacity = MESSAGE_BYTES};
     if (e.link)
-        e.capacity = dsv4_min(e.capacity,
-                              dsv4_cut_bytes(&engine->checkpoint.config, &engine->pipeline.limits));
+        e.capacity = dsv4_min(
+            e.capacity, dsv4_cut_bytes(&executor->checkpoint.config, &executor->pipeline.limits));
     const size_t room = sizeof(header) + e.capacity;
     if (sending) {
         DSV4_TRY(dsv4_channel_open_to(comm, to, to + 1, MESSAGES, room, &e.messages, err));
@@ -147,15 +147,15 @@ static dsv4_status take_part(dsv4_engine *engine, size_t from, size_t to, dsv4_l
     return e.link ? dsv4_link_flush(e.link, err) : DSV4_OK;
 }
 
-dsv4_status dsv4_measure_links(dsv4_engine *engine, dsv4_link_facts *out, dsv4_error *err)
+dsv4_status dsv4_measure_links(dsv4_executor *executor, dsv4_link_facts *out, dsv4_error *err)
 {
-    const size_t rank = dsv4_comm_rank(engine->comm), ranks = dsv4_comm_size(engine->comm);
-    snprintf(out->nccl_failure, sizeof out->nccl_failure, "%s", engine->links.failure);
+    const size_t rank = dsv4_comm_rank(executor->comm), ranks = dsv4_comm_size(executor->comm);
+    snprintf(out->nccl_failure, sizeof out->nccl_failure, "%s", executor->links.failure);
     for (size_t from = 0; from < ranks; from++) {
         const size_t to = (from + 1) % ranks;
-        DSV4_TRY(dsv4_line_up(engine->comm, err));
+        DSV4_TRY(dsv4_line_up(executor->comm, err));
         if (rank == from || rank == to)
-            DSV4_TRY(take_part(engine, from, to, out, err));
+            DSV4_TRY(take_part(executor, from, to, out, err));
     }
     return DSV4_OK;
 }

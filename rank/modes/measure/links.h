@@ -12,8 +12,8 @@ typedef struct {
     char nccl_failure[255]; /* if that is why it uses MPI */
 } dsv4_link_facts;
 
-/* Collective, for a started engine of several ranks with an idle pipeline; once for each. *out is
+/* Collective, for a started executor of several ranks with an idle pipeline; once for each. *out is
  * the link to the next rank, or from the last to rank 0. Links take turns. */
-dsv4_status dsv4_measure_links(dsv4_engine *engine, dsv4_link_facts *out, dsv4_error *err);
+dsv4_status dsv4_measure_links(dsv4_executor *executor, dsv4_link_facts *out, dsv4_error *err);
 
 #endif

@@ -24,10 +24,10 @@ static const dsv4_option OUTPUT_OPTIONS[] = {
 };
 
 typedef struct {
-    dsv4_engine_flags engine_flags;
+    dsv4_executor_flags executor_flags;
     dsv4_prompt_flags prompt_flags;
     output_flags output;
-    dsv4_engine engine;
+    dsv4_executor executor;
 
     /* On rank 0. */
     dsv4_input input;
@@ -51,10 +51,10 @@ static dsv4_status take_logits(void *context, size_t first_row, size_t rows, con
 {
     scoring *s = context;
     const dsv4_tokens *tokens = &s->input.prompt.tokens;
-    const size_t vocabulary = s->engine.checkpoint.config.shape.vocabulary;
+    const size_t vocabulary = s->executor.checkpoint.config.shape.vocabulary;
     for (size_t r = 0; r < rows; r++) {
         const size_t next = first_row + r + 1;
-        DSV4_TRY(dsv4_explain_draw_fault(
+        DSV4_TRY(dsv4_explain_sample_fault(
             dsv4_logits_fault(logits + r * vocabulary, vocabulary, next), err));
         if (next < tokens->count)
             s->surprise += surprise_at(logits + r * vocabulary, vocabulary, tokens->ids[next]);
@@ -71,7 +71,7 @@ static dsv4_status print_scores(scoring *s, dsv4_error *err)
     dsv4_digest_hex(&digest, hex);
     const size_t count = s->input.prompt.tokens.count;
     const double perplexity = count > 1 ? dsv4_exp(s->surprise / (double)(count - 1)) : NAN;
-    const char *arithmetic = s->engine.arithmetic.data;
+    const char *arithmetic = s->executor.arithmetic.data;
 
     if (s->output.json)
         return dsv4_print_json(json_pack("{s:I, s:o, s:s, s:s}", "prompt_tokens", (json_int_t)count,
@@ -90,59 +90,60 @@ static dsv4_status lead(scoring *s, dsv4_error *err)
     const dsv4_feed feed = {tokens->ids, tokens->count, 0, take_logits, s};
     s->hash = dsv4_sha256_start();
     const double started = dsv4_now();
-    const dsv4_status status = dsv4_feed_run(&s->engine.pipeline, &feed, err);
+    const dsv4_status status = dsv4_feed_run(&s->executor.pipeline, &feed, err);
     const double seconds = dsv4_now() - started;
     if (status == DSV4_OK || status == DSV4_STOPPED)
-        DSV4_TRY(dsv4_pipeline_close(&s->engine.pipeline, err));
+        DSV4_TRY(dsv4_pipeline_close(&s->executor.pipeline, err));
     if (status == DSV4_STOPPED)
         dsv4_error_set(err, "stopped by a signal before the end of the text");
     DSV4_TRY(status);
 
     if (s->file)
-        DSV4_TRY(dsv4_logits_file_commit(s->file, s->engine.arithmetic.data, err));
+        DSV4_TRY(dsv4_logits_file_commit(s->file, s->executor.arithmetic.data, err));
     DSV4_TRY(print_scores(s, err));
-    dsv4_log("load %.2f s | prompt %zu tokens, %.2f s, %.1f tokens/s", s->engine.load_seconds,
+    dsv4_log("load %.2f s | prompt %zu tokens, %.2f s, %.1f tokens/s", s->executor.load_seconds,
              tokens->count, seconds, (double)tokens->count / seconds);
     return DSV4_OK;
 }
 
 static dsv4_status score(scoring *s, dsv4_error *err)
 {
-    dsv4_engine *engine = &s->engine;
+    dsv4_executor *executor = &s->executor;
     const dsv4_tokens *tokens = &s->input.prompt.tokens;
-    const size_t vocabulary = engine->checkpoint.config.shape.vocabulary;
-    if (dsv4_engine_leads(engine)) {
-        DSV4_TRY(dsv4_input_read(engine, &s->prompt_flags, DSV4_PROMPT_TO_SCORE, &s->input, err));
+    const size_t vocabulary = executor->checkpoint.config.shape.vocabulary;
+    if (dsv4_executor_leads(executor)) {
+        DSV4_TRY(dsv4_input_read(executor, &s->prompt_flags, DSV4_PROMPT_TO_SCORE, &s->input, err));
         if (s->output.logits_path)
             DSV4_TRY(dsv4_logits_file_create(s->output.logits_path, tokens->ids, tokens->count,
                                              vocabulary, &s->file, err));
     }
-    const size_t rows = dsv4_min(dsv4_min((size_t)s->engine_flags.chunk, tokens->count),
+    const size_t rows = dsv4_min(dsv4_min((size_t)s->executor_flags.chunk, tokens->count),
                                  MOST_LOGIT_BYTES_PER_STEP / (vocabulary * sizeof(float)));
     const dsv4_limits limits = {rows, rows, 1, tokens->count, tokens->count};
-    DSV4_TRY(dsv4_engine_start(engine, limits, DSV4_LOGITS_TO_FIRST, NULL, err));
-    return dsv4_engine_leads(engine) ? lead(s, err) : dsv4_pipeline_follow(&engine->pipeline, err);
+    DSV4_TRY(dsv4_executor_start(executor, limits, DSV4_LOGITS_TO_FIRST, NULL, err));
+    return dsv4_executor_leads(executor) ? lead(s, err)
+                                         : dsv4_pipeline_follow(&executor->pipeline, err);
 }
 
 static void declare(void *job, dsv4_flag_groups *groups)
 {
     scoring *s = job;
-    s->engine_flags = dsv4_default_engine_flags;
+    s->executor_flags = dsv4_default_executor_flags;
     dsv4_add_flags(groups, "Text, which gets no chat markup", dsv4_text_options, &s->prompt_flags);
     dsv4_add_flags(groups, "Output", OUTPUT_OPTIONS, &s->output);
-    dsv4_add_flags(groups, "Model and ranks", dsv4_engine_options, &s->engine_flags);
+    dsv4_add_flags(groups, "Model and ranks", dsv4_executor_options, &s->executor_flags);
 }
 
 static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
 {
     scoring *s = job;
-    dsv4_status status = dsv4_engine_open(call->comm, &s->engine_flags, &s->engine, err);
+    dsv4_status status = dsv4_executor_open(call->comm, &s->executor_flags, &s->executor, err);
     if (status == DSV4_OK)
         status = score(s, err);
     dsv4_sha256_abandon(&s->hash);
     dsv4_logits_file_close(s->file);
     dsv4_input_free(&s->input);
-    dsv4_engine_close(&s->engine, status, err);
+    dsv4_executor_close(&s->executor, status, err);
     return status;
 }
 

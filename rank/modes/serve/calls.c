@@ -212,7 +212,8 @@ void dsv4_answers_hear(const dsv4_news *news)
     dsv4_error err;
     dsv4_status status = a->inbox.failed ? DSV4_NO_MEMORY(&err) : DSV4_OK;
     if (status == DSV4_OK && news->kind == DSV4_NEWS_OF_CHOICE)
-        status = dsv4_explain_draw_fault(dsv4_ticket_choice(&a->ticket, news->index)->fault, &err);
+        status =
+            dsv4_explain_sample_fault(dsv4_ticket_choice(&a->ticket, news->index)->fault, &err);
     if (a->call && status != DSV4_OK)
         fail(a, 500, NULL, err.message);
     go_on(a);
@@ -248,7 +249,7 @@ static void hand_in(answer *a)
         send_text(a, "", 0);
     }
     a->is_in_loop = true;
-    dsv4_desk_hand_in(a->all->desk, &a->ticket);
+    dsv4_queue_hand_in(a->all->desk, &a->ticket);
 }
 
 static void read_body(void *context)

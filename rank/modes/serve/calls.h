@@ -11,9 +11,9 @@
 typedef struct {
     struct event_base *base;
     dsv4_workers *workers;
-    dsv4_desk *desk;
+    dsv4_queue *desk;
     dsv4_metrics *metrics;
-    dsv4_house_rules rules;
+    dsv4_serve_config rules;
     size_t most_places;  /* for sequences that run and wait */
     double ping_seconds; /* 0 for no keep-alives */
 

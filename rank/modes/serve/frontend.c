@@ -10,9 +10,9 @@
 static const double PARTING_SECONDS = 0.5;
 static const struct timeval PARTING_PAUSE = {.tv_usec = 10000};
 
-struct dsv4_front {
-    dsv4_front_options options;
-    dsv4_desk desk;
+struct dsv4_frontend {
+    dsv4_frontend_options options;
+    dsv4_queue desk;
     dsv4_metrics metrics;
     dsv4_answers answers;
     dsv4_buffer news;
@@ -28,41 +28,41 @@ struct dsv4_front {
 
 /* ---- routes ---- */
 
-static void refuse(dsv4_front *f, dsv4_http_call *call, int status, const char *code,
+static void refuse(dsv4_frontend *f, dsv4_http_call *call, int status, const char *code,
                    const char *message)
 {
     dsv4_answer_error(call, &f->metrics, status, code, message);
 }
 
-static json_t *describe_model(const dsv4_front *f)
+static json_t *describe_model(const dsv4_frontend *f)
 {
-    const dsv4_house_rules *rules = &f->options.rules;
+    const dsv4_serve_config *rules = &f->options.rules;
     return json_pack("{ss, ss, sI, ss, sI}", "id", rules->model_name, "object", "model", "created",
                      (json_int_t)f->created, "owned_by", "dsv4", "max_model_len",
                      (json_int_t)rules->service->context);
 }
 
-static void list_models(dsv4_front *f, dsv4_http_call *call)
+static void list_models(dsv4_frontend *f, dsv4_http_call *call)
 {
     dsv4_answer_json(call, 200,
                      json_pack("{ss, s[o]}", "object", "list", "data", describe_model(f)));
 }
 
 /* Any name is taken for the one model, as in a completion. */
-static void show_model(dsv4_front *f, dsv4_http_call *call)
+static void show_model(dsv4_frontend *f, dsv4_http_call *call)
 {
     dsv4_answer_json(call, 200, describe_model(f));
 }
 
-static void show_health(dsv4_front *f, dsv4_http_call *call)
+static void show_health(dsv4_frontend *f, dsv4_http_call *call)
 {
     (void)f;
     dsv4_answer_json(call, 200, json_pack("{ss}", "status", "ok"));
 }
 
-static void show_metrics(dsv4_front *f, dsv4_http_call *call)
+static void show_metrics(dsv4_frontend *f, dsv4_http_call *call)
 {
-    const dsv4_loop_status status = dsv4_desk_status(&f->desk);
+    const dsv4_loop_status status = dsv4_queue_status(&f->desk);
     dsv4_buffer text = {0};
     dsv4_metrics_print(&f->metrics, &status, dsv4_http_connections(f->server), &text);
     if (text.failed)
@@ -75,7 +75,7 @@ static void show_metrics(dsv4_front *f, dsv4_http_call *call)
 
 typedef struct {
     const char *method, *path; /* without /v1; one that ends in a slash takes anything after it */
-    void (*serve)(dsv4_front *f, dsv4_http_call *call); /* NULL for a completion */
+    void (*serve)(dsv4_frontend *f, dsv4_http_call *call); /* NULL for a completion */
     bool is_public, is_chat;
 } route;
 
@@ -102,10 +102,10 @@ static const route *find_route(const char *path)
 
 static void on_call(void *context, dsv4_http_call *call)
 {
-    dsv4_front *f = context;
+    dsv4_frontend *f = context;
     const route *r = find_route(dsv4_http_path(call));
     const char *method = dsv4_http_method(call);
-    const dsv4_loop_status status = dsv4_desk_status(&f->desk);
+    const dsv4_loop_status status = dsv4_queue_status(&f->desk);
     const dsv4_verdict verdict = dsv4_access_check(&f->options.access, call, !(r && r->is_public));
     if (dsv4_http_is_surplus(call)) {
         refuse(f, call, 503, "too_many_connections", "there are too many connections; try again");
@@ -134,8 +134,8 @@ static void on_call(void *context, dsv4_http_call *call)
 static void on_bell(evutil_socket_t socket, short events, void *context)
 {
     (void)socket, (void)events;
-    dsv4_front *f = context;
-    const dsv4_loop_status status = dsv4_desk_collect(&f->desk, &f->news);
+    dsv4_frontend *f = context;
+    const dsv4_loop_status status = dsv4_queue_collect(&f->desk, &f->news);
     const dsv4_news *news = (const dsv4_news *)f->news.data;
     for (size_t i = 0; i < f->news.size / sizeof *news; i++)
         dsv4_answers_hear(&news[i]);
@@ -148,7 +148,7 @@ static void on_bell(evutil_socket_t socket, short events, void *context)
 
 static void *run_thread(void *context)
 {
-    dsv4_front *f = context;
+    dsv4_frontend *f = context;
     event_base_dispatch(f->base);
     for (const double end = dsv4_now() + PARTING_SECONDS;
          dsv4_http_has_unsent(f->server) && dsv4_now() < end;) {
@@ -159,16 +159,17 @@ static void *run_thread(void *context)
     return NULL;
 }
 
-dsv4_status dsv4_front_start(const dsv4_front_options *options, dsv4_front **out, dsv4_error *err)
+dsv4_status dsv4_frontend_start(const dsv4_frontend_options *options, dsv4_frontend **out,
+                                dsv4_error *err)
 {
-    dsv4_front *f = *out = calloc(1, sizeof *f);
+    dsv4_frontend *f = *out = calloc(1, sizeof *f);
     if (!f)
         return DSV4_NO_MEMORY(err);
     f->options = *options;
     f->options.http.on_call = on_call;
     f->options.http.context = f;
     f->created = time(NULL);
-    DSV4_TRY(dsv4_desk_open(&f->desk, err));
+    DSV4_TRY(dsv4_queue_open(&f->desk, err));
     f->has_desk = true;
     f->base = event_base_new();
     f->bell = f->base ? event_new(f->base, f->desk.bell, EV_READ | EV_PERSIST, on_bell, f) : NULL;
@@ -188,22 +189,22 @@ dsv4_status dsv4_front_start(const dsv4_front_options *options, dsv4_front **out
     return f->has_thread ? DSV4_OK : DSV4_FAIL(err, "cannot start a thread");
 }
 
-dsv4_desk *dsv4_front_desk(dsv4_front *front)
+dsv4_queue *dsv4_frontend_desk(dsv4_frontend *front)
 {
     return &front->desk;
 }
 
-unsigned dsv4_front_port(const dsv4_front *front)
+unsigned dsv4_frontend_port(const dsv4_frontend *front)
 {
     return front->options.http.address.port;
 }
 
-void dsv4_front_stop(dsv4_front *front, const char *why)
+void dsv4_frontend_stop(dsv4_frontend *front, const char *why)
 {
     if (!front)
         return;
     if (front->has_thread) {
-        dsv4_desk_close(&front->desk, why);
+        dsv4_queue_close(&front->desk, why);
         pthread_join(front->thread, NULL);
     } else {
         dsv4_http_free(front->server);
@@ -215,7 +216,7 @@ void dsv4_front_stop(dsv4_front *front, const char *why)
     if (front->base)
         event_base_free(front->base);
     if (front->has_desk)
-        dsv4_desk_free(&front->desk);
+        dsv4_queue_free(&front->desk);
     dsv4_buffer_free(&front->news);
     free(front);
 }

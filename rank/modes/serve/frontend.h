@@ -5,25 +5,26 @@
 #include "rank/modes/serve/access.h"
 #include "rank/modes/serve/queue.h"
 
-typedef struct dsv4_front dsv4_front;
+typedef struct dsv4_frontend dsv4_frontend;
 
 /* All is borrowed. */
 typedef struct {
     dsv4_http_options http; /* but for its callback */
     dsv4_access access;
-    dsv4_house_rules rules;
+    dsv4_serve_config rules;
     size_t most_sequences; /* running and waiting */
     double ping_seconds;
-} dsv4_front_options;
+} dsv4_frontend_options;
 
 /* Listens, and answers 503 until the desk has had a post. The caller stops *out, after a failure
  * too. */
-dsv4_status dsv4_front_start(const dsv4_front_options *options, dsv4_front **out, dsv4_error *err);
+dsv4_status dsv4_frontend_start(const dsv4_frontend_options *options, dsv4_frontend **out,
+                                dsv4_error *err);
 
-dsv4_desk *dsv4_front_desk(dsv4_front *front); /* it lasts until the front is stopped */
-unsigned dsv4_front_port(const dsv4_front *front);
+dsv4_queue *dsv4_frontend_desk(dsv4_frontend *front); /* it lasts until the front is stopped */
+unsigned dsv4_frontend_port(const dsv4_frontend *front);
 
 /* Once the loop is through. Clients that still wait are told `why`. NULL is allowed. */
-void dsv4_front_stop(dsv4_front *front, const char *why);
+void dsv4_frontend_stop(dsv4_frontend *front, const char *why);
 
 #endif

@@ -10,7 +10,7 @@ enum { LEAST_STRETCH = 32 }; /* tokens; fewer are not worth a place in the cache
 
 typedef struct {
     dsv4_driver driver;
-    dsv4_desk *desk;
+    dsv4_queue *desk;
     dsv4_state_folder *folder;
     dsv4_ticket *tickets;
     dsv4_buffer news;
@@ -99,10 +99,10 @@ static dsv4_status report(loop *l, dsv4_error *err)
     }
     dsv4_loop_status status = {DSV4_SERVING, dsv4_scheduler_count(l->driver.scheduler),
                                .saved = l->folder->saved, .restored = l->folder->restored};
-    const dsv4_prefixes *prefixes = dsv4_scheduler_prefixes(l->driver.scheduler);
+    const dsv4_prefix_cache *prefixes = dsv4_scheduler_prefixes(l->driver.scheduler);
     for (size_t i = 0; i < prefixes->count; i++)
         status.prefixes += prefixes->at[i].length > 0;
-    return dsv4_desk_post(l->desk, &l->news, &status, err);
+    return dsv4_queue_post(l->desk, &l->news, &status, err);
 }
 
 static dsv4_status save_if_due(loop *l, bool *found, dsv4_error *err)
@@ -117,15 +117,15 @@ static dsv4_status save_if_due(loop *l, bool *found, dsv4_error *err)
 
 static dsv4_status work(loop *l, dsv4_error *err)
 {
-    dsv4_engine *engine = l->driver.engine;
-    for (bool naps = false; !dsv4_comm_interrupted(engine->comm);) {
-        for (dsv4_ticket *ticket = dsv4_desk_take(l->desk, naps ? NAP_SECONDS : 0), *next; ticket;
+    dsv4_executor *executor = l->driver.executor;
+    for (bool naps = false; !dsv4_comm_interrupted(executor->comm);) {
+        for (dsv4_ticket *ticket = dsv4_queue_take(l->desk, naps ? NAP_SECONDS : 0), *next; ticket;
              ticket = next) {
             next = ticket->next;
             DSV4_TRY(admit(l, ticket, err));
         }
         bool found = false;
-        const bool busy = l->tickets || !dsv4_pipeline_is_empty(&engine->pipeline);
+        const bool busy = l->tickets || !dsv4_pipeline_is_empty(&executor->pipeline);
         if (busy) {
             DSV4_TRY(dsv4_driver_advance(&l->driver, err));
             l->busy_at = dsv4_now();
@@ -133,31 +133,32 @@ static dsv4_status work(loop *l, dsv4_error *err)
         DSV4_TRY(save_if_due(l, &found, err));
         naps = !busy && !found;
         DSV4_TRY(report(l, err));
-        DSV4_TRY(dsv4_comm_check(engine->comm, err));
+        DSV4_TRY(dsv4_comm_check(executor->comm, err));
     }
-    return dsv4_comm_check(engine->comm, err);
+    return dsv4_comm_check(executor->comm, err);
 }
 
 /* Cancelled sequences leave their state as finished ones do, unless they are short of an exact
  * tail. */
 static dsv4_status wind_down(loop *l, dsv4_error *err)
 {
-    dsv4_desk_close(l->desk, "the server is stopping");
+    dsv4_queue_close(l->desk, "the server is stopping");
     for (const dsv4_ticket *ticket = l->tickets; ticket; ticket = ticket->next)
         DSV4_TRY(cancel(l, ticket, err));
     DSV4_TRY(dsv4_driver_drain(&l->driver, err));
     l->folder->next_save = 0;
     for (bool found = true; found;)
         DSV4_TRY(dsv4_state_folder_save_one(l->folder, &l->driver, &found, err));
-    return dsv4_end_errands(l->driver.engine, err);
+    return dsv4_end_errands(l->driver.executor, err);
 }
 
-dsv4_status dsv4_serve_loop(dsv4_engine *engine, dsv4_speculation *speculation, dsv4_desk *desk,
-                            dsv4_state_folder *folder, const char *welcome, dsv4_error *err)
+dsv4_status dsv4_serve_loop(dsv4_executor *executor, dsv4_speculation *speculation,
+                            dsv4_queue *desk, dsv4_state_folder *folder, const char *welcome,
+                            dsv4_error *err)
 {
     loop l = {
-        {engine, speculation, &l, note_choice, note_token, .keeps_turns = true}, desk, folder};
-    DSV4_TRY(dsv4_state_folder_survey(folder, engine, err));
+        {executor, speculation, &l, note_choice, note_token, .keeps_turns = true}, desk, folder};
+    DSV4_TRY(dsv4_state_folder_survey(folder, executor, err));
     DSV4_TRY(dsv4_driver_open(&l.driver, err));
     DSV4_TRY(report(&l, err));
     dsv4_log("%s", welcome);

@@ -5,10 +5,11 @@
 #include "rank/modes/serve/queue.h"
 #include "rank/modes/serve/state_folder.h"
 
-/* For a started engine, whose other ranks follow with errands. Logs `welcome` once it serves. At a
- * signal it closes the desk, saves what is cached, and lets the other ranks go. After a failure the
- * desk is the caller's to close. */
-dsv4_status dsv4_serve_loop(dsv4_engine *engine, dsv4_speculation *speculation, dsv4_desk *desk,
-                            dsv4_state_folder *folder, const char *welcome, dsv4_error *err);
+/* For a started executor, whose other ranks follow with errands. Logs `welcome` once it serves. At
+ * a signal it closes the desk, saves what is cached, and lets the other ranks go. After a failure
+ * the desk is the caller's to close. */
+dsv4_status dsv4_serve_loop(dsv4_executor *executor, dsv4_speculation *speculation,
+                            dsv4_queue *desk, dsv4_state_folder *folder, const char *welcome,
+                            dsv4_error *err);
 
 #endif

@@ -48,7 +48,7 @@ void dsv4_metrics_print(const dsv4_metrics *metrics, const dsv4_loop_status *loo
         {"cache_prefixes", "gauge", "Places at which state is kept.", loop->prefixes},
         {"prompt_tokens_computed_total", "counter", "Prompt tokens that were computed.",
          counts->read},
-        {"prompt_tokens_cached_total", "counter", "Prompt tokens from the cache.", counts->spared},
+        {"prompt_tokens_cached_total", "counter", "Prompt tokens from the cache.", counts->cached},
         {"generated_tokens_total", "counter", "Tokens of replies.", counts->generated},
         {"steps_total", "counter", "Steps through the pipeline.", counts->steps},
         {"sequences_dropped_total", "counter", "Sequences that a full cache made start over.",

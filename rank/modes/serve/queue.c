@@ -7,21 +7,21 @@
 
 #include "base/sleep.h"
 
-dsv4_status dsv4_desk_open(dsv4_desk *desk, dsv4_error *err)
+dsv4_status dsv4_queue_open(dsv4_queue *desk, dsv4_error *err)
 {
-    *desk = (dsv4_desk){eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), PTHREAD_MUTEX_INITIALIZER,
-                        PTHREAD_COND_INITIALIZER, .tickets_end = &desk->tickets};
+    *desk = (dsv4_queue){eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), PTHREAD_MUTEX_INITIALIZER,
+                         PTHREAD_COND_INITIALIZER, .tickets_end = &desk->tickets};
     return desk->bell >= 0 ? DSV4_OK
                            : DSV4_FAIL(err, "cannot make an eventfd: %s", strerror(errno));
 }
 
-void dsv4_desk_free(dsv4_desk *desk)
+void dsv4_queue_free(dsv4_queue *desk)
 {
     close(desk->bell);
     dsv4_buffer_free(&desk->news);
 }
 
-void dsv4_desk_hand_in(dsv4_desk *desk, dsv4_ticket *ticket)
+void dsv4_queue_hand_in(dsv4_queue *desk, dsv4_ticket *ticket)
 {
     pthread_mutex_lock(&desk->lock);
     *desk->tickets_end = ticket;
@@ -30,7 +30,7 @@ void dsv4_desk_hand_in(dsv4_desk *desk, dsv4_ticket *ticket)
     pthread_mutex_unlock(&desk->lock);
 }
 
-dsv4_loop_status dsv4_desk_status(dsv4_desk *desk)
+dsv4_loop_status dsv4_queue_status(dsv4_queue *desk)
 {
     pthread_mutex_lock(&desk->lock);
     const dsv4_loop_status status = desk->status;
@@ -38,7 +38,7 @@ dsv4_loop_status dsv4_desk_status(dsv4_desk *desk)
     return status;
 }
 
-dsv4_loop_status dsv4_desk_collect(dsv4_desk *desk, dsv4_buffer *news)
+dsv4_loop_status dsv4_queue_collect(dsv4_queue *desk, dsv4_buffer *news)
 {
     eventfd_read(desk->bell, &(eventfd_t){0});
     dsv4_buffer emptied = *news;
@@ -51,7 +51,7 @@ dsv4_loop_status dsv4_desk_collect(dsv4_desk *desk, dsv4_buffer *news)
     return status;
 }
 
-dsv4_ticket *dsv4_desk_take(dsv4_desk *desk, double seconds)
+dsv4_ticket *dsv4_queue_take(dsv4_queue *desk, double seconds)
 {
     pthread_mutex_lock(&desk->lock);
     if (!desk->tickets && seconds > 0)
@@ -63,8 +63,8 @@ dsv4_ticket *dsv4_desk_take(dsv4_desk *desk, double seconds)
     return tickets;
 }
 
-dsv4_status dsv4_desk_post(dsv4_desk *desk, dsv4_buffer *news, const dsv4_loop_status *status,
-                           dsv4_error *err)
+dsv4_status dsv4_queue_post(dsv4_queue *desk, dsv4_buffer *news, const dsv4_loop_status *status,
+                            dsv4_error *err)
 {
     pthread_mutex_lock(&desk->lock);
     if (news->size > 0 && !news->failed)
@@ -78,7 +78,7 @@ dsv4_status dsv4_desk_post(dsv4_desk *desk, dsv4_buffer *news, const dsv4_loop_s
     return failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
-void dsv4_desk_close(dsv4_desk *desk, const char *why)
+void dsv4_queue_close(dsv4_queue *desk, const char *why)
 {
     pthread_mutex_lock(&desk->lock);
     if (desk->status.phase != DSV4_CLOSED)

@@ -34,30 +34,30 @@ typedef struct {
     dsv4_buffer news; /* of dsv4_news */
     dsv4_loop_status status;
     dsv4_error farewell; /* why it is closed; it then never changes */
-} dsv4_desk;
+} dsv4_queue;
 
 /* `desk` must stay where it is. The caller frees it if this succeeds. */
-dsv4_status dsv4_desk_open(dsv4_desk *desk, dsv4_error *err);
-void dsv4_desk_free(dsv4_desk *desk);
+dsv4_status dsv4_queue_open(dsv4_queue *desk, dsv4_error *err);
+void dsv4_queue_free(dsv4_queue *desk);
 
 /* ---- the front ---- */
 
-void dsv4_desk_hand_in(dsv4_desk *desk, dsv4_ticket *ticket);
-dsv4_loop_status dsv4_desk_status(dsv4_desk *desk);
+void dsv4_queue_hand_in(dsv4_queue *desk, dsv4_ticket *ticket);
+dsv4_loop_status dsv4_queue_status(dsv4_queue *desk);
 
 /* Replaces what `news` holds with all that has come. */
-dsv4_loop_status dsv4_desk_collect(dsv4_desk *desk, dsv4_buffer *news);
+dsv4_loop_status dsv4_queue_collect(dsv4_queue *desk, dsv4_buffer *news);
 
 /* ---- the loop ---- */
 
 /* The list of all that have been handed in, for which it waits up to `seconds`. */
-dsv4_ticket *dsv4_desk_take(dsv4_desk *desk, double seconds);
+dsv4_ticket *dsv4_queue_take(dsv4_queue *desk, double seconds);
 
 /* Empties `news`. Fails if memory has run out for any of it. */
-dsv4_status dsv4_desk_post(dsv4_desk *desk, dsv4_buffer *news, const dsv4_loop_status *status,
-                           dsv4_error *err);
+dsv4_status dsv4_queue_post(dsv4_queue *desk, dsv4_buffer *news, const dsv4_loop_status *status,
+                            dsv4_error *err);
 
 /* No news follows, and the loop may still use its tickets. Only the first call counts. */
-void dsv4_desk_close(dsv4_desk *desk, const char *why);
+void dsv4_queue_close(dsv4_queue *desk, const char *why);
 
 #endif

@@ -104,7 +104,7 @@ static dsv4_status trim(dsv4_state_folder *folder, dsv4_error *err)
     }
 }
 
-dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, const dsv4_engine *engine,
+dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, const dsv4_executor *executor,
                                       dsv4_error *err)
 {
     if (!folder->path)
@@ -113,7 +113,7 @@ dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, const dsv4_engi
     dsv4_path probe;
     DSV4_TRY(dsv4_path_join(folder->path, "state.h5", &probe, err));
     DSV4_TRY(dsv4_check_writable(probe.text, err));
-    return dsv4_state_origin_of(engine, &folder->origin, err);
+    return dsv4_state_origin_of(executor, &folder->origin, err);
 }
 
 /* A fresh one may be another server's. */
@@ -126,12 +126,12 @@ static void remove_if_abandoned(DIR *listing, const char *name)
         unlinkat(dirfd(listing), name, 0);
 }
 
-dsv4_status dsv4_state_folder_survey(dsv4_state_folder *folder, const dsv4_engine *engine,
+dsv4_status dsv4_state_folder_survey(dsv4_state_folder *folder, const dsv4_executor *executor,
                                      dsv4_error *err)
 {
     if (!folder->path)
         return DSV4_OK;
-    folder->origin.arithmetic = engine->arithmetic.data;
+    folder->origin.arithmetic = executor->arithmetic.data;
     DIR *listing = opendir(folder->path);
     if (!listing)
         return DSV4_REFUSE(err, "cannot read the folder %s: %s", folder->path, strerror(errno));
@@ -160,16 +160,16 @@ void dsv4_state_folder_free(dsv4_state_folder *folder)
 static entry *find_best(const dsv4_state_folder *folder, dsv4_driver *driver,
                         dsv4_prefix_query prompt)
 {
-    const dsv4_prefixes *held = dsv4_scheduler_prefixes(driver->scheduler);
+    const dsv4_prefix_cache *held = dsv4_scheduler_prefixes(driver->scheduler);
     size_t count, most = 0;
     for (size_t i = 0; i < held->count; i++)
-        most = dsv4_max(most, dsv4_prefix_spares(&held->at[i], prompt));
+        most = dsv4_max(most, dsv4_prefix_hit(&held->at[i], prompt));
     const bool is_loaded = dsv4_scheduler_count(driver->scheduler).running > 0;
     most += is_loaded ? LEAST_GAIN_UNDER_LOAD - 1 : LEAST_GAIN - 1;
     entry *all = entries_of(folder, &count), *best = NULL;
     for (size_t i = 0; i < count; i++) {
-        const size_t spared = dsv4_prefix_spares(&all[i].prefix, prompt);
-        if (spared > most && all[i].prefix.length <= driver->engine->context) {
+        const size_t spared = dsv4_prefix_hit(&all[i].prefix, prompt);
+        if (spared > most && all[i].prefix.length <= driver->executor->context) {
             most = spared;
             best = &all[i];
         }
@@ -187,9 +187,9 @@ static dsv4_status bring_in(dsv4_driver *driver, dsv4_state_file *file,
     dsv4_prefix *prefix = NULL;
     dsv4_status status = dsv4_driver_drain(driver, err);
     if (status == DSV4_OK) {
-        dsv4_order order;
+        dsv4_scheduled_step order;
         prefix = dsv4_scheduler_reserve(driver->scheduler, &wanted, &order);
-        status = dsv4_pipeline_submit(&driver->engine->pipeline, &order, err);
+        status = dsv4_pipeline_submit(&driver->executor->pipeline, &order, err);
     }
     if (status == DSV4_OK)
         status = dsv4_driver_drain(driver, err);
@@ -197,7 +197,7 @@ static dsv4_status bring_in(dsv4_driver *driver, dsv4_state_file *file,
         dsv4_state_file_close(file, false, fault);
         return status;
     }
-    DSV4_TRY(dsv4_restore_state(driver->engine, prefix->slot, file, header, fault, err));
+    DSV4_TRY(dsv4_kv_restore(driver->executor, prefix->slot, file, header, fault, err));
     if (fault->message[0])
         dsv4_scheduler_forget(driver->scheduler, prefix);
     else
@@ -267,7 +267,7 @@ static dsv4_status name_of(const dsv4_state_folder *folder, const dsv4_prefix *p
     return DSV4_OK;
 }
 
-static dsv4_status save(dsv4_state_folder *folder, dsv4_engine *engine, dsv4_prefix *prefix,
+static dsv4_status save(dsv4_state_folder *folder, dsv4_executor *executor, dsv4_prefix *prefix,
                         dsv4_error *err)
 {
     char name[sizeof SCOPED];
@@ -283,8 +283,7 @@ static dsv4_status save(dsv4_state_folder *folder, dsv4_engine *engine, dsv4_pre
     dsv4_error fault;
     DSV4_TRY(dsv4_path_join(folder->path, name, &path, err));
     const dsv4_state_header header = {prefix->tokens, prefix->length, .stem = prefix->stem};
-    DSV4_TRY(
-        dsv4_save_state(engine, prefix->slot, path.text, &folder->origin, header, &fault, err));
+    DSV4_TRY(dsv4_kv_save(executor, prefix->slot, path.text, &folder->origin, header, &fault, err));
     if (fault.message[0]) {
         dsv4_log("warning: %s", fault.message);
         prefix->saved = false;
@@ -312,7 +311,7 @@ static dsv4_status save(dsv4_state_folder *folder, dsv4_engine *engine, dsv4_pre
 
 static dsv4_prefix *newest_unsaved(const dsv4_driver *driver)
 {
-    const dsv4_prefixes *held = dsv4_scheduler_prefixes(driver->scheduler);
+    const dsv4_prefix_cache *held = dsv4_scheduler_prefixes(driver->scheduler);
     dsv4_prefix *newest = NULL;
     for (dsv4_prefix *each = held->at; each < held->at + held->count; each++)
         if (each->length >= LEAST_GAIN && !each->saved && each->used > (newest ? newest->used : 0))
@@ -331,5 +330,5 @@ dsv4_status dsv4_state_folder_save_one(dsv4_state_folder *folder, dsv4_driver *d
     if (!newest)
         return DSV4_OK;
     newest->saved = true;
-    return save(folder, driver->engine, newest, err);
+    return save(folder, driver->executor, newest, err);
 }

@@ -19,12 +19,12 @@ typedef struct {
     double next_save; /* after a failure it rests */
 } dsv4_state_folder;
 
-/* Before the engine starts: makes the folder, and refuses one that cannot be written. */
-dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, const dsv4_engine *engine,
+/* Before the executor starts: makes the folder, and refuses one that cannot be written. */
+dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, const dsv4_executor *executor,
                                       dsv4_error *err);
 
 /* Once it has started: reads the files' tokens. */
-dsv4_status dsv4_state_folder_survey(dsv4_state_folder *folder, const dsv4_engine *engine,
+dsv4_status dsv4_state_folder_survey(dsv4_state_folder *folder, const dsv4_executor *executor,
                                      dsv4_error *err);
 void dsv4_state_folder_free(dsv4_state_folder *folder);
 

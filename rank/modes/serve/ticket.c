@@ -37,7 +37,7 @@ static dsv4_status read_streaming(const json_t *body, dsv4_ticket *out, dsv4_err
     return DSV4_OK;
 }
 
-static dsv4_status check_body(const dsv4_house_rules *rules, json_t *body, dsv4_error *err)
+static dsv4_status check_body(const dsv4_serve_config *rules, json_t *body, dsv4_error *err)
 {
     if (!json_is_object(body))
         return DSV4_REFUSE(err, "the body must be a JSON object");
@@ -111,7 +111,7 @@ static dsv4_status sample_repeats_anew(dsv4_ticket *ticket, dsv4_error *err)
     return status;
 }
 
-static dsv4_status read_body(const dsv4_house_rules *rules, json_t *body, bool is_chat,
+static dsv4_status read_body(const dsv4_serve_config *rules, json_t *body, bool is_chat,
                              dsv4_ticket *out, dsv4_error *err)
 {
     DSV4_TRY(check_body(rules, body, err));
@@ -164,7 +164,7 @@ static dsv4_status parse(const char *body, size_t size, json_t **out, dsv4_error
     return status;
 }
 
-dsv4_status dsv4_ticket_read(const dsv4_house_rules *rules, const char *body, size_t size,
+dsv4_status dsv4_ticket_read(const dsv4_serve_config *rules, const char *body, size_t size,
                              bool is_chat, dsv4_ticket *out, dsv4_error *err)
 {
     json_t *json;
@@ -179,7 +179,7 @@ dsv4_token_counts dsv4_ticket_tokens(const dsv4_ticket *ticket)
     dsv4_token_counts counts = {0};
     for (size_t i = 0; i < ticket->count; i++) {
         counts.prompt += ticket->completions[i].prompt.tokens.count;
-        counts.cached += ticket->completions[i].choices->spared;
+        counts.cached += ticket->completions[i].choices->cached;
     }
     for (size_t i = 0; i < ticket->choices; i++)
         counts.generated += dsv4_ticket_choice(ticket, i)->record.count;

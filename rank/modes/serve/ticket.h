@@ -23,11 +23,11 @@ typedef struct {
     const dsv4_service *service;
     const char *model_name; /* for a request that gives none */
     const dsv4_texts *ignored_fields;
-} dsv4_house_rules;
+} dsv4_serve_config;
 
 /* A refusal is the request's fault. `out` must stay where it is, and the caller frees it,
  * zero-initialised, whether or not this succeeds. */
-dsv4_status dsv4_ticket_read(const dsv4_house_rules *rules, const char *body, size_t size,
+dsv4_status dsv4_ticket_read(const dsv4_serve_config *rules, const char *body, size_t size,
                              bool is_chat, dsv4_ticket *out, dsv4_error *err);
 void dsv4_ticket_free(dsv4_ticket *ticket);
 

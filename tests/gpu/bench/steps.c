@@ -88,7 +88,7 @@ static dsv4_status load(loaded_model *m, dsv4_error *err)
         .cache_rounding = true,
         .backend = {.kind = DSV4_BACKEND_CUDA},
     };
-    const dsv4_loader loader = {&m->checkpoint, .adoption = DSV4_ADOPT_TO_GPU, .err = err};
+    const dsv4_loader loader = {&m->checkpoint, .residency = DSV4_UPLOAD_TO_GPU, .err = err};
     DSV4_TRY(dsv4_stage_load(loader, &options, &m->stage));
     m->tokens = dsv4_arena_take(&m->arena, chunk, sizeof *m->tokens);
     m->logits = dsv4_arena_take(&m->arena, config->shape.vocabulary, sizeof *m->logits);

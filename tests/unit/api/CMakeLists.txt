@@ -1,1 +1,2 @@
 dsv4_unit_test(deltas dsv4_api)
+dsv4_unit_test(stop_strings dsv4_api)

@@ -82,7 +82,7 @@ static int by_first_token(const void *a, const void *b)
     return ((const dsv4_breaker *)a)->tokens[0] - ((const dsv4_breaker *)b)->tokens[0];
 }
 
-/* Runs the first `count` stages. The caller frees the sampler, whose field holds what is left. */
+/* Runs the first `count` stages. The caller frees the sampler, whose pool holds what is left. */
 static void run_stages(const json_t *vector, size_t count, size_t vocabulary, dsv4_sampler *sampler)
 {
     dsv4_sampling sampling = {.filter_count = count, .selector = DSV4_SELECT_GREEDY};
@@ -104,16 +104,16 @@ static void run_stages(const json_t *vector, size_t count, size_t vocabulary, ds
     int32_t history[MOST_HISTORY];
     const dsv4_occasion occasion = {
         .history = {history, read_tokens(json_object_get(vector, "history"), history)}};
-    dsv4_draw draw;
+    dsv4_sampled draw;
     assert_ok(dsv4_sample(sampler, logits, &occasion, &draw, &err));
 }
 
-static double probability_of(dsv4_field *field, json_int_t token)
+static double probability_of(dsv4_candidate_pool *pool, json_int_t token)
 {
-    const dsv4_softmax softmax = dsv4_field_softmax(field);
-    for (size_t i = 0; i < field->list.count; i++)
-        if (field->list.at[i].token == token)
-            return exp(field->list.at[i].logit - softmax.top) / softmax.total;
+    const dsv4_softmax softmax = dsv4_candidates_softmax(pool);
+    for (size_t i = 0; i < pool->list.count; i++)
+        if (pool->list.at[i].token == token)
+            return exp(pool->list.at[i].logit - softmax.top) / softmax.total;
     return NAN;
 }
 
@@ -127,10 +127,10 @@ static void check_survivors(const json_t *cases)
         dsv4_sampler sampler;
         run_stages(vector, json_array_size(json_object_get(vector, "stages")), read_logits(vector),
                    &sampler);
-        if (dsv4_field_list_all(&sampler.field).count != json_array_size(keep))
-            fail_msg("case %zu keeps %zu candidates", index, sampler.field.list.count);
+        if (dsv4_candidates_list_all(&sampler.pool).count != json_array_size(keep))
+            fail_msg("case %zu keeps %zu candidates", index, sampler.pool.list.count);
         json_array_foreach (keep, j, token)
-            assert_near(probability_of(&sampler.field, json_integer_value(token)),
+            assert_near(probability_of(&sampler.pool, json_integer_value(token)),
                         json_number_value(json_array_get(probs, j)), 1e-5);
         dsv4_sampler_free(&sampler);
     }
@@ -161,7 +161,7 @@ static void upstream_queues(void **state)
         json_array_foreach (json_object_get(vector, "kept_after_each_stage"), stage, kept) {
             dsv4_sampler sampler;
             run_stages(vector, stage + 1, MOST_LOGITS, &sampler);
-            const dsv4_candidates list = dsv4_field_list_all(&sampler.field);
+            const dsv4_candidates list = dsv4_candidates_list_all(&sampler.pool);
             assert_int_equal(list.count, json_integer_value(kept));
             for (size_t i = 0; i < list.count; i++)
                 assert_in_range(list.at[i].token, MOST_LOGITS - list.count, MOST_LOGITS - 1);
@@ -191,13 +191,13 @@ static void mirostat_cases(void **state)
         dsv4_occasion occasion = {.mu = dsv4_mirostat_first_mu(&sampling)};
         json_array_foreach (json_object_get(vector, "steps"), j, step) {
             /* The recorded token is forced by trying seeds until it is drawn. */
-            dsv4_draw draw;
+            dsv4_sampled draw;
             do {
                 assert_ok(dsv4_sample(&sampler, logits, &occasion, &draw, &err));
-                assert_int_equal(sampler.field.list.count, number_in(step, "kept"));
+                assert_int_equal(sampler.pool.list.count, number_in(step, "kept"));
                 assert_in_range(++occasion.seed, 0, 1000000);
             } while (draw.token != number_in(step, "token"));
-            assert_near(probability_of(&sampler.field, draw.token), number_in(step, "p"), 1e-5);
+            assert_near(probability_of(&sampler.pool, draw.token), number_in(step, "p"), 1e-5);
             assert_near(draw.next_mu, number_in(step, "mu_after"), 1e-3);
             occasion.mu = draw.next_mu;
         }
@@ -222,12 +222,10 @@ static void the_mixer_is_splitmix64s(void **state)
 
 static void errors_are_typed(void **state)
 {
-    static const char *const NAMES[] = {[DSV4_DRAWN] = "token",
-                                        [DSV4_NO_LOGITS] = "empty",
-                                        [DSV4_NAN_LOGIT] = "invalid_logit",
-                                        [DSV4_INFINITE_LOGIT] = "invalid_logit",
-                                        [DSV4_ALL_MASKED] = "all_masked",
-                                        [DSV4_NO_SELECTION] = "no_selection"};
+    static const char *const NAMES[] = {
+        [DSV4_SAMPLED] = "token",           [DSV4_NO_LOGITS] = "empty",
+        [DSV4_NAN_LOGIT] = "invalid_logit", [DSV4_INFINITE_LOGIT] = "invalid_logit",
+        [DSV4_ALL_MASKED] = "all_masked",   [DSV4_NO_SELECTION] = "no_selection"};
     json_t *cases = cases_of(state, "errors", 7), *vector;
     size_t index;
     json_array_foreach (cases, index, vector) {
@@ -237,12 +235,12 @@ static void errors_are_typed(void **state)
                                                                          : DSV4_SELECT_KEYED};
         dsv4_sampler sampler;
         dsv4_error err;
-        dsv4_draw draw;
+        dsv4_sampled draw;
         assert_ok(dsv4_sampler_init(&sampler, &sampling, read_logits(vector), 0, &err));
         const dsv4_status status = dsv4_sample(&sampler, logits, &(dsv4_occasion){0}, &draw, &err);
         assert_string_equal(NAMES[draw.outcome],
                             json_string_value(json_object_get(vector, "result")));
-        assert_int_equal(status, draw.outcome == DSV4_DRAWN ? DSV4_OK : DSV4_BAD_INPUT);
+        assert_int_equal(status, draw.outcome == DSV4_SAMPLED ? DSV4_OK : DSV4_BAD_INPUT);
         assert_int_equal(draw.token,
                          (int32_t)parameter(vector, "token", parameter(vector, "index", -1)));
         dsv4_sampler_free(&sampler);

@@ -37,10 +37,10 @@ static void compare_with_plain(uint64_t *random, size_t vocabulary, plain_settin
     const dsv4_candidates kept = plain_filter(biased, vocabulary, s, storage);
     for (size_t position = 0; position < 4; position++) {
         const dsv4_occasion occasion = {dsv4_random_word(random), position};
-        dsv4_draw draw;
+        dsv4_sampled draw;
         assert_ok(dsv4_sample(&sampler, logits, &occasion, &draw, &err));
         assert_int_equal(draw.token, plain_draw(kept, occasion.seed, position));
-        assert_int_equal(dsv4_field_list_all(&sampler.field).count, kept.count);
+        assert_int_equal(dsv4_candidates_list_all(&sampler.pool).count, kept.count);
     }
     dsv4_sampler_free(&sampler);
 }
@@ -86,12 +86,12 @@ static void top_p_is_exact_when_the_mass_just_meets_it(void **state)
         const dsv4_sampling sampling = {1, {{DSV4_TOP_P, i % 2 ? 0.5 : 0.4999, expected[0]}}};
         dsv4_sampler sampler;
         dsv4_error err;
-        dsv4_draw draw;
+        dsv4_sampled draw;
         assert_ok(dsv4_sampler_init(&sampler, &sampling, 1024, 0, &err));
         assert_ok(dsv4_sample(&sampler, logits, &(dsv4_occasion){0}, &draw, &err));
-        assert_int_equal(sampler.field.list.count, expected[1]);
+        assert_int_equal(sampler.pool.list.count, expected[1]);
         for (size_t j = 0; j < expected[1]; j++)
-            assert_in_range(sampler.field.list.at[j].token, 0, expected[1] - 1);
+            assert_in_range(sampler.pool.list.at[j].token, 0, expected[1] - 1);
         dsv4_sampler_free(&sampler);
     }
 }
@@ -115,7 +115,7 @@ static void draws_follow_the_softmax(void **state)
         double seen[VOCABULARY] = {0}, chi_square = 0;
         for (size_t i = 0; i < DRAWS; i++) {
             const dsv4_occasion occasion = run < 2 ? (dsv4_occasion){7, i} : (dsv4_occasion){i, 7};
-            dsv4_draw draw;
+            dsv4_sampled draw;
             assert_ok(dsv4_sample(&sampler, logits, &occasion, &draw, &err));
             seen[draw.token]++;
         }
@@ -184,16 +184,16 @@ static void absurd_settings_end_in_a_token_or_an_error(void **state)
         sampler.repetition.breakers[0] = (dsv4_breaker){2, {1, 2}};
         const dsv4_occasion occasion = {
             round, round, {history, round % HISTORY}, absurd_real(&random)};
-        dsv4_draw draw;
+        dsv4_sampled draw;
         if (dsv4_sample(&sampler, logits, &occasion, &draw, &err) == DSV4_OK) {
             drawn++;
             assert_in_range(draw.token, 0, vocabulary - 1);
             assert_true(logits[draw.token] > -INFINITY && round % 50 != 0);
-            const dsv4_candidates left = dsv4_field_list_all(&sampler.field);
+            const dsv4_candidates left = dsv4_candidates_list_all(&sampler.pool);
             for (size_t i = 0; i < left.count; i++)
                 assert_true(isfinite(left.at[i].logit));
         } else {
-            const dsv4_draw_outcome invalid =
+            const dsv4_sample_status invalid =
                 round % 50 == 0 && isnan(logits[draw.token]) ? DSV4_NAN_LOGIT : DSV4_INFINITE_LOGIT;
             assert_int_equal(draw.outcome, round % 50 == 0 ? invalid : DSV4_ALL_MASKED);
         }

@@ -19,7 +19,7 @@ typedef struct {
     dsv4_finish finish;
 } script;
 
-static dsv4_status forward(void *context, const dsv4_round *round, dsv4_prediction *out,
+static dsv4_status forward(void *context, const dsv4_round *round, dsv4_round_output *out,
                            dsv4_error *err)
 {
     script *s = context;
@@ -33,9 +33,9 @@ static dsv4_status forward(void *context, const dsv4_round *round, dsv4_predicti
         return DSV4_STOPPED;
     for (int32_t t = 0; t < VOCABULARY; t++)
         s->logits[t] = t == next ? 0 : -INFINITY;
-    *out = (dsv4_prediction){s->as_tokens ? NULL : s->logits,
-                             VOCABULARY - (s->steps == s->short_logits_in_step),
-                             &s->says[s->steps - 1], s->as_tokens};
+    *out = (dsv4_round_output){s->as_tokens ? NULL : s->logits,
+                               VOCABULARY - (s->steps == s->short_logits_in_step),
+                               &s->says[s->steps - 1], s->as_tokens};
     return DSV4_OK;
 }
 
@@ -55,7 +55,8 @@ static dsv4_status emit(void *context, int32_t token, dsv4_error *err)
 
 static script play(script s, size_t limit)
 {
-    const dsv4_request request = {PROMPT_LENGTH, limit, .end_token_count = 1, .end_tokens = {END}};
+    const dsv4_reply_params request = {PROMPT_LENGTH, limit, .end_token_count = 1,
+                                       .end_tokens = {END}};
     dsv4_reply reply;
     dsv4_error err;
     assert_ok(dsv4_reply_init(&reply, &request, VOCABULARY, &err));

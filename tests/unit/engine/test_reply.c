@@ -17,7 +17,7 @@ static const dsv4_sampling CHAINS[] = {
     {2, {{DSV4_PENALTIES, 1.5, .last_n = 4, .frequency = 2}, {DSV4_TOP_P, 0.9}}},
 };
 
-static void start(dsv4_reply *reply, dsv4_request request, size_t vocabulary)
+static void start(dsv4_reply *reply, dsv4_reply_params request, size_t vocabulary)
 {
     dsv4_error err;
     assert_ok(dsv4_reply_init(reply, &request, vocabulary, &err));
@@ -46,8 +46,8 @@ static void sampling_allocates_nothing(void **state)
         const size_t vocabulary = SIZES[i % DSV4_COUNT(SIZES)], at_start = allocated_bytes;
         dsv4_reply reply;
         start(&reply,
-              (dsv4_request){dsv4_min(vocabulary, 96), 3, i, CHAINS[i / DSV4_COUNT(SIZES)],
-                             .wants_logprobs = true, .alternatives = 5},
+              (dsv4_reply_params){dsv4_min(vocabulary, 96), 3, i, CHAINS[i / DSV4_COUNT(SIZES)],
+                                  .wants_logprobs = true, .alternatives = 5},
               vocabulary);
         const size_t when_ready = allocated_bytes;
         assert_true(when_ready > at_start); /* so the counter works */
@@ -68,8 +68,8 @@ static void guesses_foresee_choices_and_change_nothing(void **state)
     for (size_t i = 0; i < DSV4_COUNT(CHAINS); i++) {
         dsv4_reply plain, guessing;
         dsv4_error err;
-        start(&plain, (dsv4_request){5, LENGTH, 9, CHAINS[i]}, VOCABULARY);
-        start(&guessing, plain.request, VOCABULARY);
+        start(&plain, (dsv4_reply_params){5, LENGTH, 9, CHAINS[i]}, VOCABULARY);
+        start(&guessing, plain.params, VOCABULARY);
         while (plain.finish == DSV4_UNFINISHED)
             dsv4_reply_commit(&plain, choose(&plain));
         for (size_t done = 0; done < LENGTH; done++) {
@@ -95,7 +95,7 @@ static void mu_moves_only_when_the_drawn_token_is_committed(void **state)
     (void)state;
     memset(logits, 0, 4 * sizeof *logits);
     dsv4_reply reply;
-    start(&reply, (dsv4_request){1, LIMIT, 1, CHAINS[3]}, 4);
+    start(&reply, (dsv4_reply_params){1, LIMIT, 1, CHAINS[3]}, 4);
     dsv4_reply_commit(&reply, (choose(&reply) + 1) % 4);
     const int32_t token = choose(&reply);
     assert_near(reply.mu, 10, 0);
@@ -111,7 +111,7 @@ static void expect_budget(dsv4_budget budget, const char *candidates, const char
 {
     for (size_t joins = 0; joins < LIMIT; joins++) {
         dsv4_reply reply;
-        start(&reply, (dsv4_request){2, LIMIT, .budget = budget}, 10);
+        start(&reply, (dsv4_reply_params){2, LIMIT, .budget = budget}, 10);
         for (size_t i = 0; i < LIMIT; i++) {
             for (int t = 0; t < 10; t++)
                 logits[t] = t == candidates[i] - '0' ? 0 : -INFINITY;

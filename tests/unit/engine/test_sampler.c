@@ -34,11 +34,11 @@ static dsv4_status draw(size_t vocabulary, const dsv4_sampling *sampling, uint64
     dsv4_sampler sampler;
     DSV4_TRY(dsv4_sampler_init(&sampler, sampling, vocabulary, 0, err));
     sampler.biases[0] = (dsv4_bias){1, -INFINITY}; /* if the settings count one */
-    dsv4_draw drawn;
+    dsv4_sampled drawn;
     const dsv4_status status =
         dsv4_sample(&sampler, logits, &(dsv4_occasion){seed, position}, &drawn, err);
     *token = drawn.token;
-    *kept = dsv4_field_list_all(&sampler.field).count;
+    *kept = dsv4_candidates_list_all(&sampler.pool).count;
     dsv4_sampler_free(&sampler);
     return status;
 }

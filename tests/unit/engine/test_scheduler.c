@@ -42,7 +42,7 @@ static struct {
     dsv4_pages pages;
     dsv4_reply *replies[MOST_SLOTS];
     float logits[MOST_STAGES][MOST_ROWS][VOCABULARY];
-    size_t tail, rows_fed, shallow_rows, forecast_rows, full_pipelines, most_pages;
+    size_t tail, rows_fed, shallow_rows, prefetch_rows, full_pipelines, most_pages;
     uint64_t random;
 } world;
 
@@ -65,7 +65,7 @@ static uint64_t state_after(uint64_t state, int32_t token)
 static void start_reply(dsv4_reply *reply, const int32_t *prompt, size_t length, size_t limit)
 {
     dsv4_error err;
-    const dsv4_request request = {length, limit, .seed = world.count};
+    const dsv4_reply_params request = {length, limit, .seed = world.count};
     assert_ok(dsv4_reply_init_sharing(reply, &request, &world.scratch, &err));
     memcpy(reply->history, prompt, length * sizeof *prompt);
 }
@@ -132,15 +132,15 @@ static void run_segment(const dsv4_segment *segment, const int32_t *tokens, floa
         logits_of(slot->states[end - segment->logit_rows + row], logits + row * VOCABULARY);
 }
 
-static void run_order(const dsv4_order *order, float *logits)
+static void run_order(const dsv4_scheduled_step *order, float *logits)
 {
     const dsv4_step *step = &order->step;
     assert_in_range(step->segment_count, 1, dsv4_most_segments(&world.limits));
     assert_true(dsv4_step_rows(step) <= world.limits.rows);
     assert_true(dsv4_step_logit_rows(step) <= world.limits.logit_rows);
-    assert_true(order->parcel_bytes <= world.limits.parcel_bytes);
-    assert_true(step->forecast.count <= world.limits.rows);
-    world.forecast_rows += step->forecast.count;
+    assert_true(order->serialized_bytes <= world.limits.serialized_bytes);
+    assert_true(step->prefetch.count <= world.limits.rows);
+    world.prefetch_rows += step->prefetch.count;
     bool fed[MOST_SLOTS] = {false};
     const int32_t *tokens = step->tokens;
     for (const dsv4_segment *s = step->segments; s < step->segments + step->segment_count; s++) {
@@ -164,7 +164,7 @@ static dsv4_status emit(void *context, dsv4_sequence *sequence, int32_t token, d
 }
 
 /* Three in four are right. */
-static dsv4_status draft(void *context, dsv4_sequence *sequence, const dsv4_outcome *outcome,
+static dsv4_status draft(void *context, dsv4_sequence *sequence, const dsv4_round_result *outcome,
                          int32_t *drafts, size_t *count, dsv4_error *err)
 {
     (void)context, (void)outcome, (void)err;
@@ -181,7 +181,7 @@ static dsv4_status finish(void *context, dsv4_sequence *sequence, dsv4_error *er
     if (sequence->reply.finish == DSV4_FINISH_CANCELLED)
         assert_true(world.settled <= world.cancelled_at[index]);
     else
-        assert_int_equal(sequence->reply.count, sequence->reply.request.limit);
+        assert_int_equal(sequence->reply.count, sequence->reply.params.limit);
     assert_false(world.done[index] || sequence->scores);
     world.done[index] = true;
     world.rows_at_end[index] = world.rows_fed;
@@ -201,7 +201,7 @@ static void rate(void *context, dsv4_sequence *sequence, size_t position, const 
     dsv4_error err;
     dsv4_logprobs wanted;
     assert_ok(dsv4_reply_rate(&sequence->reply, position, logits, &wanted, &err));
-    assert_true(position < sequence->reply.request.prompt_length);
+    assert_true(position < sequence->reply.params.prompt_length);
     assert_near(row->chosen.logprob, wanted.chosen.logprob, 0);
     world.rated++;
 }
@@ -227,13 +227,13 @@ static dsv4_scheduler_counts run(setting s)
                                        s.drafts ? DRAFTS : 0};
     assert_ok(dsv4_capacity_limits(&flags, facts, &world.limits, &err));
     world.pages = dsv4_pages_plan(&world.limits, PAGE, &world.arena);
-    dsv4_pacer pacer = dsv4_pacer_start(DRAFTS, DRAFTS);
-    pacer.costs[DRAFTS] = 1;
+    dsv4_draft_length draft_length = dsv4_draft_length_start(DRAFTS, DRAFTS);
+    draft_length.costs[DRAFTS] = 1;
     const dsv4_scheduler_options options = {world.limits,
                                             PAGE,
                                             s.stages,
                                             world.replies,
-                                            s.drafts ? &pacer : NULL,
+                                            s.drafts ? &draft_length : NULL,
                                             {NULL, emit, draft, finish, rate},
                                             s.tail,
                                             s.prefixes > 0};
@@ -250,7 +250,7 @@ static dsv4_scheduler_counts run(setting s)
             dsv4_scheduler_add(scheduler, &world.sequences[added++]);
         if (world.serves && world.late == 0)
             cancel_sometimes(scheduler, added, sent);
-        dsv4_order order;
+        dsv4_scheduled_step order;
         if (dsv4_scheduler_plan(scheduler, &order)) {
             assert_true(sent - settled < s.stages && sent < 100000);
             run_order(&order, world.logits[sent++ % MOST_STAGES][0]);
@@ -258,7 +258,7 @@ static dsv4_scheduler_counts run(setting s)
         } else if (added > world.finished || settled < sent) {
             assert_true(settled < sent);
             world.settled = settled + 1;
-            const dsv4_answer answer = {world.logits[settled++ % MOST_STAGES][0]};
+            const dsv4_step_output answer = {world.logits[settled++ % MOST_STAGES][0]};
             assert_ok(dsv4_scheduler_settle(scheduler, &answer, &err));
         }
     }
@@ -289,14 +289,14 @@ static void any_load_gives_each_request_its_own_tokens(void **state)
             }
             if (seed > 300 && below(2)) /* the next turn */
                 memcpy(prompt + length, world.alone[world.count - 1],
-                       world.sequences[world.count - 1].reply.request.limit * sizeof *prompt);
+                       world.sequences[world.count - 1].reply.params.limit * sizeof *prompt);
         }
         const dsv4_scheduler_counts counts =
             run((setting){1 + below(MOST_STAGES), 1 + below(below(2) ? 32 : 4),
                           1 + below(below(3) ? MOST_ROWS : 6), below(2) * CONTEXT, below(2),
                           seed % 2 * (1 + seed % 90), seed > 300 ? 2 + below(30) : 0});
         dropped += counts.dropped;
-        spared += counts.spared;
+        spared += counts.cached;
         accepted += counts.decode.accepted;
         shallow += world.shallow_rows;
         rated += world.rated;
@@ -402,18 +402,18 @@ static void only_tails_are_deep_and_a_kept_prefix_has_its_own(void **state)
     prompt[SHARED] ^= 1;
     add_request(prompt, SHARED + 5, 3);
     const dsv4_scheduler_counts counts = run((setting){2, 4, 64, 4000, .tail = TAIL});
-    assert_int_equal(counts.spared, SHARED);
+    assert_int_equal(counts.cached, SHARED);
     assert_int_equal(world.shallow_rows, LENGTH - 2 * TAIL - DSV4_MAX_REWIND);
 }
 
-static void each_chunk_of_a_prompt_forecasts_the_next(void **state)
+static void each_chunk_of_a_prompt_prefetches_the_next(void **state)
 {
     (void)state;
     begin(5);
     int32_t prompt[300] = {0};
     add_request(prompt, DSV4_COUNT(prompt), 9);
     run((setting){1, 1, 64});
-    assert_int_equal(world.forecast_rows, DSV4_COUNT(prompt) - 64);
+    assert_int_equal(world.prefetch_rows, DSV4_COUNT(prompt) - 64);
 }
 
 static void a_reply_goes_on_from_its_parcel(void **state)
@@ -421,22 +421,22 @@ static void a_reply_goes_on_from_its_parcel(void **state)
     (void)state;
     begin(1);
     dsv4_error err;
-    const dsv4_request request = {
+    const dsv4_reply_params request = {
         3, 40, 7, {.selector = DSV4_SELECT_MIROSTAT_2, 2, 0.5, 1}, .budget = {25, 2, {9, 8}}};
     dsv4_reply kept, sent = {0};
     assert_ok(dsv4_reply_init_sharing(&kept, &request, &world.scratch, &err));
     kept.sampler.biases[0] = (dsv4_bias){8, -INFINITY};
     while (kept.finish == DSV4_UNFINISHED) {
-        void *parcel = malloc(dsv4_parcel_bytes(&kept));
-        dsv4_parcel_pack(&kept, kept.count, parcel);
-        assert_int_equal(dsv4_parcel_slot(parcel), kept.count);
-        assert_ok(dsv4_parcel_unpack(parcel, &world.scratch, &sent, &err));
-        free(parcel);
+        void *serialized = malloc(dsv4_reply_serialized_bytes(&kept));
+        dsv4_reply_serialize(&kept, kept.count, serialized);
+        assert_int_equal(dsv4_serialized_slot(serialized), kept.count);
+        assert_ok(dsv4_reply_deserialize(serialized, &world.scratch, &sent, &err));
+        free(serialized);
 
         float logits[VOCABULARY];
         logits_of(kept.digest, logits);
         size_t accepted = 0;
-        const dsv4_prediction next = {logits};
+        const dsv4_round_output next = {logits};
         assert_ok(dsv4_commit_round(&kept, &next, NULL, 0, NULL, &accepted, &err));
         assert_ok(dsv4_commit_round(&sent, &next, NULL, 0, NULL, &accepted, &err));
         assert_memory_equal(sent.history, kept.history, dsv4_reply_length(&kept) * sizeof(int32_t));
@@ -457,7 +457,7 @@ int main(void)
         cmocka_unit_test(a_short_request_does_not_wait_for_a_large_one),
         cmocka_unit_test(a_long_prompt_does_not_wait_for_many_short_ones),
         cmocka_unit_test(only_tails_are_deep_and_a_kept_prefix_has_its_own),
-        cmocka_unit_test(each_chunk_of_a_prompt_forecasts_the_next),
+        cmocka_unit_test(each_chunk_of_a_prompt_prefetches_the_next),
         cmocka_unit_test(a_reply_goes_on_from_its_parcel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

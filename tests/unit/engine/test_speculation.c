@@ -24,7 +24,7 @@ static int32_t follower(const int32_t *tokens, size_t count)
     return (int32_t)dsv4_random_below(&state, VOCABULARY);
 }
 
-static dsv4_status forward(void *context, const dsv4_round *round, dsv4_prediction *out,
+static dsv4_status forward(void *context, const dsv4_round *round, dsv4_round_output *out,
                            dsv4_error *err)
 {
     (void)err;
@@ -38,7 +38,7 @@ static dsv4_status forward(void *context, const dsv4_round *round, dsv4_predicti
         for (int32_t t = 0; t < VOCABULARY; t++)
             m->logits[row][t] = t == next ? 0 : -INFINITY;
     }
-    *out = (dsv4_prediction){m->logits[0], (1 + round->drafts) * VOCABULARY};
+    *out = (dsv4_round_output){m->logits[0], (1 + round->drafts) * VOCABULARY};
     return DSV4_OK;
 }
 
@@ -69,24 +69,25 @@ static dsv4_status ignore(void *context, int32_t token, dsv4_error *err)
 }
 
 /* Each draft costs 0.18 of a step, as on the benchmark's model. */
-static dsv4_pacer pacer_of(size_t least, size_t most)
+static dsv4_draft_length draft_length_of(size_t least, size_t most)
 {
-    dsv4_pacer pacer = dsv4_pacer_start(least, most);
+    dsv4_draft_length draft_length = dsv4_draft_length_start(least, most);
     for (size_t k = 0; k <= DSV4_MAX_DRAFTS; k++)
-        pacer.costs[k] = 1 + 0.18 * (double)k;
-    return pacer;
+        draft_length.costs[k] = 1 + 0.18 * (double)k;
+    return draft_length;
 }
 
 /* Checks that the tokens are those of plain decoding. */
-static dsv4_decode_counts play(size_t limit, size_t right_in_100, dsv4_pacer pacer)
+static dsv4_decode_counts play(size_t limit, size_t right_in_100, dsv4_draft_length draft_length)
 {
     model m = {.seed = limit, right_in_100, limit};
     dsv4_decode_counts counts;
     dsv4_error err;
-    assert_ok(dsv4_reply_init(&m.reply, &(dsv4_request){PROMPT_LENGTH, limit}, VOCABULARY, &err));
+    assert_ok(
+        dsv4_reply_init(&m.reply, &(dsv4_reply_params){PROMPT_LENGTH, limit}, VOCABULARY, &err));
     m.reply.history[0] = m.reply.history[1] = 3;
-    assert_ok(dsv4_decode(&m.reply, &(dsv4_decode_hooks){&m, forward, never, ignore, draft}, &pacer,
-                          &counts, &err));
+    assert_ok(dsv4_decode(&m.reply, &(dsv4_decode_hooks){&m, forward, never, ignore, draft},
+                          &draft_length, &counts, &err));
     assert_int_equal(m.reply.count, limit);
     assert_int_equal(1 + counts.rounds + counts.accepted, limit);
     for (size_t i = 0; i < limit; i++)
@@ -100,9 +101,9 @@ static void any_width_gives_the_plain_tokens_and_stays_within_the_reply(void **s
     (void)state;
     for (size_t width = 0; width <= DSV4_MAX_DRAFTS; width++)
         for (size_t limit = 1; limit < 40; limit++) {
-            assert_int_equal(play(limit, 0, pacer_of(width, width)).accepted, 0);
-            play(limit, 80, pacer_of(width, width));
-            assert_int_equal(play(limit, 100, pacer_of(width, width)).rounds,
+            assert_int_equal(play(limit, 0, draft_length_of(width, width)).accepted, 0);
+            play(limit, 80, draft_length_of(width, width));
+            assert_int_equal(play(limit, 100, draft_length_of(width, width)).rounds,
                              dsv4_ceil_div(limit - 1, width + 1));
         }
 }
@@ -116,21 +117,21 @@ static double speedup(dsv4_decode_counts counts)
 static void the_window_follows_the_drafts(void **state)
 {
     (void)state;
-    assert_true(speedup(play(MOST, 0, pacer_of(0, 5))) > 0.97);
-    assert_true(speedup(play(MOST, 75, pacer_of(0, 5))) > 1.6);
-    assert_true(speedup(play(MOST, 100, pacer_of(0, 5))) > 3.05);
+    assert_true(speedup(play(MOST, 0, draft_length_of(0, 5))) > 0.97);
+    assert_true(speedup(play(MOST, 75, draft_length_of(0, 5))) > 1.6);
+    assert_true(speedup(play(MOST, 100, draft_length_of(0, 5))) > 3.05);
 }
 
 static void drafts_that_get_better_are_noticed(void **state)
 {
     (void)state;
-    dsv4_pacer pacer = pacer_of(0, 5);
+    dsv4_draft_length draft_length = draft_length_of(0, 5);
     for (size_t round = 0; round < 100000; round++)
-        dsv4_pacer_learn(&pacer, dsv4_pacer_choose(&pacer), 0);
+        dsv4_draft_length_learn(&draft_length, dsv4_draft_length_choose(&draft_length), 0);
     size_t width = 0;
     for (size_t round = 0; round < 80; round++) {
-        width = dsv4_pacer_choose(&pacer);
-        dsv4_pacer_learn(&pacer, width, width);
+        width = dsv4_draft_length_choose(&draft_length);
+        dsv4_draft_length_learn(&draft_length, width, width);
     }
     assert_int_equal(width, 5);
 }
@@ -168,15 +169,15 @@ static void a_bad_row_fails_only_when_it_comes_first(void **state)
     float logits[2][VOCABULARY] = {{[5] = 100}, {NAN}};
     dsv4_reply reply;
     dsv4_error err;
-    assert_ok(dsv4_reply_init(&reply, &(dsv4_request){PROMPT_LENGTH, 4}, VOCABULARY, &err));
+    assert_ok(dsv4_reply_init(&reply, &(dsv4_reply_params){PROMPT_LENGTH, 4}, VOCABULARY, &err));
     reply.history[0] = reply.history[1] = 3;
     size_t accepted = 0;
-    assert_ok(dsv4_commit_round(&reply, &(dsv4_prediction){logits[0]}, (const int32_t[]){5}, 1,
+    assert_ok(dsv4_commit_round(&reply, &(dsv4_round_output){logits[0]}, (const int32_t[]){5}, 1,
                                 NULL, &accepted, &err));
     assert_int_equal(reply.count, 1);
     assert_int_equal(reply.tokens[0], 5);
     assert_int_not_equal(
-        dsv4_commit_round(&reply, &(dsv4_prediction){logits[1]}, NULL, 0, NULL, &accepted, &err),
+        dsv4_commit_round(&reply, &(dsv4_round_output){logits[1]}, NULL, 0, NULL, &accepted, &err),
         DSV4_OK);
     dsv4_reply_free(&reply);
 }

@@ -31,7 +31,7 @@ static const dsv4_shape ODD = {.hidden = 37,
                                .window = 5,
                                .index_heads = 19,
                                .index_size = 16,
-                               .index_picks = 70,
+                               .index_topk = 70,
                                .experts = 300,
                                .active_experts = 7,
                                .expert_size = 21,
@@ -39,7 +39,7 @@ static const dsv4_shape ODD = {.hidden = 37,
 
 enum { V41_FLASH, V41_TINY, V41_RAGGED, V41_SHAPE_COUNT };
 
-/* The last has no size that fits a tile, and just enough candidates for its picks. */
+/* The last has no size that fits a tile, and just enough candidates for its top-k indices. */
 static const dsv4_shape V41_SHAPES[V41_SHAPE_COUNT] = {
     {.hidden = 5120,
      .heads = 64,
@@ -49,7 +49,7 @@ static const dsv4_shape V41_SHAPES[V41_SHAPE_COUNT] = {
      .window = 128,
      .index_heads = 32,
      .index_size = 128,
-     .index_picks = 512,
+     .index_topk = 512,
      .candidate_blocks = 2048,
      .candidate_size = 8,
      .experts = 384,
@@ -65,7 +65,7 @@ static const dsv4_shape V41_SHAPES[V41_SHAPE_COUNT] = {
      .window = 32,
      .index_heads = 8,
      .index_size = 64,
-     .index_picks = 16,
+     .index_topk = 16,
      .candidate_blocks = 6,
      .candidate_size = 8,
      .experts = 10,
@@ -80,7 +80,7 @@ static const dsv4_shape V41_SHAPES[V41_SHAPE_COUNT] = {
      .window = 5,
      .index_heads = 35,
      .index_size = 96,
-     .index_picks = 13,
+     .index_topk = 13,
      .candidate_blocks = 5,
      .candidate_size = 3,
      .experts = 5,

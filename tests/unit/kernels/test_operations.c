@@ -17,7 +17,7 @@ static const dsv4_shape LEAST = {.hidden = 1,
                                  .window = 1,
                                  .index_heads = 19,
                                  .index_size = 32,
-                                 .index_picks = 7,
+                                 .index_topk = 7,
                                  .experts = 1,
                                  .active_experts = 1,
                                  .expert_size = 1,
@@ -115,7 +115,7 @@ static void selects_among_flashs_candidates(void **state)
 
 static void recalls(void **state)
 {
-    check_v41(state, DSV4_PRECISION_FAST, (dsv4_trial){DSV4_TRIAL_RECALL}, 1e-5);
+    check_v41(state, DSV4_PRECISION_FAST, (dsv4_trial){DSV4_TRIAL_ENGRAM_GATE}, 1e-5);
 }
 
 static void updates_caches(void **state)

@@ -40,11 +40,11 @@ static dsv4_backend *backend_for(dsv4_backend_kind kind, dsv4_precision precisio
     return make_backend(&SHAPE, (dsv4_backend_options){kind, precision, isa, threads, 261});
 }
 
-static bool adopt(dsv4_backend *backend, dsv4_matrix *matrix)
+static bool repack(dsv4_backend *backend, dsv4_matrix *matrix)
 {
     dsv4_error err;
-    assert_ok(backend->ops.adopt(backend, matrix, (dsv4_offer){0}, &err));
-    return matrix->adopted;
+    assert_ok(backend->ops.repack(backend, matrix, (dsv4_matrix_source){0}, &err));
+    return matrix->repacked;
 }
 
 /* y[token][rows], of which the outputs before first_output stay zero. */
@@ -117,14 +117,14 @@ static void compare_bits(dsv4_backend *cpu, dsv4_backend *portable, problem *p)
 {
     const size_t tokens = p->size.tokens, bytes = tokens * p->size.rows * sizeof(float);
     const float *wanted = multiply(portable, p, &p->matrix, tokens);
-    dsv4_matrix adopted = p->matrix;
-    assert_true(adopt(cpu, &adopted));
-    adopted.data = NULL;
-    assert_memory_equal(multiply(cpu, p, &adopted, tokens), wanted, bytes);
+    dsv4_matrix repacked = p->matrix;
+    assert_true(repack(cpu, &repacked));
+    repacked.data = NULL;
+    assert_memory_equal(multiply(cpu, p, &repacked, tokens), wanted, bytes);
     assert_memory_equal(multiply(cpu, p, &p->matrix, tokens), wanted, bytes);
     /* Every size of register tile, on the problems that are quick. */
     for (size_t at_once = 1; at_once <= (p->size.cols < 1000 ? dsv4_min(tokens, 9) : 1); at_once++)
-        assert_memory_equal(multiply(cpu, p, at_once % 2 ? &adopted : &p->matrix, at_once), wanted,
+        assert_memory_equal(multiply(cpu, p, at_once % 2 ? &repacked : &p->matrix, at_once), wanted,
                             bytes);
 }
 
@@ -190,7 +190,7 @@ static void pairs_of_full_range_products_do_not_saturate(void **state)
     dsv4_backend_free(cpu);
 }
 
-/* One token of an adopted FP8 matrix has a kernel of its own, and so have many. Each must know
+/* One token of a repacked FP8 matrix has a kernel of its own, and so have many. Each must know
  * when it is exact. */
 static void extreme_fp8_scales_and_inputs_keep_their_bits(void **state)
 {
@@ -206,7 +206,7 @@ static void extreme_fp8_scales_and_inputs_keep_their_bits(void **state)
                            TOKENS * p.size.cols);
         const size_t bytes = TOKENS * p.size.rows * sizeof(float);
         const float *mapped = multiply(cpu, &p, &p.matrix, 1);
-        assert_true(adopt(cpu, &p.matrix));
+        assert_true(repack(cpu, &p.matrix));
         assert_memory_equal(multiply(cpu, &p, &p.matrix, 1), mapped, bytes);
         assert_memory_equal(multiply(cpu, &p, &p.matrix, TOKENS), mapped, bytes);
         dsv4_arena_free(&p.arena);
@@ -227,7 +227,7 @@ static void nan_reaches_the_result(void **state)
                    dsv4_dtype_bytes(dsv4_weight_formats[f].scale_type, 1));
         else
             memset((uint8_t *)p.matrix.data, 0xff, dsv4_dtypes[p.matrix.type].block_bytes);
-        adopt(cpu, &p.matrix);
+        repack(cpu, &p.matrix);
         const float *y = multiply(cpu, &p, &p.matrix, 1);
         assert_true(isnan(y[0]) && isnan(y[1]) && isnan(y[256]) && isfinite(y[257]));
         dsv4_arena_free(&p.arena);

@@ -160,19 +160,19 @@ static void top_k_prefers_the_lower_index(void **state)
     uint64_t seed = 2;
     for (int trial = 0; trial < 2000; trial++) {
         float scores[40];
-        int32_t picks[40];
+        int32_t topk_indices[40];
         const size_t count = 1 + dsv4_random_below(&seed, 40),
                      wanted = 1 + dsv4_random_below(&seed, 40);
         for (size_t i = 0; i < count; i++)
             scores[i] = VALUES[dsv4_random_below(&seed, DSV4_COUNT(VALUES))];
-        dsv4_top_k(scores, count, wanted, picks);
+        dsv4_top_k(scores, count, wanted, topk_indices);
 
         for (size_t i = 0, next = 0; i < count; i++) {
             size_t ahead = 0;
             for (size_t j = 0; j < count; j++)
                 ahead += scores[j] > scores[i] || (scores[j] == scores[i] && j < i);
             if (ahead < wanted)
-                assert_int_equal(picks[next++], i);
+                assert_int_equal(topk_indices[next++], i);
         }
     }
 }

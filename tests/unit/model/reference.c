@@ -42,8 +42,8 @@ void open_trial(trial *t, const tiny_model *model, const char *mode, dsv4_backen
         strcmp(mode, "cache") == 0,
         .backend = {kind, DSV4_PRECISION_F32, .threads = 1, .no_graphs = model->watched}};
     const dsv4_loader loader = {
-        &t->checkpoint, .adoption = kind == DSV4_BACKEND_CUDA ? DSV4_ADOPT_TO_GPU : DSV4_ADOPT_ALL,
-        .err = &err};
+        &t->checkpoint,
+        .residency = kind == DSV4_BACKEND_CUDA ? DSV4_UPLOAD_TO_GPU : DSV4_REPACK_ALL, .err = &err};
     assert_ok(dsv4_stage_load(loader, &options, &t->stage));
 }
 

@@ -3,7 +3,7 @@
 #include "rank/model/kv_cache/tail.h"
 #include "tests/unit/unit.h"
 
-enum { STREAMS = 81920 + 16, ENTRY = 288, KEY = 68, PICKS = 2048, CANDIDATES = 8192, TAPS = 61440 };
+enum { STREAMS = 81920 + 16, ENTRY = 288, KEY = 68, TOPK = 2048, CANDIDATES = 8192, TAPS = 61440 };
 
 static dsv4_config flash(void)
 {
@@ -11,7 +11,7 @@ static dsv4_config flash(void)
                            .head_size = 512,
                            .window = 128,
                            .index_size = 128,
-                           .index_picks = 512,
+                           .index_topk = 512,
                            .candidate_blocks = 2048,
                            .candidate_size = 8},
                           dsv4_v41_traits,
@@ -20,8 +20,8 @@ static dsv4_config flash(void)
         const bool source = l <= 20 && l % 6 == 2;
         config.layers[l] = (dsv4_layer_config){.ratio = l < 20 ? 2 : 1,
                                                .indexed = true,
-                                               .makes_entries = source,
-                                               .makes_picks = source || (l > 20 && l % 4 == 0),
+                                               .makes_compressed_kv = source,
+                                               .makes_topk = source || (l > 20 && l % 4 == 0),
                                                .makes_candidates = l == 20};
     }
     return config;
@@ -44,9 +44,9 @@ static void a_token_takes_only_what_later_layers_read(void **state)
 {
     (void)state;
     static const size_t EXTRAS[] = {['.'] = 0,
-                                    ['p'] = ENTRY + PICKS,
+                                    ['p'] = ENTRY + TOPK,
                                     ['k'] = ENTRY + KEY + CANDIDATES,
-                                    ['a'] = ENTRY + KEY + PICKS + CANDIDATES};
+                                    ['a'] = ENTRY + KEY + TOPK + CANDIDATES};
     static const char KINDS[] = " ..ppppp.ppppp.ppppp.aaakaaakaaakaaakppp";
     const dsv4_config config = flash();
     for (size_t layer = 1; layer < config.layer_count; layer++)
@@ -68,9 +68,8 @@ static void taps_cross_once_one_is_taken(void **state)
     (void)state;
     dsv4_config config = flash();
     config.drafter = (dsv4_drafter_config){DSV4_DSPARK, .tap_count = 3, .taps = {37, 38, 39}};
-    assert_int_equal(bytes_at(&config, 37, (dsv4_segment){0, 0, 1}), STREAMS + ENTRY + PICKS);
-    assert_int_equal(bytes_at(&config, 38, (dsv4_segment){0, 0, 1}),
-                     STREAMS + ENTRY + PICKS + TAPS);
+    assert_int_equal(bytes_at(&config, 37, (dsv4_segment){0, 0, 1}), STREAMS + ENTRY + TOPK);
+    assert_int_equal(bytes_at(&config, 38, (dsv4_segment){0, 0, 1}), STREAMS + ENTRY + TOPK + TAPS);
 }
 
 static void shallow_tokens_leave_their_streams_at_the_last_source(void **state)

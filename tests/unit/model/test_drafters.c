@@ -46,13 +46,13 @@ static void dspark_matches_the_reference(void **state)
     in_both_modes(&WITH_DSPARK, check_four_rounds);
 }
 
-static dsv4_status forward(void *context, const dsv4_round *round, dsv4_prediction *out,
+static dsv4_status forward(void *context, const dsv4_round *round, dsv4_round_output *out,
                            dsv4_error *err)
 {
     (void)err;
     trial *t = context;
     feed(t, round->tokens, round->position, round->count, 1 + round->drafts);
-    *out = (dsv4_prediction){t->logits[0], (1 + round->drafts) * VOCABULARY};
+    *out = (dsv4_round_output){t->logits[0], (1 + round->drafts) * VOCABULARY};
     return DSV4_OK;
 }
 
@@ -88,14 +88,14 @@ static void steady_rounds_allocate_nothing(void **state)
     for (int dspark = 0; dspark < 2; dspark++) {
         open_trial(&t, dspark ? &WITH_DSPARK : &WITH_MTP, "cache",
                    has_gpu() ? DSV4_BACKEND_CUDA : DSV4_BACKEND_CPU);
-        assert_ok(dsv4_reply_init(&t.reply, &(dsv4_request){1, 8}, VOCABULARY, &err));
+        assert_ok(dsv4_reply_init(&t.reply, &(dsv4_reply_params){1, 8}, VOCABULARY, &err));
         t.reply.history[0] = 0;
-        dsv4_pacer pacer = dsv4_pacer_start(2, 2);
-        pacer.costs[2] = 1;
+        dsv4_draft_length draft_length = dsv4_draft_length_start(2, 2);
+        draft_length.costs[2] = 1;
         dsv4_decode_counts counts;
         assert_ok(dsv4_decode(&t.reply,
                               &(dsv4_decode_hooks){&t, forward, never, note_allocations, draft},
-                              &pacer, &counts, &err));
+                              &draft_length, &counts, &err));
         assert_true(counts.drafted > 4);
         assert_int_equal(allocated_bytes, t.steady_allocations);
         dsv4_reply_free(&t.reply);

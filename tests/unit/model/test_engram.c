@@ -185,7 +185,7 @@ static void check(dsv4_engram *engram, size_t table, const dsv4_row *rows, size_
 
 static void request_and_check(dsv4_engram *engram, const dsv4_row *rows, size_t count)
 {
-    dsv4_engram_request(engram, rows, count, (dsv4_forecast){0});
+    dsv4_engram_request(engram, rows, count, (dsv4_prefetch_hint){0});
     for (size_t t = 0; t < TABLES; t++)
         check(engram, t, rows, count);
 }
@@ -200,7 +200,8 @@ static void feed_and_check(dsv4_engram *engram, int32_t slot, int32_t first, int
 static void feed_others(dsv4_engram *engram, int32_t slot, int32_t first, int32_t end)
 {
     dsv4_row rows[LENGTH];
-    dsv4_engram_request(engram, rows, add_rows(rows, slot, first, end, 101), (dsv4_forecast){0});
+    dsv4_engram_request(engram, rows, add_rows(rows, slot, first, end, 101),
+                        (dsv4_prefetch_hint){0});
 }
 
 static void any_chunks_fetch_the_references_rows_and_nothing_is_allocated(void **state)
@@ -260,7 +261,7 @@ static void a_stage_has_only_its_own_layers(void **state)
     assert_null(open_layers(2, 4));
     dsv4_engram *engram = open_layers(2, 5);
     dsv4_row rows[LENGTH];
-    dsv4_engram_request(engram, rows, add_rows(rows, 0, 0, LENGTH, 0), (dsv4_forecast){0});
+    dsv4_engram_request(engram, rows, add_rows(rows, 0, 0, LENGTH, 0), (dsv4_prefetch_hint){0});
     check(engram, 1, rows, LENGTH);
     const float *values;
     dsv4_error err;

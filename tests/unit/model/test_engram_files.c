@@ -139,7 +139,7 @@ static void plant_rows(void)
 
 static void fetch_and_check(dsv4_engram *engram)
 {
-    dsv4_engram_request(engram, rows, TOKENS, (dsv4_forecast){0});
+    dsv4_engram_request(engram, rows, TOKENS, (dsv4_prefetch_hint){0});
     for (size_t layer = 2; layer-- > 0;) {
         const float *values;
         dsv4_error err;
@@ -204,7 +204,7 @@ static bool is_cached(uint64_t row)
     return cached & 1;
 }
 
-static void the_rows_of_a_forecast_reach_the_page_cache(void **state)
+static void the_rows_of_a_prefetch_reach_the_page_cache(void **state)
 {
     (void)state;
     dsv4_engram *engram = NULL;
@@ -218,7 +218,7 @@ static void the_rows_of_a_forecast_reach_the_page_cache(void **state)
     int32_t tokens[TOKENS + 1] = {[TOKENS] = VOCABULARY};
     for (size_t p = 0; p < TOKENS; p++)
         tokens[p] = rows[p].token;
-    dsv4_engram_request(engram, rows, 1, (dsv4_forecast){tokens + 1, TOKENS});
+    dsv4_engram_request(engram, rows, 1, (dsv4_prefetch_hint){tokens + 1, TOKENS});
     for (size_t i = 0, patience = 60000; i < 2 * (size_t)(TOKENS - 2); i++)
         for (; !is_cached(planted[i % 2][2 + i / 2]); usleep(1000))
             assert_true(--patience > 0);
@@ -235,7 +235,7 @@ static void a_file_that_shrinks_fails_the_step_but_not_the_next(void **state)
     assert_ok(open_file(&SOUND, &engram, &err));
     plant_rows();
     assert_int_equal(truncate(PATH, (off_t)table->bytes / 2), 0);
-    dsv4_engram_request(engram, rows, TOKENS, (dsv4_forecast){0});
+    dsv4_engram_request(engram, rows, TOKENS, (dsv4_prefetch_hint){0});
     assert_fails(dsv4_engram_collect(engram, 1, &values, &err), DSV4_FAILED,
                  "per_layer_token_embd.weight in table.gguf: the file was truncated");
 
@@ -296,7 +296,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(rows_of_every_type_come_from_the_disk_and_from_the_cache),
         scratch_test(nothing_is_read_ahead),
-        scratch_test(the_rows_of_a_forecast_reach_the_page_cache),
+        scratch_test(the_rows_of_a_prefetch_reach_the_page_cache),
         scratch_test(a_file_that_shrinks_fails_the_step_but_not_the_next),
         scratch_test(a_failed_read_names_its_cause),
         scratch_test(damaged_keys_and_unknown_types_are_refused),

@@ -45,7 +45,7 @@ static void memory_comes_before_balance(void **state)
     const dsv4_layout *layout =
         lay_out(model_of(10, 0), (dsv4_site[]){site(0, 40, 0, 1), site(1, 500, 0, 1)}, 2);
     assert_int_equal(layout->split.cuts[1], 3);
-    assert_int_equal(layout->ranks[0].adoption, DSV4_ADOPT_ALL);
+    assert_int_equal(layout->ranks[0].residency, DSV4_REPACK_ALL);
 }
 
 static void what_does_not_fit_is_shared_in_proportion_and_stays_mapped(void **state)
@@ -54,10 +54,10 @@ static void what_does_not_fit_is_shared_in_proportion_and_stays_mapped(void **st
     const dsv4_layout *layout =
         lay_out(model_of(12, 0), (dsv4_site[]){site(0, 10, 0, 1), site(1, 30, 0, 1)}, 2);
     assert_int_equal(layout->split.cuts[1], 3);
-    assert_int_equal(layout->ranks[1].adoption, DSV4_ADOPT_DENSE);
+    assert_int_equal(layout->ranks[1].residency, DSV4_REPACK_DENSE);
 
     layout = lay_out(model_of(12, 0), (dsv4_site[]){site(0, 20, 0, 1), site(0, 20, 0, 1)}, 2);
-    assert_int_equal(layout->ranks[0].adoption, DSV4_ADOPT_NONE);
+    assert_int_equal(layout->ranks[0].residency, DSV4_REPACK_NONE);
 }
 
 static void every_rank_gets_a_layer(void **state)
@@ -101,7 +101,7 @@ static void gpus_are_filled_by_their_free_memory(void **state)
     const dsv4_layout *layout = lay_out(model, sites, 2);
     assert_int_equal(layout->split.cuts[1], 2);
     assert_int_equal(layout->ranks[0].host_expert_layers + layout->ranks[1].host_expert_layers, 0);
-    assert_int_equal(layout->ranks[0].adoption, DSV4_ADOPT_TO_GPU);
+    assert_int_equal(layout->ranks[0].residency, DSV4_UPLOAD_TO_GPU);
 
     model.layers[1].working = 2 * GB;
     assert_int_equal(lay_out(model, sites, 2)->split.cuts[1], 1);
@@ -113,7 +113,7 @@ static void a_cpu_rank_gets_what_a_gpu_cannot_hold(void **state)
     const dsv4_layout *layout =
         lay_out(model_of(10, 0), (dsv4_site[]){gpu_site(0, 500, 1, 80), site(0, 500, 0, 1)}, 2);
     assert_int_equal(layout->split.cuts[1], 7);
-    assert_int_equal(layout->ranks[1].adoption, DSV4_ADOPT_ALL);
+    assert_int_equal(layout->ranks[1].residency, DSV4_REPACK_ALL);
 }
 
 static void as_few_experts_as_will_do_stay_on_the_host(void **state)
@@ -175,7 +175,7 @@ static void an_integrated_gpu_counts_the_hosts_memory_once(void **state)
     /* A CPU rank beside it has 57 GB left for its 60. */
     assert_ok(dsv4_lay_out(&model, sites, 2, (dsv4_layout_wishes){"4,6", -1}, &layout, &err));
     assert_int_equal(layout.ranks[0].budget.room, 45 * GB);
-    assert_int_equal(layout.ranks[1].adoption, DSV4_ADOPT_DENSE);
+    assert_int_equal(layout.ranks[1].residency, DSV4_REPACK_DENSE);
 }
 
 static void a_given_split_must_fit_the_job(void **state)

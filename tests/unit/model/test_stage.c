@@ -32,7 +32,8 @@ static chain *load(size_t total_positions)
         .backend.threads = layers_per_stage > 1 ? 2 : 1,
     };
     dsv4_error err;
-    const dsv4_loader loader = {.checkpoint = &checkpoint, .adoption = DSV4_ADOPT_ALL, .err = &err};
+    const dsv4_loader loader = {
+        .checkpoint = &checkpoint, .residency = DSV4_REPACK_ALL, .err = &err};
     for (; options.end_layer < checkpoint.config.layer_count;
          options.first_layer = options.end_layer) {
         options.end_layer += layers_per_stage;

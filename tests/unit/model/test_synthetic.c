@@ -22,7 +22,8 @@ static void each_is_its_release(void **state)
         for (size_t l = 0; l < real.config.layer_count; l++) {
             const dsv4_layer_config *a = &made.config.layers[l], *b = &real.config.layers[l];
             assert_true(a->ratio == b->ratio && a->hash_routed == b->hash_routed &&
-                        a->makes_entries == b->makes_entries && a->makes_picks == b->makes_picks &&
+                        a->makes_compressed_kv == b->makes_compressed_kv &&
+                        a->makes_topk == b->makes_topk &&
                         a->makes_candidates == b->makes_candidates &&
                         a->engram_rows == b->engram_rows);
         }

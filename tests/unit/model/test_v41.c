@@ -44,14 +44,15 @@ static void after_layer(void *context, double share)
     const dsv4_config *config = &t->checkpoint.config;
     const dsv4_workspace *work = dsv4_stage_workspace(t->stage);
     const size_t layer = (size_t)(share * (double)config->layer_count - 0.5);
-    size_t earlier_pickers = 0;
+    size_t earlier_indexers = 0;
     for (size_t l = 0; l < layer; l++)
-        earlier_pickers += config->layers[l].makes_picks;
+        earlier_indexers += config->layers[l].makes_topk;
     if (t->rows == 0)
         return;
     compare_choices(t, "experts", layer, work->chosen, config->shape.active_experts);
-    if (config->layers[layer].makes_picks)
-        compare_choices(t, "selected", earlier_pickers, work->picks, config->shape.index_picks);
+    if (config->layers[layer].makes_topk)
+        compare_choices(t, "selected", earlier_indexers, work->topk_indices,
+                        config->shape.index_topk);
     if (config->layers[layer].makes_candidates)
         compare_choices(t, "candidates", 0, work->candidates, config->shape.candidate_blocks);
 }
