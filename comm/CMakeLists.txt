@@ -2,7 +2,7 @@
 add_library(dsv4_process_manager STATIC forwarding.c process_manager.c)
 target_link_libraries(dsv4_process_manager PUBLIC dsv4_base)
 
-add_library(dsv4_comm STATIC channel.c collective.c comm.c start.c transfer.c watch.c)
+add_library(dsv4_comm STATIC channel.c collective.c comm.c group.c start.c transfer.c watch.c)
 target_link_libraries(dsv4_comm PUBLIC dsv4_process_manager PRIVATE MPI::MPI_C Threads::Threads)
 
 # A program links one of these. The first calls whichever CUDA runtime the program has.

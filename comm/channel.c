@@ -18,16 +18,16 @@ static dsv4_status open_channel(dsv4_comm *comm, dsv4_transfer pattern, dsv4_cha
     if (pattern.bytes > INT_MAX)
         return DSV4_REFUSE(err, "a step would send %zu MiB at once, beyond MPI's limit; lower -ub",
                            pattern.bytes >> 20);
-    dsv4_channel *channel = *out = dsv4_arena_take(&comm->arena, 1, sizeof *channel);
+    dsv4_channel *channel = *out = dsv4_arena_take(&comm->world->arena, 1, sizeof *channel);
     for (size_t i = 0; channel && i < BUFFERS; i++) {
         channel->comm = comm;
         pattern.done = true;
-        pattern.data = dsv4_arena_take(&comm->arena, pattern.bytes, 1);
+        pattern.data = dsv4_arena_take(&comm->world->arena, pattern.bytes, 1);
         pattern.requests =
-            dsv4_arena_take(&comm->arena, (size_t)pattern.peers, sizeof(MPI_Request));
+            dsv4_arena_take(&comm->world->arena, (size_t)pattern.peer_count, sizeof(MPI_Request));
         channel->transfers[i] = pattern;
     }
-    return !channel || comm->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    return !channel || comm->world->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
 dsv4_status dsv4_channel_open_to(dsv4_comm *comm, size_t first, size_t end, int label,
@@ -35,9 +35,9 @@ dsv4_status dsv4_channel_open_to(dsv4_comm *comm, size_t first, size_t end, int 
 {
     const dsv4_transfer pattern = {.sending = true,
                                    .bytes = capacity,
-                                   .tag = TAG_FIRST_CHANNEL + label,
-                                   .first_peer = (int)first,
-                                   .peers = (int)(end - first)};
+                                   .tag = comm->first_tag + 1 + label,
+                                   .peers = comm->members + first,
+                                   .peer_count = (int)(end - first)};
     return open_channel(comm, pattern, out, err);
 }
 
@@ -52,7 +52,7 @@ void dsv4_channel_send(dsv4_channel *channel, size_t bytes)
 {
     dsv4_transfer *transfer = &channel->transfers[channel->messages++ % BUFFERS];
     transfer->bytes = bytes;
-    dsv4_transfer_post(channel->comm, transfer);
+    dsv4_transfer_post(channel->comm->world, transfer);
 }
 
 dsv4_status dsv4_channel_flush(dsv4_channel *channel, dsv4_error *err)
@@ -65,18 +65,21 @@ dsv4_status dsv4_channel_flush(dsv4_channel *channel, dsv4_error *err)
 dsv4_status dsv4_channel_open_from(dsv4_comm *comm, size_t rank, int label, size_t capacity,
                                    dsv4_channel **out, dsv4_error *err)
 {
-    const dsv4_transfer pattern = {
-        .bytes = capacity, .tag = TAG_FIRST_CHANNEL + label, .first_peer = (int)rank, .peers = 1};
+    const dsv4_transfer pattern = {.bytes = capacity,
+                                   .tag = comm->first_tag + 1 + label,
+                                   .peers = comm->members + rank,
+                                   .peer_count = 1};
     DSV4_TRY(open_channel(comm, pattern, out, err));
     for (size_t i = 0; i < BUFFERS; i++)
-        dsv4_transfer_post(comm, &(*out)->transfers[i]);
+        dsv4_transfer_post(comm->world, &(*out)->transfers[i]);
     return DSV4_OK;
 }
 
 dsv4_status dsv4_channel_receive(dsv4_channel *channel, const void **message, dsv4_error *err)
 {
     if (channel->messages > 0)
-        dsv4_transfer_post(channel->comm, &channel->transfers[(channel->messages - 1) % BUFFERS]);
+        dsv4_transfer_post(channel->comm->world,
+                           &channel->transfers[(channel->messages - 1) % BUFFERS]);
     const dsv4_transfer *transfer = &channel->transfers[channel->messages++ % BUFFERS];
     *message = transfer->data;
     return dsv4_transfer_wait(channel->comm, transfer, err);

@@ -9,6 +9,8 @@
 
 typedef struct dsv4_channel dsv4_channel;
 
+enum { DSV4_CHANNEL_LABELS = 16 }; /* a label is below this */
+
 /* Each message goes to all the ranks from `first` up to `end`. */
 dsv4_status dsv4_channel_open_to(dsv4_comm *comm, size_t first, size_t end, int label,
                                  size_t capacity, dsv4_channel **out, dsv4_error *err);

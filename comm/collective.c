@@ -16,14 +16,15 @@ static dsv4_status make_room(dsv4_comm *comm, size_t bytes, dsv4_error *err)
     if (bytes > INT_MAX)
         return DSV4_FAIL(err, "a message of %zu MiB is beyond MPI's limit", bytes >> 20);
     if (!transfer->requests)
-        transfer->requests = dsv4_arena_take(&comm->arena, (size_t)comm->size, sizeof(MPI_Request));
+        transfer->requests =
+            dsv4_arena_take(&comm->world->arena, (size_t)comm->size, sizeof(MPI_Request));
     if (!transfer->data || bytes > comm->collective_capacity) {
         comm->collective_capacity = 2 * bytes;
-        transfer->data = dsv4_arena_take(&comm->arena, comm->collective_capacity, 1);
+        transfer->data = dsv4_arena_take(&comm->world->arena, comm->collective_capacity, 1);
     }
     transfer->bytes = bytes;
-    transfer->tag = TAG_COLLECTIVE;
-    return comm->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    transfer->tag = comm->first_tag;
+    return comm->world->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
 static dsv4_status exchange(dsv4_comm *comm, bool sending, int first_peer, int peers,
@@ -31,9 +32,9 @@ static dsv4_status exchange(dsv4_comm *comm, bool sending, int first_peer, int p
 {
     dsv4_transfer *transfer = &comm->collective;
     transfer->sending = sending;
-    transfer->first_peer = first_peer;
-    transfer->peers = peers;
-    dsv4_transfer_post(comm, transfer);
+    transfer->peers = comm->members + first_peer;
+    transfer->peer_count = peers;
+    dsv4_transfer_post(comm->world, transfer);
     return dsv4_transfer_wait(comm, transfer, err);
 }
 

@@ -1,6 +1,5 @@
-/* The life of a rank: the job thread, the MPI thread's loop, and MPI's end. */
+/* The life of a rank: the job thread, the main thread's loop, and MPI's end. */
 #include <math.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,74 +10,61 @@
 #include "base/sleep.h"
 #include "comm/internal.h"
 
-static const double SPIN_SECONDS = 100e-6;
-static const double LONGEST_PAUSE_SECONDS = 1e-3;
-static const double BUSY_PAUSE_SECONDS = 4e-3; /* while the job computes and sends nothing */
+static const double SHORT_SPIN_SECONDS = 100e-6, LONG_SPIN_SECONDS = 20e-3;
+static const double MAIN_PAUSE_SECONDS = 4e-3; /* unless it has a send to keep going */
 static const double UNWIND_SECONDS = 1;        /* for a job to clean up after a peer's failure */
+
 enum { SHUTDOWN_SECONDS = 20, JOB_STACK_BYTES = 8 << 20 };
 
-/* A process has one, which signal handlers must reach. */
-static dsv4_comm world = {
-    .collective.done = true,
+/* Signal handlers must reach it. */
+static dsv4_world world = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
-    .wake_mpi = PTHREAD_COND_INITIALIZER,
-    .wake_job = PTHREAD_COND_INITIALIZER,
-    .queue_end = &world.queued,
+    .wake_main = PTHREAD_COND_INITIALIZER,
     .timeout = DSV4_DEFAULT_TIMEOUT_SECONDS,
 };
 static volatile sig_atomic_t final_status;
 
-size_t dsv4_comm_rank(const dsv4_comm *comm)
-{
-    return (size_t)comm->rank;
-}
-
-size_t dsv4_comm_size(const dsv4_comm *comm)
-{
-    return (size_t)comm->size;
-}
-
-const char *dsv4_comm_host(const dsv4_comm *comm, size_t rank)
-{
-    return comm->hosts[rank];
-}
-
 const char *dsv4_comm_library(const dsv4_comm *comm)
 {
-    return comm->library;
+    return comm->world->library;
 }
 
 void dsv4_comm_set_timeout(dsv4_comm *comm, double seconds)
 {
-    pthread_mutex_lock(&comm->lock);
-    comm->timeout = seconds;
-    pthread_mutex_unlock(&comm->lock);
+    pthread_mutex_lock(&world.lock);
+    comm->world->timeout = seconds;
+    pthread_mutex_unlock(&world.lock);
 }
 
 double dsv4_comm_timeout(const dsv4_comm *comm)
 {
-    return comm->timeout;
+    return comm->world->timeout;
+}
+
+void dsv4_comm_allow_polling(dsv4_comm *comm)
+{
+    comm->world->spin_seconds = LONG_SPIN_SECONDS;
 }
 
 void dsv4_comm_expect_idling(dsv4_comm *comm)
 {
-    comm->idles = true;
+    comm->world->idles = true;
 }
 
 void dsv4_comm_set_poll_callback(dsv4_comm *comm, dsv4_poll_callback *poll_callback, void *context)
 {
-    comm->poll_callback = poll_callback;
-    comm->poll_context = context;
+    comm->world->poll_callback = poll_callback;
+    comm->world->poll_context = context;
 }
 
 void dsv4_comm_set_busy(dsv4_comm *comm, bool busy)
 {
-    atomic_store(&comm->busy, busy);
+    atomic_store(&comm->world->busy, busy);
 }
 
 bool dsv4_comm_previous_is_busy(dsv4_comm *comm)
 {
-    return atomic_load(&comm->previous_is_busy);
+    return atomic_load(&comm->world->previous_is_busy);
 }
 
 static void request_stop(int signal)
@@ -98,98 +84,66 @@ void dsv4_comm_catch_signals(void)
 
 bool dsv4_comm_interrupted(dsv4_comm *comm)
 {
-    return atomic_load(&comm->stop_requested);
+    return atomic_load(&comm->world->stop_requested);
+}
+
+void dsv4_comm_conclude(dsv4_comm *comm, dsv4_status status, const dsv4_error *err)
+{
+    dsv4_world *w = comm->world;
+    pthread_mutex_lock(&w->lock);
+    if (!w->job_done) {
+        w->job_status = status;
+        w->job_error = *err;
+    }
+    w->job_done = true;
+    w->last_event = dsv4_now();
+    pthread_cond_signal(&w->wake_main);
+    pthread_mutex_unlock(&w->lock);
 }
 
 typedef struct {
     dsv4_job *job;
     void *context;
+    dsv4_comm *all;
 } job_call;
-
-void dsv4_comm_conclude(dsv4_comm *comm, dsv4_status status, const dsv4_error *err)
-{
-    pthread_mutex_lock(&comm->lock);
-    if (!comm->job_done) {
-        comm->job_status = status;
-        comm->job_error = *err;
-    }
-    comm->job_done = comm->news = true;
-    pthread_cond_signal(&comm->wake_mpi);
-    pthread_mutex_unlock(&comm->lock);
-}
 
 static void *run_job(void *argument)
 {
     const job_call *call = argument;
     dsv4_error err = {0};
-    const dsv4_status status = call->job(&world, call->context, &err);
+    const dsv4_status status = call->job(call->all, call->context, &err);
     pthread_mutex_lock(&world.lock);
     world.job_returned = true;
     pthread_mutex_unlock(&world.lock);
-    dsv4_comm_conclude(&world, status, &err);
+    dsv4_comm_conclude(call->all, status, &err);
     return NULL;
 }
 
-/* Call with the lock held. Returns early if the job thread has news. */
-static void sleep_on(dsv4_comm *comm, double seconds)
+/* This and the next: with the lock held, which the job thread gets while they sleep. */
+static void watch_job(dsv4_watch *watch)
 {
-    dsv4_sleep_on(&comm->wake_mpi, &comm->lock, seconds);
-}
-
-/* Spinning would take a core from the workers, this rank's or a neighbour's. So a wait soon
- * sleeps, in pauses that stay a small share of the time already spent. */
-static double pause_after(const dsv4_comm *comm, double quiet_seconds)
-{
-    const bool blocked = comm->awaited || comm->job_done;
-    bool sending = false;
-    for (const dsv4_transfer *t = comm->active; t; t = t->next)
-        sending |= t->sending;
-    if (!blocked && !sending)
-        return comm->size > 1 ? BUSY_PAUSE_SECONDS : 0.1;
-    if (blocked && quiet_seconds < SPIN_SECONDS)
-        return 0;
-    return fmin(quiet_seconds / 64 + 1e-6, LONGEST_PAUSE_SECONDS);
-}
-
-static void serve(dsv4_comm *comm, dsv4_watch *watch)
-{
-    double last_event = dsv4_now();
-    while (!watch->over) {
-        if (dsv4_transfers_advance(comm))
-            last_event = dsv4_now();
-
-        pthread_mutex_lock(&comm->lock);
-        const double pause = pause_after(comm, dsv4_now() - last_event);
-        if (!comm->news && pause > 0)
-            sleep_on(comm, pause);
-        if (comm->news)
-            last_event = dsv4_now();
-        comm->news = false;
-        const bool job_done = comm->job_done;
-        const double timeout = comm->timeout;
-        pthread_mutex_unlock(&comm->lock);
-
-        if (pause == 0)
-            sched_yield();
-        if (job_done)
-            dsv4_watch_report(watch, comm->job_status, &comm->job_error);
-        dsv4_watch_poll(watch, timeout);
+    for (;;) {
+        const double pause = dsv4_transfers_advance(&world);
+        if (world.job_done)
+            dsv4_watch_report(watch, world.job_status, &world.job_error);
+        dsv4_watch_poll(watch, world.timeout);
+        if (watch->over)
+            return;
+        const bool is_needed = world.job_done || (!world.is_job_waiting && dsv4_is_sending(&world));
+        const double rest = world.size > 1 ? MAIN_PAUSE_SECONDS : 0.1;
+        dsv4_sleep_on(&world.wake_main, &world.lock, is_needed ? pause : rest);
     }
 }
 
 /* Fails the job thread's waits, and says whether it then returned. */
-static bool unwind_job(dsv4_comm *comm)
+static bool unwind_job(void)
 {
     const double deadline = dsv4_now() + UNWIND_SECONDS;
-    atomic_store(&comm->stop_requested, true);
-    pthread_mutex_lock(&comm->lock);
-    comm->ended = true;
-    pthread_cond_signal(&comm->wake_job);
-    while (!comm->job_returned && dsv4_now() < deadline)
-        sleep_on(comm, UNWIND_SECONDS / 10);
-    const bool returned = comm->job_returned;
-    pthread_mutex_unlock(&comm->lock);
-    return returned;
+    atomic_store(&world.stop_requested, true);
+    world.ended = true;
+    while (!world.job_returned && dsv4_now() < deadline)
+        dsv4_sleep_on(&world.wake_main, &world.lock, UNWIND_SECONDS / 10);
+    return world.job_returned;
 }
 
 static void give_up_on_shutdown(int signal)
@@ -217,39 +171,41 @@ static void set_nccl_defaults(void)
 
 int dsv4_comm_run(dsv4_job *job, void *context)
 {
-    dsv4_comm *comm = &world;
     catch_stop_signal();
     set_nccl_defaults();
-    dsv4_start_mpi(comm);
+    dsv4_start_mpi(&world);
+    world.spin_seconds = SHORT_SPIN_SECONDS;
     signal(SIGPIPE, SIG_IGN); /* a closed pipe shows as a failed write */
 
-    job_call call = {job, context};
+    job_call call = {job, context, dsv4_whole_group(&world)};
     pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, JOB_STACK_BYTES);
-    if (pthread_create(&thread, &attributes, run_job, &call) != 0)
+    if (!call.all || pthread_create(&thread, &attributes, run_job, &call) != 0)
         dsv4_abort_start("cannot start a thread");
     pthread_attr_destroy(&attributes);
 
     dsv4_watch watch;
-    dsv4_watch_start(&watch, comm);
-    serve(comm, &watch);
+    pthread_mutex_lock(&world.lock);
+    dsv4_watch_start(&watch, &world);
+    watch_job(&watch);
 
     final_status = (sig_atomic_t)watch.status;
     signal(SIGTERM, SIG_IGN); /* srun sends it once any rank has exited with 1, 2 or 75 */
     signal(SIGALRM, give_up_on_shutdown);
     alarm(SHUTDOWN_SECONDS);
     dsv4_watch_stop(&watch);
-    const bool returned = unwind_job(comm);
-    dsv4_transfers_cancel(comm);
+    const bool returned = unwind_job();
+    pthread_mutex_unlock(&world.lock);
+    dsv4_transfers_cancel(&world);
     MPI_Finalize();
     if (!returned)
         _exit(final_status);
 
     alarm(0);
     pthread_join(thread, NULL);
-    dsv4_arena_free(&comm->arena);
-    free(comm->hosts);
+    dsv4_arena_free(&world.arena);
+    free(world.hosts);
     return (int)watch.status;
 }

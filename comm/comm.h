@@ -1,7 +1,9 @@
-/* Messages between ranks.
+/* Groups of ranks, and their messages.
  *
- * The main thread owns MPI and does nothing else, since MPI makes progress only when called. The
- * job runs on a second thread, which alone may call the functions below.
+ * A dsv4_comm is a group. Ranks are numbered within it, and "collective" means over it; timeouts,
+ * signals and failures are the whole job's. The job runs on a second thread, which alone may call
+ * the functions below. The main thread sends heartbeats, and keeps MPI going while the job
+ * computes.
  *
  * No wait lasts for ever. Ranks exchange heartbeats, so a slow peer is waited for and a silent one
  * ends the job. Once any rank has failed, every wait fails too, with a message nobody will see.
@@ -21,9 +23,9 @@ typedef struct dsv4_comm dsv4_comm;
 
 typedef dsv4_status dsv4_job(dsv4_comm *comm, void *context, dsv4_error *err);
 
-/* Starts MPI, runs the job on every rank and shuts MPI down. Returns the same exit status on
- * all ranks. The first failure is printed once; a rank that is still computing then exits.
- * A process calls it once. The dsv4_comm lasts as long as the job. */
+/* Starts MPI, runs the job on the group of all ranks and shuts MPI down. Returns the same exit
+ * status on all ranks. The first failure is printed once; a rank that is still computing then
+ * exits. A process calls it once. The dsv4_comm lasts as long as the job. */
 int dsv4_comm_run(dsv4_job *job, void *context);
 
 /* All that the MPI library says of itself, which it can before it has started. dsv4-rank prints it
@@ -33,6 +35,19 @@ const char *dsv4_mpi_description(void);
 
 size_t dsv4_comm_rank(const dsv4_comm *comm);
 size_t dsv4_comm_size(const dsv4_comm *comm);
+size_t dsv4_comm_job_rank(const dsv4_comm *comm, size_t rank); /* by which users know it */
+
+/* The job's ranks as replicas x stages x tensor shards. A stage's shards are neighbours. */
+typedef enum { DSV4_REPLICAS, DSV4_STAGES, DSV4_SHARDS, DSV4_AXES } dsv4_axis;
+
+typedef struct {
+    size_t sizes[DSV4_AXES];
+} dsv4_grid;
+
+/* The group of the ranks that differ from this one only along `axis`. It lasts as long as the job,
+ * which makes at most one for each axis. */
+dsv4_status dsv4_comm_along(dsv4_comm *job, dsv4_grid grid, dsv4_axis axis, dsv4_comm **out,
+                            dsv4_error *err);
 
 /* The texts belong to the dsv4_comm. */
 const char *dsv4_comm_host(const dsv4_comm *comm, size_t rank);
@@ -61,6 +76,10 @@ static inline unsigned dsv4_start_timeout(void)
 enum { DSV4_DEFAULT_TIMEOUT_SECONDS = 60 };
 void dsv4_comm_set_timeout(dsv4_comm *comm, double seconds);
 double dsv4_comm_timeout(const dsv4_comm *comm);
+
+/* A wait polls briefly and then sleeps. A rank that has its cores to itself may poll for longer,
+ * since a core that has slept is slow to start. */
+void dsv4_comm_allow_polling(dsv4_comm *comm);
 
 /* Long waits are logged, unless this rank expects to have nothing to do at times. */
 void dsv4_comm_expect_idling(dsv4_comm *comm);

@@ -38,8 +38,8 @@ static dsv4_status fail(const dsv4_link *link, const char *cause, dsv4_error *er
 {
     const size_t peer = link->options.peer;
     return DSV4_FAIL(err, "the NCCL link %s rank %zu on %s %s",
-                     link->options.sending ? "to" : "from", peer, dsv4_comm_host(link->comm, peer),
-                     cause);
+                     link->options.sending ? "to" : "from", dsv4_comm_job_rank(link->comm, peer),
+                     dsv4_comm_host(link->comm, peer), cause);
 }
 
 static dsv4_status from_cuda(cudaError_t result, dsv4_error *err)

@@ -76,7 +76,7 @@ static bool has_pmi_component(void)
     static const char *const VARIABLES[] = {"pmix_s1_major_version", "pmix_s2_major_version",
                                             "pmix_cray_major_version"};
     int threading, index;
-    bool found = MPI_T_init_thread(MPI_THREAD_FUNNELED, &threading) != MPI_SUCCESS;
+    bool found = MPI_T_init_thread(MPI_THREAD_SERIALIZED, &threading) != MPI_SUCCESS;
     for (size_t i = 0; !found && i < DSV4_COUNT(VARIABLES); i++)
         found = MPI_T_cvar_get_index(VARIABLES[i], &index) == MPI_SUCCESS;
     return found;
@@ -98,7 +98,7 @@ static void prepare_open_mpi(const dsv4_process_group *group)
 #endif
 
 /* MPI's own errors stay fatal: it knows best how to describe them, and none can be recovered. */
-void dsv4_start_mpi(dsv4_comm *comm)
+void dsv4_start_mpi(dsv4_world *world)
 {
     char host[HOST_NAME_BYTES] = "";
     gethostname(host, sizeof host - 1);
@@ -109,22 +109,22 @@ void dsv4_start_mpi(dsv4_comm *comm)
 #endif
 
     int threading;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &threading);
-    if (threading < MPI_THREAD_FUNNELED)
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threading);
+    if (threading < MPI_THREAD_SERIALIZED)
         dsv4_abort_start("this MPI library does not allow threads");
-    MPI_Comm_rank(MPI_COMM_WORLD, &comm->rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &comm->size);
-    if ((size_t)comm->size < group.size) {
-        report_unconnected(&group, comm->size);
+    MPI_Comm_rank(MPI_COMM_WORLD, &world->rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &world->size);
+    if ((size_t)world->size < group.size) {
+        report_unconnected(&group, world->size);
         MPI_Finalize();
         _exit(DSV4_FAILED);
     }
     const char *library = dsv4_mpi_description();
-    snprintf(comm->library, sizeof comm->library, "%.*s", (int)strcspn(library, ",\n"), library);
+    snprintf(world->library, sizeof world->library, "%.*s", (int)strcspn(library, ",\n"), library);
 
-    comm->hosts = calloc((size_t)comm->size, sizeof host);
-    if (!comm->hosts)
+    world->hosts = calloc((size_t)world->size, sizeof host);
+    if (!world->hosts)
         dsv4_abort_start("out of memory");
-    MPI_Allgather(host, sizeof host, MPI_CHAR, comm->hosts, sizeof host, MPI_CHAR, MPI_COMM_WORLD);
+    MPI_Allgather(host, sizeof host, MPI_BYTE, world->hosts, sizeof host, MPI_BYTE, MPI_COMM_WORLD);
     alarm(0);
 }

@@ -23,9 +23,9 @@ static const double PATIENCE_SECONDS = 5;
 /* TERM is also how srun says that another rank has died, and KILL soon follows it. */
 static const double TIMEOUT_AFTER_TERM_SECONDS = 5;
 
-static int neighbour(const dsv4_comm *comm, int direction)
+static int neighbour(const dsv4_world *world, int direction)
 {
-    return (comm->rank + comm->size + direction) % comm->size;
+    return (world->rank + world->size + direction) % world->size;
 }
 
 /* `data` must stay as it is until MPI is shut down. */
@@ -36,15 +36,15 @@ static void send_and_forget(const void *data, size_t bytes, int peer, int tag)
     MPI_Request_free(&request);
 }
 
-static void send_heartbeat(const dsv4_comm *comm, int kind)
+static void send_heartbeat(const dsv4_world *world, int kind)
 {
     static const int BEATS[] = {BEAT_PLAIN, BEAT_BUSY, BEAT_LAST};
-    send_and_forget(&BEATS[kind], sizeof(int), neighbour(comm, 1), TAG_HEARTBEAT);
+    send_and_forget(&BEATS[kind], sizeof(int), neighbour(world, 1), TAG_HEARTBEAT);
 }
 
 static void expect_heartbeat(dsv4_watch *watch)
 {
-    MPI_Irecv(&watch->heartbeat, sizeof(int), MPI_BYTE, neighbour(watch->comm, -1), TAG_HEARTBEAT,
+    MPI_Irecv(&watch->heartbeat, sizeof(int), MPI_BYTE, neighbour(watch->world, -1), TAG_HEARTBEAT,
               MPI_COMM_WORLD, &watch->heartbeat_request);
 }
 
@@ -54,23 +54,23 @@ static void expect_notice(dsv4_watch *watch)
               MPI_COMM_WORLD, &watch->notice_request);
 }
 
-static void print_failure(const dsv4_comm *comm, int rank, const dsv4_error *err)
+static void print_failure(const dsv4_world *world, int rank, const dsv4_error *err)
 {
-    if (comm->size == 1)
+    if (world->size == 1)
         dsv4_log("error: %s", err->message);
     else
-        dsv4_log("error: %s (rank %d on %s)", err->message, rank, comm->hosts[rank]);
+        dsv4_log("error: %s (rank %d on %s)", err->message, rank, world->hosts[rank]);
 }
 
 /* MPI cannot shut down in good order without all its ranks. srun may let the others outlive
  * MPI_Abort, so they are told, or each in turn would blame the one before it. */
-static void abort_job(const dsv4_comm *comm, int rank, const dsv4_notice *notice)
+static void abort_job(const dsv4_world *world, int rank, const dsv4_notice *notice)
 {
     static dsv4_notice aborted = {.kind = NOTICE_ABORTED};
     aborted.status = notice->status;
-    print_failure(comm, rank, &notice->error);
-    for (int peer = 0; peer < comm->size; peer++)
-        if (peer != comm->rank)
+    print_failure(world, rank, &notice->error);
+    for (int peer = 0; peer < world->size; peer++)
+        if (peer != world->rank)
             send_and_forget(&aborted, sizeof aborted, peer, TAG_NOTICE);
     for (const double until = dsv4_now() + HEARTBEAT_SECONDS; dsv4_now() < until;) {
         int ignored; /* messages leave only while MPI is being called */
@@ -85,13 +85,13 @@ static void end_job(dsv4_watch *watch, dsv4_status status)
     watch->over = true;
     watch->status = status;
     watch->report = (dsv4_notice){.kind = NOTICE_END, .status = status};
-    for (int peer = 1; peer < watch->comm->size; peer++)
+    for (int peer = 1; peer < watch->world->size; peer++)
         send_and_forget(&watch->report, sizeof watch->report, peer, TAG_NOTICE);
 }
 
 static void heed(dsv4_watch *watch, int sender, const dsv4_notice *notice)
 {
-    dsv4_comm *comm = watch->comm;
+    dsv4_world *world = watch->world;
     if (notice->kind == NOTICE_END) {
         watch->over = true;
         watch->status = notice->status;
@@ -99,16 +99,16 @@ static void heed(dsv4_watch *watch, int sender, const dsv4_notice *notice)
         dsv4_sleep(1); /* the first to leave has the others killed, so the message goes first */
         _exit((int)notice->status);
     } else if (notice->kind == NOTICE_STOP) {
-        atomic_store(&comm->stop_requested, true);
+        atomic_store(&world->stop_requested, true);
     } else if (notice->kind == NOTICE_LOST) {
-        abort_job(comm, sender, notice);
+        abort_job(world, sender, notice);
     } else if (notice->status != DSV4_OK) {
         if (notice->status == DSV4_STOPPED)
             dsv4_log("%s", notice->error.message);
         else
-            print_failure(comm, sender, &notice->error);
+            print_failure(world, sender, &notice->error);
         end_job(watch, notice->status);
-    } else if (++watch->ranks_done == comm->size) {
+    } else if (++watch->ranks_done == world->size) {
         end_job(watch, DSV4_OK);
     }
 }
@@ -119,7 +119,7 @@ void dsv4_watch_report(dsv4_watch *watch, dsv4_status status, const dsv4_error *
         return;
     watch->reported = true;
     watch->report = (dsv4_notice){NOTICE_RETURNED, status, *err};
-    if (watch->comm->rank == 0)
+    if (watch->world->rank == 0)
         heed(watch, 0, &watch->report);
     else
         send_and_forget(&watch->report, sizeof watch->report, 0, TAG_NOTICE);
@@ -128,14 +128,14 @@ void dsv4_watch_report(dsv4_watch *watch, dsv4_status status, const dsv4_error *
 static void report_silence(dsv4_watch *watch, double timeout)
 {
     static dsv4_notice loss = {.kind = NOTICE_LOST, .status = DSV4_FAILED};
-    const dsv4_comm *comm = watch->comm;
-    const int silent = neighbour(comm, -1);
+    const dsv4_world *world = watch->world;
+    const int silent = neighbour(world, -1);
     dsv4_error_set(
-        &loss.error, "rank %d on %s" DSV4_SILENCE "%g s; %s", silent, comm->hosts[silent], timeout,
-        atomic_load(&comm->terminated) ? "it may have been killed"
-                                       : "check that node and its network, or raise --timeout");
-    if (comm->rank == 0 || silent == 0 || watch->silence > timeout + PATIENCE_SECONDS)
-        abort_job(comm, comm->rank, &loss);
+        &loss.error, "rank %d on %s" DSV4_SILENCE "%g s; %s", silent, world->hosts[silent], timeout,
+        atomic_load(&world->terminated) ? "it may have been killed"
+                                        : "check that node and its network, or raise --timeout");
+    if (world->rank == 0 || silent == 0 || watch->silence > timeout + PATIENCE_SECONDS)
+        abort_job(world, world->rank, &loss);
     if (!watch->loss_reported)
         send_and_forget(&loss, sizeof loss, 0, TAG_NOTICE);
     watch->loss_reported = true;
@@ -153,7 +153,7 @@ static void take_messages(dsv4_watch *watch)
            (MPI_Test(&watch->heartbeat_request, &arrived, MPI_STATUS_IGNORE), arrived)) {
         watch->silence = 0;
         watch->heartbeats_over = watch->heartbeat == BEAT_LAST;
-        atomic_store(&watch->comm->previous_is_busy, watch->heartbeat == BEAT_BUSY);
+        atomic_store(&watch->world->previous_is_busy, watch->heartbeat == BEAT_BUSY);
         if (!watch->heartbeats_over)
             expect_heartbeat(watch);
     }
@@ -162,7 +162,7 @@ static void take_messages(dsv4_watch *watch)
 void dsv4_watch_poll(dsv4_watch *watch, double timeout)
 {
     static const dsv4_notice STOP = {.kind = NOTICE_STOP};
-    dsv4_comm *comm = watch->comm;
+    dsv4_world *world = watch->world;
 
     /* Time in which this rank was itself suspended is not held against its peers. */
     const double now = dsv4_now(), passed = fmin(now - watch->clock, HEARTBEAT_SECONDS);
@@ -173,26 +173,26 @@ void dsv4_watch_poll(dsv4_watch *watch, double timeout)
         return;
 
     if (now - watch->last_beat >= HEARTBEAT_SECONDS) {
-        send_heartbeat(comm, atomic_load(&comm->busy) ? BEAT_BUSY : BEAT_PLAIN);
+        send_heartbeat(world, atomic_load(&world->busy) ? BEAT_BUSY : BEAT_PLAIN);
         watch->last_beat = now;
     }
-    if (atomic_load(&comm->terminated))
+    if (atomic_load(&world->terminated))
         timeout = fmin(timeout, TIMEOUT_AFTER_TERM_SECONDS);
     if (watch->silence > timeout)
         report_silence(watch, timeout);
     if (watch->reported && watch->report.status != DSV4_OK &&
         (watch->since_report += passed) > PATIENCE_SECONDS)
-        abort_job(comm, comm->rank, &watch->report);
-    if (comm->rank != 0 && !watch->reported && !watch->stop_passed_on &&
-        atomic_load(&comm->stop_requested)) {
+        abort_job(world, world->rank, &watch->report);
+    if (world->rank != 0 && !watch->reported && !watch->stop_passed_on &&
+        atomic_load(&world->stop_requested)) {
         send_and_forget(&STOP, sizeof STOP, 0, TAG_NOTICE);
         watch->stop_passed_on = true;
     }
 }
 
-void dsv4_watch_start(dsv4_watch *watch, dsv4_comm *comm)
+void dsv4_watch_start(dsv4_watch *watch, dsv4_world *world)
 {
-    *watch = (dsv4_watch){.comm = comm, .clock = dsv4_now()};
+    *watch = (dsv4_watch){.world = world, .clock = dsv4_now()};
     expect_notice(watch);
     expect_heartbeat(watch);
 }
@@ -200,7 +200,7 @@ void dsv4_watch_start(dsv4_watch *watch, dsv4_comm *comm)
 void dsv4_watch_stop(dsv4_watch *watch)
 {
     const double deadline = dsv4_now() + PATIENCE_SECONDS;
-    send_heartbeat(watch->comm, BEAT_LAST);
+    send_heartbeat(watch->world, BEAT_LAST);
     for (take_messages(watch); !watch->heartbeats_over && dsv4_now() < deadline;
          take_messages(watch))
         dsv4_sleep(200e-6);

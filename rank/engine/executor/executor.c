@@ -154,6 +154,8 @@ dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
     DSV4_TRY(agree_on_layout(executor, err));
     executor->checkpoint.config.drafter = executor->layout.drafter;
     executor->threads = count_threads(executor);
+    if (executor->threads <= executor->layout.ranks[dsv4_comm_rank(executor->comm)].own_cpus)
+        dsv4_comm_allow_polling(executor->comm);
     dsv4_comm_catch_signals();
     return DSV4_OK;
 }

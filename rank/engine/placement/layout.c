@@ -26,7 +26,7 @@ static size_t share_of_cpus(const dsv4_site *sites, size_t ranks, const dsv4_sit
     const double by_mask = CPU_COUNT(&site->machine.cpus) / (double)dsv4_max(sharers, 1);
     const double by_quota =
         site->machine.cpu_quota / (double)ranks_on_host(sites, ranks, site->host);
-    return (size_t)fmax(1, fmin(by_mask, by_quota));
+    return (size_t)fmin(by_mask, by_quota);
 }
 
 static bool same_gpu(const dsv4_site *a, const dsv4_site *b)
@@ -221,7 +221,8 @@ dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, 
             sites[rank].gpu.present ? DSV4_UPLOAD_TO_GPU : residency_on_host(&d, &sites[rank]);
         if (sites[rank].gpu.present)
             assigned->budget = final_budget(&d, rank);
-        assigned->threads = share_of_cpus(sites, ranks, &sites[rank]);
+        assigned->own_cpus = share_of_cpus(sites, ranks, &sites[rank]);
+        assigned->threads = dsv4_max(1, assigned->own_cpus);
         while (assigned->gpu_owner < rank && !same_gpu(&sites[assigned->gpu_owner], &sites[rank]))
             assigned->gpu_owner++;
         assigned->hides_sharing =

@@ -27,7 +27,7 @@ typedef struct {
 } dsv4_gpu_budget;
 
 typedef struct {
-    size_t threads;
+    size_t threads, own_cpus; /* the second is 0 if ranks outnumber the CPUs */
     dsv4_residency residency; /* DSV4_UPLOAD_TO_GPU for just the ranks that have one */
     size_t gpu_owner;         /* the first rank on the same GPU */
     bool hides_sharing;       /* NCCL takes it to be on another host than the rank before */
