@@ -9,6 +9,8 @@ void dsv4_error_set(dsv4_error *err, const char *format, ...)
     va_start(args, format);
     vsnprintf(err->message, sizeof err->message, format, args);
     va_end(args);
+    err->code = DSV4_NO_CODE;
+    err->quoted_bytes = 0;
 }
 
 void dsv4_error_prefix(dsv4_error *err, const char *format, ...)
@@ -20,4 +22,6 @@ void dsv4_error_prefix(dsv4_error *err, const char *format, ...)
     vsnprintf(context.message, sizeof context.message, format, args);
     va_end(args);
     dsv4_error_set(err, "%s: %s", context.message, cause.message);
+    err->code = cause.code;
+    err->quoted_bytes = cause.quoted_bytes;
 }

@@ -5,6 +5,7 @@
 #include "launcher/commands.h"
 #include "launcher/flags.h"
 #include "launcher/model_tokenizer.h"
+#include "rank/api/openai/answer.h"
 #include "rank/api/openai/message_json.h"
 
 #define FIELD(name) offsetof(dsv4_prompt_flags, name)
@@ -57,7 +58,7 @@ static dsv4_status print_choice(const dsv4_parsed_reply *reply, dsv4_error *err)
 {
     json_t *choice =
         json_pack("{si, so, ss}", "index", 0, "message", dsv4_message_json(reply, "parsed", 0),
-                  "finish_reason", dsv4_parsed_reply_reason(reply));
+                  "finish_reason", dsv4_openai_reason(dsv4_parsed_reply_reason(reply)));
     dsv4_buffer line = {0};
     if (choice)
         dsv4_json_print_line(choice, &line);
@@ -79,7 +80,7 @@ static dsv4_status parse_file(const dsv4_prompt_flags *flags, const dsv4_tokeniz
     dsv4_prompt text;
     DSV4_TRY(dsv4_prompt_build(&source, DSV4_PROMPT_TO_SHOW, tokenizer, model, &text, err));
     dsv4_parsed_reply reply = dsv4_parsed_reply_start(
-        dsv4_transcript_start(tokenizer, chat.thinking, false, NULL, 0), chat.dialect, false);
+        dsv4_transcript_start(tokenizer, chat.thinking, NULL), chat.dialect, false);
     dsv4_status status = parse(&text.tokens, tokenizer, &reply, err);
     if (status == DSV4_OK)
         status = print_choice(&reply, err);

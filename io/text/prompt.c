@@ -81,8 +81,6 @@ static dsv4_status build_from_messages(json_t *body, const dsv4_chat_defaults *d
 static dsv4_status build_from_field(const json_t *prompt, const dsv4_tokenizer *tokenizer,
                                     dsv4_tokens *out, dsv4_error *err)
 {
-    if (json_array_size(prompt) == 1 && !json_is_integer(json_array_get(prompt, 0)))
-        prompt = json_array_get(prompt, 0);
     if (dsv4_json_is_text(prompt)) {
         if (!tokenizer)
             return DSV4_REFUSE(err, "the model has no tokenizer, so \"prompt\" must be token ids");
@@ -103,13 +101,19 @@ static dsv4_status build_from_field(const json_t *prompt, const dsv4_tokenizer *
                                   "prompts take a request each");
 }
 
-dsv4_status dsv4_prompt_of_request(json_t *body, const dsv4_chat_defaults *chat,
-                                   const dsv4_tokenizer *tokenizer, dsv4_prompt *out,
-                                   dsv4_error *err)
+dsv4_status dsv4_prompt_of_messages(json_t *body, const dsv4_chat_defaults *chat,
+                                    const dsv4_tokenizer *tokenizer, dsv4_prompt *out,
+                                    dsv4_error *err)
 {
-    *out = (dsv4_prompt){.request = json_incref(body)};
-    const dsv4_status status =
-        chat ? build_from_messages(body, chat, tokenizer, out, err)
-             : build_from_field(json_object_get(body, "prompt"), tokenizer, &out->tokens, err);
-    return dsv4_prompt_conclude(status, tokenizer, out);
+    *out = (dsv4_prompt){0};
+    return dsv4_prompt_conclude(build_from_messages(body, chat, tokenizer, out, err), tokenizer,
+                                out);
+}
+
+dsv4_status dsv4_prompt_of_text(const json_t *text, const dsv4_tokenizer *tokenizer,
+                                dsv4_prompt *out, dsv4_error *err)
+{
+    *out = (dsv4_prompt){0};
+    return dsv4_prompt_conclude(build_from_field(text, tokenizer, &out->tokens, err), tokenizer,
+                                out);
 }

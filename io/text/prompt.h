@@ -9,7 +9,7 @@ typedef struct {
     dsv4_tokens tokens;
     bool in_reasoning;     /* it leaves a <think> open */
     size_t default_length; /* DeepSeek's output limit for this mode and effort */
-    json_t *request;       /* its object, for its sampling fields; or NULL */
+    json_t *request;       /* the object of --messages, for its sampling fields; or NULL */
     dsv4_buffer lead_in;   /* the start of the answer, which it ends with */
 } dsv4_prompt;
 
@@ -23,11 +23,13 @@ typedef struct {
     dsv4_effort effort;
 } dsv4_chat_defaults;
 
-/* From the body of a chat completion or, without `chat`, from the "prompt" of a text completion.
- * `tokenizer` may be NULL. The caller frees `out`, which is left empty on failure. */
-dsv4_status dsv4_prompt_of_request(json_t *body, const dsv4_chat_defaults *chat,
-                                   const dsv4_tokenizer *tokenizer, dsv4_prompt *out,
-                                   dsv4_error *err);
+/* From the body of a chat completion, or from a string or an array of token ids. `tokenizer` may be
+ * NULL. The caller frees `out`, which is left empty on failure. */
+dsv4_status dsv4_prompt_of_messages(json_t *body, const dsv4_chat_defaults *chat,
+                                    const dsv4_tokenizer *tokenizer, dsv4_prompt *out,
+                                    dsv4_error *err);
+dsv4_status dsv4_prompt_of_text(const json_t *text, const dsv4_tokenizer *tokenizer,
+                                dsv4_prompt *out, dsv4_error *err);
 
 /* For other sources. The first gives a prompt the tokens of a conversation. The second ends any
  * making of one that came to `status`: it fills in the rest or frees it, and returns `status`. */

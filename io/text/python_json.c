@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -117,8 +118,21 @@ static bool python_refuses_too(const json_error_t *fault)
            code != json_error_null_byte_in_key && code != json_error_stack_overflow;
 }
 
-dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *malformed,
-                            dsv4_error *err)
+static dsv4_status refuse(const json_error_t *fault, bool names_line, dsv4_error *err)
+{
+    char line[32] = "";
+    if (names_line)
+        snprintf(line, sizeof line, "line %d, ", fault->line);
+    dsv4_error_set(err, "%s JSON at %scolumn %d: %s",
+                   python_refuses_too(fault) ? "invalid" : "unsupported", line, fault->column,
+                   fault->text);
+    const char *quotation = strstr(fault->text, " near '"); /* jansson has no field for it */
+    err->quoted_bytes = quotation ? (unsigned)strlen(quotation) : 0;
+    return DSV4_BAD_INPUT;
+}
+
+static dsv4_status parse(const char *text, size_t size, bool names_line, json_t **out,
+                         bool *malformed, dsv4_error *err)
 {
     *out = NULL;
     *malformed = memchr(text, '\0', size) != NULL; /* jansson overlooks one after a number */
@@ -136,9 +150,7 @@ dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *m
     dsv4_buffer_free(&quoted);
     if (!value && json_error_code(&fault) != json_error_out_of_memory) {
         *malformed = python_refuses_too(&fault);
-        return DSV4_REFUSE(err, "%s JSON at line %d, column %d: %s",
-                           *malformed ? "invalid" : "unsupported", fault.line, fault.column,
-                           fault.text);
+        return refuse(&fault, names_line, err);
     }
     if (!value || !mark_literals(value)) {
         json_decref(value);
@@ -146,6 +158,17 @@ dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *m
     }
     *out = value;
     return DSV4_OK;
+}
+
+dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *malformed,
+                            dsv4_error *err)
+{
+    return parse(text, size, true, out, malformed, err);
+}
+
+dsv4_status dsv4_json_parse_line(const char *text, size_t size, json_t **out, dsv4_error *err)
+{
+    return parse(text, size, false, out, &(bool){false}, err);
 }
 
 dsv4_status dsv4_json_parse_as_api(const char *text, size_t size, json_t **out, dsv4_error *err)

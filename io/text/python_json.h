@@ -16,6 +16,9 @@
 dsv4_status dsv4_json_parse(const char *text, size_t size, json_t **out, bool *malformed,
                             dsv4_error *err);
 
+/* Likewise for one line of a file, whose number the caller knows better. */
+dsv4_status dsv4_json_parse_line(const char *text, size_t size, json_t **out, dsv4_error *err);
+
 /* As DeepSeek's API parses a call's arguments: it takes -0 for a real number, and neither NaN,
  * Infinity nor deep nesting. *out is NULL for what it does not take, which is no failure. */
 dsv4_status dsv4_json_parse_as_api(const char *text, size_t size, json_t **out, dsv4_error *err);

@@ -28,9 +28,10 @@ dsv4_status dsv4_check_prompt(const dsv4_tokens *prompt, const dsv4_config *conf
                                "vocabulary has the ids 0 to %zu",
                                prompt->ids[i], i, vocabulary - 1);
     if (prompt->count > context)
-        return DSV4_REFUSE(
-            err, OVERFLOW "the prompt's %zu tokens exceed the context of %zu; shorten it%s",
-            context, prompt->count, context, context < config->context ? " or raise -c" : "");
+        return DSV4_REFUSE_AS(
+            err, DSV4_CONTEXT_OVERFLOW,
+            OVERFLOW "the prompt's %zu tokens exceed the context of %zu; shorten it%s", context,
+            prompt->count, context, context < config->context ? " or raise -c" : "");
     return DSV4_OK;
 }
 
@@ -42,31 +43,32 @@ static dsv4_status settle_limit(int64_t asked, const dsv4_prompt *prompt, size_t
              : asked < 0         ? room
                                  : (size_t)asked;
     if (*limit > room)
-        return DSV4_REFUSE(err,
-                           OVERFLOW "the prompt's %zu tokens and %zu new ones exceed the context "
-                                    "of %zu; at most %zu new ones fit",
-                           context, length, *limit, context, room);
+        return DSV4_REFUSE_AS(err, DSV4_CONTEXT_OVERFLOW,
+                              OVERFLOW
+                              "the prompt's %zu tokens and %zu new ones exceed the context "
+                              "of %zu; at most %zu new ones fit",
+                              context, length, *limit, context, room);
     if (room == 0 && asked != 0)
-        return DSV4_REFUSE(
-            err, OVERFLOW "the prompt's %zu tokens fill the context, leaving no room for a reply",
+        return DSV4_REFUSE_AS(
+            err, DSV4_CONTEXT_OVERFLOW,
+            OVERFLOW "the prompt's %zu tokens fill the context, leaving no room for a reply",
             context, length);
     return DSV4_OK;
 }
 
-static dsv4_status settle_ending(const dsv4_sampling_flags *flags, const json_t *body,
-                                 const dsv4_config *config, dsv4_reply_params *request,
-                                 dsv4_error *err)
+static dsv4_status settle_ending(const dsv4_sampling_flags *flags, const dsv4_config *config,
+                                 dsv4_reply_params *params, dsv4_error *err)
 {
-    request->min_tokens = dsv4_count_or(flags->min_tokens, 0);
-    request->end_token_count = config->end_token_count;
-    memcpy(request->end_tokens, config->end_tokens, sizeof config->end_tokens);
-    const json_t *ids = dsv4_json_member(body, "stop_token_ids");
+    params->min_tokens = dsv4_count_or(flags->min_tokens, 0);
+    params->end_token_count = config->end_token_count;
+    memcpy(params->end_tokens, config->end_tokens, sizeof config->end_tokens);
+    const json_t *ids = flags->stop_tokens;
     bool valid = !ids || (json_is_array(ids) && json_array_size(ids) <= DSV4_MAX_STOP_TOKENS);
     for (size_t i = 0; valid && i < json_array_size(ids); i++) {
         json_int_t id = -1;
         valid =
             dsv4_json_whole(json_array_get(ids, i), &id) && (size_t)id < config->shape.vocabulary;
-        request->end_tokens[request->end_token_count++] = (int32_t)id;
+        params->end_tokens[params->end_token_count++] = (int32_t)id;
     }
     return valid
                ? DSV4_OK
@@ -113,14 +115,13 @@ static dsv4_status take_lead_in(const char *message, const dsv4_tokenizer *token
 
 static dsv4_status settle_budget(const dsv4_sampling_flags *flags, const dsv4_prompt *prompt,
                                  const dsv4_tokenizer *tokenizer, size_t vocabulary,
-                                 dsv4_reply_params *request, dsv4_error *err)
+                                 dsv4_reply_params *params, dsv4_error *err)
 {
     if (!tokenizer && (flags->reasoning_budget >= 0 || flags->reasoning_reserve > 0))
         return DSV4_REFUSE(err, "a thinking budget needs the model's tokenizer, to find </think>");
-    dsv4_budget *budget = &request->budget;
-    budget->reserve =
-        dsv4_budget_reserve(request->limit, dsv4_count_or(flags->reasoning_reserve, 0),
-                            dsv4_count_or(flags->reasoning_budget, SIZE_MAX));
+    dsv4_budget *budget = &params->budget;
+    budget->reserve = dsv4_budget_reserve(params->limit, dsv4_count_or(flags->reasoning_reserve, 0),
+                                          dsv4_count_or(flags->reasoning_budget, SIZE_MAX));
     if (!prompt->in_reasoning || budget->reserve == 0)
         return DSV4_OK;
     if (flags->budget_message)
@@ -133,59 +134,56 @@ static dsv4_status settle_budget(const dsv4_sampling_flags *flags, const dsv4_pr
     return DSV4_OK;
 }
 
-static dsv4_status settle_tables(const dsv4_sampling_flags *flags, const dsv4_prompt *prompt,
-                                 const dsv4_tokenizer *tokenizer, const dsv4_config *config,
-                                 dsv4_admission *out, dsv4_error *err)
+static dsv4_status settle_tables(const dsv4_sampling_flags *flags, const dsv4_tokenizer *tokenizer,
+                                 const dsv4_config *config, dsv4_admission *out, dsv4_error *err)
 {
-    const json_t *body = prompt->request;
-    dsv4_sampling *sampling = &out->request.sampling;
+    dsv4_sampling *sampling = &out->params.sampling;
     /* Calls in its history would tempt the model, even with the tools left out. */
-    const bool forbids_calls =
-        tokenizer && dsv4_json_equals(json_object_get(body, "tool_choice"), "none");
-    const int32_t banned = forbids_calls ? dsv4_tokenizer_find(tokenizer, DSV4_TOKEN_DSML) : -1;
-    DSV4_TRY(dsv4_collect_biases(flags, body, config, banned, &out->biases, err));
+    const int32_t banned =
+        tokenizer && flags->forbids_calls ? dsv4_tokenizer_find(tokenizer, DSV4_TOKEN_DSML) : -1;
+    DSV4_TRY(dsv4_collect_biases(flags, config, banned, &out->biases, err));
     if (dsv4_chain_has(sampling, DSV4_DRY))
-        DSV4_TRY(dsv4_collect_breakers(flags, body, tokenizer, config->shape.vocabulary,
-                                       &out->breakers, err));
+        DSV4_TRY(
+            dsv4_collect_breakers(flags, tokenizer, config->shape.vocabulary, &out->breakers, err));
     sampling->bias_count = out->biases.size / sizeof(dsv4_bias);
     sampling->breaker_count = out->breakers.size / sizeof(dsv4_breaker);
-
-    DSV4_TRY(
-        dsv4_take_strings(&flags->stop_strings, "--stop", body, "stop", &out->stop_strings, err));
+    DSV4_TRY(dsv4_take_strings(&flags->stop_strings, "--stop", flags->given_stop_strings, "stop",
+                               &out->stop_strings, err));
     if (json_array_size(out->stop_strings) > 0 && !tokenizer)
         return DSV4_REFUSE(err, "stop strings need the model's tokenizer");
     return DSV4_OK;
 }
 
-dsv4_status dsv4_admit(const dsv4_sampling_flags *flags, const dsv4_prompt *prompt,
-                       const dsv4_tokenizer *tokenizer, const dsv4_config *config, size_t context,
-                       dsv4_admission *out, dsv4_error *err)
+dsv4_status dsv4_admit(const dsv4_api_config *config, const dsv4_sampling_flags *flags,
+                       const dsv4_prompt *prompt, dsv4_admission *out, dsv4_error *err)
 {
     *out = (dsv4_admission){
-        .request = {.prompt_length = prompt->tokens.count,
-                    .wants_logprobs = flags->alternatives != DSV4_UNSET,
-                    .alternatives = dsv4_count_or(flags->alternatives, 0)},
-        .prompt = prompt->tokens.ids,
+        .params = {.prompt_length = prompt->tokens.count,
+                   .wants_logprobs = flags->alternatives != DSV4_UNSET || config->keeps_logprobs,
+                   .alternatives = dsv4_count_or(flags->alternatives, 0)},
     };
-    dsv4_reply_params *request = &out->request;
-    DSV4_TRY(dsv4_build_chain(flags, &request->sampling, err));
-    DSV4_TRY(settle_tables(flags, prompt, tokenizer, config, out, err));
-    out->overflows = settle_limit(flags->limit, prompt, context, &request->limit, err) != DSV4_OK;
-    if (out->overflows)
-        return DSV4_BAD_INPUT;
-    DSV4_TRY(settle_ending(flags, prompt->request, config, request, err));
-    DSV4_TRY(settle_budget(flags, prompt, tokenizer, config->shape.vocabulary, request, err));
-    return settle_seed(flags, &prompt->tokens, &request->seed, err);
+    dsv4_reply_params *params = &out->params;
+    const dsv4_config *model = config->model;
+    DSV4_TRY(dsv4_build_chain(flags, &params->sampling, err));
+    DSV4_TRY(settle_tables(flags, config->tokenizer, model, out, err));
+    DSV4_TRY(settle_limit(flags->limit, prompt, config->context, &params->limit, err));
+    DSV4_TRY(settle_ending(flags, model, params, err));
+    DSV4_TRY(settle_budget(flags, prompt, config->tokenizer, model->shape.vocabulary, params, err));
+    return settle_seed(flags, &prompt->tokens, &params->seed, err);
 }
 
-void dsv4_admission_fill(const dsv4_admission *admission, dsv4_reply *reply)
+dsv4_status dsv4_api_config_check(const dsv4_api_config *config, dsv4_error *err)
 {
-    memcpy(reply->history, admission->prompt, admission->request.prompt_length * sizeof(int32_t));
-    if (admission->biases.size > 0)
-        memcpy(reply->sampler.biases, admission->biases.data, admission->biases.size);
-    if (admission->breakers.size > 0)
-        memcpy(reply->sampler.repetition.breakers, admission->breakers.data,
-               admission->breakers.size);
+    dsv4_sampling_flags flags = *config->sampling;
+    if (flags.seed == -1)
+        return DSV4_REFUSE(err, "a random seed could not be repeated; --seed-salt gives other "
+                                "answers that can");
+    flags.limit = 0;
+    dsv4_admission admission;
+    const dsv4_status status =
+        dsv4_admit(config, &flags, &(dsv4_prompt){{&(int32_t){0}, 1}}, &admission, err);
+    dsv4_admission_free(&admission);
+    return status;
 }
 
 void dsv4_admission_free(dsv4_admission *admission)

@@ -1,41 +1,43 @@
-/* From the sampling flags and a prompt to a request that is sure to fit, on every rank. */
+/* From the sampling flags and a prompt to the parameters of a reply that is sure to fit. */
 #ifndef DSV4_RANK_API_ADMISSION_H
 #define DSV4_RANK_API_ADMISSION_H
 
-#include "base/buffer.h"
-#include "comm/comm.h"
 #include "io/text/prompt.h"
 #include "rank/api/sampling_flags.h"
 #include "rank/sample/reply.h"
 
-typedef struct {
-    dsv4_reply_params request;
+#define DSV4_DEFAULT_MODEL_NAME "deepseek-v4"
 
-    /* On rank 0. */
-    const int32_t *prompt;        /* borrowed */
-    dsv4_buffer biases, breakers; /* arrays of dsv4_bias and dsv4_breaker */
-    json_t *stop_strings;         /* an array, or NULL */
-    bool overflows;               /* it was refused for want of room in the context */
-} dsv4_admission;
+/* What all of a job's requests have in common. All is borrowed, and outlives them. */
+typedef struct {
+    const dsv4_config *model;
+    const char *model_name; /* for a request that gives none */
+    size_t context;
+    const dsv4_tokenizer *tokenizer; /* or NULL */
+    const dsv4_chat_defaults *chat;
+    const dsv4_sampling_flags *sampling; /* a request's own fields win */
+    const dsv4_sampler *scratch;
+    bool bounds_logprobs; /* as a job of many requests must */
+    bool keeps_logprobs;  /* even of requests that do not ask for them */
+    bool serves; /* it streams, echoes, takes lists of prompts, and salts each request afresh */
+} dsv4_api_config;
+
+/* Refuses flags with which no request could run. */
+dsv4_status dsv4_api_config_check(const dsv4_api_config *config, dsv4_error *err);
 
 /* Refuses a prompt that is empty, or beyond the vocabulary or the context. */
 dsv4_status dsv4_check_prompt(const dsv4_tokens *prompt, const dsv4_config *config, size_t context,
                               dsv4_error *err);
 
-/* For rank 0, with a checked prompt, and flags that have taken its request's numbers. `tokenizer`
- * may be NULL. The caller frees `out`, zero-initialised, whether or not this succeeds. */
-dsv4_status dsv4_admit(const dsv4_sampling_flags *flags, const dsv4_prompt *prompt,
-                       const dsv4_tokenizer *tokenizer, const dsv4_config *config, size_t context,
-                       dsv4_admission *out, dsv4_error *err);
+typedef struct {
+    dsv4_reply_params params; /* its seed is the flags', or the prompt's hash under their salt */
+    dsv4_buffer biases, breakers; /* arrays of dsv4_bias and dsv4_breaker */
+    json_t *stop_strings;         /* an array, or NULL */
+} dsv4_admission;
 
-/* On rank 0. Gives a new reply its prompt and its sampler's tables. */
-void dsv4_admission_fill(const dsv4_admission *admission, dsv4_reply *reply);
-
-/* Collective. Gives every rank the request, and a reply that is ready to draw. The caller frees the
- * reply whether or not this succeeds. */
-dsv4_status dsv4_admission_share(dsv4_comm *comm, dsv4_admission *admission, size_t vocabulary,
-                                 dsv4_reply *reply, dsv4_error *err);
-
+/* For a checked prompt. The caller frees `out` whether or not this succeeds. */
+dsv4_status dsv4_admit(const dsv4_api_config *config, const dsv4_sampling_flags *flags,
+                       const dsv4_prompt *prompt, dsv4_admission *out, dsv4_error *err);
 void dsv4_admission_free(dsv4_admission *admission);
 
 #endif

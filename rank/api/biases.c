@@ -37,7 +37,7 @@ static dsv4_status add_flag(amounts sums, const char *text, dsv4_error *err)
 
 static dsv4_status add_request_field(amounts sums, json_t *field, dsv4_error *err)
 {
-    if (field && !json_is_null(field) && !json_is_object(field))
+    if (field && !json_is_object(field))
         return DSV4_REFUSE(err,
                            "logit_bias in the request must be an object, such as {\"15\": -2}");
     const char *key;
@@ -58,28 +58,27 @@ static dsv4_status add_request_field(amounts sums, json_t *field, dsv4_error *er
     return DSV4_OK;
 }
 
-static dsv4_status add_all(amounts sums, const dsv4_sampling_flags *flags, const json_t *request,
+static dsv4_status add_all(amounts sums, const dsv4_sampling_flags *flags,
                            const dsv4_config *config, dsv4_error *err)
 {
     for (size_t i = 0; i < flags->biases.count; i++)
         DSV4_TRY(add_flag(sums, flags->biases.at[i], err));
     if (flags->biases.count == 0)
-        DSV4_TRY(add_request_field(sums, json_object_get(request, "logit_bias"), err));
+        DSV4_TRY(add_request_field(sums, flags->given_biases, err));
     for (size_t i = 0; flags->ignore_eos && i < config->end_token_count; i++)
         if ((size_t)config->end_tokens[i] < sums.vocabulary)
             sums.by_token[config->end_tokens[i]] = -INFINITY;
     return DSV4_OK;
 }
 
-dsv4_status dsv4_collect_biases(const dsv4_sampling_flags *flags, const json_t *request,
-                                const dsv4_config *config, int32_t banned, dsv4_buffer *out,
-                                dsv4_error *err)
+dsv4_status dsv4_collect_biases(const dsv4_sampling_flags *flags, const dsv4_config *config,
+                                int32_t banned, dsv4_buffer *out, dsv4_error *err)
 {
     const amounts sums = {calloc(config->shape.vocabulary, sizeof(double)),
                           config->shape.vocabulary};
     if (!sums.by_token)
         return DSV4_NO_MEMORY(err);
-    dsv4_status status = add_all(sums, flags, request, config, err);
+    dsv4_status status = add_all(sums, flags, config, err);
     if ((size_t)banned < sums.vocabulary)
         sums.by_token[banned] = -INFINITY;
     size_t bans = 0;

@@ -8,8 +8,7 @@
 
 /* Appends one dsv4_bias for each biased token; several for the same token add up. `banned` is one
  * more token to ban, or -1. The caller frees `out` whether or not this succeeds. */
-dsv4_status dsv4_collect_biases(const dsv4_sampling_flags *flags, const json_t *request,
-                                const dsv4_config *config, int32_t banned, dsv4_buffer *out,
-                                dsv4_error *err);
+dsv4_status dsv4_collect_biases(const dsv4_sampling_flags *flags, const dsv4_config *config,
+                                int32_t banned, dsv4_buffer *out, dsv4_error *err);
 
 #endif

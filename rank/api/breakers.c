@@ -90,15 +90,15 @@ static dsv4_status add_for_strings(const dsv4_tokenizer *tokenizer, size_t vocab
     return status;
 }
 
-dsv4_status dsv4_collect_breakers(const dsv4_sampling_flags *flags, const json_t *request,
-                                  const dsv4_tokenizer *tokenizer, size_t vocabulary,
-                                  dsv4_buffer *out, dsv4_error *err)
+dsv4_status dsv4_collect_breakers(const dsv4_sampling_flags *flags, const dsv4_tokenizer *tokenizer,
+                                  size_t vocabulary, dsv4_buffer *out, dsv4_error *err)
 {
     if (flags->breakers.count == 1 && strcmp(flags->breakers.at[0], "none") == 0)
         return DSV4_OK;
     json_t *strings;
-    dsv4_status status = dsv4_take_strings(&flags->breakers, "--dry-sequence-breaker", request,
-                                           "dry_sequence_breakers", &strings, err);
+    dsv4_status status =
+        dsv4_take_strings(&flags->breakers, "--dry-sequence-breaker", flags->given_breakers,
+                          "dry_sequence_breakers", &strings, err);
     if (status == DSV4_OK && !strings && tokenizer) {
         strings = json_pack("[ssss]", "\n", ":", "\"", "*");
         status = strings ? DSV4_OK : DSV4_NO_MEMORY(err);

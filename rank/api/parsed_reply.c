@@ -1,6 +1,7 @@
 #include "rank/api/parsed_reply.h"
 
 #include "base/util.h"
+#include "io/text/namespaces.h"
 
 typedef enum { TOKEN_TEXT, TOKEN_CONTROL, TOKEN_REASONING_END } token_kind;
 
@@ -76,8 +77,7 @@ static void parse_token(dsv4_parsed_reply *reply, token_text *token)
 static void parse_tokens(dsv4_parsed_reply *reply, bool is_finished)
 {
     const dsv4_transcript *transcript = &reply->transcript;
-    const size_t safe =
-        transcript->reasoning.size + (transcript->in_reasoning ? 0 : transcript->printed);
+    const size_t safe = transcript->reasoning.size + transcript->settled;
     while (reply->parsed_tokens < token_count(reply) &&
            (is_finished || token_at(reply, reply->parsed_tokens)->end <= safe))
         parse_token(reply, token_at(reply, reply->parsed_tokens++));
@@ -165,7 +165,7 @@ dsv4_span dsv4_parsed_reply_content(const dsv4_parsed_reply *reply)
 {
     if (reply->dialect)
         return (dsv4_span){reply->parser.content.data, reply->parser.content.size};
-    return (dsv4_span){reply->transcript.answer.data, reply->transcript.printed};
+    return (dsv4_span){reply->transcript.answer.data, reply->transcript.settled};
 }
 
 size_t dsv4_parsed_reply_call_count(const dsv4_parsed_reply *reply)
@@ -174,7 +174,7 @@ size_t dsv4_parsed_reply_call_count(const dsv4_parsed_reply *reply)
                     reply->makes_one_call ? 1 : SIZE_MAX);
 }
 
-const char *dsv4_parsed_reply_reason(const dsv4_parsed_reply *reply)
+dsv4_reason dsv4_parsed_reply_reason(const dsv4_parsed_reply *reply)
 {
     const size_t count = dsv4_parsed_reply_call_count(reply);
     size_t whole = 0;
@@ -182,7 +182,20 @@ const char *dsv4_parsed_reply_reason(const dsv4_parsed_reply *reply)
         whole += dsv4_tool_calls_at(&reply->parser.calls, i)->is_whole;
     const bool all_whole = count > 0 && whole == count;
     if (reply->finish == DSV4_FINISH_LENGTH) /* only the end token may be missing */
-        return all_whole && reply->parser.ends_with_block ? "tool_calls" : "length";
-    return all_whole || (whole > 0 && reply->finish == DSV4_FINISH_END_TOKEN) ? "tool_calls"
-                                                                              : "stop";
+        return all_whole && reply->parser.ends_with_block ? DSV4_REASON_CALLS : DSV4_REASON_LENGTH;
+    return all_whole || (whole > 0 && reply->finish == DSV4_FINISH_END_TOKEN) ? DSV4_REASON_CALLS
+                                                                              : DSV4_REASON_STOP;
+}
+
+dsv4_parsed_call dsv4_parsed_reply_call(const dsv4_parsed_reply *reply, size_t index)
+{
+    const dsv4_tool_call *call = dsv4_tool_calls_at(&reply->parser.calls, index);
+    dsv4_tool_name name;
+    if (!reply->dialect->markup->has_namespaces ||
+        !dsv4_split_tool_name(call->name.data, call->name.size, &name))
+        name = (dsv4_tool_name){.name = call->name.data, .name_size = call->name.size};
+    return (dsv4_parsed_call){.index = index,
+                              .space = {name.space, name.space_size},
+                              .name = {name.name, name.name_size},
+                              .arguments = {call->arguments.data, call->arguments.size}};
 }

@@ -11,7 +11,7 @@ enum { DSV4_CONTROL_TOKENS = 8 };
 
 typedef struct {
     dsv4_transcript transcript;
-    const dsv4_dialect *dialect; /* NULL for a text completion, which is all content */
+    const dsv4_dialect *dialect; /* NULL for raw text, which is all content */
     bool has_reasoning, makes_one_call;
     dsv4_reply_parser parser;
     size_t reasoning_tokens;
@@ -39,7 +39,16 @@ void dsv4_parsed_reply_free(dsv4_parsed_reply *reply); /* a zeroed one is allowe
 dsv4_span dsv4_parsed_reply_content(const dsv4_parsed_reply *reply);
 size_t dsv4_parsed_reply_call_count(const dsv4_parsed_reply *reply);
 
-/* OpenAI's finish_reason of a finished reply. */
-const char *dsv4_parsed_reply_reason(const dsv4_parsed_reply *reply);
+typedef struct {
+    size_t index;
+    dsv4_span space, name, arguments; /* the first may be empty, and the last unfinished */
+} dsv4_parsed_call;
+
+dsv4_parsed_call dsv4_parsed_reply_call(const dsv4_parsed_reply *reply, size_t index);
+
+typedef enum { DSV4_REASON_STOP, DSV4_REASON_LENGTH, DSV4_REASON_CALLS } dsv4_reason;
+
+/* Why a finished reply ended, as a client should see it. */
+dsv4_reason dsv4_parsed_reply_reason(const dsv4_parsed_reply *reply);
 
 #endif

@@ -135,12 +135,11 @@ static json_t *unescaped(const char *text)
     return string;
 }
 
-dsv4_status dsv4_take_strings(const dsv4_texts *given, const char *flag, const json_t *request,
+dsv4_status dsv4_take_strings(const dsv4_texts *given, const char *flag, json_t *field,
                               const char *key, json_t **out, dsv4_error *err)
 {
-    json_t *field = json_object_get(request, key);
     *out = NULL;
-    if (given->count == 0 && (!field || json_is_null(field)))
+    if (given->count == 0 && !field)
         return DSV4_OK;
     *out = given->count > 0       ? json_array()
            : json_is_array(field) ? json_incref(field)

@@ -21,15 +21,19 @@ typedef struct {
     bool repeats_see_all; /* the repeat penalty is vLLM's, which has no window of its own */
     const char *samplers, *budget_message;
     dsv4_texts biases, breakers, stop_strings;
+
+    /* What only a request can say. Its values are borrowed, or NULL, and yield to the flags. */
+    json_t *given_biases, *given_breakers, *given_stop_strings, *stop_tokens;
+    bool forbids_calls;
 } dsv4_sampling_flags;
 
 extern const dsv4_sampling_flags dsv4_unset_sampling_flags;
 extern const dsv4_option dsv4_sampling_options[];
 
 /* The values of a repeatable flag, with \n, \r, \t and \\ unescaped, as an array of strings.
- * Without any, the request's string or strings under `key`; without those, NULL. The caller
- * releases *out whether or not this succeeds. */
-dsv4_status dsv4_take_strings(const dsv4_texts *given, const char *flag, const json_t *request,
+ * Without any, the string or strings of the request's `field`, named `key`; without those, NULL.
+ * The caller releases *out whether or not this succeeds. */
+dsv4_status dsv4_take_strings(const dsv4_texts *given, const char *flag, json_t *field,
                               const char *key, json_t **out, dsv4_error *err);
 
 static inline double dsv4_real_or(double given, double fallback)

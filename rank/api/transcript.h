@@ -1,4 +1,4 @@
-/* Turns a reply's tokens into reasoning and answer as they come, and can print them meanwhile. */
+/* Turns a reply's tokens into reasoning and answer as they come, and finds stop strings. */
 #ifndef DSV4_RANK_API_TRANSCRIPT_H
 #define DSV4_RANK_API_TRANSCRIPT_H
 
@@ -11,17 +11,17 @@ typedef struct {
     dsv4_stop_scan stop; /* of the answer, which ends before a stop string that is found */
 
     dsv4_detokenizer stream;
-    bool printing, in_reasoning;
+    bool in_reasoning;
     int32_t think_end;
-    size_t lead_in;         /* bytes at the start of the answer, which `stop` does not count */
-    size_t min_tokens;      /* the caller may set it: text of earlier tokens joins the lead-in */
-    size_t tokens, printed; /* printed: bytes of the current part that are final */
+    size_t lead_in;    /* bytes at the start of the answer, which `stop` does not count */
+    size_t min_tokens; /* the text of earlier tokens joins the lead-in */
+    size_t tokens;
+    size_t settled; /* bytes of the answer that can be no part of a stop string */
 } dsv4_transcript;
 
-/* Without a tokenizer there is no text, and what is printed is the ids. `stop_strings` is
- * borrowed, and may be NULL. `limit` is the most tokens that will come. */
+/* Without a tokenizer there is no text. `stop_strings` is borrowed, and may be NULL. */
 dsv4_transcript dsv4_transcript_start(const dsv4_tokenizer *tokenizer, bool in_reasoning,
-                                      bool printing, const json_t *stop_strings, size_t limit);
+                                      const json_t *stop_strings);
 
 /* Before the first token. Stop strings are not looked for in it. */
 void dsv4_transcript_lead_in(dsv4_transcript *transcript, const dsv4_prompt *prompt);

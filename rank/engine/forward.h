@@ -1,16 +1,18 @@
-/* What goes out to the ranks for a step, and what comes back.
+/* The forward-step callback: all that the engine knows of ranks, layers and devices. The executor
+ * gives the real one, and tests a scripted one.
  *
- * Where ranks draw, each segment that needs logits is a *round* of the reply in its slot: the
- * tokens of its later logit rows are drafts, unless it scores. Orders and answers own no memory. */
+ * Each segment that needs logits is a round of the reply in its slot: the tokens of its later logit
+ * rows are drafts, unless it scores. Steps and their outputs own no memory. */
 #ifndef DSV4_RANK_ENGINE_FORWARD_H
 #define DSV4_RANK_ENGINE_FORWARD_H
 
-#include "rank/engine/loop.h"
+#include "io/store/state_file.h"
+#include "rank/sample/reply.h"
 
 typedef struct {
     dsv4_step step;
     size_t next_drafts;     /* for the model's drafter to make after each round */
-    const void *serialized; /* replies that the other ranks do not have yet; see parcel.h */
+    const void *serialized; /* the replies that the other ranks do not have yet */
     size_t serialized_bytes;
 } dsv4_scheduled_step;
 
@@ -19,30 +21,45 @@ typedef struct {
     uint32_t token_count, draft_count;
     int32_t tokens[1 + DSV4_MAX_DRAFTS], drafts[DSV4_MAX_DRAFTS];
     double mu;
-    dsv4_sample_fault fault; /* then it has no tokens or ratings */
+    dsv4_sample_fault fault; /* then it has no tokens or log-probabilities */
 } dsv4_round_result;
 
 typedef struct {
-    const float *logits; /* of all rows that need them; NULL if only tokens have travelled */
-    const dsv4_round_result *outcomes; /* by round; NULL if the last rank has not drawn yet */
-    const dsv4_logprobs *logprobs;     /* by logit row; NULL if no round wants them */
+    const float *logits;             /* of all rows that need them; NULL if only tokens travel */
+    const dsv4_round_result *rounds; /* NULL if the last rank has not sampled yet */
+    const dsv4_logprobs *logprobs;   /* by logit row; NULL if no round wants them */
 } dsv4_step_output;
 
-/* The part of an answer that belongs to one round, which has `rows` logit rows from `first_row`. */
-static inline dsv4_round_output dsv4_round_output_of(const dsv4_step_output *answer, size_t round,
-                                                     size_t first_row, size_t rows,
-                                                     size_t vocabulary)
-{
-    if (answer->logits)
-        return (dsv4_round_output){answer->logits + first_row * vocabulary, rows * vocabulary};
-    if (!answer->outcomes)
-        return (dsv4_round_output){0};
-    const dsv4_round_result *outcome = &answer->outcomes[round];
-    return (dsv4_round_output){.tokens = outcome->tokens,
-                               .token_count = outcome->token_count,
-                               .logprobs = answer->logprobs ? answer->logprobs + first_row : NULL,
-                               .mu = outcome->mu,
-                               .fault = outcome->fault};
-}
+typedef struct {
+    size_t slot;
+    dsv4_reply *reply;               /* with all the tokens of its round */
+    const dsv4_round_result *result; /* of that round, or NULL */
+} dsv4_committed;
+
+/* A failure of any of these ends the job. */
+typedef struct {
+    void *context;
+    /* Starts a step, and is done with its memory on return. */
+    dsv4_status (*submit)(void *context, const dsv4_scheduled_step *step, dsv4_error *err);
+    /* Waits for the oldest step in flight. *out is valid until the next submit or collect. */
+    dsv4_status (*collect)(void *context, dsv4_step_output *out, dsv4_error *err);
+    /* DSV4_STOPPED, without a message, once the job has been asked to stop. */
+    dsv4_status (*poll)(void *context, dsv4_error *err);
+
+    /* Optional: so that the other ranks that sample can compare. */
+    void (*confirm)(void *context, dsv4_committed round);
+
+    /* For a job with drafts. The first gives up to *count of the model's own, and sets *count. The
+     * second sets costs[k], for k drafts in each of a step's rounds. */
+    dsv4_status (*draft)(void *context, dsv4_committed round, int32_t *drafts, size_t *count,
+                         dsv4_error *err);
+    void (*price)(void *context, size_t rounds, double costs[DSV4_MAX_DRAFTS + 1]);
+
+    /* For a job that saves state, with no step in flight: between a slot's KV cache and a file. */
+    dsv4_status (*save)(void *context, size_t slot, dsv4_state_file *file,
+                        const dsv4_state_header *header, dsv4_error *err);
+    dsv4_status (*restore)(void *context, size_t slot, dsv4_state_file *file,
+                           const dsv4_state_header *header, dsv4_error *err);
+} dsv4_forward;
 
 #endif

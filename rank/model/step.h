@@ -18,7 +18,8 @@ typedef struct {
      * this step. Such a segment needs no tokens. */
     uint32_t forks, parent;
     uint32_t shallow; /* its tokens only make entries and keys; see tail.h */
-    uint32_t scores;  /* its logits only rate the prompt's next tokens, and nothing is drawn */
+    uint32_t scores;  /* nothing is sampled from its logits */
+    uint32_t rates;   /* but they give the log-probabilities of the prompt's next tokens */
 } dsv4_segment;
 
 /* Consecutive tokens that the next step is likely to bring, no more than it can hold. They change

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "rank/modes/input.h"
 
-static const dsv4_option DRAW_OPTIONS[] = {
+static const dsv4_option SAMPLE_OPTIONS[] = {
     {"--sample-on", "last|all", "which ranks draw; all is a check, and slower [last]",
      DSV4_OPTION_CHOICE, offsetof(dsv4_many, sample_on_all)},
     {0},
@@ -14,7 +14,7 @@ void dsv4_many_declare(dsv4_many *many, dsv4_flag_groups *groups)
     many->sampling_flags = dsv4_unset_sampling_flags;
     many->speculation_flags = dsv4_default_speculation_flags;
     many->executor_flags = dsv4_default_executor_flags;
-    dsv4_add_flags(groups, NULL, DRAW_OPTIONS, many);
+    dsv4_add_flags(groups, NULL, SAMPLE_OPTIONS, many);
     dsv4_add_flags(groups, NULL, dsv4_capacity_options, &many->capacity_flags);
     dsv4_add_flags(groups, "Defaults, for requests that do not say", dsv4_chat_options,
                    &many->chat_flags);
@@ -23,7 +23,7 @@ void dsv4_many_declare(dsv4_many *many, dsv4_flag_groups *groups)
     dsv4_add_flags(groups, "Model and ranks", dsv4_executor_options, &many->executor_flags);
 }
 
-static dsv4_status open_service(dsv4_many *many, bool serves, dsv4_error *err)
+static dsv4_status open_api(dsv4_many *many, bool serves, dsv4_error *err)
 {
     const dsv4_checkpoint *checkpoint = &many->executor.checkpoint;
     const dsv4_config *config = &checkpoint->config;
@@ -36,43 +36,44 @@ static dsv4_status open_service(dsv4_many *many, bool serves, dsv4_error *err)
                                      many->executor.context, err));
     if (!serves && many->sampling_flags.salt == 0) /* which is a batch's default */
         many->sampling_flags.salt = DSV4_UNSET;
-    many->service = (dsv4_service){
-        .config = config,
+    many->api = (dsv4_api_config){
+        .model = config,
+        .model_name = DSV4_DEFAULT_MODEL_NAME,
         .context = many->executor.context,
         .tokenizer = many->tokenizer,
         .chat = &many->chat,
         .sampling = &many->sampling_flags,
         .scratch = &many->scratch,
-        .echoes = serves,
-        .salts_afresh = serves,
+        .bounds_logprobs = true,
+        .serves = serves,
     };
-    return dsv4_service_check(&many->service, err);
+    return dsv4_api_config_check(&many->api, err);
 }
 
 dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_error *err)
 {
     dsv4_executor *executor = &many->executor;
     DSV4_TRY(dsv4_executor_open(comm, &many->executor_flags, executor, err));
-    DSV4_TRY(dsv4_speculation_open(&many->speculation_flags, executor, &many->speculation, err));
+    DSV4_TRY(dsv4_choose_drafts(&many->speculation_flags, executor, err));
     if (!dsv4_executor_leads(executor))
         return DSV4_OK;
-    const dsv4_capacity_facts facts = {dsv4_comm_size(comm),
+    const dsv4_capacity_facts facts = {dsv4_comm_size(executor->stages),
                                        executor->context,
                                        (size_t)many->executor_flags.chunk,
                                        executor->checkpoint.config.shape.vocabulary,
-                                       many->speculation.draft_length.most,
+                                       executor->drafts.most,
                                        serves};
     DSV4_TRY(dsv4_capacity_limits(&many->capacity_flags, facts, &many->limits, err));
-    return open_service(many, serves, err);
+    return open_api(many, serves, err);
 }
 
 dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err)
 {
     const dsv4_delivery delivery = many->sample_on_all ? DSV4_LOGITS_TO_ALL : DSV4_TOKEN_TO_FIRST;
-    DSV4_TRY(dsv4_executor_start(&many->executor, many->limits, delivery, NULL, err));
-    if (dsv4_executor_leads(&many->executor))
-        dsv4_speculation_start(&many->speculation);
-    return DSV4_OK;
+    DSV4_TRY(dsv4_executor_start(&many->executor, many->limits, delivery, err));
+    if (!dsv4_executor_leads(&many->executor))
+        return DSV4_OK;
+    return dsv4_executor_open_engine(&many->executor, many->api.serves, &many->engine, err);
 }
 
 void dsv4_many_close(dsv4_many *many, dsv4_status status, const dsv4_error *err)
@@ -80,6 +81,5 @@ void dsv4_many_close(dsv4_many *many, dsv4_status status, const dsv4_error *err)
     dsv4_sampler_free(&many->scratch);
     json_decref(many->chat.system);
     dsv4_tokenizer_free(many->tokenizer);
-    dsv4_speculation_free(&many->speculation);
     dsv4_executor_close(&many->executor, status, err);
 }

@@ -1,9 +1,10 @@
-/* What the modes that answer many OpenAI requests have in common. */
+/* What the modes that answer many requests have in common. */
 #ifndef DSV4_RANK_MODES_MANY_H
 #define DSV4_RANK_MODES_MANY_H
 
 #include "io/text/prompt_flags.h"
-#include "rank/api/completion.h"
+#include "rank/api/admission.h"
+#include "rank/engine/executor/control.h"
 #include "rank/engine/executor/speculation.h"
 #include "rank/engine/scheduler/capacity.h"
 #include "rank/modes/mode.h"
@@ -18,21 +19,21 @@ typedef struct {
     dsv4_executor_flags executor_flags;
 
     dsv4_executor executor;
-    dsv4_speculation speculation;
 
     /* On rank 0. */
     dsv4_limits limits;
     dsv4_tokenizer *tokenizer;
     dsv4_chat_defaults chat;
     dsv4_sampler scratch;
-    dsv4_service service;
+    dsv4_api_config api;
+    dsv4_engine engine;
 } dsv4_many;
 
 /* The common part of a mode's `declare`. Its first flags continue the mode's own group. */
 void dsv4_many_declare(dsv4_many *many, dsv4_flag_groups *groups);
 
-/* Both are collective. After the first, rank 0 has its service and limits, and nothing is loaded.
- * The caller closes `many` whether or not they succeed. */
+/* Both are collective. After the first, rank 0 has its `api` and limits, and nothing is loaded;
+ * after the second its engine. The caller closes `many` whether or not they succeed. */
 dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_error *err);
 dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err);
 

@@ -5,45 +5,6 @@
 #include "rank/sample/mirostat.h"
 #include "rank/sample/seed.h"
 
-static dsv4_reply outline(const dsv4_reply_params *params)
-{
-    return (dsv4_reply){
-        .params = *params,
-        .digest = params->seed,
-        .finish = params->limit > 0 ? DSV4_UNFINISHED : DSV4_FINISH_LENGTH,
-        .mu = dsv4_mirostat_first_mu(&params->sampling),
-        .drawn.token = -1,
-    };
-}
-
-static size_t longest_history(const dsv4_reply_params *params)
-{
-    return params->prompt_length + params->limit + DSV4_MAX_AHEAD;
-}
-
-static dsv4_status take_history(dsv4_reply *reply, dsv4_error *err)
-{
-    const dsv4_reply_params *params = &reply->params;
-    dsv4_arena *arena = &reply->sampler.arena;
-    reply->history = dsv4_arena_take(arena, longest_history(params), sizeof *reply->history);
-    if (params->wants_logprobs)
-        reply->logprobs = dsv4_arena_take(arena, params->limit + 1,
-                                          dsv4_logprob_columns(params) * sizeof *reply->logprobs);
-    if (arena->failed)
-        return DSV4_NO_MEMORY(err);
-    reply->tokens = reply->history + params->prompt_length;
-    return DSV4_OK;
-}
-
-dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_reply_params *params, size_t vocabulary,
-                            dsv4_error *err)
-{
-    *reply = outline(params);
-    DSV4_TRY(dsv4_sampler_init(&reply->sampler, &params->sampling, vocabulary,
-                               longest_history(params), err));
-    return take_history(reply, err);
-}
-
 dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, size_t context,
                                     dsv4_error *err)
 {
@@ -51,12 +12,28 @@ dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, si
                              err);
 }
 
-dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_reply_params *params,
-                                    const dsv4_sampler *scratch, dsv4_error *err)
+dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_reply_params *params,
+                            const int32_t *prompt, const dsv4_sampler *scratch, dsv4_error *err)
 {
-    *reply = outline(params);
+    *reply = (dsv4_reply){
+        .params = *params,
+        .digest = params->seed,
+        .finish = params->limit > 0 ? DSV4_UNFINISHED : DSV4_FINISH_LENGTH,
+        .mu = dsv4_mirostat_first_mu(&params->sampling),
+        .drawn.token = -1,
+    };
     DSV4_TRY(dsv4_sampler_init_sharing(&reply->sampler, &params->sampling, scratch, err));
-    return take_history(reply, err);
+    dsv4_arena *arena = &reply->sampler.arena;
+    const size_t longest = params->prompt_length + params->limit + DSV4_MAX_AHEAD;
+    reply->history = dsv4_arena_take(arena, longest, sizeof *reply->history);
+    if (params->wants_logprobs)
+        reply->logprobs = dsv4_arena_take(arena, params->limit + 1,
+                                          dsv4_logprob_columns(params) * sizeof *reply->logprobs);
+    if (arena->failed)
+        return DSV4_NO_MEMORY(err);
+    memcpy(reply->history, prompt, params->prompt_length * sizeof *prompt);
+    reply->tokens = reply->history + params->prompt_length;
+    return DSV4_OK;
 }
 
 void dsv4_reply_free(dsv4_reply *reply)
@@ -148,4 +125,50 @@ void dsv4_reply_commit(dsv4_reply *reply, int32_t token)
     for (size_t i = 0; i < params->end_token_count; i++)
         if (token == params->end_tokens[i])
             reply->finish = DSV4_FINISH_END_TOKEN;
+}
+
+static dsv4_status token_of_row(dsv4_reply *reply, const dsv4_round_output *output, size_t row,
+                                int32_t *token, dsv4_error *err)
+{
+    if (output->logits)
+        return dsv4_reply_choose(reply, output->logits + row * reply->sampler.vocabulary, token,
+                                 err);
+    reply->fault = output->fault;
+    DSV4_TRY(dsv4_explain_sample_fault(output->fault, err));
+    if (row >= output->token_count)
+        return DSV4_FAIL(err, "a step gave %zu tokens, which is too few", output->token_count);
+    *token = output->tokens[row];
+    reply->mu = output->mu;
+    if (reply->logprobs && output->logprobs)
+        dsv4_reply_set_logprobs(reply, &output->logprobs[row]);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_reply_commit_round(dsv4_reply *reply, const dsv4_round_output *output,
+                                    dsv4_round *round, dsv4_error *err)
+{
+    for (size_t i = 0; reply->finish == DSV4_UNFINISHED; i++) {
+        int32_t token = -1;
+        const dsv4_status status = token_of_row(reply, output, i, &token, err);
+        /* A later row only ends the round, since a stop string that rank 0 alone knows may come
+         * first. If the row is needed, it fails as the first of the next round. */
+        if (status != DSV4_OK && i > 0)
+            reply->fault = (dsv4_sample_fault){0};
+        if (status != DSV4_OK)
+            return i == 0 ? status : DSV4_OK;
+        dsv4_reply_commit(reply, token);
+        if (round->on_token)
+            DSV4_TRY(round->on_token(round->context, err));
+        if (i == round->draft_count || token != round->drafts[i])
+            break;
+        round->accepted++;
+    }
+    return DSV4_OK;
+}
+
+size_t dsv4_drafts_that_fit(const dsv4_reply *reply, size_t wanted)
+{
+    return reply->finish == DSV4_UNFINISHED
+               ? dsv4_min(wanted, reply->params.limit - reply->count - 1)
+               : 0;
 }

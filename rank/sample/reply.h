@@ -1,5 +1,9 @@
-/* The tokens generated for one request. Every rank that draws keeps one, and this is the only
- * code that chooses and commits a token. */
+/* The tokens generated for one sequence. Every rank that samples keeps one, and this is the only
+ * code that chooses and commits a token.
+ *
+ * A *round* feeds the newest token and any drafts after it, and then commits tokens exactly as
+ * single steps would, for as long as they agree with the drafts. So drafts change only the speed.
+ */
 #ifndef DSV4_RANK_SAMPLE_REPLY_H
 #define DSV4_RANK_SAMPLE_REPLY_H
 
@@ -55,17 +59,14 @@ typedef struct {
     dsv4_sampled drawn; /* since the last commit; its token is -1 if there was no draw */
 } dsv4_reply;
 
-/* The caller then copies the prompt into `history` and fills the sampler's biases and breakers.
- * It frees the reply whether or not this succeeds. */
-dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_reply_params *params, size_t vocabulary,
-                            dsv4_error *err);
-
-/* For many replies at once: `scratch` serves the draws of all, and must outlive them. */
+/* One scratch sampler serves all of a rank's replies, and must outlive them. */
 dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, size_t context,
                                     dsv4_error *err);
-dsv4_status dsv4_reply_init_sharing(dsv4_reply *reply, const dsv4_reply_params *params,
-                                    const dsv4_sampler *scratch, dsv4_error *err);
 
+/* Copies `prompt`. The caller then fills the sampler's biases and breakers.
+ * It frees the reply whether or not this succeeds. */
+dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_reply_params *params,
+                            const int32_t *prompt, const dsv4_sampler *scratch, dsv4_error *err);
 void dsv4_reply_free(dsv4_reply *reply); /* a zeroed or freed one is allowed */
 
 /* The prompt and the tokens together. */
@@ -94,5 +95,32 @@ dsv4_status dsv4_reply_rate(dsv4_reply *reply, size_t position, const float *log
 
 /* Only for an unfinished reply, which this may finish. */
 void dsv4_reply_commit(dsv4_reply *reply, int32_t token);
+
+/* What a step gives for a round: the logits, or else what the last rank has made of them. */
+typedef struct {
+    const float *logits; /* [rows][vocabulary], or NULL */
+    const int32_t *tokens;
+    size_t token_count;
+    const dsv4_logprobs *logprobs; /* by row, or NULL */
+    double mu;                     /* after the tokens */
+    dsv4_sample_fault fault;       /* why there are none */
+} dsv4_round_output;
+
+typedef struct {
+    const int32_t *drafts;
+    size_t draft_count;
+    /* Optional. Called after each commit, and may finish the reply. */
+    dsv4_status (*on_token)(void *context, dsv4_error *err);
+    void *context;
+    size_t accepted; /* of the drafts; zero it */
+} dsv4_round;
+
+/* After a failure the reply holds what was committed before it. */
+dsv4_status dsv4_reply_commit_round(dsv4_reply *reply, const dsv4_round_output *output,
+                                    dsv4_round *round, dsv4_error *err);
+
+/* How many of `wanted` drafts leave room in the reply for the token after them. Since a reply fits
+ * its context, so does then every round, and all that a drafter writes. */
+size_t dsv4_drafts_that_fit(const dsv4_reply *reply, size_t wanted);
 
 #endif

@@ -124,6 +124,10 @@ static dsv4_sampled run_chain(dsv4_sampler *sampler, const float *logits,
     const dsv4_sampling *sampling = &sampler->sampling;
     if (sampler->vocabulary == 0)
         return (dsv4_sampled){DSV4_NO_LOGITS, -1};
+    if (sampling->selector == DSV4_SELECT_UNIFORM) {
+        const uint64_t key = dsv4_position_key(occasion->seed, occasion->position);
+        return (dsv4_sampled){DSV4_SAMPLED, (int32_t)(key % sampler->vocabulary)};
+    }
     if (!dsv4_candidates_load(&sampler->pool, logits)) {
         const dsv4_sample_fault fault = dsv4_logits_fault(logits, sampler->vocabulary, 0);
         return (dsv4_sampled){fault.outcome, fault.token};

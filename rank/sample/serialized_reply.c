@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* Followed by the arrays. */
+/* Followed by the history, the biases and the breakers. */
 typedef struct {
     size_t slot, count;
     dsv4_reply_params params;
@@ -24,9 +24,9 @@ static arrays arrays_of(const dsv4_reply *reply)
 {
     const dsv4_sampler *sampler = &reply->sampler;
     return (arrays){{
+        {reply->history, dsv4_reply_length(reply) * sizeof *reply->history},
         {sampler->biases, sampler->sampling.bias_count * sizeof(dsv4_bias)},
         {sampler->repetition.breakers, sampler->sampling.breaker_count * sizeof(dsv4_breaker)},
-        {reply->history, dsv4_reply_length(reply) * sizeof *reply->history},
     }};
 }
 
@@ -58,7 +58,7 @@ dsv4_status dsv4_reply_deserialize(const void *serialized, const dsv4_sampler *s
                                    dsv4_reply *out, dsv4_error *err)
 {
     const label *packed = serialized;
-    DSV4_TRY(dsv4_reply_init_sharing(out, &packed->params, scratch, err));
+    DSV4_TRY(dsv4_reply_init(out, &packed->params, (const int32_t *)(packed + 1), scratch, err));
     out->count = packed->count;
     out->digest = packed->digest;
     out->budget = packed->budget;

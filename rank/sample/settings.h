@@ -41,6 +41,7 @@ typedef enum {
     DSV4_SELECT_MIROSTAT_1,
     DSV4_SELECT_MIROSTAT_2,
     DSV4_SELECT_NOTHING, /* a chain that only filters, and so cannot draw */
+    DSV4_SELECT_UNIFORM, /* for benchmarks: any token, without a look at the logits */
 } dsv4_selector;
 
 enum { DSV4_MAX_FILTERS = 16, DSV4_MAX_BREAKER_TOKENS = 21 };

@@ -2,10 +2,11 @@
  * the bytes of a reply to it, which are cut into tokens in two ways. */
 #include "base/random.h"
 #include "io/text/python_json.h"
-#include "rank/api/openai/deltas.h"
-#include "rank/api/openai/response_writer.h"
+#include "rank/api/openai/chat.h"
+#include "rank/api/openai/completions.h"
 #include "tests/fuzz/service.h"
 #include "tests/unit/api/joined_calls.h"
+#include "tests/unit/api/streamed.h"
 
 /* The tokens that start with each byte, as linked lists. 0 ends one, so BOS is in none. */
 static int32_t first_with[256], next_with[FUZZ_VOCABULARY];
@@ -33,26 +34,32 @@ static int32_t take_token(const dsv4_tokenizer *tokenizer, fuzz_bytes *text, uin
     return chosen;
 }
 
+static const dsv4_api *api_of(const dsv4_request *request)
+{
+    return request->is_raw_text ? &dsv4_completions_api : &dsv4_chat_api;
+}
+
 /* Commits the tokens as a job does, and returns the elements that the server would stream. */
 static json_t *stream(dsv4_choice *choice, fuzz_bytes text, uint64_t random)
 {
-    dsv4_error err;
-    dsv4_reply *reply = &choice->drawing->sequence.reply;
-    dsv4_deltas deltas = {choice, .id = "id"};
+    dsv4_request *request = choice->request;
+    dsv4_reply *reply = &choice->sequence->reply;
+    dsv4_response response = {api_of(request), request, "id"};
     json_t *elements = json_array();
     while (text.size > 0 && reply->finish == DSV4_UNFINISHED) {
-        const int32_t token = take_token(choice->completion->service->tokenizer, &text, &random);
+        const int32_t token = take_token(request->config->tokenizer, &text, &random);
         const dsv4_logprobs rating = {{token, -1}};
         if (reply->logprobs)
             dsv4_reply_set_logprobs(reply, &rating);
-        dsv4_reply_commit(reply, token);
+        fuzz_commit(choice, token);
         const bool ends = reply->finish == DSV4_FINISH_END_TOKEN;
-        REQUIRE_OK(dsv4_drawing_emit(choice->drawing, token, &err));
-        REQUIRE_OK(dsv4_deltas_add(&deltas, token, ends, &rating, elements, &err));
+        REQUIRE(stream_output(&response,
+                              (dsv4_output){request, DSV4_OUTPUT_TOKEN, 0, token, ends, rating},
+                              elements));
     }
     fuzz_draw(choice, 0);
-    REQUIRE_OK(dsv4_deltas_finish(&deltas, elements, &err));
-    dsv4_deltas_free(&deltas);
+    REQUIRE(stream_output(&response, (dsv4_output){request, DSV4_OUTPUT_CHOICE}, elements));
+    dsv4_response_free(&response);
     return elements;
 }
 
@@ -78,28 +85,28 @@ static void check_calls(const json_t *elements, const json_t *calls)
 }
 
 /* Where markup is dropped, its neighbours may join to one. */
-static void check_stop_strings_are_gone(const dsv4_completion *c, fuzz_bytes text,
+static void check_stop_strings_are_gone(const dsv4_request *c, fuzz_bytes text,
                                         const json_t *content)
 {
-    if (c->is_chat && json_is_string(content) &&
+    if (!c->is_raw_text && json_is_string(content) &&
         !memmem(text.data, text.size, json_string_value(content), json_string_length(content)))
         return;
     for (size_t i = 0; i < json_array_size(c->stop_strings) && json_is_string(content); i++) {
         const json_t *stop = json_array_get(c->stop_strings, i);
-        REQUIRE(c->echoes || c->prompt.lead_in.size > 0 ||
+        REQUIRE(c->echoes || c->prompts->lead_in.size > 0 ||
                 !memmem(json_string_value(content), json_string_length(content),
                         json_string_value(stop), json_string_length(stop)));
     }
 }
 
 /* Returns the message or the text, which the caller releases. */
-static json_t *stream_and_compare(dsv4_completion *c, fuzz_bytes text, uint64_t cut)
+static json_t *stream_and_compare(dsv4_request *c, fuzz_bytes text, uint64_t cut)
 {
     dsv4_error err;
     json_t *elements = stream(c->choices, text, cut), *body;
     for (size_t i = 1; i < c->choice_count; i++)
         fuzz_draw(&c->choices[i], 0);
-    REQUIRE_OK(dsv4_response_body(c, "id", &body, &err));
+    REQUIRE_OK(dsv4_response_body(api_of(c), c, "id", &body, &err));
     fuzz_check_printable(body);
 
     json_t *whole = json_array_get(json_object_get(body, "choices"), 0);
@@ -120,25 +127,26 @@ static json_t *stream_and_compare(dsv4_completion *c, fuzz_bytes text, uint64_t 
 }
 
 /* NULL if the request is refused. Sets *fits to false if the reply reaches its limit. */
-static json_t *reply_to(const dsv4_service *service, json_t *body, fuzz_bytes text, uint64_t cut,
+static json_t *reply_to(const dsv4_api_config *service, json_t *body, fuzz_bytes text, uint64_t cut,
                         bool *fits)
 {
     dsv4_error err;
-    dsv4_completion c;
+    dsv4_request c = {0};
     json_t *said = NULL;
-    if (ACCEPTED(
-            dsv4_completion_read(service, body, json_object_get(body, "messages"), &c, &err))) {
-        *fits &= c.choices->drawing->sequence.reply.params.limit >= text.size;
+    if (ACCEPTED(dsv4_api_read(json_object_get(body, "messages") ? &dsv4_chat_api
+                                                                 : &dsv4_completions_api,
+                               service, body, 0, &c, &err))) {
+        *fits &= c.choices->sequence->reply.params.limit >= text.size;
         said = stream_and_compare(&c, text, cut);
     }
-    dsv4_completion_free(&c);
+    dsv4_request_free(&c);
     return said;
 }
 
 bool fuzz_try(fuzz_bytes input)
 {
-    dsv4_service *service = fuzz_service(fuzz_take_byte(&input));
-    service->echoes = true;
+    dsv4_api_config *service = fuzz_service(fuzz_take_byte(&input));
+    service->serves = true;
     const fuzz_bytes request = fuzz_take_part(&input);
     json_t *body = json_loadb(request.data, request.size, JSON_ALLOW_NUL, NULL);
     if (!json_is_object(body)) {

@@ -2,9 +2,11 @@
  * and whether the rest is a batch file or a body that is sent to the server. */
 #include "io/text/detokenizer.h"
 #include "io/text/python_json.h"
-#include "rank/api/openai/response_writer.h"
+#include "rank/api/openai/answer.h"
+#include "rank/api/openai/chat.h"
+#include "rank/api/openai/completions.h"
 #include "rank/modes/batch/input.h"
-#include "rank/modes/serve/ticket.h"
+#include "rank/modes/serve/body.h"
 #include "tests/fuzz/service.h"
 
 enum { TO_SERVER = 16, AS_TEXT = 32 };
@@ -46,23 +48,24 @@ static void check_chat_prompt(const dsv4_prompt *prompt, const dsv4_tokenizer *t
 }
 
 /* What is admitted must run, since a later fault would end the whole job. */
-static void answer(dsv4_completion *c)
+static void answer(const dsv4_api *api, dsv4_request *c)
 {
-    const dsv4_reply_params *request = &c->choices->drawing->sequence.reply.params;
+    const dsv4_reply_params *request = &c->choices[c->choice_count - 1].sequence->reply.params;
+    const dsv4_prompt *prompt = &c->prompts[c->prompt_count - 1];
     REQUIRE(request->prompt_length > 0 && request->prompt_length <= FUZZ_CONTEXT);
     REQUIRE(request->limit <= FUZZ_CONTEXT - request->prompt_length);
-    for (size_t i = 0; i < c->prompt.tokens.count; i++)
-        REQUIRE((size_t)c->prompt.tokens.ids[i] < FUZZ_VOCABULARY);
+    for (size_t i = 0; i < prompt->tokens.count; i++)
+        REQUIRE((size_t)prompt->tokens.ids[i] < FUZZ_VOCABULARY);
     for (size_t i = 0; i < json_array_size(c->stop_strings); i++)
         fuzz_check_printable(json_array_get(c->stop_strings, i));
-    if (c->is_chat)
-        check_chat_prompt(&c->prompt, c->service->tokenizer);
+    if (!c->is_raw_text)
+        check_chat_prompt(prompt, c->config->tokenizer);
 
     for (size_t i = 0; i < c->choice_count; i++)
         fuzz_draw(&c->choices[i], i < 2 ? 3 : 0);
     dsv4_error err;
     json_t *body;
-    REQUIRE_OK(dsv4_response_body(c, "id", &body, &err));
+    REQUIRE_OK(dsv4_response_body(api, c, "id", &body, &err));
     fuzz_check_printable(body);
     json_decref(body);
 }
@@ -74,27 +77,28 @@ static void check_refusal(const dsv4_error *why)
     json_decref(message);
 }
 
-static bool try_body(dsv4_service *service, fuzz_bytes body, bool is_chat)
+static bool try_body(dsv4_api_config *service, fuzz_bytes body, const dsv4_api *api)
 {
-    service->echoes = true;
-    const dsv4_serve_config rules = {service, "toy", &(dsv4_texts){1, {"ignored"}}};
+    service->serves = true;
+    const dsv4_serve_config rules = {service, &(dsv4_texts){1, {"ignored"}}};
     dsv4_error err;
-    dsv4_ticket ticket = {0};
+    dsv4_request request = {0};
     const bool accepted =
-        ACCEPTED(dsv4_ticket_read(&rules, body.data, body.size, is_chat, &ticket, &err));
+        ACCEPTED(dsv4_read_body(&rules, api, body.data, body.size, &request, &err));
     if (accepted)
-        answer(&ticket.completions[ticket.count - 1]);
+        answer(api, &request);
     else
         check_refusal(&err);
-    dsv4_ticket_free(&ticket);
+    dsv4_request_free(&request);
     return accepted;
 }
 
-static bool try_next_line(const dsv4_service *service, dsv4_batch_input *input, size_t *last_line)
+static bool try_next_line(const dsv4_api_config *service, dsv4_batch_input *input,
+                          size_t *last_line)
 {
     dsv4_error err = {""};
     dsv4_envelope envelope;
-    dsv4_completion completion = {0};
+    dsv4_request request = {0};
     REQUIRE_OK(dsv4_batch_input_take(input, &envelope, &err));
     REQUIRE(envelope.line > *last_line && strlen(envelope.id) == DSV4_ID_DIGITS);
     *last_line = envelope.line;
@@ -102,17 +106,17 @@ static bool try_next_line(const dsv4_service *service, dsv4_batch_input *input, 
         fuzz_check_printable(envelope.custom_id);
     const bool accepted =
         !envelope.fault &&
-        ACCEPTED(dsv4_completion_read(service, envelope.body, envelope.is_chat, &completion, &err));
+        ACCEPTED(dsv4_api_read(envelope.api, service, envelope.body, 0, &request, &err));
     if (accepted)
-        answer(&completion);
+        answer(envelope.api, &request);
     else
         check_refusal(&err);
-    dsv4_completion_free(&completion);
+    dsv4_request_free(&request);
     dsv4_envelope_free(&envelope);
     return accepted;
 }
 
-static bool try_batch(const dsv4_service *service, fuzz_bytes file)
+static bool try_batch(const dsv4_api_config *service, fuzz_bytes file)
 {
     fuzz_write("in.jsonl", file);
     const dsv4_path path = fuzz_path("in.jsonl");
@@ -129,10 +133,11 @@ static bool try_batch(const dsv4_service *service, fuzz_bytes file)
 bool fuzz_try(fuzz_bytes input)
 {
     const uint8_t flags = fuzz_take_byte(&input);
-    dsv4_service *service = fuzz_service(flags);
+    dsv4_api_config *service = fuzz_service(flags);
     check_json_round_trip(input);
-    return flags & TO_SERVER ? try_body(service, input, !(flags & AS_TEXT))
-                             : try_batch(service, input);
+    return flags & TO_SERVER
+               ? try_body(service, input, flags & AS_TEXT ? &dsv4_completions_api : &dsv4_chat_api)
+               : try_batch(service, input);
 }
 
 /* Those that a job can run; the others' prompts are too long, or have images. */

@@ -27,7 +27,7 @@ static char journal_job[65];
 
 typedef struct {
     dsv4_path in, out, h5;
-    dsv4_service *service;
+    dsv4_api_config *service;
     dsv4_batch_input input;
     dsv4_store store;
 } job;
@@ -61,20 +61,19 @@ static void run_request(job *j, size_t most, dsv4_entry *out)
     *out = (dsv4_entry){0};
     dsv4_envelope *envelope = &out->envelope;
     REQUIRE_OK(dsv4_batch_input_take(&j->input, envelope, &err));
-    REQUIRE_OK(dsv4_completion_read(j->service, envelope->body, envelope->is_chat, &out->completion,
-                                    &err));
-    for (size_t i = 0; i < out->completion.choice_count; i++) {
-        dsv4_choice *choice = &out->completion.choices[i];
+    REQUIRE_OK(dsv4_api_read(envelope->api, j->service, envelope->body, 0, &out->request, &err));
+    for (size_t i = 0; i < out->request.choice_count; i++) {
+        dsv4_choice *choice = &out->request.choices[i];
         const dsv4_reply_record *saved = dsv4_resume_find(&j->store.resume, envelope->index, i);
         if (saved)
-            REQUIRE_OK(dsv4_drawing_restore(choice->drawing, saved, &err));
+            REQUIRE_OK(dsv4_choice_resume(choice, saved, &err));
         fuzz_draw(choice, most);
     }
 }
 
 static void free_entry(dsv4_entry *entry)
 {
-    dsv4_completion_free(&entry->completion);
+    dsv4_request_free(&entry->request);
     dsv4_envelope_free(&entry->envelope);
 }
 

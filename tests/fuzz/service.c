@@ -33,35 +33,51 @@ static void set_up(void)
     dsv4_random_floats(&(uint64_t){1}, 8, logits, FUZZ_VOCABULARY);
 }
 
-dsv4_service *fuzz_service(unsigned flags)
+dsv4_api_config *fuzz_service(unsigned flags)
 {
     static const dsv4_dialect *const DIALECTS[] = {&dsv4_dialect_v4, &dsv4_dialect_v41,
                                                    &dsv4_dialect_v4_preview, &dsv4_dialect_v41};
     static dsv4_chat_defaults chat;
-    static dsv4_service service;
+    static dsv4_api_config service;
     if (!tokenizer)
         set_up();
     chat = (dsv4_chat_defaults){flags & 4 ? system_prompt : NULL, DIALECTS[flags & 3],
                                 .thinking = flags & 8};
-    service = (dsv4_service){&CONFIG, FUZZ_CONTEXT, tokenizer, &chat, &dsv4_unset_sampling_flags,
-                             &scratch};
+    service = (dsv4_api_config){&CONFIG,      "toy",
+                                FUZZ_CONTEXT, tokenizer,
+                                &chat,        &dsv4_unset_sampling_flags,
+                                &scratch,     .bounds_logprobs = true};
     return &service;
+}
+
+static dsv4_status ignore(void *context, const dsv4_output *output, dsv4_error *err)
+{
+    (void)context, (void)output, (void)err;
+    return DSV4_OK;
+}
+
+void fuzz_commit(dsv4_choice *choice, int32_t token)
+{
+    dsv4_error err;
+    choice->request->listener = ignore;
+    dsv4_reply_commit(&choice->sequence->reply, token);
+    REQUIRE_OK(choice->sequence->hooks->on_token(choice->sequence, &err));
 }
 
 void fuzz_draw(dsv4_choice *choice, size_t most)
 {
     dsv4_error err;
-    dsv4_reply *reply = &choice->drawing->sequence.reply;
+    dsv4_reply *reply = &choice->sequence->reply;
     for (size_t i = 0; i < most && reply->finish == DSV4_UNFINISHED; i++) {
         int32_t token;
         REQUIRE_OK(dsv4_reply_choose(reply, logits, &token, &err));
         REQUIRE(token >= 0 && token < FUZZ_VOCABULARY);
-        dsv4_reply_commit(reply, token);
-        REQUIRE_OK(dsv4_drawing_emit(choice->drawing, token, &err));
+        fuzz_commit(choice, token);
     }
     if (reply->finish == DSV4_UNFINISHED)
         reply->finish = DSV4_FINISH_LENGTH;
-    REQUIRE_OK(dsv4_drawing_conclude(choice->drawing, &err));
+    choice->request->listener = ignore;
+    REQUIRE_OK(choice->sequence->hooks->on_finish(choice->sequence, &err));
 }
 
 void fuzz_check_printable(const json_t *value)

@@ -238,7 +238,7 @@ void dsv4_name_unknown_fields(const json_t *body, const char *place)
 
 /* ---- those that stand for flags ---- */
 
-const json_t *dsv4_request_seed(const json_t *body)
+static const json_t *seed_of(const json_t *body)
 {
     const json_t *seed = dsv4_json_member(body, "seed");
     return json_number_value(seed) == -1 ? NULL : seed;
@@ -249,7 +249,7 @@ static const json_t *value_of(const json_t *body, const field *f)
     const json_t *value = dsv4_json_member(body, f->key);
     if (!value && strcmp(f->key, "reasoning_budget") == 0)
         return dsv4_json_member(json_object_get(body, "reasoning"), "max_tokens");
-    return strcmp(f->key, "seed") == 0 ? dsv4_request_seed(body) : value;
+    return strcmp(f->key, "seed") == 0 ? seed_of(body) : value;
 }
 
 static dsv4_status take_number(const json_t *value, const field *f, dsv4_sampling_flags *flags,
@@ -276,7 +276,7 @@ static dsv4_status take_number(const json_t *value, const field *f, dsv4_samplin
     return DSV4_OK;
 }
 
-dsv4_status dsv4_take_request_numbers(const json_t *body, dsv4_sampling_flags *flags,
+dsv4_status dsv4_take_sampling_fields(const json_t *body, dsv4_sampling_flags *flags,
                                       dsv4_error *err)
 {
     for (const field *f = FIELDS; f < END; f++)
@@ -293,6 +293,11 @@ dsv4_status dsv4_take_request_numbers(const json_t *body, dsv4_sampling_flags *f
     if (ignore_eos && !json_is_boolean(ignore_eos))
         return DSV4_REFUSE(err, "ignore_eos in the request must be true or false");
     flags->ignore_eos |= json_is_true(ignore_eos);
+    flags->given_biases = dsv4_json_member(body, "logit_bias");
+    flags->given_breakers = dsv4_json_member(body, "dry_sequence_breakers");
+    flags->given_stop_strings = dsv4_json_member(body, "stop");
+    flags->stop_tokens = dsv4_json_member(body, "stop_token_ids");
+    flags->forbids_calls = dsv4_json_equals(json_object_get(body, "tool_choice"), "none");
     return DSV4_OK;
 }
 

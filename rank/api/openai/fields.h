@@ -14,11 +14,8 @@ dsv4_status dsv4_check_outer_fields(const json_t *line, dsv4_error *err);
 /* Logs each field that is not known, once in a process. `place` follows the message. */
 void dsv4_name_unknown_fields(const json_t *body, const char *place);
 
-/* NULL if the request has no seed, or -1. */
-const json_t *dsv4_request_seed(const json_t *body);
-
-/* Fills the unset numbers and switches from the body. */
-dsv4_status dsv4_take_request_numbers(const json_t *body, dsv4_sampling_flags *flags,
+/* Fills the unset numbers and switches from the body, and borrows its tables. */
+dsv4_status dsv4_take_sampling_fields(const json_t *body, dsv4_sampling_flags *flags,
                                       dsv4_error *err);
 
 /* Unsets the flags that the body has fields for, so that those win. */

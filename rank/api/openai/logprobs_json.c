@@ -41,26 +41,12 @@ static json_t *describe(dsv4_logprob entry, const dsv4_tokenizer *tokenizer)
     return dsv4_with_key(object, "bytes", bytes_of(tokenizer, entry.token));
 }
 
-json_t *dsv4_chat_logprobs(const dsv4_reply_record *record, const dsv4_tokenizer *tokenizer)
+json_t *dsv4_chat_logprob(const dsv4_logprobs *row, const dsv4_tokenizer *tokenizer)
 {
-    return dsv4_part_logprobs(record, NULL, DSV4_PART_NONE, tokenizer);
-}
-
-json_t *dsv4_part_logprobs(const dsv4_reply_record *record, const uint8_t *parts,
-                           dsv4_reply_part part, const dsv4_tokenizer *tokenizer)
-{
-    json_t *entries = json_array();
-    for (size_t i = 0; i < record->count; i++) {
-        if (parts && parts[i] != part)
-            continue;
-        const dsv4_logprobs row = dsv4_record_logprobs(record, i);
-        json_t *top = json_array();
-        for (size_t j = 0; j < row.top_count; j++)
-            top = dsv4_with_item(top, describe(row.top[j], tokenizer));
-        entries = dsv4_with_item(
-            entries, dsv4_with_key(describe(row.chosen, tokenizer), "top_logprobs", top));
-    }
-    return entries;
+    json_t *top = json_array();
+    for (size_t i = 0; i < row->top_count; i++)
+        top = dsv4_with_item(top, describe(row->top[i], tokenizer));
+    return dsv4_with_key(describe(row->chosen, tokenizer), "top_logprobs", top);
 }
 
 /* A spelling must serve as a key, so a token that is not whole characters goes by its id too. */
@@ -93,11 +79,11 @@ static size_t characters_begun(const dsv4_tokenizer *tokenizer, int32_t token)
 }
 
 enum { TOKENS, CHOSEN, ALTERNATIVES, OFFSETS };
-const char *const dsv4_text_logprob_keys[DSV4_TEXT_LOGPROB_ARRAYS] = {
-    "tokens", "token_logprobs", "top_logprobs", "text_offset"};
+const char *const dsv4_text_logprob_keys[] = {"tokens", "token_logprobs", "top_logprobs",
+                                              "text_offset", NULL};
 
-static json_t *describe_item(const dsv4_logprobs *row, size_t array,
-                             const dsv4_tokenizer *tokenizer, size_t *offset)
+json_t *dsv4_text_logprob(const dsv4_logprobs *row, size_t array, const dsv4_tokenizer *tokenizer,
+                          size_t *offset)
 {
     if (array == TOKENS)
         return spelling_of(tokenizer, row->chosen.token);
@@ -109,25 +95,4 @@ static json_t *describe_item(const dsv4_logprobs *row, size_t array,
     if (isnan(row->chosen.logprob))
         return json_null();
     return array == CHOSEN ? number_of(row->chosen) : describe_alternatives(row, tokenizer);
-}
-
-json_t *dsv4_text_logprob_array(const dsv4_reply_record *record, size_t array,
-                                const dsv4_tokenizer *tokenizer, size_t *offset)
-{
-    json_t *items = json_array();
-    for (size_t i = 0; i < record->count; i++) {
-        const dsv4_logprobs row = dsv4_record_logprobs(record, i);
-        items = dsv4_with_item(items, describe_item(&row, array, tokenizer, offset));
-    }
-    return items;
-}
-
-json_t *dsv4_text_logprobs(const dsv4_reply_record *record, const dsv4_tokenizer *tokenizer,
-                           size_t *offset)
-{
-    json_t *all = json_object();
-    for (size_t array = 0; array < DSV4_TEXT_LOGPROB_ARRAYS; array++)
-        all = dsv4_with_key(all, dsv4_text_logprob_keys[array],
-                            dsv4_text_logprob_array(record, array, tokenizer, offset));
-    return all;
 }

@@ -1,7 +1,6 @@
 #include "rank/api/openai/message_json.h"
 
 #include "io/json_build.h"
-#include "io/text/namespaces.h"
 
 /* V4's prompt has a reply's calls in the order of their ids. So that they come back as they were
  * written, and hit the prefix cache, a longer number sorts later: 9, x10, xx100. */
@@ -12,19 +11,14 @@ static json_t *call_id(const char *id, size_t choice, size_t index)
                         index);
 }
 
-json_t *dsv4_call_json(const dsv4_parsed_reply *reply, const char *id, size_t choice, size_t index)
+json_t *dsv4_call_json(dsv4_parsed_call call, const char *id, size_t choice)
 {
-    const dsv4_tool_call *call = dsv4_tool_calls_at(&reply->parser.calls, index);
-    dsv4_tool_name parts;
-    if (!reply->dialect->markup->has_namespaces ||
-        !dsv4_split_tool_name(call->name.data, call->name.size, &parts))
-        parts = (dsv4_tool_name){.name = call->name.data, .name_size = call->name.size};
-    json_t *out = json_pack("{so, ss, s{ss%, ss%}}", "id", call_id(id, choice, index), "type",
-                            "function", "function", "name", parts.name, parts.name_size,
-                            "arguments", call->arguments.data, call->arguments.size);
-    if (parts.space_size == 0)
+    json_t *out = json_pack("{so, ss, s{ss%, ss%}}", "id", call_id(id, choice, call.index), "type",
+                            "function", "function", "name", call.name.at, call.name.size,
+                            "arguments", call.arguments.at, call.arguments.size);
+    if (call.space.size == 0)
         return out;
-    return dsv4_with_key(out, "namespace", json_stringn(parts.space, parts.space_size));
+    return dsv4_with_key(out, "namespace", json_stringn(call.space.at, call.space.size));
 }
 
 json_t *dsv4_message_json(const dsv4_parsed_reply *reply, const char *id, size_t choice)
@@ -42,6 +36,6 @@ json_t *dsv4_message_json(const dsv4_parsed_reply *reply, const char *id, size_t
         return message;
     json_t *calls = json_array();
     for (size_t i = 0; i < count; i++)
-        calls = dsv4_with_item(calls, dsv4_call_json(reply, id, choice, i));
+        calls = dsv4_with_item(calls, dsv4_call_json(dsv4_parsed_reply_call(reply, i), id, choice));
     return dsv4_with_key(message, "tool_calls", calls);
 }

@@ -7,7 +7,6 @@
 /* The calls' ids are made from `id` and the index of the `choice`. */
 json_t *dsv4_message_json(const dsv4_parsed_reply *reply, const char *id, size_t choice);
 
-/* One of its calls, with as much of the arguments as there is. */
-json_t *dsv4_call_json(const dsv4_parsed_reply *reply, const char *id, size_t choice, size_t index);
+json_t *dsv4_call_json(dsv4_parsed_call call, const char *id, size_t choice);
 
 #endif

@@ -17,6 +17,9 @@ dsv4_status dsv4_executor_open(dsv4_comm *comm, const dsv4_executor_flags *flags
     out->comm = comm;
     out->flags = flags;
     dsv4_comm_set_timeout(comm, flags->timeout);
+    const dsv4_grid grid = {
+        {[DSV4_REPLICAS] = 1, [DSV4_STAGES] = dsv4_comm_size(comm), [DSV4_SHARDS] = 1}};
+    DSV4_TRY(dsv4_comm_along(comm, grid, DSV4_STAGES, &out->stages, err));
 
     DSV4_TRY(dsv4_synthetic_check(&flags->synthetic, flags->model, err));
     DSV4_TRY(flags->synthetic.name
@@ -24,7 +27,7 @@ dsv4_status dsv4_executor_open(dsv4_comm *comm, const dsv4_executor_flags *flags
                  : dsv4_checkpoint_open(flags->model, &out->checkpoint, err));
     out->checkpoint.checks_tails = true;
     const dsv4_config *config = &out->checkpoint.config;
-    DSV4_TRY(dsv4_check_rank_count(dsv4_comm_size(comm), config->layer_count, err));
+    DSV4_TRY(dsv4_check_rank_count(dsv4_comm_size(out->stages), config->layer_count, err));
     DSV4_TRY(dsv4_choose_context(config, flags->context, &out->context, err));
     out->tail = flags->no_exact_tail ? 0 : dsv4_exact_tail(config);
     DSV4_TRY(dsv4_agree_on_model(comm, &out->checkpoint, err));
@@ -113,12 +116,12 @@ static dsv4_status agree_on_layout(dsv4_executor *executor, dsv4_error *err)
 static dsv4_status load_stage(dsv4_executor *executor, dsv4_error *err)
 {
     const dsv4_executor_flags *flags = executor->flags;
-    const size_t rank = dsv4_comm_rank(executor->comm);
-    const dsv4_assignment *mine = &executor->layout.ranks[rank];
+    const size_t stage = dsv4_comm_rank(executor->stages);
+    const dsv4_assignment *mine = &executor->layout.ranks[dsv4_comm_rank(executor->comm)];
     dsv4_stage_options options = stage_options(executor);
     const dsv4_backend_kind kind = options.backend.kind;
-    options.first_layer = executor->layout.split.cuts[rank];
-    options.end_layer = executor->layout.split.cuts[rank + 1];
+    options.first_layer = executor->layout.split.cuts[stage];
+    options.end_layer = executor->layout.split.cuts[stage + 1];
     options.host_expert_layers = mine->host_expert_layers;
 
     const bool mapped = kind == DSV4_BACKEND_REF || (kind == DSV4_BACKEND_CPU && flags->no_repack);
@@ -153,6 +156,8 @@ dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
     executor->checkpoint.config.drafter = settings->drafter;
     DSV4_TRY(agree_on_layout(executor, err));
     executor->checkpoint.config.drafter = executor->layout.drafter;
+    if (executor->drafts.source == DSV4_DRAFTS_BY_MODEL && !executor->layout.drafter.kind)
+        executor->drafts.source = DSV4_NO_DRAFTS;
     executor->threads = count_threads(executor);
     if (executor->threads <= executor->layout.ranks[dsv4_comm_rank(executor->comm)].own_cpus)
         dsv4_comm_allow_polling(executor->comm);
@@ -160,7 +165,7 @@ dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
     return DSV4_OK;
 }
 
-dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_reply *reply, dsv4_error *err)
+dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_error *err)
 {
     const double started = dsv4_now();
     const dsv4_job_settings *settings = &executor->settings;
@@ -169,22 +174,26 @@ dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_reply *reply, dsv4_
                  "-m names a real one");
 
     DSV4_TRY(load_stage(executor, err));
-    DSV4_TRY(dsv4_links_open(executor->comm, settings->transport, &executor->layout,
+    DSV4_TRY(dsv4_links_open(executor->stages, settings->transport, &executor->layout,
                              dsv4_cut_bytes(&executor->checkpoint.config, &settings->limits),
                              dsv4_stage_backend(executor->stage)->stream, &executor->links, err));
-    DSV4_TRY(dsv4_pipeline_open(executor->comm, executor->stage, executor->links, &settings->limits,
-                                settings->delivery, reply, &executor->arena, &executor->pipeline,
-                                err));
-    DSV4_TRY(dsv4_report_stages(executor, err));
+    DSV4_TRY(dsv4_pipeline_open(executor->stages, executor->stage, executor->links,
+                                &settings->limits, settings->delivery, &executor->arena,
+                                &executor->pipeline, err));
+    const dsv4_stage_report report =
+        dsv4_describe_stage(dsv4_stage_backend(executor->stage), &executor->site, executor->threads,
+                            settings->cache_rounding);
+    DSV4_TRY(
+        dsv4_report_stages(executor->comm, &executor->layout, &report, &executor->arithmetic, err));
     executor->load_seconds = dsv4_now() - started;
     return DSV4_OK;
 }
 
 dsv4_status dsv4_executor_start(dsv4_executor *executor, dsv4_limits limits, dsv4_delivery delivery,
-                                dsv4_reply *reply, dsv4_error *err)
+                                dsv4_error *err)
 {
     DSV4_TRY(dsv4_executor_lay_out(executor, limits, delivery, err));
-    return dsv4_executor_load(executor, reply, err);
+    return dsv4_executor_load(executor, err);
 }
 
 void dsv4_executor_close(dsv4_executor *executor, dsv4_status status, const dsv4_error *err)
@@ -197,5 +206,6 @@ void dsv4_executor_close(dsv4_executor *executor, dsv4_status status, const dsv4
     dsv4_stage_free(executor->stage);
     dsv4_arena_free(&executor->arena);
     dsv4_buffer_free(&executor->arithmetic);
+    dsv4_tokens_free(&executor->drafts.script);
     dsv4_checkpoint_close(&executor->checkpoint);
 }

@@ -4,6 +4,7 @@
 #ifndef DSV4_RANK_ENGINE_EXECUTOR_EXECUTOR_H
 #define DSV4_RANK_ENGINE_EXECUTOR_EXECUTOR_H
 
+#include "rank/engine/engine.h"
 #include "rank/engine/executor/pipeline.h"
 #include "rank/engine/placement/flags.h"
 #include "rank/engine/placement/layout.h"
@@ -19,7 +20,8 @@ typedef struct {
 } dsv4_job_settings;
 
 typedef struct {
-    dsv4_comm *comm;
+    dsv4_comm *comm;   /* the whole job */
+    dsv4_comm *stages; /* this rank's pipeline, in which its rank is its stage */
     const dsv4_executor_flags *flags;
     dsv4_checkpoint checkpoint;
     size_t context; /* the most tokens that a sequence may have */
@@ -39,6 +41,7 @@ typedef struct {
     /* On rank 0. */
     dsv4_model_sizes sizes;
     bool drafter_required;
+    dsv4_draft_config drafts;
     dsv4_buffer arithmetic; /* "0-5:cpu.2-fast+rounding": the id of each run of layers */
 } dsv4_executor;
 
@@ -58,12 +61,12 @@ dsv4_status dsv4_executor_add_drafter(dsv4_executor *executor, const dsv4_drafte
  * dsv4_pipeline_open. Rank 0's `limits` and `delivery` hold. From here on a signal stops the job in
  * good order. */
 dsv4_status dsv4_executor_start(dsv4_executor *executor, dsv4_limits limits, dsv4_delivery delivery,
-                                dsv4_reply *reply, dsv4_error *err);
+                                dsv4_error *err);
 
 /* Collective. The two halves of the start, for a mode that has work to do between them. */
 dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
                                   dsv4_delivery delivery, dsv4_error *err);
-dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_reply *reply, dsv4_error *err);
+dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_error *err);
 
 /* What this rank computes with, by its own flags. `threads` is 0 until the model is laid out. */
 dsv4_backend_options dsv4_executor_backend(const dsv4_executor *executor);

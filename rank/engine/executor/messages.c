@@ -9,45 +9,47 @@ static size_t after(size_t offset, size_t count, size_t item_bytes)
 
 /* ---- frames ---- */
 
-/* Followed by the segments, the tokens, the prefetch hint and the parcel. */
+/* Followed by the segments, the tokens, the prefetch hint, the digests and the new replies. */
 typedef struct {
     alignas(DSV4_MESSAGE_ALIGNMENT) uint64_t number;
-    uint64_t digest;
-    uint32_t has_digest, segment_count;
+    uint32_t digest_count, segment_count;
     uint64_t next_drafts, serialized_bytes, prefetch_count;
 } frame_header;
 
 typedef struct {
-    size_t tokens, prefetch, serialized, end;
+    size_t tokens, prefetch, digests, serialized, end;
 } frame_layout;
 
-static frame_layout lay_out_frame(size_t segments, size_t rows, size_t prefetch,
+static frame_layout lay_out_frame(size_t segments, size_t rows, size_t prefetch, size_t digests,
                                   size_t serialized_bytes)
 {
     frame_layout at = {after(sizeof(frame_header), segments, sizeof(dsv4_segment))};
     at.prefetch = after(at.tokens, rows, sizeof(int32_t));
-    at.serialized = after(at.prefetch, prefetch, sizeof(int32_t));
+    at.digests = after(at.prefetch, prefetch, sizeof(int32_t));
+    at.serialized = after(at.digests, digests, sizeof(dsv4_reply_digest));
     at.end = after(at.serialized, serialized_bytes, 1);
     return at;
 }
 
-/* Of the order's arrays, only the segments are read. */
-static frame_layout lay_out_order(const dsv4_scheduled_step *scheduled)
+/* Of its arrays, only the segments are read. */
+static frame_layout layout_of(const dsv4_frame *frame)
 {
-    const dsv4_step *step = &scheduled->step;
+    const dsv4_step *step = &frame->scheduled.step;
     return lay_out_frame(step->segment_count, dsv4_step_rows(step), step->prefetch.count,
-                         scheduled->serialized_bytes);
+                         frame->digest_count, frame->scheduled.serialized_bytes);
 }
 
 size_t dsv4_frame_bytes(const dsv4_frame *frame)
 {
-    return lay_out_order(&frame->scheduled).end;
+    return layout_of(frame).end;
 }
 
 size_t dsv4_frame_most_bytes(const dsv4_limits *limits)
 {
     const size_t rows = limits->rows;
-    return lay_out_frame(dsv4_most_segments(limits), rows, rows, limits->serialized_bytes).end;
+    return lay_out_frame(dsv4_most_segments(limits), rows, rows, limits->slots,
+                         limits->serialized_bytes)
+        .end;
 }
 
 /* An empty array may be NULL, which memcpy does not allow. */
@@ -63,17 +65,17 @@ void dsv4_frame_write(const dsv4_frame *frame, void *message)
     const dsv4_step *step = &scheduled->step;
     *(frame_header *)message = (frame_header){
         .number = frame->number,
-        .digest = frame->digest,
-        .has_digest = frame->has_digest,
+        .digest_count = (uint32_t)frame->digest_count,
         .segment_count = (uint32_t)step->segment_count,
         .next_drafts = scheduled->next_drafts,
         .serialized_bytes = scheduled->serialized_bytes,
         .prefetch_count = step->prefetch.count,
     };
-    const frame_layout at = lay_out_order(scheduled);
+    const frame_layout at = layout_of(frame);
     put(message, sizeof(frame_header), step->segments, step->segment_count, sizeof(dsv4_segment));
     put(message, at.tokens, step->tokens, dsv4_step_rows(step), sizeof(int32_t));
     put(message, at.prefetch, step->prefetch.tokens, step->prefetch.count, sizeof(int32_t));
+    put(message, at.digests, frame->digests, frame->digest_count, sizeof *frame->digests);
     put(message, at.serialized, scheduled->serialized, scheduled->serialized_bytes, 1);
 }
 
@@ -81,17 +83,20 @@ dsv4_frame dsv4_frame_read(const void *message)
 {
     const frame_header *header = message;
     const char *bytes = message;
-    dsv4_scheduled_step scheduled = {
-        .step = {(const dsv4_segment *)(header + 1), header->segment_count,
-                 .prefetch.count = header->prefetch_count},
-        .next_drafts = header->next_drafts,
-        .serialized_bytes = header->serialized_bytes,
+    dsv4_frame frame = {
+        .scheduled = {.step = {(const dsv4_segment *)(header + 1), header->segment_count,
+                               .prefetch.count = header->prefetch_count},
+                      .next_drafts = header->next_drafts,
+                      .serialized_bytes = header->serialized_bytes},
+        .number = header->number,
+        .digest_count = header->digest_count,
     };
-    const frame_layout at = lay_out_order(&scheduled);
-    scheduled.step.tokens = (const int32_t *)(bytes + at.tokens);
-    scheduled.step.prefetch.tokens = (const int32_t *)(bytes + at.prefetch);
-    scheduled.serialized = bytes + at.serialized;
-    return (dsv4_frame){scheduled, header->number, header->has_digest, header->digest};
+    const frame_layout at = layout_of(&frame);
+    frame.scheduled.step.tokens = (const int32_t *)(bytes + at.tokens);
+    frame.scheduled.step.prefetch.tokens = (const int32_t *)(bytes + at.prefetch);
+    frame.digests = (const dsv4_reply_digest *)(bytes + at.digests);
+    frame.scheduled.serialized = bytes + at.serialized;
+    return frame;
 }
 
 /* ---- results ---- */
@@ -122,7 +127,7 @@ size_t dsv4_result_bytes(const dsv4_result *result, dsv4_result_layout layout)
         return layout.logits + result->logit_count * sizeof(float);
     if (result->logprob_rows > 0)
         return layout.logprobs + result->logprob_rows * sizeof(dsv4_logprobs);
-    return sizeof *result + result->outcome_count * sizeof(dsv4_round_result);
+    return sizeof *result + result->round_count * sizeof(dsv4_round_result);
 }
 
 dsv4_step_output dsv4_result_read(const dsv4_result *result, dsv4_result_layout layout)
@@ -130,7 +135,7 @@ dsv4_step_output dsv4_result_read(const dsv4_result *result, dsv4_result_layout 
     const char *bytes = (const char *)result;
     return (dsv4_step_output){
         result->logit_count > 0 ? (const float *)(bytes + layout.logits) : NULL,
-        result->outcome_count > 0 ? (const dsv4_round_result *)(result + 1) : NULL,
+        result->round_count > 0 ? (const dsv4_round_result *)(result + 1) : NULL,
         result->logprob_rows > 0 ? (const dsv4_logprobs *)(bytes + layout.logprobs) : NULL,
     };
 }

@@ -9,13 +9,17 @@
 
 enum { DSV4_MESSAGE_ALIGNMENT = 64 };
 
-/* ---- A frame takes an order down the ranks. The activations follow it in the message. ---- */
+/* ---- A frame takes a step down the ranks. The activations follow it in the message. ---- */
+
+typedef struct {
+    uint64_t slot, digest;
+} dsv4_reply_digest;
 
 typedef struct {
     dsv4_scheduled_step scheduled; /* one without segments closes the pipeline */
     uint64_t number;
-    bool has_digest;
-    uint64_t digest; /* of rank 0's replies */
+    const dsv4_reply_digest *digests; /* of what rank 0 has committed since its last frame */
+    size_t digest_count;
 } dsv4_frame;
 
 size_t dsv4_frame_bytes(const dsv4_frame *frame);
@@ -23,16 +27,17 @@ size_t dsv4_frame_most_bytes(const dsv4_limits *limits);
 
 void dsv4_frame_write(const dsv4_frame *frame, void *message);
 
-/* Its order points into the message. */
+/* It points into the message. */
 dsv4_frame dsv4_frame_read(const void *message);
 
-/* ---- A result brings the answer back. It is made in place, and sent as far as it goes. ---- */
+/* ---- A result brings the step's output back. It is made in place, and sent as far as it goes.
+ * ---- */
 
-/* Followed by room for an outcome for each round, perhaps for each row's log-probabilities, and for
+/* Followed by room for each round's result, perhaps for each row's log-probabilities, and for
  * the logits. */
 typedef struct {
     alignas(DSV4_MESSAGE_ALIGNMENT) uint64_t number;
-    uint64_t outcome_count, logprob_rows;
+    uint64_t round_count, logprob_rows;
     uint64_t logit_count; /* 0 if the step asked for none, or only tokens travel */
 } dsv4_result;
 
@@ -45,7 +50,7 @@ dsv4_result_layout dsv4_result_lay_out(const dsv4_limits *limits, size_t vocabul
                                        bool with_logprobs);
 
 typedef struct {
-    dsv4_round_result *outcomes;
+    dsv4_round_result *rounds;
     dsv4_logprobs *logprobs; /* NULL if the layout has no room for them */
     float *logits;
 } dsv4_result_room;
@@ -53,7 +58,7 @@ typedef struct {
 dsv4_result_room dsv4_result_room_of(dsv4_result *result, dsv4_result_layout layout);
 size_t dsv4_result_bytes(const dsv4_result *result, dsv4_result_layout layout);
 
-/* The answer points into the result. */
+/* It points into the result. */
 dsv4_step_output dsv4_result_read(const dsv4_result *result, dsv4_result_layout layout);
 
 #endif

@@ -27,7 +27,7 @@ static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
     const size_t rank = dsv4_comm_rank(comm), last = dsv4_comm_size(comm) - 1;
     const size_t frame_bytes = dsv4_frame_most_bytes(limits), result_bytes = p->result_layout.end;
     const size_t cut_bytes = dsv4_cut_bytes(dsv4_stage_config(p->stage), limits);
-    const bool middle_draws = p->delivery == DSV4_LOGITS_TO_ALL && last > 1;
+    const bool middle_samples = p->delivery == DSV4_LOGITS_TO_ALL && last > 1;
 
     if (rank < last)
         DSV4_TRY(dsv4_channel_open_to(comm, rank + 1, rank + 2, FRAMES,
@@ -41,16 +41,16 @@ static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
         return dsv4_channel_open_from(comm, last, RESULTS, result_bytes, &p->results_in, err);
     if (rank == last)
         DSV4_TRY(dsv4_channel_open_to(comm, 0, 1, RESULTS, result_bytes, &p->results_out, err));
-    if (middle_draws && rank == last)
+    if (middle_samples && rank == last)
         return dsv4_channel_open_to(comm, 1, last, LOGITS, result_bytes, &p->logits_out, err);
-    if (middle_draws)
+    if (middle_samples)
         return dsv4_channel_open_from(comm, last, LOGITS, result_bytes, &p->logits_in, err);
     return DSV4_OK;
 }
 
 dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
-                               const dsv4_limits *limits, dsv4_delivery delivery, dsv4_reply *reply,
-                               dsv4_arena *arena, dsv4_pipeline *out, dsv4_error *err)
+                               const dsv4_limits *limits, dsv4_delivery delivery, dsv4_arena *arena,
+                               dsv4_pipeline *out, dsv4_error *err)
 {
     *out = (dsv4_pipeline){
         .comm = comm,
@@ -60,19 +60,19 @@ dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links li
         .limits = *limits,
         .vocabulary = dsv4_stage_backend(stage)->shape.vocabulary,
     };
-    const bool leads = dsv4_comm_rank(comm) == 0;
-    out->keeps_replies = delivery == DSV4_LOGITS_TO_ALL ||
-                         (delivery == DSV4_TOKEN_TO_FIRST && (leads || is_last(out)));
     out->result_layout =
         dsv4_result_lay_out(limits, out->vocabulary, delivery == DSV4_TOKEN_TO_FIRST);
-    out->reply = out->keeps_replies ? reply : NULL;
+    out->digests = dsv4_arena_take(arena, limits->slots, sizeof *out->digests);
     if (dsv4_comm_size(comm) > 1)
         DSV4_TRY(open_channels(out, err));
     else
         out->own_logits =
             dsv4_arena_take(arena, limits->logit_rows, out->vocabulary * sizeof(float));
-    return dsv4_sampling_worker_open(stage, limits, reply, out->keeps_replies && !leads && !reply,
-                                     arena, &out->worker, err);
+    const bool samples =
+        delivery == DSV4_LOGITS_TO_ALL || (delivery == DSV4_TOKEN_TO_FIRST && is_last(out));
+    if (samples && dsv4_comm_rank(comm) > 0)
+        DSV4_TRY(dsv4_sampling_worker_open(stage, limits, arena, &out->worker, err));
+    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
 void dsv4_pipeline_free(dsv4_pipeline *pipeline)
@@ -130,24 +130,18 @@ static dsv4_status pass_on(dsv4_pipeline *p, const dsv4_frame *frame, const void
     return DSV4_OK;
 }
 
+static size_t job_rank(const dsv4_pipeline *p)
+{
+    return dsv4_comm_job_rank(p->comm, dsv4_comm_rank(p->comm));
+}
+
 static dsv4_status check_number(const dsv4_pipeline *p, uint64_t found, uint64_t expected,
                                 dsv4_error *err)
 {
     if (found == expected)
         return DSV4_OK;
     return DSV4_FAIL(err, "rank %zu got step %" PRIu64 " when it expected step %" PRIu64,
-                     dsv4_comm_rank(p->comm), found, expected);
-}
-
-/* Of the job's only reply, or else of those that have a round in the step: the others may be in
- * flight, and so further on at one rank than at another. */
-static uint64_t digest_of_replies(const dsv4_pipeline *p, const dsv4_step *step)
-{
-    uint64_t digest = p->reply ? p->reply->digest : 0;
-    for (size_t i = 0; !p->reply && i < step->segment_count; i++)
-        if (step->segments[i].logit_rows > 0)
-            digest += p->worker.replies[step->segments[i].slot]->digest;
-    return digest;
+                     job_rank(p), found, expected);
 }
 
 static dsv4_status flush_all(dsv4_pipeline *p, dsv4_error *err)
@@ -163,25 +157,11 @@ static dsv4_status flush_all(dsv4_pipeline *p, dsv4_error *err)
 
 /* ---- rank 0 ---- */
 
-/* A link has room for at least two, so rank 0 is never kept from collecting. */
-bool dsv4_pipeline_has_room_for_chunk(const dsv4_pipeline *pipeline)
-{
-    return pipeline->submitted - pipeline->collected < 2 * dsv4_comm_size(pipeline->comm) - 1;
-}
-
-bool dsv4_pipeline_is_empty(const dsv4_pipeline *pipeline)
-{
-    return pipeline->submitted == pipeline->collected;
-}
-
 static dsv4_frame next_frame(dsv4_pipeline *p, const dsv4_scheduled_step *scheduled)
 {
-    /* After what only rank 0 sees, followers may hold tokens that it has discarded. */
-    const bool cut_short = p->reply && (p->reply->finish == DSV4_FINISH_CANCELLED ||
-                                        p->reply->finish == DSV4_FINISH_STOP_STRING);
-    const bool comparable = p->keeps_replies && !cut_short;
-    return (dsv4_frame){*scheduled, p->submitted++, comparable,
-                        comparable ? digest_of_replies(p, &scheduled->step) : 0};
+    const dsv4_frame frame = {*scheduled, p->submitted++, p->digests, p->digest_count};
+    p->digest_count = 0;
+    return frame;
 }
 
 dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_scheduled_step *scheduled,
@@ -190,16 +170,15 @@ dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_scheduled_s
     const dsv4_frame frame = next_frame(pipeline, scheduled);
     if (!is_last(pipeline))
         return pass_on(pipeline, &frame, NULL, err);
-    pipeline->answer = (dsv4_step_output){
-        dsv4_step_logit_rows(&scheduled->step) > 0 ? pipeline->own_logits : NULL};
     const double started = dsv4_now();
     DSV4_TRY(dsv4_stage_run(pipeline->stage, &scheduled->step, NULL, pipeline->own_logits, err));
     return note_work(pipeline, &scheduled->step, started, 0, err);
 }
 
-dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_error *err)
+dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_step_output *out, dsv4_error *err)
 {
     const uint64_t expected = pipeline->collected++;
+    *out = (dsv4_step_output){pipeline->own_logits};
     if (is_last(pipeline))
         return DSV4_OK;
     const void *message;
@@ -207,19 +186,26 @@ dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_error *err)
     DSV4_TRY(dsv4_channel_receive(pipeline->results_in, &message, err));
     note_receipt(pipeline, pipeline->results_in, false, asked);
     const dsv4_result *result = message;
-    pipeline->answer = dsv4_result_read(result, pipeline->result_layout);
+    *out = dsv4_result_read(result, pipeline->result_layout);
     return check_number(pipeline, result->number, expected, err);
 }
 
-dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, size_t slot,
-                                const dsv4_round_result *outcome, int32_t *drafts, size_t *count,
-                                dsv4_error *err)
+/* A slot has one round between two frames. */
+void dsv4_pipeline_confirm(dsv4_pipeline *pipeline, dsv4_committed round)
+{
+    if (pipeline->delivery != DSV4_LOGITS_TO_FIRST)
+        pipeline->digests[pipeline->digest_count++] =
+            (dsv4_reply_digest){round.slot, round.reply->digest};
+}
+
+dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, dsv4_committed round, int32_t *drafts,
+                                size_t *count, dsv4_error *err)
 {
     if (is_last(pipeline))
-        return dsv4_sampling_worker_draft(&pipeline->worker, slot, drafts, count, err);
-    *count = outcome ? dsv4_min(*count, outcome->draft_count) : 0;
-    if (outcome)
-        memcpy(drafts, outcome->drafts, *count * sizeof *drafts);
+        return dsv4_draft_with_model(pipeline->stage, round.slot, round.reply, drafts, count, err);
+    *count = round.result ? dsv4_min(*count, round.result->draft_count) : 0;
+    if (round.result)
+        memcpy(drafts, round.result->drafts, *count * sizeof *drafts);
     return DSV4_OK;
 }
 
@@ -231,26 +217,11 @@ dsv4_status dsv4_pipeline_close(dsv4_pipeline *pipeline, dsv4_error *err)
         return DSV4_OK;
     const dsv4_frame closing = next_frame(pipeline, &(dsv4_scheduled_step){0});
     DSV4_TRY(pass_on(pipeline, &closing, NULL, err));
-    DSV4_TRY(dsv4_pipeline_collect(pipeline, err));
+    DSV4_TRY(dsv4_pipeline_collect(pipeline, &(dsv4_step_output){0}, err));
     return flush_all(pipeline, err);
 }
 
-/* ---- the other ranks ---- */
-
-static dsv4_status take_frame(dsv4_pipeline *p, const dsv4_frame *in, dsv4_error *err)
-{
-    DSV4_TRY(check_number(p, in->number, p->submitted++, err));
-    if (!p->keeps_replies)
-        return DSV4_OK;
-    DSV4_TRY(dsv4_sampling_worker_unpack(&p->worker, &in->scheduled, err));
-    if (!in->has_digest || in->digest == digest_of_replies(p, &in->scheduled.step))
-        return DSV4_OK;
-    return DSV4_FAIL(err,
-                     "rank %zu disagrees with rank 0 about %s %zu; suspect the memory or the "
-                     "network of their nodes, or different builds of dsv4",
-                     dsv4_comm_rank(p->comm), p->reply ? "generated token" : "a token before step",
-                     p->reply ? p->reply->count : (size_t)in->number);
-}
+/* ---- the other stages ---- */
 
 static dsv4_status follow_in_middle(dsv4_pipeline *p, const dsv4_frame *in, const void *input,
                                     dsv4_error *err)
@@ -262,18 +233,6 @@ static dsv4_status follow_in_middle(dsv4_pipeline *p, const dsv4_frame *in, cons
     DSV4_TRY(dsv4_channel_receive(p->logits_in, &logits, err));
     dsv4_sampling_worker_follow(&p->worker, &in->scheduled.step, logits);
     return DSV4_OK;
-}
-
-static dsv4_status report_rounds(dsv4_pipeline *p, const dsv4_scheduled_step *scheduled,
-                                 dsv4_result *out, dsv4_error *err)
-{
-    const dsv4_result_room room = dsv4_result_room_of(out, p->result_layout);
-    if (p->delivery == DSV4_TOKEN_TO_FIRST)
-        out->logit_count = 0;
-    for (size_t i = 0; i < scheduled->step.segment_count; i++)
-        out->outcome_count += scheduled->step.segments[i].logit_rows > 0;
-    return dsv4_sampling_worker_report(&p->worker, scheduled, room.logits, room.outcomes,
-                                       room.logprobs, &out->logprob_rows, err);
 }
 
 static dsv4_status send_logits_to_middle(dsv4_pipeline *p, const float *logits, size_t count,
@@ -294,26 +253,25 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const dsv4_frame *in, const v
     const dsv4_step *step = &in->scheduled.step;
     dsv4_result *out = message;
     *out = (dsv4_result){in->number, .logit_count = dsv4_step_logit_rows(step) * p->vocabulary};
-    float *logits = dsv4_result_room_of(out, p->result_layout).logits;
+    const dsv4_result_room room = dsv4_result_room_of(out, p->result_layout);
     const double started = dsv4_now();
     if (step->segment_count > 0)
-        DSV4_TRY(dsv4_stage_run(p->stage, step, input, logits, err));
-    if (p->delivery == DSV4_NOTHING_TO_FIRST)
-        out->logit_count = 0;
+        DSV4_TRY(dsv4_stage_run(p->stage, step, input, room.logits, err));
 
-    const bool draws = out->logit_count > 0 && p->keeps_replies;
-    if (draws && p->logits_out)
-        DSV4_TRY(send_logits_to_middle(p, logits, out->logit_count, err));
-    /* Unless the result needs this rank's draw, all ranks draw at the same time. */
-    const bool draws_first =
-        draws && (p->delivery == DSV4_TOKEN_TO_FIRST || in->scheduled.next_drafts > 0);
-    if (draws_first)
-        DSV4_TRY(report_rounds(p, &in->scheduled, out, err));
+    const bool samples = out->logit_count > 0 && p->worker.replies;
+    if (samples && p->logits_out)
+        DSV4_TRY(send_logits_to_middle(p, room.logits, out->logit_count, err));
+    if (p->delivery == DSV4_TOKEN_TO_FIRST)
+        out->logit_count = 0;
+    /* Unless the result needs this rank's tokens, all ranks sample at the same time. */
+    const bool samples_first = samples && (out->logit_count == 0 || in->scheduled.next_drafts > 0);
+    if (samples_first)
+        DSV4_TRY(dsv4_sampling_worker_report(&p->worker, &in->scheduled, out, room, err));
     const size_t bytes = dsv4_result_bytes(out, p->result_layout);
     DSV4_TRY(note_work(p, step, started, bytes, err));
     dsv4_channel_send(p->results_out, bytes);
-    if (draws && !draws_first)
-        dsv4_sampling_worker_follow(&p->worker, step, logits);
+    if (samples && !samples_first)
+        dsv4_sampling_worker_follow(&p->worker, step, room.logits);
     return DSV4_OK;
 }
 
@@ -339,7 +297,9 @@ dsv4_status dsv4_pipeline_follow(dsv4_pipeline *p, dsv4_error *err)
         const dsv4_frame in = dsv4_frame_read(message);
         const void *input = (const char *)message + dsv4_frame_bytes(&in);
 
-        DSV4_TRY(take_frame(p, &in, err));
+        DSV4_TRY(check_number(p, in.number, p->submitted++, err));
+        if (p->worker.replies)
+            DSV4_TRY(dsv4_sampling_worker_take(&p->worker, job_rank(p), &in, err));
         DSV4_TRY(take_input(p, &in.scheduled.step, &input, err));
         note_receipt(p, p->frames_in, !input, asked);
         DSV4_TRY((is_last(p) ? follow_at_end : follow_in_middle)(p, &in, input, err));

@@ -5,38 +5,40 @@
 #include "rank/sample/serialized_reply.h"
 
 dsv4_status dsv4_sampling_worker_open(dsv4_stage *stage, const dsv4_limits *limits,
-                                      dsv4_reply *first, bool unpacks, dsv4_arena *arena,
-                                      dsv4_sampling_worker *out, dsv4_error *err)
+                                      dsv4_arena *arena, dsv4_sampling_worker *out, dsv4_error *err)
 {
-    *out = (dsv4_sampling_worker){stage, limits->slots};
-    out->replies = dsv4_arena_take(arena, limits->slots, sizeof(dsv4_reply *));
-    if (unpacks)
-        out->unpacked = dsv4_arena_take(arena, limits->slots, sizeof *out->unpacked);
-    if (arena->failed)
+    *out = (dsv4_sampling_worker){stage, limits->slots,
+                                  dsv4_arena_take(arena, limits->slots, sizeof *out->replies)};
+    if (!out->replies)
         return DSV4_NO_MEMORY(err);
-    out->replies[0] = first;
-    if (!unpacks)
-        return DSV4_OK;
     return dsv4_reply_scratch_init(&out->scratch, dsv4_stage_backend(stage)->shape.vocabulary,
                                    limits->positions, err);
 }
 
 void dsv4_sampling_worker_free(dsv4_sampling_worker *worker)
 {
-    for (size_t slot = 0; worker->unpacked && slot < worker->slots; slot++)
-        dsv4_reply_free(&worker->unpacked[slot]);
+    for (size_t slot = 0; worker->replies && slot < worker->slots; slot++)
+        dsv4_reply_free(&worker->replies[slot]);
     dsv4_sampler_free(&worker->scratch);
 }
 
-dsv4_status dsv4_sampling_worker_unpack(dsv4_sampling_worker *worker,
-                                        const dsv4_scheduled_step *scheduled, dsv4_error *err)
+dsv4_status dsv4_sampling_worker_take(dsv4_sampling_worker *worker, size_t rank,
+                                      const dsv4_frame *frame, dsv4_error *err)
 {
-    for (size_t used = 0; used < scheduled->serialized_bytes;) {
-        const char *packed = (const char *)scheduled->serialized + used;
-        const size_t slot = dsv4_serialized_slot(packed);
-        dsv4_reply *reply = worker->replies[slot] = &worker->unpacked[slot];
+    for (size_t i = 0; i < frame->digest_count; i++) {
+        const dsv4_reply *reply = &worker->replies[frame->digests[i].slot];
+        if (reply->digest != frame->digests[i].digest)
+            return DSV4_FAIL(
+                err,
+                "rank %zu disagrees with rank 0 about generated token %zu; suspect "
+                "the memory or the network of their nodes, or different builds of dsv4",
+                rank, reply->count);
+    }
+    for (size_t used = 0; used < frame->scheduled.serialized_bytes;) {
+        const char *bytes = (const char *)frame->scheduled.serialized + used;
+        dsv4_reply *reply = &worker->replies[dsv4_serialized_slot(bytes)];
         dsv4_reply_free(reply);
-        DSV4_TRY(dsv4_reply_deserialize(packed, &worker->scratch, reply, err));
+        DSV4_TRY(dsv4_reply_deserialize(bytes, &worker->scratch, reply, err));
         used += dsv4_reply_serialized_bytes(reply);
     }
     return DSV4_OK;
@@ -62,16 +64,13 @@ static bool next_round(walk *w)
 }
 
 /* A fault is only its reply's. Rank 0 reports it, having met it too or heard of it. */
-static dsv4_sample_fault draw(dsv4_sampling_worker *worker, const walk *w, const float *logits)
+static dsv4_sample_fault commit(dsv4_reply *reply, const walk *w, const float *logits)
 {
-    dsv4_reply *reply = worker->replies[w->round->slot];
-    const size_t rows = w->round->logit_rows;
-    const dsv4_round_output next = {logits + (w->logit_rows - rows) * reply->sampler.vocabulary};
-    size_t accepted = 0;
-    dsv4_error unheard;
-    const dsv4_status status = dsv4_commit_round(
-        reply, &next, w->step->tokens + w->rows - (rows - 1), rows - 1, NULL, &accepted, &unheard);
-    return status == DSV4_OK ? (dsv4_sample_fault){0} : reply->fault;
+    const size_t drafts = w->round->logit_rows - 1, first_row = w->logit_rows - 1 - drafts;
+    const dsv4_round_output output = {logits + first_row * reply->sampler.vocabulary};
+    dsv4_round round = {w->step->tokens + w->rows - drafts, drafts};
+    dsv4_reply_commit_round(reply, &output, &round, &(dsv4_error){0});
+    return reply->fault;
 }
 
 void dsv4_sampling_worker_follow(dsv4_sampling_worker *worker, const dsv4_step *step,
@@ -79,50 +78,49 @@ void dsv4_sampling_worker_follow(dsv4_sampling_worker *worker, const dsv4_step *
 {
     for (walk w = {step}; next_round(&w);)
         if (!w.round->scores)
-            draw(worker, &w, logits);
+            commit(&worker->replies[w.round->slot], &w, logits);
 }
 
-static dsv4_sample_fault rate(dsv4_sampling_worker *worker, const walk *w, const float *logits,
-                              dsv4_logprobs *logprobs, size_t *logprob_rows)
+static dsv4_sample_fault rate(dsv4_reply *reply, const walk *w, dsv4_result_room room)
 {
-    dsv4_reply *reply = worker->replies[w->round->slot];
-    dsv4_error unheard;
-    for (size_t i = 0, row = w->logit_rows - w->round->count; logprobs && i < w->round->count;
-         i++, *logprob_rows = ++row)
-        if (dsv4_reply_rate(reply, w->round->position + i + 1,
-                            logits + row * reply->sampler.vocabulary, &logprobs[row],
-                            &unheard) != DSV4_OK)
-            return reply->fault;
-    return (dsv4_sample_fault){0};
+    const size_t end = (size_t)w->round->position + w->round->count;
+    for (size_t back = w->round->logit_rows; back > 0; back--) {
+        const size_t row = w->logit_rows - back;
+        if (dsv4_reply_rate(reply, end - back + 1, room.logits + row * reply->sampler.vocabulary,
+                            &room.logprobs[row], &(dsv4_error){0}) != DSV4_OK)
+            break;
+    }
+    return reply->fault;
 }
 
 dsv4_status dsv4_sampling_worker_report(dsv4_sampling_worker *worker,
-                                        const dsv4_scheduled_step *scheduled, const float *logits,
-                                        dsv4_round_result *outcomes, dsv4_logprobs *logprobs,
-                                        size_t *logprob_rows, dsv4_error *err)
+                                        const dsv4_scheduled_step *scheduled, dsv4_result *result,
+                                        dsv4_result_room room, dsv4_error *err)
 {
-    *logprob_rows = 0;
-    for (walk w = {&scheduled->step}; next_round(&w); outcomes++) {
-        if (w.round->scores) {
-            *outcomes =
-                (dsv4_round_result){.fault = rate(worker, &w, logits, logprobs, logprob_rows)};
+    for (walk w = {&scheduled->step}; next_round(&w);) {
+        dsv4_reply *reply = &worker->replies[w.round->slot];
+        dsv4_round_result *out = &room.rounds[result->round_count++];
+        const bool has_logprobs =
+            room.logprobs && (w.round->scores ? w.round->rates : reply->logprobs != NULL);
+        if (has_logprobs)
+            result->logprob_rows = w.logit_rows;
+        *out = (dsv4_round_result){0};
+        if (w.round->scores && has_logprobs)
+            out->fault = rate(reply, &w, room);
+        if (w.round->scores)
             continue;
-        }
-        const dsv4_reply *reply = worker->replies[w.round->slot];
-        const size_t before = reply->count;
-        const dsv4_sample_fault fault = draw(worker, &w, logits);
-        const size_t count = reply->count - before;
-        *outcomes = (dsv4_round_result){(uint32_t)count, .mu = reply->mu, .fault = fault};
-        memcpy(outcomes->tokens, reply->tokens + before, count * sizeof *reply->tokens);
-        if (logprobs && reply->logprobs) {
-            for (size_t i = 0; i < count; i++)
-                logprobs[w.logit_rows - w.round->logit_rows + i] =
-                    dsv4_reply_logprobs(reply, before + i);
-            *logprob_rows = w.logit_rows;
-        }
-        size_t drafts = count > 0 ? scheduled->next_drafts : 0;
-        DSV4_TRY(dsv4_sampling_worker_draft(worker, w.round->slot, outcomes->drafts, &drafts, err));
-        outcomes->draft_count = (uint32_t)drafts;
+
+        const size_t before = reply->count, first_row = w.logit_rows - w.round->logit_rows;
+        out->fault = commit(reply, &w, room.logits);
+        out->token_count = (uint32_t)(reply->count - before);
+        out->mu = reply->mu;
+        memcpy(out->tokens, reply->tokens + before, out->token_count * sizeof *out->tokens);
+        for (size_t i = 0; has_logprobs && i < out->token_count; i++)
+            room.logprobs[first_row + i] = dsv4_reply_logprobs(reply, before + i);
+        size_t drafts = out->token_count > 0 ? scheduled->next_drafts : 0;
+        DSV4_TRY(
+            dsv4_draft_with_model(worker->stage, w.round->slot, reply, out->drafts, &drafts, err));
+        out->draft_count = (uint32_t)drafts;
     }
     return DSV4_OK;
 }
@@ -138,13 +136,12 @@ static dsv4_status guess(void *reply, const float *logits, float confidence, int
 }
 
 /* Drafts are drawn with the noise that the trunk's tokens will get. */
-dsv4_status dsv4_sampling_worker_draft(dsv4_sampling_worker *worker, size_t slot, int32_t *drafts,
-                                       size_t *count, dsv4_error *err)
+dsv4_status dsv4_draft_with_model(dsv4_stage *stage, size_t slot, dsv4_reply *reply,
+                                  int32_t *drafts, size_t *count, dsv4_error *err)
 {
-    dsv4_reply *reply = worker->replies[slot];
     *count = dsv4_drafts_that_fit(reply, *count);
     const size_t newest = dsv4_reply_length(reply) - 1;
     const dsv4_draft_request request = {slot,   newest - 1, reply->history[newest],
                                         *count, guess,      reply};
-    return *count > 0 ? dsv4_stage_draft(worker->stage, &request, drafts, err) : DSV4_OK;
+    return *count > 0 ? dsv4_stage_draft(stage, &request, drafts, err) : DSV4_OK;
 }

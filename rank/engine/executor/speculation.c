@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "io/file.h"
-#include "rank/engine/executor/round_costs.h"
 #include "rank/model/draft/drafter_files.h"
 
 enum { TYPE_AUTO, TYPE_NONE, TYPE_DSPARK, TYPE_MTP, TYPE_LOOKUP };
@@ -76,10 +75,10 @@ static dsv4_status choose_drafter(const dsv4_speculation_flags *flags, dsv4_exec
     return status;
 }
 
-static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation *s, choice *out,
+static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_executor *executor, choice *out,
                           dsv4_error *err)
 {
-    dsv4_executor *executor = s->executor;
+    dsv4_draft_config *s = &executor->drafts;
     const bool by_model = !flags->script && flags->type != TYPE_NONE && flags->type != TYPE_LOOKUP;
     if (flags->script && (flags->type != TYPE_AUTO || flags->model))
         return DSV4_REFUSE(err,
@@ -111,70 +110,21 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_speculation 
                      : 0;
     if (s->source && (int64_t)most < (flags->most < 0 ? flags->least : flags->most))
         dsv4_log("note: the drafter and -ub allow at most %zu drafts a round", most);
-    s->draft_length = dsv4_draft_length_start(dsv4_min((size_t)flags->least, most), most);
+    s->least = dsv4_min((size_t)flags->least, most);
+    s->most = most;
     return DSV4_OK;
 }
 
-dsv4_status dsv4_speculation_open(const dsv4_speculation_flags *flags, dsv4_executor *executor,
-                                  dsv4_speculation *out, dsv4_error *err)
+dsv4_status dsv4_choose_drafts(const dsv4_speculation_flags *flags, dsv4_executor *executor,
+                               dsv4_error *err)
 {
-    out->executor = executor;
     choice chosen;
     memset(&chosen, 0, sizeof chosen);
     if (dsv4_executor_leads(executor))
-        DSV4_TRY(choose(flags, out, &chosen, err));
-
+        DSV4_TRY(choose(flags, executor, &chosen, err));
     DSV4_TRY(dsv4_comm_broadcast(executor->comm, &chosen, sizeof chosen, err));
-    const size_t rank = dsv4_comm_rank(executor->comm);
-    if (rank == 0 || rank + 1 < dsv4_comm_size(executor->comm) || !chosen.file.text[0])
+    const bool is_last = dsv4_comm_rank(executor->stages) + 1 == dsv4_comm_size(executor->stages);
+    if (dsv4_executor_leads(executor) || !is_last || !chosen.file.text[0])
         return DSV4_OK;
     return dsv4_find_drafter(&executor->checkpoint, chosen.file.text, &chosen.drafter, err);
-}
-
-void dsv4_speculation_start(dsv4_speculation *s)
-{
-    const dsv4_executor *executor = s->executor;
-    if (s->source == DSV4_DRAFTS_BY_MODEL && !executor->layout.drafter.kind)
-        s->source = DSV4_NO_DRAFTS;
-    dsv4_speculation_price(s, 1);
-}
-
-void dsv4_speculation_price(dsv4_speculation *s, size_t sequences)
-{
-    if (sequences > 0 && sequences != s->priced)
-        dsv4_estimate_round_costs(&s->executor->sizes, &s->executor->layout, sequences,
-                                  s->draft_length.costs);
-    s->priced = sequences;
-}
-
-dsv4_status dsv4_speculation_prepare(const dsv4_speculation *s, dsv4_reply *reply,
-                                     dsv4_lookup *lookup, dsv4_error *err)
-{
-    dsv4_arena *arena = &reply->sampler.arena;
-    if (s->source == DSV4_DRAFTS_BY_LOOKUP)
-        *lookup = dsv4_lookup_plan(reply->params.prompt_length + reply->params.limit, arena);
-    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
-}
-
-dsv4_status dsv4_speculation_draft(dsv4_speculation *s, dsv4_draft_subject subject, int32_t *drafts,
-                                   size_t *count, dsv4_error *err)
-{
-    const dsv4_reply *reply = subject.reply;
-    if (s->source == DSV4_DRAFTS_BY_MODEL)
-        return dsv4_pipeline_draft(&s->executor->pipeline, subject.slot, subject.outcome, drafts,
-                                   count, err);
-    if (s->source == DSV4_DRAFTS_BY_LOOKUP) {
-        *count = dsv4_lookup_propose(subject.lookup, reply->history, dsv4_reply_length(reply),
-                                     *count, drafts);
-        return DSV4_OK;
-    }
-    *count = dsv4_min(*count, s->script.count - dsv4_min(s->script.count, reply->count));
-    for (size_t i = 0; i < *count; i++)
-        drafts[i] = s->script.ids[reply->count + i];
-    return DSV4_OK;
-}
-
-void dsv4_speculation_free(dsv4_speculation *speculation)
-{
-    dsv4_tokens_free(&speculation->script);
 }

@@ -2,9 +2,19 @@
 #ifndef DSV4_RANK_ENGINE_EXECUTOR_STAGE_REPORTS_H
 #define DSV4_RANK_ENGINE_EXECUTOR_STAGE_REPORTS_H
 
-#include "rank/engine/executor/executor.h"
+#include "comm/comm.h"
+#include "rank/engine/placement/layout.h"
 
-/* Collective. Rank 0 logs a line for each rank, and fills in executor->arithmetic. */
-dsv4_status dsv4_report_stages(dsv4_executor *executor, dsv4_error *err);
+typedef struct {
+    char backend[192], arithmetic[48];
+} dsv4_stage_report;
+
+dsv4_stage_report dsv4_describe_stage(const dsv4_backend *backend, const dsv4_site *site,
+                                      size_t threads, bool cache_rounding);
+
+/* Collective. Rank 0 logs a line for each rank, and appends the job's arithmetic id. */
+dsv4_status dsv4_report_stages(dsv4_comm *comm, const dsv4_layout *layout,
+                               const dsv4_stage_report *mine, dsv4_buffer *arithmetic,
+                               dsv4_error *err);
 
 #endif

@@ -13,7 +13,7 @@ static size_t shared_length(const dsv4_sequence *a, const dsv4_sequence *b, size
 
 size_t dsv4_next_checkpoint(const dsv4_run_queue *queue, const dsv4_sequence *sequence)
 {
-    if (sequence->scores)
+    if (dsv4_sequence_scores(sequence))
         return 0;
     size_t nearest = sequence->branch >= sequence->fed + LEAST_SHARED ? sequence->branch : SIZE_MAX;
     for (const dsv4_sequence *other = queue->waiting;

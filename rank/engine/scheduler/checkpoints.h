@@ -1,5 +1,5 @@
-/* A *mark* is a place ahead of a running sequence at which its state is to be kept, because another
- * sequence has the same tokens up to there and can then start from a copy. */
+/* A *checkpoint* is a place ahead of a running sequence at which its KV cache is to go into the
+ * prefix cache, because another sequence has the same tokens up to there. */
 #ifndef DSV4_RANK_ENGINE_SCHEDULER_CHECKPOINTS_H
 #define DSV4_RANK_ENGINE_SCHEDULER_CHECKPOINTS_H
 
@@ -12,7 +12,7 @@ size_t dsv4_next_checkpoint(const dsv4_run_queue *queue, const dsv4_sequence *se
 /* How many of the running sequences have one. */
 size_t dsv4_count_checkpoints(const dsv4_run_queue *queue);
 
-/* Whether a running sequence is on its way to a mark that `waiting` could start from. */
+/* Whether a running sequence is on its way to a checkpoint that `waiting` could start from. */
 bool dsv4_awaits_checkpoint(const dsv4_run_queue *queue, const dsv4_sequence *waiting);
 
 #endif

@@ -1,40 +1,329 @@
-#include "rank/engine/scheduler/scheduler_internal.h"
+#include "rank/engine/scheduler/scheduler.h"
 
-enum { LEAST_QUEUE = 64 };
+#include "rank/engine/scheduler/checkpoints.h"
+#include "rank/engine/scheduler/feed.h"
 
-dsv4_status dsv4_scheduler_open(const dsv4_scheduler_options *options, dsv4_arena *arena,
-                                dsv4_scheduler **out, dsv4_error *err)
+enum { LEAST_CHUNK = 64 };
+/* Before its own rows, a step costs about as much as this many rows of a prompt. */
+enum { STEP_ROWS = 32 };
+
+/* ---- running and waiting sequences ---- */
+
+static bool is_decoding(const dsv4_sequence *sequence)
 {
-    const dsv4_limits *limits = &options->limits;
-    dsv4_scheduler *s = *out = dsv4_arena_take(arena, 1, sizeof *s);
-    if (!s)
-        return DSV4_NO_MEMORY(err);
-    s->options = *options;
+    return dsv4_sequence_unfed(sequence) <= 1 && !dsv4_sequence_scores(sequence);
+}
+
+/* Only what is sampled must wait for the round before. */
+static bool can_feed(const dsv4_sequence *sequence)
+{
+    return !sequence->is_paused &&
+           (sequence->rounds_in_flight == 0 || sequence->fed < sequence->score_end);
+}
+
+/* Its prompt has no other sequences to keep the stages at work, so it takes whole chunks, and has
+ * one in flight on each stage and on each link between them. */
+static bool runs_one_sequence(const dsv4_scheduler *s)
+{
+    return s->queue.most_running == 1;
+}
+
+static void feed_rounds(dsv4_scheduler *s)
+{
+    for (size_t age = 0; age < s->queue.running_count; age++) {
+        dsv4_sequence *sequence = s->queue.running[age];
+        if (can_feed(sequence) && is_decoding(sequence))
+            dsv4_scheduler_feed(s, sequence, NULL, s->step_rows);
+    }
+}
+
+static void feed_prompts(dsv4_scheduler *s, const dsv4_sequence_group *group, size_t row_limit)
+{
+    for (size_t age = 0; age < s->queue.running_count; age++) {
+        dsv4_sequence *sequence = s->queue.running[age];
+        if (sequence->group == group && can_feed(sequence) && !is_decoding(sequence))
+            dsv4_scheduler_feed(s, sequence, NULL, row_limit);
+    }
+}
+
+/* Steps of unequal size leave stages idle, so the prompts at hand are spread over all of them. */
+static size_t prompt_row_limit(const dsv4_scheduler *s)
+{
+    if (runs_one_sequence(s))
+        return s->step_rows;
+    size_t rows = 0, sequences = s->queue.running_count;
+    for (size_t age = 0; age < s->queue.running_count; age++)
+        rows += dsv4_sequence_unfed(s->queue.running[age]);
+    for (const dsv4_sequence *next = s->queue.waiting; next && sequences++ < s->queue.most_running;
+         next = next->next)
+        rows += dsv4_reply_length(&next->reply);
+    const size_t chunk = dsv4_max(LEAST_CHUNK, dsv4_ceil_div(rows, s->config.stages));
+    return dsv4_min(s->step_rows, s->rows + chunk);
+}
+
+/* Finds the sequence a prefix to start from, and pages for the rest beside those that the running
+ * ones are about to take. A sequence that is alone always fits. */
+static bool find_start(dsv4_scheduler *s, const dsv4_sequence *sequence, dsv4_prefix_match *out)
+{
+    size_t promised = 0;
+    for (size_t age = 0; age < s->queue.running_count; age++) {
+        const dsv4_sequence *other = s->queue.running[age];
+        promised += dsv4_pages_spanned(&s->slots.pages, other->fed,
+                                       other->fed + dsv4_sequence_unfed(other) + 1);
+    }
+    const size_t length = dsv4_reply_length(&sequence->reply);
+    const dsv4_prefix_query query = {sequence->reply.history, dsv4_sequence_first_logits(sequence),
+                                     sequence->scope};
+    *out = dsv4_prefix_cache_match(&s->slots.prefixes, query);
+    const size_t pages = promised + dsv4_pages_spanned(&s->slots.pages, out->length, length);
+    return dsv4_slots_free_pages(&s->slots, pages, out->prefix);
+}
+
+static void start(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_prefix_match match,
+                  size_t row_limit)
+{
+    sequence->slot = dsv4_slots_take(&s->slots);
+    s->counts.cached += match.length;
+    if (sequence->reply.count == 0)
+        sequence->cached = match.length;
+    sequence->fed = match.length;
+    sequence->is_serialized = sequence->keeps = false;
+    sequence->draft_count = 0;
+    /* One that was preempted has lost the prefix at its prompt's end, and passes there again. */
+    sequence->branch = !s->config.keeps_turns      ? 0
+                       : sequence->reply.count > 0 ? sequence->reply.params.prompt_length
+                                                   : match.branch;
+    sequence->checkpoint = dsv4_next_checkpoint(&s->queue, sequence);
+    dsv4_scheduler_feed(s, sequence, match.prefix, row_limit);
+}
+
+/* A group may take a slot beyond its share only if no other lacks that one. */
+static bool has_slot_for(const dsv4_scheduler *s, const dsv4_sequence_group *group)
+{
+    const size_t unused = s->queue.most_running - s->queue.running_count;
+    if (!group || unused == 0)
+        return unused > 0;
+    const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->queue.most_running);
+    return group->running < share.each || unused > share.unmet;
+}
+
+/* False if a sequence lacks pages. */
+static bool start_waiting(dsv4_scheduler *s, const dsv4_sequence_group *group, size_t row_limit)
+{
+    size_t checkpoints = dsv4_count_checkpoints(&s->queue);
+    /* With more at once, new prefixes would push each other out unused. */
+    const size_t most_checkpoints = s->config.limits.prefixes / 2;
+    for (dsv4_sequence **link = &s->queue.waiting, *sequence; (sequence = *link);) {
+        if (sequence->group != group ||
+            (checkpoints > 0 && dsv4_awaits_checkpoint(&s->queue, sequence))) {
+            link = &sequence->next;
+            continue;
+        }
+        const bool is_crowded = checkpoints > 0 && checkpoints >= most_checkpoints;
+        const bool is_first = group && group->running == 0;
+        if (s->rows >= row_limit || (is_crowded && !is_first) || !has_slot_for(s, group))
+            break;
+        dsv4_prefix_match prefix;
+        if (!find_start(s, sequence, &prefix))
+            return false;
+        dsv4_run_queue_start(&s->queue, link);
+        start(s, sequence, prefix, row_limit);
+        checkpoints += sequence->checkpoint > 0;
+    }
+    return true;
+}
+
+/* ---- a server's requests ---- */
+
+/* Between steps. A sequence that makes way leaves its KV cache as a prefix, to go on from. */
+static void share_slots(dsv4_scheduler *s)
+{
+    for (;;) {
+        const dsv4_slot_share share = dsv4_share_slots(&s->groups, s->queue.most_running);
+        if (share.unmet <= s->queue.most_running - s->queue.running_count)
+            return;
+        dsv4_sequence *surplus = dsv4_beyond_share(&s->queue, share.each);
+        if (!surplus)
+            return;
+        dsv4_run_queue_remove(&s->queue, surplus);
+        dsv4_slots_cache(&s->slots, surplus->slot, dsv4_sequence_prefix(surplus, true));
+        dsv4_run_queue_add_first(&s->queue, surplus);
+    }
+}
+
+/* The first request that has nothing running takes pages from those that run several sequences. */
+static void share_pages(dsv4_scheduler *s)
+{
+    const dsv4_sequence_group *needy = s->groups.first;
+    while (needy && needy->running > 0)
+        needy = needy->next;
+    const dsv4_sequence *next = needy ? s->queue.waiting : NULL;
+    while (next && next->group != needy)
+        next = next->next;
+    dsv4_prefix_match unused;
+    for (dsv4_sequence *surplus;
+         next && (surplus = dsv4_beyond_share(&s->queue, 1)) && !find_start(s, next, &unused);)
+        dsv4_scheduler_preempt(s, surplus);
+}
+
+/* A reply would crawl if each of its steps carried a chunk of a long prompt. So after a chunk, the
+ * others decode for about as long as it took. */
+static bool yields_to_others(const dsv4_scheduler *s, const dsv4_sequence_group *group)
+{
+    if (group->debt == 0 || s->flight->round_count + s->counts.steps_in_flight == 0)
+        return false;
+    for (size_t age = 0; age < s->queue.running_count; age++)
+        if (s->queue.running[age]->group != group && is_decoding(s->queue.running[age]))
+            return true;
+    return false;
+}
+
+/* Others may pass a request that lacks pages only while it waits for an earlier one anyway. */
+static bool may_pass(const dsv4_scheduler *s, const dsv4_sequence_group *group,
+                     const dsv4_sequence_group *blocked)
+{
+    for (size_t age = 0; group->running == 0 && age < s->queue.running_count; age++)
+        if (s->queue.running[age]->group->arrival <= blocked->arrival)
+            return true;
+    return false;
+}
+
+/* Requests that have nothing running come first, and otherwise those that have waited longest.
+ * After a step that started some, the prompts under way come first, or they might never end. */
+static void take_turns(dsv4_scheduler *s, size_t row_limit)
+{
+    const size_t paid = s->flight->round_count > 0 ? STEP_ROWS + s->rows : 0;
+    for (dsv4_sequence_group *group = s->groups.first; group; group = group->next)
+        group->debt -= dsv4_min(group->debt, paid);
+    for (dsv4_sequence_group *group = s->groups.first; group && s->started_requests;
+         group = group->next) {
+        const size_t rows = s->rows;
+        if (!yields_to_others(s, group))
+            feed_prompts(s, group, row_limit);
+        group->was_served = s->rows > rows;
+        group->debt += s->rows - rows;
+    }
+    s->started_requests = false;
+    const dsv4_sequence_group *blocked = NULL;
+    for (int under_way = 0; under_way < 2; under_way++)
+        for (dsv4_sequence_group *group = s->groups.first; group && s->rows < row_limit;
+             group = group->next) {
+            if (group->was_served || (group->running > 0) != under_way ||
+                yields_to_others(s, group))
+                continue;
+            const size_t rows = s->rows, segments = s->slots.segment_count;
+            feed_prompts(s, group, row_limit);
+            if (group->waiting > 0 && (!blocked || may_pass(s, group, blocked)) &&
+                !start_waiting(s, group, row_limit) && !blocked)
+                blocked = group;
+            group->debt = s->rows - rows;
+            group->was_served = s->slots.segment_count > segments;
+            s->started_requests |= group->was_served && !under_way;
+        }
+    dsv4_groups_rotate(&s->groups);
+}
+
+/* ---- a whole step ---- */
+
+static void keep_prefixes(dsv4_scheduler *s)
+{
+    for (size_t age = 0; age < s->queue.running_count; age++) {
+        dsv4_sequence *sequence = s->queue.running[age];
+        if (sequence->checkpoint > 0 && sequence->fed == sequence->checkpoint) {
+            dsv4_slots_keep_copy(
+                &s->slots, sequence->slot,
+                dsv4_sequence_prefix(sequence,
+                                     sequence->checkpoint == sequence->reply.params.prompt_length &&
+                                         s->config.keeps_turns));
+            sequence->checkpoint = dsv4_next_checkpoint(&s->queue, sequence);
+        } else if (sequence->keeps) {
+            dsv4_slots_keep_copy(&s->slots, sequence->slot, dsv4_sequence_prefix(sequence, true));
+        }
+        sequence->keeps = false;
+    }
+}
+
+static void begin_step(dsv4_scheduler *s)
+{
+    s->flight = &s->flights[s->counts.steps % dsv4_flight_count(s)];
+    s->flight->round_count = s->flight->next_drafts = 0;
+    s->rows = s->logit_rows = s->serialized_bytes = s->prefetch.count = 0;
+    dsv4_slots_begin_step(&s->slots);
+}
+
+void dsv4_scheduler_plan(dsv4_scheduler *s)
+{
+    const size_t depth = runs_one_sequence(s) ? dsv4_flight_count(s) : s->config.stages;
+    if (s->counts.steps_in_flight == depth || dsv4_scheduler_share(s) == 0)
+        return;
+    share_slots(s);
+    begin_step(s);
+    keep_prefixes(s);
+    share_pages(s);
+    feed_rounds(s);
+    const size_t row_limit = prompt_row_limit(s);
+    if (s->groups.first) {
+        take_turns(s, row_limit);
+    } else {
+        feed_prompts(s, NULL, row_limit);
+        start_waiting(s, NULL, row_limit);
+    }
+}
+
+void dsv4_scheduler_plan_starts(dsv4_scheduler *s)
+{
+    begin_step(s);
+    dsv4_prefix_match prefix;
+    for (dsv4_sequence *next;
+         (next = s->queue.waiting) && has_slot_for(s, NULL) && find_start(s, next, &prefix);) {
+        dsv4_run_queue_start(&s->queue, &s->queue.waiting);
+        start(s, next, prefix, 0);
+    }
+}
+
+dsv4_prefix *dsv4_scheduler_plan_prefix(dsv4_scheduler *s, const dsv4_prefix *wanted)
+{
+    begin_step(s);
+    return dsv4_slots_reserve(&s->slots, *wanted);
+}
+
+bool dsv4_scheduler_take_step(dsv4_scheduler *s, dsv4_scheduled_step *out)
+{
+    if (s->slots.segment_count == 0)
+        return false;
+    *out = (dsv4_scheduled_step){
+        .step = {s->slots.segments, s->slots.segment_count, s->tokens, s->prefetch},
+        .serialized = s->serialized,
+        .serialized_bytes = s->serialized_bytes};
+    s->slots.segment_count = 0;
+    s->flight->rows = s->rows;
+    s->counts.steps++;
+    s->counts.steps_in_flight++;
+    return true;
+}
+
+const dsv4_flight *dsv4_scheduler_land(dsv4_scheduler *s)
+{
+    const size_t number = s->counts.steps - s->counts.steps_in_flight--;
+    const dsv4_flight *flight = &s->flights[number % dsv4_flight_count(s)];
+    s->counts.settled_rows += flight->rows;
+    return flight;
+}
+
+/* ---- its life, and its sequences' ---- */
+
+void dsv4_scheduler_init(dsv4_scheduler *s, const dsv4_scheduler_config *config, dsv4_arena *arena)
+{
+    const dsv4_limits *limits = &config->limits;
     const size_t parallel = dsv4_most_sequences(limits);
+    *s = (dsv4_scheduler){.config = *config, .step_rows = limits->rows};
     dsv4_run_queue_init(&s->queue, parallel, arena);
-    s->slots = dsv4_slots_plan(limits, options->page_positions, options->tail, arena);
-    s->flights = dsv4_arena_take(arena, options->stages, sizeof *s->flights);
-    for (size_t i = 0; s->flights && i < options->stages; i++)
-        s->flights[i].rounds = dsv4_arena_take(arena, parallel, sizeof(dsv4_sequence *));
+    s->slots = dsv4_slots_plan(limits, config->page_positions, config->tail, arena);
+    s->flights = dsv4_arena_take(arena, dsv4_flight_count(s), sizeof *s->flights);
+    for (size_t i = 0; s->flights && i < dsv4_flight_count(s); i++)
+        s->flights[i].rounds = dsv4_arena_take(arena, parallel, sizeof(dsv4_planned_round));
     s->tokens = dsv4_arena_take(arena, limits->rows, sizeof *s->tokens);
     s->serialized = dsv4_arena_take(arena, limits->serialized_bytes, 1);
-    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
-}
-
-dsv4_scheduler_counts dsv4_scheduler_count(const dsv4_scheduler *s)
-{
-    dsv4_scheduler_counts counts = s->counts;
-    counts.waiting = s->queue.waiting_count;
-    counts.running = s->queue.running_count;
-    counts.share = dsv4_scheduler_share(s);
-    counts.pages = s->slots.pages.count;
-    counts.free_pages = s->slots.pages.free_count;
-    return counts;
-}
-
-bool dsv4_scheduler_wants_more(const dsv4_scheduler *s)
-{
-    return s->queue.running_count + s->queue.waiting_count < s->queue.most_running + LEAST_QUEUE;
 }
 
 void dsv4_scheduler_add(dsv4_scheduler *s, dsv4_sequence *sequence)
@@ -43,122 +332,15 @@ void dsv4_scheduler_add(dsv4_scheduler *s, dsv4_sequence *sequence)
     dsv4_run_queue_add(&s->queue, sequence);
 }
 
-dsv4_prefix_cache *dsv4_scheduler_prefixes(dsv4_scheduler *s)
+void dsv4_scheduler_remove(dsv4_scheduler *s, dsv4_sequence *sequence)
 {
-    return &s->slots.prefixes;
-}
-
-void dsv4_scheduler_forget(dsv4_scheduler *s, dsv4_prefix *prefix)
-{
-    dsv4_slots_release_prefix(&s->slots, prefix);
-}
-
-/* ---- what comes of a step ---- */
-
-typedef struct {
-    dsv4_scheduler *scheduler;
-    dsv4_sequence *sequence;
-} emitter;
-
-static dsv4_status emit(void *context, int32_t token, dsv4_error *err)
-{
-    const emitter *e = context;
-    const dsv4_scheduler_hooks *hooks = &e->scheduler->options.hooks;
-    e->scheduler->counts.generated++;
-    return hooks->emit(hooks->context, e->sequence, token, err);
-}
-
-static dsv4_status commit(dsv4_scheduler *s, dsv4_sequence *sequence, const dsv4_round_output *next,
-                          dsv4_error *err)
-{
-    const dsv4_decode_hooks hooks = {&(emitter){s, sequence}, .emit = emit};
-    size_t accepted = 0;
-    sequence->keeps = s->options.keeps_turns && sequence->reply.count == 0;
-    DSV4_TRY(dsv4_commit_round(&sequence->reply, next, sequence->drafts, sequence->draft_count,
-                               &hooks, &accepted, err));
-    s->counts.decode.rounds++;
-    s->counts.decode.drafted += sequence->draft_count;
-    s->counts.decode.accepted += accepted;
-    if (sequence->draft_count > 0)
-        dsv4_draft_length_learn(s->options.draft_length, sequence->draft_count, accepted);
-    sequence->fed = dsv4_reply_length(&sequence->reply) - 1;
-    return DSV4_OK;
-}
-
-static dsv4_status take_ratings(dsv4_scheduler *s, dsv4_sequence *sequence,
-                                const dsv4_round_output *next, dsv4_error *err)
-{
-    const dsv4_scheduler_hooks *hooks = &s->options.hooks;
-    if (sequence->scores) {
-        sequence->reply.fault = next->fault;
-        DSV4_TRY(dsv4_explain_sample_fault(next->fault, err));
-    }
-    for (size_t row = 0; sequence->scores && row < sequence->scored_rows; row++) {
-        const size_t position = sequence->fed - sequence->scored_rows + row + 1;
-        dsv4_logprobs own;
-        if (next->logits)
-            DSV4_TRY(dsv4_reply_rate(&sequence->reply, position,
-                                     next->logits + row * sequence->reply.sampler.vocabulary, &own,
-                                     err));
-        hooks->rate(hooks->context, sequence, position, next->logits ? &own : &next->logprobs[row]);
-    }
-    sequence->scores &= dsv4_sequence_unfed(sequence) > 1;
-    sequence->scored_rows = 0;
-    return DSV4_OK;
-}
-
-static dsv4_status finish(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_error *err)
-{
-    dsv4_scheduler_stop(s, sequence);
+    const bool has_slot = sequence->running;
+    dsv4_run_queue_remove(&s->queue, sequence);
     dsv4_groups_leave(&s->groups, sequence->group);
-    if (s->options.keeps_turns && sequence->reply.finish != DSV4_FINISH_ERROR)
+    if (!has_slot)
+        return;
+    if ((s->config.keeps_turns || sequence->keeps) && sequence->reply.finish != DSV4_FINISH_ERROR)
         dsv4_slots_cache(&s->slots, sequence->slot, dsv4_sequence_prefix(sequence, true));
     else
         dsv4_slots_release(&s->slots, sequence->slot);
-    return s->options.hooks.finish(s->options.hooks.context, sequence, err);
-}
-
-dsv4_status dsv4_scheduler_settle(dsv4_scheduler *s, const dsv4_step_output *answer,
-                                  dsv4_error *err)
-{
-    const dsv4_scheduler_hooks *hooks = &s->options.hooks;
-    const dsv4_flight *landed =
-        &s->flights[(s->counts.steps - s->counts.steps_in_flight--) % s->options.stages];
-    for (size_t round = 0, row = 0; round < landed->round_count; round++) {
-        dsv4_sequence *sequence = landed->rounds[round];
-        const bool scored = sequence->scored_rows > 0;
-        const size_t rows = scored ? sequence->scored_rows : 1 + sequence->draft_count;
-        const dsv4_round_output next =
-            dsv4_round_output_of(answer, round, row, rows, sequence->reply.sampler.vocabulary);
-        row += rows;
-        sequence->in_round = false;
-        const dsv4_status status = (scored ? take_ratings : commit)(s, sequence, &next, err);
-        if (status != DSV4_OK && sequence->reply.fault.outcome == DSV4_SAMPLED)
-            return status;
-        if (status != DSV4_OK) {
-            sequence->reply.finish = DSV4_FINISH_ERROR;
-            sequence->scores = false;
-        }
-
-        sequence->draft_count =
-            dsv4_drafts_that_fit(&sequence->reply, scored ? 0 : landed->next_drafts);
-        if (sequence->draft_count > 0)
-            DSV4_TRY(hooks->draft(hooks->context, sequence,
-                                  answer->outcomes ? &answer->outcomes[round] : NULL,
-                                  sequence->drafts, &sequence->draft_count, err));
-        if (sequence->reply.finish != DSV4_UNFINISHED && !sequence->scores)
-            DSV4_TRY(finish(s, sequence, err));
-    }
-    return DSV4_OK;
-}
-
-dsv4_status dsv4_scheduler_cancel(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_error *err)
-{
-    sequence->reply.finish = DSV4_FINISH_CANCELLED;
-    sequence->scores = false;
-    if (sequence->running)
-        return sequence->in_round ? DSV4_OK : finish(s, sequence, err);
-    dsv4_run_queue_remove(&s->queue, sequence);
-    dsv4_groups_leave(&s->groups, sequence->group);
-    return s->options.hooks.finish(s->options.hooks.context, sequence, err);
 }

@@ -2,6 +2,7 @@
 #ifndef DSV4_RANK_ENGINE_SCHEDULER_SEQUENCE_H
 #define DSV4_RANK_ENGINE_SCHEDULER_SEQUENCE_H
 
+#include "rank/engine/lookup.h"
 #include "rank/engine/scheduler/prefix_cache.h"
 #include "rank/model/step.h"
 #include "rank/sample/reply.h"
@@ -16,28 +17,57 @@ typedef struct dsv4_sequence_group {
     bool was_served; /* its prompts have rows in the step that is being planned */
 } dsv4_sequence_group;
 
-/* Set the reply, `scores`, `scope` and `group`, and zero the rest. */
-typedef struct dsv4_sequence {
+typedef struct dsv4_sequence dsv4_sequence;
+
+/* A failure fails the engine, unless it has set the reply's `fault`: that ends only the sequence.
+ */
+typedef struct {
+    /* Optional. A token has been committed. It may finish the reply. */
+    dsv4_status (*on_token)(dsv4_sequence *, dsv4_error *);
+    /* For a sequence that scores: the output of so many rows from `position` on, in order. */
+    dsv4_status (*on_scores)(dsv4_sequence *, size_t position, size_t rows,
+                             const dsv4_round_output *, dsv4_error *);
+    /* Optional. It is finished, and the caller's again. */
+    dsv4_status (*on_finish)(dsv4_sequence *, dsv4_error *);
+} dsv4_sequence_hooks;
+
+/* Set what comes before `keeps`, and zero the rest. */
+struct dsv4_sequence {
     dsv4_reply reply;
-    bool scores;                /* its prompt's tokens are yet to be rated. It has two or more */
+    const dsv4_sequence_hooks *hooks;
+    void *owner;
+    /* The prompt's positions whose logits have yet to go to `on_scores`. They include the last only
+     * if nothing is to be generated. */
+    size_t score_first, score_end;
     uint64_t scope;             /* of the prefixes that it uses and leaves */
     dsv4_sequence_group *group; /* borrowed; NULL for all sequences if they simply go in order */
-    bool keeps;                 /* `emit` may set it, to have the state kept after this round */
-    size_t cached;              /* tokens of its prompt that it did not compute */
+    bool keeps;                 /* a hook may set it, to put what is fed in the prefix cache */
+    bool is_paused;             /* a hook may set it, as long as others have work */
+    size_t cached;              /* tokens of its prompt that came from there */
 
-    /* The rest is the scheduler's. */
-    struct dsv4_sequence *next; /* in the queue */
+    /* The rest is the engine's. */
+    dsv4_sequence *next; /* among those that wait */
     size_t slot;
-    size_t fed; /* positions that steps have been planned for */
-    size_t checkpoint,
-        branch; /* where its state is to be kept for others, or 0; see dsv4_prefix_match */
+    size_t fed;                /* positions that steps have been planned for */
+    size_t checkpoint, branch; /* see checkpoints.h and dsv4_prefix_match; or 0 */
     bool running;
     bool is_serialized; /* the other ranks have its reply */
-    bool in_round;      /* which is in flight */
-    size_t scored_rows; /* if that round only scores */
-    size_t draft_count;
+    size_t rounds_in_flight, draft_count;
     int32_t drafts[DSV4_MAX_DRAFTS];
-} dsv4_sequence;
+    dsv4_lookup lookup;
+};
+
+static inline bool dsv4_sequence_scores(const dsv4_sequence *sequence)
+{
+    return sequence->score_first < sequence->score_end;
+}
+
+/* The first position whose logits it still needs. */
+static inline size_t dsv4_sequence_first_logits(const dsv4_sequence *sequence)
+{
+    return dsv4_sequence_scores(sequence) ? sequence->score_first
+                                          : dsv4_reply_length(&sequence->reply) - 1;
+}
 
 static inline size_t dsv4_sequence_unfed(const dsv4_sequence *sequence)
 {

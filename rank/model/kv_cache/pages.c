@@ -26,6 +26,15 @@ size_t dsv4_pages_spanned(const dsv4_pages *pages, size_t first, size_t end)
     return dsv4_ceil_div(end, pages->page_positions) - first / pages->page_positions;
 }
 
+size_t dsv4_pages_lacking(const dsv4_pages *pages, size_t slot, size_t first, size_t end)
+{
+    const int32_t *table = pages->table + slot * pages->per_slot;
+    size_t lacking = 0;
+    for (size_t i = first / pages->page_positions; i * pages->page_positions < end; i++)
+        lacking += i >= pages->held[slot] || pages->users[table[i]] > 1;
+    return lacking;
+}
+
 /* `index` is at most one past the pages that the slot holds. */
 static bool own_page(dsv4_pages *pages, size_t slot, size_t index, int32_t *copy_from)
 {

@@ -20,6 +20,9 @@ dsv4_pages dsv4_pages_plan(const dsv4_limits *limits, size_t page_positions, dsv
 /* How many pages the positions from `first` up to `end` lie on. */
 size_t dsv4_pages_spanned(const dsv4_pages *pages, size_t first, size_t end);
 
+/* How many of those the slot does not have to itself. */
+size_t dsv4_pages_lacking(const dsv4_pages *pages, size_t slot, size_t first, size_t end);
+
 /* Makes the slot the only user of those pages, and lets go of its later ones. It must hold the
  * positions before `first`. *copy_from is the shared page that the first replaces, or -1. False if
  * the pool runs out. */

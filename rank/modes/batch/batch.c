@@ -63,14 +63,14 @@ static dsv4_status read_flags(batch_job *job, dsv4_error *err)
 static dsv4_status open_files(batch_job *job, dsv4_error *err)
 {
     const dsv4_checkpoint *checkpoint = &job->many.executor.checkpoint;
-    job->many.service.keeps_logprobs = job->flags.store.h5 != NULL;
+    job->many.api.keeps_logprobs = job->flags.store.h5 != NULL;
     signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
-    DSV4_TRY(dsv4_batch_input_open(job->flags.store.input, job->shard, &job->many.service,
-                                   &job->input, err));
+    DSV4_TRY(dsv4_batch_input_open(job->flags.store.input, job->shard, &job->many.api, &job->input,
+                                   err));
     json_t *manifest;
     DSV4_TRY(dsv4_model_fingerprint(checkpoint, &job->model, err));
-    DSV4_TRY(dsv4_manifest_make(&job->input, job->shard, &job->model, &job->many.service, &manifest,
-                                err));
+    DSV4_TRY(
+        dsv4_manifest_make(&job->input, job->shard, &job->model, &job->many.api, &manifest, err));
     job->flags.store.fingerprint = &job->model;
     job->flags.store.model =
         job->many.executor_flags.model ? job->many.executor_flags.model : "built-in";
@@ -85,12 +85,13 @@ static dsv4_status lead(batch_job *job, dsv4_error *err)
     if (isfinite(job->deadline))
         dsv4_duration_text(job->deadline - dsv4_now(), duration);
     dsv4_log("%zu requests, %zu of them done; up to %zu sequences at once%s%s", job->input.count,
-             job->store.done, dsv4_most_sequences(&job->many.executor.pipeline.limits),
+             job->store.done, dsv4_most_sequences(&job->many.limits),
              *duration ? "; the deadline is in " : "", duration);
     if (dsv4_resume_reply_count(&job->store.resume) > 0)
         dsv4_log("going on from %zu saved replies", dsv4_resume_reply_count(&job->store.resume));
-    return dsv4_batch_run(&job->many.executor, &job->many.speculation, &job->many.service,
-                          &job->store, job->deadline, err);
+    const dsv4_batch work = {&job->many.engine, &job->many.api, &job->store, job->deadline,
+                             job->many.sample_on_all};
+    return dsv4_executor_release(&job->many.executor, dsv4_batch_run(&work, err), err);
 }
 
 static dsv4_status batch(batch_job *job, dsv4_comm *comm, dsv4_error *err)
@@ -100,8 +101,7 @@ static dsv4_status batch(batch_job *job, dsv4_comm *comm, dsv4_error *err)
     if (dsv4_executor_leads(executor))
         DSV4_TRY(open_files(job, err));
     DSV4_TRY(dsv4_many_start(&job->many, err));
-    return dsv4_executor_leads(executor) ? lead(job, err)
-                                         : dsv4_pipeline_follow(&executor->pipeline, err);
+    return dsv4_executor_leads(executor) ? lead(job, err) : dsv4_executor_follow(executor, err);
 }
 
 static void declare(void *context, dsv4_flag_groups *groups)

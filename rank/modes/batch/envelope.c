@@ -4,17 +4,9 @@
 
 #include "base/sha256.h"
 #include "io/text/python_json.h"
-#include "rank/api/completion.h"
+#include "rank/api/openai/chat.h"
+#include "rank/api/openai/completions.h"
 #include "rank/api/openai/fields.h"
-
-/* The parser's line is always the first, and would be taken for the file's. */
-static void forget_line_number(dsv4_error *why)
-{
-    static const char FIRST_LINE[] = "line 1, ";
-    char *found = strstr(why->message, FIRST_LINE);
-    if (found)
-        memmove(found, found + strlen(FIRST_LINE), strlen(found + strlen(FIRST_LINE)) + 1);
-}
 
 static dsv4_status parse(const dsv4_line *line, json_t **out, const char **fault, dsv4_error *why)
 {
@@ -25,23 +17,16 @@ static dsv4_status parse(const dsv4_line *line, json_t **out, const char **fault
     if (dsv4_json_nesting(line->text, line->size) > DSV4_MAX_NESTING)
         return DSV4_REFUSE(why, "its JSON is nested more than %d deep", DSV4_MAX_NESTING);
     *fault = "invalid_json";
-    bool malformed;
-    const dsv4_status status = dsv4_json_parse(line->text, line->size, out, &malformed, why);
-    if (status != DSV4_OK) {
-        forget_line_number(why);
-        return status;
-    }
+    DSV4_TRY(dsv4_json_parse_line(line->text, line->size, out, why));
     return json_is_object(*out) ? DSV4_OK : DSV4_REFUSE(why, "it is not a JSON object");
 }
 
-static dsv4_status read_url(const json_t *url, bool *is_chat, dsv4_error *why)
+static dsv4_status read_url(const json_t *url, const dsv4_api **api, dsv4_error *why)
 {
-    *is_chat =
-        dsv4_json_equals(url, "/v1/chat/completions") || dsv4_json_equals(url, "/chat/completions");
-    if (*is_chat || dsv4_json_equals(url, "/v1/completions") ||
-        dsv4_json_equals(url, "/completions"))
-        return DSV4_OK;
-    return DSV4_REFUSE(why, "\"url\" must be /v1/chat/completions or /v1/completions");
+    *api = json_is_string(url) ? dsv4_api_of_route(json_string_value(url), json_string_length(url))
+                               : NULL;
+    return *api ? DSV4_OK
+                : DSV4_REFUSE(why, "\"url\" must be /v1/chat/completions or /v1/completions");
 }
 
 static bool asks(const json_t *object)
@@ -70,10 +55,11 @@ static dsv4_status unwrap(json_t *object, dsv4_envelope *out, dsv4_error *why)
         return DSV4_REFUSE(why, "\"method\" must be POST");
     if (!bare)
         DSV4_TRY(dsv4_check_outer_fields(object, why));
-    out->is_chat = dsv4_json_member(body, "messages") != NULL;
+    const bool has_messages = dsv4_json_member(body, "messages");
+    out->api = has_messages ? &dsv4_chat_api : &dsv4_completions_api;
     if (!bare && url)
-        DSV4_TRY(read_url(url, &out->is_chat, why));
-    else if (out->is_chat && dsv4_json_member(body, "prompt"))
+        DSV4_TRY(read_url(url, &out->api, why));
+    else if (has_messages && dsv4_json_member(body, "prompt"))
         return DSV4_REFUSE(why, "it has both \"messages\" and a \"prompt\"; leave one out");
     out->body = json_incref(body);
     return DSV4_OK;

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "io/lines.h"
+#include "rank/api/api.h"
 
 enum { DSV4_ID_DIGITS = 24 };
 
@@ -13,7 +14,7 @@ typedef struct {
     char id[DSV4_ID_DIGITS + 1]; /* of the line's text and, if that has no custom_id, its index */
     json_t *custom_id;           /* a string, or NULL if the line is past reading */
     json_t *body;                /* NULL if there is a fault */
-    bool is_chat;
+    const dsv4_api *api;
     const char *fault; /* its code, or NULL */
 } dsv4_envelope;
 

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "io/jsonl_outline.h"
+#include "rank/api/openai/completions.h"
 #include "rank/api/openai/fields.h"
 
 /* A custom_id, by enough of its digest that no two are ever confused. */
@@ -23,7 +24,7 @@ typedef struct {
     size_t requests, faults, raw_texts;
     dsv4_jsonl_outline outline;
     dsv4_buffer sightings;
-    const dsv4_service *service;
+    const dsv4_api_config *config;
     dsv4_repeats *prompts;
 } survey;
 
@@ -32,8 +33,16 @@ static dsv4_status note_body(survey *s, const dsv4_envelope *envelope, dsv4_erro
     char place[48];
     snprintf(place, sizeof place, " (first on line %zu)", envelope->line);
     dsv4_name_unknown_fields(envelope->body, place);
-    return dsv4_completion_note_samples(s->service, envelope->body, envelope->is_chat,
-                                        envelope->index, s->prompts, err);
+    if (s->config->sampling->seed != DSV4_UNSET)
+        return DSV4_OK;
+    dsv4_request request = {s->config};
+    dsv4_sampling_flags flags;
+    dsv4_status status = envelope->api->read(envelope->body, &request, &flags, err);
+    if (status == DSV4_OK && flags.seed == DSV4_UNSET)
+        status = dsv4_repeats_add(s->prompts, envelope->index, &request.prompts->tokens,
+                                  request.samples, err);
+    dsv4_request_free(&request);
+    return status == DSV4_BAD_INPUT ? DSV4_OK : status;
 }
 
 static dsv4_status note_custom_id(survey *s, const dsv4_envelope *envelope, dsv4_error *err)
@@ -56,7 +65,8 @@ static dsv4_status survey_line(survey *s, const dsv4_line *line, dsv4_error *err
     dsv4_envelope envelope;
     dsv4_status status = dsv4_envelope_read(line, s->requests++, &envelope, err);
     s->faults += envelope.fault != NULL;
-    s->raw_texts += !envelope.is_chat && json_is_string(json_object_get(envelope.body, "prompt"));
+    s->raw_texts += envelope.api == &dsv4_completions_api &&
+                    json_is_string(json_object_get(envelope.body, "prompt"));
     if (status == DSV4_OK && envelope.body)
         status = note_body(s, &envelope, err);
     if (status == DSV4_OK && envelope.custom_id)
@@ -124,11 +134,11 @@ static dsv4_status run_survey(survey *s, dsv4_batch_input *input, dsv4_error *er
     return dsv4_sha256_finish(&s->hash, &input->digest, err);
 }
 
-dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, const dsv4_service *service,
+dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, const dsv4_api_config *config,
                                   dsv4_batch_input *out, dsv4_error *err)
 {
     DSV4_TRY(dsv4_lines_open(path, &out->lines, err));
-    survey s = {path, dsv4_sha256_start(), .service = service, .prompts = &out->prompts};
+    survey s = {path, dsv4_sha256_start(), .config = config, .prompts = &out->prompts};
     const dsv4_status status = run_survey(&s, out, err);
     dsv4_sha256_abandon(&s.hash);
     dsv4_buffer_free(&s.sightings);

@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/sha256.h"
-#include "rank/api/completion.h"
+#include "rank/api/repeats.h"
 #include "rank/modes/batch/envelope.h"
 #include "rank/modes/batch/shard.h"
 
@@ -20,7 +20,7 @@ typedef struct {
 } dsv4_batch_input;
 
 /* The caller closes `out`, zero-initialised, whether or not this succeeds. */
-dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, const dsv4_service *service,
+dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, const dsv4_api_config *config,
                                   dsv4_batch_input *out, dsv4_error *err);
 void dsv4_batch_input_close(dsv4_batch_input *input);
 

@@ -46,12 +46,12 @@ static json_t *value_of(const dsv4_option *option, const void *field)
 }
 
 /* Only what was given is listed, so that a flag added later leaves old jobs as they are. */
-static json_t *describe_settings(const dsv4_service *service, dsv4_shard shard)
+static json_t *describe_settings(const dsv4_api_config *config, dsv4_shard shard)
 {
-    const dsv4_chat_defaults *chat = service->chat;
+    const dsv4_chat_defaults *chat = config->chat;
     const dsv4_effort_text effort = dsv4_effort_spell(chat->effort);
     json_t *settings = json_pack(
-        "{sI, so, ss, ss, ss*, sO*}", "--ctx-size", (json_int_t)service->context, "--shard",
+        "{sI, so, ss, ss, ss*, sO*}", "--ctx-size", (json_int_t)config->context, "--shard",
         json_sprintf("%zu/%zu", shard.index, shard.count), "--chat-format", chat->dialect->name,
         "--reasoning", chat->thinking ? "on" : "off", "--reasoning-effort",
         effort.text[0] ? effort.text : NULL, "--system-prompt", chat->system);
@@ -59,7 +59,7 @@ static json_t *describe_settings(const dsv4_service *service, dsv4_shard shard)
         const char *long_name = strstr(option->names, "--");
         char name[64];
         snprintf(name, sizeof name, "%.*s", (int)strcspn(long_name, ","), long_name);
-        const void *field = (const char *)service->sampling + option->offset;
+        const void *field = (const char *)config->sampling + option->offset;
         if (is_given(option, field))
             settings = dsv4_with_key(settings, name, value_of(option, field));
     }
@@ -67,12 +67,12 @@ static json_t *describe_settings(const dsv4_service *service, dsv4_shard shard)
 }
 
 dsv4_status dsv4_manifest_make(const dsv4_batch_input *input, dsv4_shard shard,
-                               const dsv4_fingerprint *model, const dsv4_service *service,
+                               const dsv4_fingerprint *model, const dsv4_api_config *config,
                                json_t **out, dsv4_error *err)
 {
     *out = json_pack("{so, ss, ss, so, s[]}", "input", json_of_digest(&input->digest), "model",
                      model->hex, "model_files", model->files.hex, "settings",
-                     describe_settings(service, shard), "arithmetic");
+                     describe_settings(config, shard), "arithmetic");
     return *out ? DSV4_OK : DSV4_REFUSE(err, "the text of a sampling flag is not UTF-8");
 }
 

@@ -6,12 +6,12 @@
 #define DSV4_RANK_MODES_BATCH_MANIFEST_H
 
 #include "io/weights/weight_digests.h"
-#include "rank/api/completion.h"
+#include "rank/api/admission.h"
 #include "rank/modes/batch/input.h"
 
 /* It has no arithmetic and no id yet. The caller releases *out, which is NULL on failure. */
 dsv4_status dsv4_manifest_make(const dsv4_batch_input *input, dsv4_shard shard,
-                               const dsv4_fingerprint *model, const dsv4_service *service,
+                               const dsv4_fingerprint *model, const dsv4_api_config *config,
                                json_t **out, dsv4_error *err);
 
 /* Brings a manifest of format version 1 up to date. It gets `model`'s fingerprint if it has the one

@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "io/store/durable.h"
 #include "io/text/python_json.h"
-#include "rank/api/openai/response_writer.h"
+#include "rank/api/openai/answer.h"
 
 #define ID_PREFIX "batch_req_"
 #define ANSWER_END "}, \"error\": null}"
@@ -189,9 +189,9 @@ dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err)
     return DSV4_OK;
 }
 
-static dsv4_status write_piece(dsv4_batch_output *output, off_t *written, dsv4_error *err)
+static dsv4_status write_piece(dsv4_batch_output *output, dsv4_buffer *piece, off_t *written,
+                               dsv4_error *err)
 {
-    dsv4_buffer *piece = &output->line;
     if (!dsv4_write_all(fileno(output->file), piece->data, piece->size))
         return write_failure(output, err);
     *written += (off_t)piece->size;
@@ -199,18 +199,18 @@ static dsv4_status write_piece(dsv4_batch_output *output, off_t *written, dsv4_e
     return DSV4_OK;
 }
 
-/* output->line has the line's start. Its checksum is stored before its last piece. */
-static dsv4_status write_line(dsv4_batch_output *output, dsv4_resume *resume,
-                              dsv4_response_writer *body, dsv4_sha256 *hash, off_t *written,
-                              dsv4_error *err)
+/* The body's piece, or without one output->line, has the line's start. Its checksum is stored
+ * before its last piece. */
+static dsv4_status write_line(dsv4_batch_output *output, dsv4_resume *resume, dsv4_response *body,
+                              dsv4_sha256 *hash, off_t *written, dsv4_error *err)
 {
-    dsv4_buffer *piece = &output->line;
+    dsv4_buffer *piece = body ? &body->piece : &output->line;
     while (body) {
-        DSV4_TRY(dsv4_response_write(body, piece, err));
+        DSV4_TRY(dsv4_response_write(body, err));
         if (body->is_finished)
             break;
         dsv4_sha256_add(hash, piece->data, piece->size);
-        DSV4_TRY(write_piece(output, written, err));
+        DSV4_TRY(write_piece(output, piece, written, err));
     }
     dsv4_buffer_append_text(piece, body ? ANSWER_END "\n" : "\n");
     if (piece->failed)
@@ -219,11 +219,11 @@ static dsv4_status write_line(dsv4_batch_output *output, dsv4_resume *resume,
     dsv4_sha256_add(hash, piece->data, piece->size);
     DSV4_TRY(dsv4_sha256_finish(hash, &digest, err));
     DSV4_TRY(dsv4_resume_append_line(resume, &digest, err));
-    return write_piece(output, written, err);
+    return write_piece(output, piece, written, err);
 }
 
-static dsv4_status append(dsv4_batch_output *output, dsv4_resume *resume,
-                          dsv4_response_writer *body, dsv4_error *err)
+static dsv4_status append(dsv4_batch_output *output, dsv4_resume *resume, dsv4_response *body,
+                          dsv4_error *err)
 {
     dsv4_sha256 hash = dsv4_sha256_start();
     off_t written = 0;
@@ -250,15 +250,14 @@ static json_t *describe_line(const dsv4_envelope *envelope, int status, json_t *
 }
 
 dsv4_status dsv4_batch_output_answer(dsv4_batch_output *output, dsv4_resume *resume,
-                                     const dsv4_envelope *envelope,
-                                     const dsv4_completion *completion, dsv4_error *err)
+                                     const dsv4_envelope *envelope, const dsv4_request *request,
+                                     dsv4_error *err)
 {
-    output->line.size = 0;
+    dsv4_response body = {envelope->api, request, envelope->id};
     dsv4_print_trimmed(describe_line(envelope, 200, json_null(), json_null()), 0,
-                       strlen("null" ANSWER_END), &output->line);
-    dsv4_response_writer body = {completion, 1, envelope->id};
+                       strlen("null" ANSWER_END), &body.piece);
     const dsv4_status status = append(output, resume, &body, err);
-    dsv4_response_writer_free(&body);
+    dsv4_response_free(&body);
     return status;
 }
 

@@ -39,8 +39,8 @@ dsv4_status dsv4_batch_output_cut(dsv4_batch_output *output, dsv4_error *err);
 
 /* Both append a line, whose checksum goes to `resume`. `message` is borrowed. */
 dsv4_status dsv4_batch_output_answer(dsv4_batch_output *output, dsv4_resume *resume,
-                                     const dsv4_envelope *envelope,
-                                     const dsv4_completion *completion, dsv4_error *err);
+                                     const dsv4_envelope *envelope, const dsv4_request *request,
+                                     dsv4_error *err);
 dsv4_status dsv4_batch_output_refuse(dsv4_batch_output *output, dsv4_resume *resume,
                                      const dsv4_envelope *envelope, int status, json_t *message,
                                      dsv4_error *err);

@@ -25,13 +25,13 @@ dsv4_batch_progress dsv4_batch_progress_start(size_t total, size_t done_before)
     return (dsv4_batch_progress){total, done_before, .started = now, .reported = now};
 }
 
-void dsv4_batch_progress_update(dsv4_batch_progress *p, const dsv4_scheduler *scheduler)
+void dsv4_batch_progress_update(dsv4_batch_progress *p, const dsv4_engine *engine)
 {
     const double now = dsv4_now(), pause = now - p->reported;
     if (pause <
         fmin(SHORTEST_PAUSE_SECONDS + (p->reported - p->started) / 4, LONGEST_PAUSE_SECONDS))
         return;
-    const dsv4_scheduler_counts counts = dsv4_scheduler_count(scheduler);
+    const dsv4_engine_counts counts = dsv4_engine_count(engine);
     const size_t done = p->done_before + p->finished, answered = p->finished - p->refused;
     char duration[DSV4_DURATION_BYTES], left[64] = "time left not known yet";
     if (answered > 0)
@@ -41,24 +41,24 @@ void dsv4_batch_progress_update(dsv4_batch_progress *p, const dsv4_scheduler *sc
                                duration));
     dsv4_log("%zu of %zu requests (%zu%%), %zu running, %.1f prompt and %.1f new tokens/s, %s",
              done, p->total, 100 * done / dsv4_max(p->total, 1), counts.running,
-             (double)(counts.read - p->at_report.read) / pause,
+             (double)(counts.computed - p->at_report.computed) / pause,
              (double)(counts.generated - p->at_report.generated) / pause, left);
     p->reported = now;
     p->at_report = counts;
 }
 
-void dsv4_batch_progress_finish(const dsv4_batch_progress *p, const dsv4_scheduler *scheduler)
+void dsv4_batch_progress_finish(const dsv4_batch_progress *p, const dsv4_engine *engine)
 {
-    const dsv4_scheduler_counts counts = dsv4_scheduler_count(scheduler);
+    const dsv4_engine_counts counts = dsv4_engine_count(engine);
     const double seconds = dsv4_now() - p->started;
     dsv4_log("this run: %zu requests in %.2f s | prompts: %zu tokens computed, "
              "%zu shared | replies: %zu tokens, %.1f tokens/s | %zu steps",
-             p->finished, seconds, counts.read, counts.cached, counts.generated,
+             p->finished, seconds, counts.computed, counts.cached, counts.generated,
              (double)counts.generated / seconds, counts.steps);
-    if (counts.decode.drafted > 0)
-        dsv4_log("%zu of %zu drafts were right", counts.decode.accepted, counts.decode.drafted);
-    if (counts.dropped > 0)
+    if (counts.drafted > 0)
+        dsv4_log("%zu of %zu drafts were right", counts.accepted, counts.drafted);
+    if (counts.preempted > 0)
         dsv4_log("note: a sequence was dropped from the full cache and computed again %zu times; "
                  "more --cache-tokens or a lower --parallel would be faster",
-                 counts.dropped);
+                 counts.preempted);
 }

@@ -2,20 +2,19 @@
 #ifndef DSV4_RANK_MODES_BATCH_PROGRESS_H
 #define DSV4_RANK_MODES_BATCH_PROGRESS_H
 
-#include "rank/engine/scheduler/scheduler.h"
+#include "rank/engine/engine.h"
 
 typedef struct {
     size_t total, done_before; /* requests */
     size_t finished, refused;  /* by this run; the first includes the second */
 
     double started, reported;
-    dsv4_scheduler_counts at_report;
+    dsv4_engine_counts at_report;
 } dsv4_batch_progress;
 
 dsv4_batch_progress dsv4_batch_progress_start(size_t total, size_t done_before);
-void dsv4_batch_progress_update(dsv4_batch_progress *progress, const dsv4_scheduler *scheduler);
-void dsv4_batch_progress_finish(const dsv4_batch_progress *progress,
-                                const dsv4_scheduler *scheduler);
+void dsv4_batch_progress_update(dsv4_batch_progress *progress, const dsv4_engine *engine);
+void dsv4_batch_progress_finish(const dsv4_batch_progress *progress, const dsv4_engine *engine);
 
 /* "40 s", "12 min", "3 h 20 min". Returns `text`. */
 enum { DSV4_DURATION_BYTES = 40 };

@@ -3,8 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "rank/api/driver.h"
-#include "rank/api/openai/response.h"
+#include "rank/api/openai/answer.h"
 #include "rank/modes/batch/progress.h"
 
 /* Finished requests wait behind a long reply; beyond this much of them, no more are read. */
@@ -16,8 +15,8 @@ static const double SYNC_SHARE = 0.05, SAVE_SHARE = 0.02;
 static const double LEAST_SAVE_PAUSE_SECONDS = 10;
 
 typedef struct {
-    dsv4_driver driver;
-    const dsv4_service *service;
+    dsv4_engine *engine;
+    const dsv4_api_config *api;
     dsv4_store *store;
     dsv4_batch_progress progress;
 
@@ -30,13 +29,15 @@ typedef struct {
 
 static size_t bytes_of(const dsv4_entry *entry)
 {
-    const dsv4_completion *c = &entry->completion;
-    size_t bytes = sizeof *entry + json_string_length(entry->envelope.custom_id) +
-                   c->prompt.tokens.capacity * sizeof(int32_t);
-    for (const dsv4_choice *choice = c->choices; choice < c->choices + c->choice_count; choice++)
-        bytes +=
-            sizeof *choice + choice->record.count *
-                                 (sizeof(int32_t) + choice->record.columns * sizeof(dsv4_logprob));
+    const dsv4_request *r = &entry->request;
+    size_t bytes = sizeof *entry + json_string_length(entry->envelope.custom_id);
+    for (size_t i = 0; i < r->prompt_count; i++)
+        bytes += r->prompts[i].tokens.capacity * sizeof(int32_t);
+    for (size_t i = 0; i < r->choice_count; i++) {
+        const dsv4_reply_record *record = &r->choices[i].record;
+        bytes += sizeof *r->choices +
+                 record->count * (sizeof(int32_t) + record->columns * sizeof(dsv4_logprob));
+    }
     return bytes;
 }
 
@@ -46,20 +47,12 @@ static void note_finished(batch *b, const dsv4_entry *entry)
     b->progress.finished++;
 }
 
-static void finish_choice(void *context, dsv4_choice *choice)
+static dsv4_status on_output(void *context, const dsv4_output *output, dsv4_error *err)
 {
-    if (choice->completion->unfinished == 0)
-        note_finished(context, (const dsv4_entry *)choice->completion);
-}
-
-static dsv4_status queue_choice(batch *b, const dsv4_entry *entry, size_t index, dsv4_error *err)
-{
-    dsv4_drawing *drawing = entry->completion.choices[index].drawing;
-    const dsv4_reply_record *saved =
-        dsv4_resume_find(&b->store->resume, entry->envelope.index, index);
-    if (saved)
-        DSV4_TRY(dsv4_drawing_restore(drawing, saved, err));
-    return dsv4_driver_add(&b->driver, drawing, err);
+    (void)err;
+    if (output->kind == DSV4_OUTPUT_END)
+        note_finished(context, output->request->owner);
+    return DSV4_OK;
 }
 
 /* `err` holds the reason. */
@@ -76,7 +69,7 @@ static dsv4_status note_error(batch *b, dsv4_entry *entry, dsv4_error *err)
 
 static dsv4_status refuse(batch *b, dsv4_entry *entry, dsv4_error *err)
 {
-    dsv4_completion_free(&entry->completion);
+    dsv4_request_free(&entry->request);
     DSV4_TRY(note_error(b, entry, err));
     note_finished(b, entry);
     return DSV4_OK;
@@ -90,20 +83,25 @@ static dsv4_status read_request(batch *b, dsv4_error *err)
     b->entries_end = &entry->next;
     dsv4_envelope *envelope = &entry->envelope;
     DSV4_TRY(dsv4_batch_input_take(b->store->input, envelope, err));
+    dsv4_request *request = &entry->request;
+    const size_t earlier = dsv4_repeats_before(&b->store->input->prompts, envelope->index);
     const dsv4_status status =
-        envelope->fault ? DSV4_BAD_INPUT
-                        : dsv4_completion_read(b->service, envelope->body, envelope->is_chat,
-                                               &entry->completion, err);
+        envelope->fault
+            ? DSV4_BAD_INPUT
+            : dsv4_api_read(envelope->api, b->api, envelope->body, earlier, request, err);
     json_decref(envelope->body);
     envelope->body = NULL;
     if (status == DSV4_BAD_INPUT)
         return refuse(b, entry, err);
     DSV4_TRY(status);
-    const size_t earlier = dsv4_repeats_before(&b->store->input->prompts, envelope->index);
-    DSV4_TRY(dsv4_completion_skip_samples(&entry->completion, earlier, err));
-    for (size_t i = 0; i < entry->completion.choice_count; i++)
-        DSV4_TRY(queue_choice(b, entry, i, err));
-    if (entry->completion.unfinished == 0 && entry->completion.choices->record.count > 0) {
+    request->owner = entry;
+    for (size_t i = 0; i < request->choice_count; i++) {
+        const dsv4_reply_record *saved = dsv4_resume_find(&b->store->resume, envelope->index, i);
+        if (saved)
+            DSV4_TRY(dsv4_choice_resume(&request->choices[i], saved, err));
+    }
+    DSV4_TRY(dsv4_request_submit(request, b->engine, on_output, b, err));
+    if (request->unfinished == 0 && request->choices->record.count > 0) {
         b->progress.finished--; /* an earlier run's work must not count in this one's rate */
         b->progress.done_before++;
     }
@@ -114,7 +112,7 @@ static dsv4_status read_ahead(batch *b, dsv4_error *err)
 {
     const dsv4_batch_input *input = b->store->input;
     const size_t end = dsv4_min(input->count, input->taken + MOST_READS_AT_ONCE);
-    while (input->taken < end && dsv4_scheduler_wants_more(b->driver.scheduler) &&
+    while (input->taken < end && dsv4_engine_wants_more(b->engine) &&
            b->backlog_bytes < MOST_BACKLOG_BYTES)
         DSV4_TRY(read_request(b, err));
     return DSV4_OK;
@@ -126,7 +124,7 @@ static void free_first_entry(batch *b)
     b->entries = entry->next;
     if (!b->entries)
         b->entries_end = &b->entries;
-    dsv4_completion_free(&entry->completion);
+    dsv4_request_free(&entry->request);
     dsv4_envelope_free(&entry->envelope);
     json_decref(entry->refusal);
     free(entry);
@@ -136,8 +134,8 @@ static void free_first_entry(batch *b)
 
 static dsv4_status store_due(batch *b, dsv4_error *err)
 {
-    while (b->entries && b->entries->completion.unfinished == 0) {
-        b->entries->has_failed = dsv4_completion_check(&b->entries->completion, err) != DSV4_OK;
+    while (b->entries && b->entries->request.unfinished == 0) {
+        b->entries->has_failed = dsv4_request_check(&b->entries->request, err) != DSV4_OK;
         if (b->entries->has_failed)
             DSV4_TRY(note_error(b, b->entries, err));
         DSV4_TRY(dsv4_store_put(b->store, b->entries, err));
@@ -164,22 +162,24 @@ static bool is_done(const batch *b)
 
 static dsv4_status work(batch *b, double deadline, dsv4_error *err)
 {
-    dsv4_comm *comm = b->driver.executor->comm;
-    while (!is_done(b) && !dsv4_comm_interrupted(comm) && dsv4_now() < deadline) {
+    dsv4_status asked = DSV4_OK;
+    while (!is_done(b) && (asked = dsv4_engine_poll(b->engine, err)) == DSV4_OK &&
+           dsv4_now() < deadline) {
         DSV4_TRY(read_ahead(b, err));
-        DSV4_TRY(dsv4_driver_advance(&b->driver, err));
+        DSV4_TRY(dsv4_engine_step(b->engine, err));
         DSV4_TRY(store_due(b, err));
-        dsv4_batch_progress_update(&b->progress, b->driver.scheduler);
+        dsv4_batch_progress_update(&b->progress, b->engine);
     }
+    if (asked != DSV4_STOPPED)
+        DSV4_TRY(asked);
     /* A TERM may be followed by a KILL before the steps in flight are through. */
-    if (!dsv4_pipeline_is_empty(&b->driver.executor->pipeline))
+    if (dsv4_engine_count(b->engine).steps_in_flight > 0)
         DSV4_TRY(dsv4_store_save(b->store, b->entries, err));
-    DSV4_TRY(dsv4_driver_drain(&b->driver, err));
+    DSV4_TRY(dsv4_engine_drain(b->engine, err));
     b->next_save = 0;
     DSV4_TRY(store_due(b, err));
     DSV4_TRY(dsv4_store_publish(b->store, err));
-    DSV4_TRY(dsv4_pipeline_close(&b->driver.executor->pipeline, err));
-    dsv4_batch_progress_finish(&b->progress, b->driver.scheduler);
+    dsv4_batch_progress_finish(&b->progress, b->engine);
     const dsv4_batch_output *output = &b->store->output;
     dsv4_log("%s has %zu of %zu lines, %zu with errors", output->path, output->lines,
              b->store->input->count, output->errors);
@@ -188,25 +188,22 @@ static dsv4_status work(batch *b, double deadline, dsv4_error *err)
     if (is_done(b))
         return DSV4_OK;
     dsv4_error_set(err, "stopped by %s with %zu of %zu lines written; the same command goes on",
-                   dsv4_comm_interrupted(comm) ? "a signal" : "the deadline", b->store->done,
+                   asked == DSV4_STOPPED ? "a signal" : "the deadline", b->store->done,
                    b->store->input->count);
     return DSV4_STOPPED;
 }
 
-dsv4_status dsv4_batch_run(dsv4_executor *executor, dsv4_speculation *speculation,
-                           const dsv4_service *service, dsv4_store *store, double deadline,
-                           dsv4_error *err)
+dsv4_status dsv4_batch_run(const dsv4_batch *job, dsv4_error *err)
 {
-    batch b = {{executor, speculation, &b, finish_choice}, service, store};
+    dsv4_store *store = job->store;
+    batch b = {job->engine, job->api, store};
     b.entries_end = &b.entries;
     b.progress = dsv4_batch_progress_start(store->input->count, store->done);
     b.next_save = dsv4_now() + LEAST_SAVE_PAUSE_SECONDS;
-    DSV4_TRY(dsv4_driver_open(&b.driver, err));
-    const dsv4_status status = work(&b, deadline, err);
-    /* Unless ranks may have disagreed, what was drawn before a failure is worth keeping. */
+    const dsv4_status status = work(&b, job->deadline, err);
+    /* Unless ranks may have disagreed, what was generated before a failure is worth keeping. */
     dsv4_error unheard;
-    if (status != DSV4_OK && status != DSV4_STOPPED &&
-        executor->pipeline.delivery != DSV4_LOGITS_TO_ALL)
+    if (status != DSV4_OK && status != DSV4_STOPPED && !job->ranks_compare)
         dsv4_store_save(store, b.entries, &unheard);
     while (b.entries)
         free_first_entry(&b);

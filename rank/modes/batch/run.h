@@ -1,16 +1,20 @@
-/* Rank 0's part of a batch: reads requests ahead, keeps the pipeline full, and stores the answers
+/* Rank 0's part of a batch: reads requests ahead, keeps the engine at work, and stores the answers
  * in the order of the input. */
 #ifndef DSV4_RANK_MODES_BATCH_RUN_H
 #define DSV4_RANK_MODES_BATCH_RUN_H
 
-#include "rank/engine/executor/speculation.h"
 #include "rank/modes/batch/store.h"
 
-/* The executor has been started, and the store has begun. `deadline` is on dsv4_now's clock.
- * Returns DSV4_STOPPED if that or a signal comes first. Then, and on success, all is saved and the
- * pipeline is closed. */
-dsv4_status dsv4_batch_run(dsv4_executor *executor, dsv4_speculation *speculation,
-                           const dsv4_service *service, dsv4_store *store, double deadline,
-                           dsv4_error *err);
+typedef struct {
+    dsv4_engine *engine;
+    const dsv4_api_config *api;
+    dsv4_store *store;  /* which has begun */
+    double deadline;    /* on dsv4_now's clock */
+    bool ranks_compare; /* so a failure may mean that tokens are wrong */
+} dsv4_batch;
+
+/* Returns DSV4_STOPPED if the deadline or a signal comes first. Then, and on success, all is saved
+ * and no step is in flight. */
+dsv4_status dsv4_batch_run(const dsv4_batch *job, dsv4_error *err);
 
 #endif

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "io/json_build.h"
 #include "io/text/python_json.h"
-#include "rank/api/openai/response_writer.h"
+#include "rank/api/openai/answer.h"
 #include "rank/modes/batch/manifest.h"
 #include "rank/modes/batch/paths.h"
 
@@ -119,7 +119,7 @@ static dsv4_status put_line(dsv4_store *store, const dsv4_entry *entry, dsv4_err
         return dsv4_batch_output_refuse(&store->output, &store->resume, &entry->envelope,
                                         status_of(entry), entry->refusal, err);
     return dsv4_batch_output_answer(&store->output, &store->resume, &entry->envelope,
-                                    &entry->completion, err);
+                                    &entry->request, err);
 }
 
 static bool agree_on(const json_t *a, const json_t *b, const char *key)
@@ -152,17 +152,16 @@ static dsv4_status has_same_text(const dsv4_buffer *line, const dsv4_entry *entr
     static const char BODY[] = ", \"body\": ";
     const char *key = memmem(line->data, line->size, BODY, strlen(BODY));
     size_t at = key ? (size_t)(key - line->data) + strlen(BODY) : 0;
-    dsv4_response_writer writer = {&entry->completion, 1, entry->envelope.id};
-    dsv4_buffer piece = {0};
+    dsv4_response response = {entry->envelope.api, &entry->request, entry->envelope.id};
+    dsv4_buffer *piece = &response.piece;
     dsv4_status status = DSV4_OK;
-    for (*out = key && !entry->refusal; *out && !writer.is_finished; at += piece.size) {
-        piece.size = 0;
-        status = dsv4_response_write(&writer, &piece, err);
-        *out = status == DSV4_OK && piece.size <= line->size - at &&
-               memcmp(line->data + at, piece.data, piece.size) == 0;
+    for (*out = key && !entry->refusal; *out && !response.is_finished; at += piece->size) {
+        piece->size = 0;
+        status = dsv4_response_write(&response, err);
+        *out = status == DSV4_OK && piece->size <= line->size - at &&
+               memcmp(line->data + at, piece->data, piece->size) == 0;
     }
-    dsv4_response_writer_free(&writer);
-    dsv4_buffer_free(&piece);
+    dsv4_response_free(&response);
     return status;
 }
 
@@ -181,7 +180,8 @@ static dsv4_status find_row_status(dsv4_store *store, const dsv4_entry *entry, i
     json_t *line = NULL, *body = NULL;
     dsv4_status status = dsv4_json_parse(text->data, text->size, &line, &(bool){false}, err);
     if (status == DSV4_OK && !entry->refusal)
-        status = dsv4_response_body(&entry->completion, entry->envelope.id, &body, err);
+        status = dsv4_response_body(entry->envelope.api, &entry->request, entry->envelope.id, &body,
+                                    err);
     if (status == DSV4_OK &&
         !bodies_agree(body, json_object_get(json_object_get(line, "response"), "body"))) {
         *out = UNMATCHED;
@@ -195,8 +195,8 @@ static dsv4_status find_row_status(dsv4_store *store, const dsv4_entry *entry, i
 static dsv4_status find_reason(const dsv4_choice *choice, const char **out, dsv4_error *err)
 {
     dsv4_parsed_reply reply;
-    const dsv4_status status = dsv4_response_parse(choice, &reply, err);
-    *out = dsv4_parsed_reply_reason(&reply);
+    const dsv4_status status = dsv4_choice_parse(choice, &reply, err);
+    *out = dsv4_openai_reason(dsv4_parsed_reply_reason(&reply));
     dsv4_parsed_reply_free(&reply);
     return status;
 }
@@ -205,10 +205,10 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, dsv4_e
 {
     int row_status;
     DSV4_TRY(find_row_status(store, entry, &row_status, err));
-    static const dsv4_completion NOTHING;
-    const dsv4_completion *c = row_status == ANSWERED ? &entry->completion : &NOTHING;
+    static const dsv4_request NOTHING;
+    const dsv4_request *c = row_status == ANSWERED ? &entry->request : &NOTHING;
     size_t tokens = 0;
-    const char *reasons[DSV4_MAX_CHOICES];
+    const char *reasons[DSV4_MAX_SAMPLES];
     for (size_t i = 0; i < c->choice_count; i++) {
         tokens += c->choices[i].record.count;
         DSV4_TRY(find_reason(&c->choices[i], &reasons[i], err));
@@ -217,7 +217,7 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, dsv4_e
     if (!logprobs)
         return DSV4_NO_MEMORY(err);
 
-    dsv4_choice_record choices[DSV4_MAX_CHOICES];
+    dsv4_choice_record choices[DSV4_MAX_SAMPLES];
     for (size_t i = 0; i < c->choice_count; i++) {
         const dsv4_reply_record *record = &c->choices[i].record;
         choices[i] = (dsv4_choice_record){c->choices[i].seed, reasons[i], record->tokens, next,
@@ -231,8 +231,8 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, dsv4_e
         .custom_id = json_string_value(custom_id),
         .custom_id_size = json_string_length(custom_id),
         .status = row_status,
-        .prompt = c->prompt.tokens.ids,
-        .prompt_count = c->prompt.tokens.count,
+        .prompt = c->prompts ? c->prompts->tokens.ids : NULL,
+        .prompt_count = c->prompts ? c->prompts->tokens.count : 0,
         .choices = choices,
         .choice_count = c->choice_count,
     };
@@ -262,11 +262,11 @@ dsv4_status dsv4_store_sync(dsv4_store *store, dsv4_error *err)
 static dsv4_status save_choice(dsv4_store *store, const dsv4_entry *entry, size_t index,
                                dsv4_error *err)
 {
-    const dsv4_choice *choice = &entry->completion.choices[index];
+    const dsv4_choice *choice = &entry->request.choices[index];
     dsv4_saved_reply reply = {entry->envelope.index, index, choice->record};
-    if (!choice->drawing)
+    if (!choice->sequence)
         return dsv4_resume_add(&store->resume, &reply, err);
-    dsv4_status status = dsv4_record_of_reply(&choice->drawing->sequence.reply, &reply.record, err);
+    dsv4_status status = dsv4_record_of_reply(&choice->sequence->reply, &reply.record, err);
     if (status == DSV4_OK)
         status = dsv4_resume_add(&store->resume, &reply, err);
     dsv4_record_free(&reply.record);
@@ -278,7 +278,7 @@ dsv4_status dsv4_store_save(dsv4_store *store, const dsv4_entry *entries, dsv4_e
     DSV4_TRY(dsv4_store_sync(store, err));
     dsv4_resume_begin(&store->resume);
     for (const dsv4_entry *entry = entries; entry; entry = entry->next)
-        for (size_t i = 0; i < entry->completion.choice_count; i++)
+        for (size_t i = 0; i < entry->request.choice_count; i++)
             DSV4_TRY(save_choice(store, entry, i, err));
     return dsv4_resume_save(&store->resume, store->manifest, store->done,
                             store->input->first + store->input->taken, err);

@@ -5,13 +5,12 @@
 
 #include "io/store/results_file.h"
 #include "io/weights/weight_digests.h"
-#include "rank/api/completion.h"
 #include "rank/modes/batch/output.h"
 #include "rank/modes/batch/resume.h"
 
 /* A request that has been read and is not stored yet. */
 typedef struct dsv4_entry {
-    dsv4_completion completion; /* first, so that a choice leads back here; empty if refused */
+    dsv4_request request; /* empty if it was refused */
     dsv4_envelope envelope;
     json_t *refusal; /* the message, or NULL */
     bool has_failed; /* it was taken, but met logits that cannot be drawn from */

@@ -155,8 +155,8 @@ static dsv4_status bench(benchmark *b, dsv4_error *err)
     DSV4_TRY(dsv4_comm_broadcast(executor->comm, &b->flags.profile, sizeof b->flags.profile, err));
     executor->profile = b->flags.profile ? &b->runner.profile : NULL;
     DSV4_TRY(dsv4_executor_start(
-        executor, limits, b->flags.samples_on_last ? DSV4_NOTHING_TO_FIRST : DSV4_LOGITS_TO_FIRST,
-        NULL, err));
+        executor, limits, b->flags.samples_on_last ? DSV4_TOKEN_TO_FIRST : DSV4_LOGITS_TO_FIRST,
+        err));
     DSV4_TRY(dsv4_inventory_take(executor, &b->inventory, err));
     return dsv4_executor_leads(executor) ? lead(b, err) : dsv4_runner_follow(&b->runner, err);
 }
@@ -184,6 +184,7 @@ static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
     dsv4_trace_close(&b->trace);
     dsv4_inventory_free(&b->inventory);
     dsv4_suite_free(&b->suite);
+    dsv4_workload_close(&b->runner.work);
     dsv4_executor_close(&b->executor, status, err);
     dsv4_runner_free(&b->runner);
     return status;

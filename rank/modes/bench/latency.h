@@ -9,7 +9,7 @@ typedef struct {
     dsv4_buffer waits;
 } dsv4_latencies;
 
-void dsv4_latencies_add(dsv4_latencies *all, double seconds, size_t sequences);
+void dsv4_latencies_add(dsv4_latencies *all, double seconds);
 
 /* The shortest wait that `percent` of all do not exceed; NAN if there are none. It sorts them. */
 double dsv4_latencies_percentile(dsv4_latencies *all, size_t percent);

@@ -7,12 +7,12 @@
 #include "rank/modes/bench/profile_table.h"
 
 typedef enum {
-    RUN_UNTIMED, /* this and the next: follow steps until the pipeline closes */
+    RUN_UNTIMED, /* this and the next: follow steps until rank 0 releases them */
     RUN_TIMED,
     GIVE_TIMELINE,
     GIVE_ACCOUNT,
     LEAVE,
-} order;
+} command;
 
 /* What a rank has to say of a test. */
 typedef struct dsv4_account {
@@ -37,8 +37,8 @@ static dsv4_status share_account(dsv4_runner *r, dsv4_error *err)
     return dsv4_comm_gather(r->executor->comm, &mine, sizeof mine, r->accounts, err);
 }
 
-/* Collective. Rank 0's order reaches the others. */
-static dsv4_status share_order(dsv4_runner *r, order *next, dsv4_error *err)
+/* Collective. Rank 0's command reaches the others. */
+static dsv4_status share_command(dsv4_runner *r, command *next, dsv4_error *err)
 {
     DSV4_TRY(dsv4_comm_broadcast(r->executor->comm, next, sizeof *next, err));
     r->profile.recording = *next == RUN_TIMED;
@@ -52,17 +52,16 @@ static dsv4_status share_order(dsv4_runner *r, order *next, dsv4_error *err)
 
 dsv4_status dsv4_runner_follow(dsv4_runner *runner, dsv4_error *err)
 {
-    for (order next = RUN_UNTIMED; next != LEAVE;) {
-        DSV4_TRY(share_order(runner, &next, err));
+    for (command next = RUN_UNTIMED; next != LEAVE;) {
+        DSV4_TRY(share_command(runner, &next, err));
         if (next == RUN_UNTIMED || next == RUN_TIMED)
-            DSV4_TRY(dsv4_pipeline_follow(&runner->executor->pipeline, err));
+            DSV4_TRY(dsv4_executor_follow(runner->executor, err));
     }
     return DSV4_OK;
 }
 
 void dsv4_runner_free(dsv4_runner *runner)
 {
-    dsv4_workload_close(&runner->work);
     dsv4_timeline_free(&runner->timeline);
     for (size_t rank = 0; rank < DSV4_MAX_LAYERS; rank++) {
         dsv4_buffer_free(&runner->all_work[rank]);
@@ -72,9 +71,9 @@ void dsv4_runner_free(dsv4_runner *runner)
 
 /* ---- rank 0 ---- */
 
-static dsv4_status give_order(dsv4_runner *r, order next, dsv4_error *err)
+static dsv4_status give_command(dsv4_runner *r, command next, dsv4_error *err)
 {
-    return share_order(r, &next, err);
+    return share_command(r, &next, err);
 }
 
 dsv4_status dsv4_runner_lead(dsv4_runner *runner, dsv4_error *err)
@@ -88,26 +87,19 @@ dsv4_status dsv4_runner_lead(dsv4_runner *runner, dsv4_error *err)
 
 dsv4_status dsv4_runner_dismiss(dsv4_runner *runner, dsv4_error *err)
 {
-    return give_order(runner, LEAVE, err);
+    return give_command(runner, LEAVE, err);
 }
 
-/* Ends a run of steps that came to `status`, so that the others await an order again. */
-static dsv4_status end_run(dsv4_runner *r, dsv4_status status, dsv4_error *err)
-{
-    if (status == DSV4_OK || status == DSV4_STOPPED)
-        DSV4_TRY(dsv4_pipeline_close(&r->executor->pipeline, err));
-    return status;
-}
-
-static dsv4_status run_once(dsv4_runner *r, const dsv4_test *test, order kind, unsigned seed,
+static dsv4_status run_once(dsv4_runner *r, const dsv4_test *test, command kind, unsigned seed,
                             double *ended, dsv4_error *err)
 {
-    DSV4_TRY(give_order(r, RUN_UNTIMED, err));
-    DSV4_TRY(end_run(r, dsv4_workload_prepare(&r->work, test, err), err));
-    DSV4_TRY(give_order(r, kind, err));
-    const dsv4_status status = dsv4_workload_run(&r->work, test, seed, err);
+    DSV4_TRY(give_command(r, RUN_UNTIMED, err));
+    DSV4_TRY(
+        dsv4_executor_release(r->executor, dsv4_workload_prepare(&r->work, test, seed, err), err));
+    DSV4_TRY(give_command(r, kind, err));
+    const dsv4_status status = dsv4_workload_run(&r->work, err);
     *ended = dsv4_now();
-    return end_run(r, status, err);
+    return dsv4_executor_release(r->executor, status, err);
 }
 
 /* One step of each kind touches the buffers and the weights; more would only take time. */
@@ -128,7 +120,7 @@ static dsv4_status repeat(dsv4_runner *r, const dsv4_test *test, const char *nam
     DSV4_TRY(run_once(r, test, RUN_TIMED, index + 1, &run.ended, err));
     run.started = r->work.started;
     r->seconds[index] = run.ended - run.started;
-    DSV4_TRY(give_order(r, GIVE_TIMELINE, err));
+    DSV4_TRY(give_command(r, GIVE_TIMELINE, err));
     dsv4_add_time_splits(&run, r->splits);
     return r->trace ? dsv4_trace_add(r->trace, name, &run, err) : DSV4_OK;
 }
@@ -169,7 +161,7 @@ dsv4_status dsv4_runner_measure(dsv4_runner *runner, const dsv4_test *test, dsv4
         dsv4_progress_update(&progress, i + 1);
     }
 
-    DSV4_TRY(give_order(runner, GIVE_ACCOUNT, err));
+    DSV4_TRY(give_command(runner, GIVE_ACCOUNT, err));
     for (size_t rank = 0; rank < dsv4_comm_size(runner->executor->comm); rank++) {
         const dsv4_footprint *part = &runner->accounts[rank].footprint;
         out->footprint.cache_bytes_per_token += part->cache_bytes_per_token;

@@ -1,5 +1,5 @@
 /* Runs and times tests on all ranks. Only rank 0 knows the tests, and gives the other ranks one
- * order after another. So measuring and dismissing are collective, with the others inside
+ * control command after another. So measuring and dismissing are collective, with the others inside
  * dsv4_runner_follow. After any failure but DSV4_STOPPED, only freeing may follow. */
 #ifndef DSV4_RANK_MODES_BENCH_RUNNER_H
 #define DSV4_RANK_MODES_BENCH_RUNNER_H

@@ -1,24 +1,23 @@
-/* Turns tests into steps of pseudo-random tokens. For rank 0.
+/* Turns tests into sequences of pseudo-random tokens for the engine. For rank 0.
  *
- * One slot keeps the prefix that gives a test its depth, and the test's sequences are forks of it.
- * Every function that runs steps leaves the pipeline empty, and returns DSV4_STOPPED, without a
- * message, if the job is interrupted. The other ranks must be following the pipeline meanwhile. */
+ * The prefix cache keeps the prefix that gives a test its depth. Every function that runs steps
+ * leaves the engine idle but for a prepared test, and returns DSV4_STOPPED, without a message, if
+ * the job is interrupted. The other ranks must be following meanwhile. */
 #ifndef DSV4_RANK_MODES_BENCH_WORKLOAD_H
 #define DSV4_RANK_MODES_BENCH_WORKLOAD_H
 
-#include "rank/engine/executor/executor.h"
+#include "rank/engine/executor/control.h"
 #include "rank/modes/bench/latency.h"
 #include "rank/modes/bench/suite.h"
 
 typedef struct {
-    dsv4_pipeline *pipeline;
-    size_t tail;
+    dsv4_engine engine;
+    dsv4_sampler scratch;
+    int32_t *tokens;          /* the prefix, and then the prompt that is being made */
     size_t depth;             /* of the prefix so far */
-    unsigned short random[3]; /* nrand48's state */
-    dsv4_segment *segments;   /* of the step being made */
-    int32_t *tokens;
-    struct dsv4_awaited *awaited; /* a ring, by step number */
-    double started, *last_token;  /* when the run began, and each group last had logits */
+    dsv4_sequence *sequences; /* of a test */
+    size_t count, prompts_read;
+    double started, *waiting_since; /* when the run began, and each sequence last had logits */
 
     /* Of every run until the caller empties them: from a run's start to a sequence's first logits,
      * and from those to its next. */
@@ -29,17 +28,17 @@ typedef struct {
 dsv4_status dsv4_workload_limits(const dsv4_executor *executor, const dsv4_suite *suite,
                                  dsv4_limits *out, dsv4_error *err);
 
-/* The executor has been started with those limits, and must outlive the workload. The caller
- * closes `out` whether or not this succeeds. */
+/* The executor has been started with those limits, and must outlive the workload, which must stay
+ * where it is. The caller closes `out` whether or not this succeeds. */
 dsv4_status dsv4_workload_open(dsv4_executor *executor, dsv4_workload *out, dsv4_error *err);
 void dsv4_workload_close(dsv4_workload *work);
 
-/* Extends the prefix to the test's depth, which must not be less than the last test's, and makes
- * each of the test's sequences a copy of it. */
-dsv4_status dsv4_workload_prepare(dsv4_workload *work, const dsv4_test *test, dsv4_error *err);
+/* Extends the prefix to the test's depth, which must not be less than the last test's, and starts
+ * each of the test's sequences from a copy of it. */
+dsv4_status dsv4_workload_prepare(dsv4_workload *work, const dsv4_test *test, unsigned seed,
+                                  dsv4_error *err);
 
-/* Runs a test that has just been prepared, until its last logits are on this rank. */
-dsv4_status dsv4_workload_run(dsv4_workload *work, const dsv4_test *test, unsigned seed,
-                              dsv4_error *err);
+/* Runs a test that has just been prepared. */
+dsv4_status dsv4_workload_run(dsv4_workload *work, dsv4_error *err);
 
 #endif

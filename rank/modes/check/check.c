@@ -176,7 +176,7 @@ static dsv4_status check(checkup *c, dsv4_error *err)
     DSV4_TRY(
         dsv4_executor_lay_out(executor, dsv4_check_limits(executor), DSV4_LOGITS_TO_FIRST, err));
     DSV4_TRY(run_alone(c, err));
-    DSV4_TRY(dsv4_executor_load(executor, NULL, err));
+    DSV4_TRY(dsv4_executor_load(executor, err));
     DSV4_TRY(dsv4_digest_together(executor, &c->findings.logits, err));
     DSV4_TRY(dsv4_inventory_take(executor, &c->inventory, err));
     DSV4_TRY(dsv4_examine_rank(executor, &c->mine, err));

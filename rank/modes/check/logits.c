@@ -1,7 +1,7 @@
 #include "rank/modes/check/logits.h"
 
 #include "base/random.h"
-#include "rank/engine/executor/feed.h"
+#include "rank/engine/executor/control.h"
 #include "rank/engine/executor/load_watch.h"
 #include "rank/model/cut.h"
 
@@ -28,13 +28,9 @@ typedef struct {
     size_t vocabulary;
 } digesting;
 
-static dsv4_status add_logits(void *context, size_t first_row, size_t rows, const float *logits,
-                              dsv4_error *err)
+static void add_logits(digesting *d, size_t rows, const float *logits)
 {
-    (void)first_row, (void)err;
-    digesting *d = context;
     dsv4_sha256_add(&d->hash, logits, rows * d->vocabulary * sizeof *logits);
-    return DSV4_OK;
 }
 
 static dsv4_status finish(digesting *d, dsv4_status status, dsv4_digest *out, dsv4_error *err)
@@ -66,7 +62,7 @@ static dsv4_status run_steps(lone_run *run, dsv4_stage *stage, bool is_last, dsv
         DSV4_TRY(dsv4_stage_run(stage, &(dsv4_step){&segment, 1, run->tokens + position}, cut,
                                 is_last ? (void *)run->logits : cut, err));
         if (is_last)
-            add_logits(&run->digest, position, rows, run->logits, err);
+            add_logits(&run->digest, rows, run->logits);
     }
     return DSV4_OK;
 }
@@ -130,16 +126,40 @@ dsv4_status dsv4_digest_alone(const dsv4_executor *executor, const dsv4_model_si
 
 /* ---- The whole job ---- */
 
+static dsv4_status on_scores(dsv4_sequence *sequence, size_t position, size_t rows,
+                             const dsv4_round_output *output, dsv4_error *err)
+{
+    (void)position, (void)err;
+    add_logits(sequence->owner, rows, output->logits);
+    return DSV4_OK;
+}
+
+static dsv4_status size_step(void *context, dsv4_error *err)
+{
+    (void)err;
+    dsv4_engine *engine = context;
+    const size_t step = dsv4_engine_count(engine).steps;
+    if (step < DSV4_COUNT(STEPS))
+        dsv4_engine_limit_rows(engine, STEPS[step]);
+    return DSV4_OK;
+}
+
 static dsv4_status feed_steps(dsv4_executor *executor, digesting *d, dsv4_error *err)
 {
+    static const dsv4_sequence_hooks HOOKS = {.on_scores = on_scores};
     int32_t tokens[DSV4_CHECKED_TOKENS];
     make_tokens(&executor->checkpoint.config, tokens);
-    dsv4_status status = DSV4_OK;
-    for (size_t i = 0, at = 0; status == DSV4_OK && i < DSV4_COUNT(STEPS); at += STEPS[i++])
-        status = dsv4_feed_run(&executor->pipeline,
-                               &(dsv4_feed){tokens + at, STEPS[i], at, add_logits, d}, err);
-    if (status == DSV4_OK || status == DSV4_STOPPED)
-        DSV4_TRY(dsv4_pipeline_close(&executor->pipeline, err));
+    dsv4_engine engine;
+    DSV4_TRY(dsv4_executor_open_engine(executor, false, &engine, err));
+    dsv4_sequence sequence = {.hooks = &HOOKS, .owner = d, .score_end = DSV4_CHECKED_TOKENS};
+    dsv4_status status = dsv4_reply_init(&sequence.reply, &(dsv4_reply_params){DSV4_CHECKED_TOKENS},
+                                         tokens, &(dsv4_sampler){.vocabulary = d->vocabulary}, err);
+    if (status == DSV4_OK)
+        status = dsv4_engine_add(&engine, &sequence, err);
+    if (status == DSV4_OK)
+        status =
+            dsv4_executor_release(executor, dsv4_engine_run(&engine, size_step, &engine, err), err);
+    dsv4_reply_free(&sequence.reply);
     if (status == DSV4_STOPPED)
         dsv4_error_set(err, "stopped by a signal while comparing logits");
     return status;
@@ -148,7 +168,7 @@ static dsv4_status feed_steps(dsv4_executor *executor, digesting *d, dsv4_error 
 dsv4_status dsv4_digest_together(dsv4_executor *executor, dsv4_digest *out, dsv4_error *err)
 {
     if (!dsv4_executor_leads(executor))
-        return dsv4_pipeline_follow(&executor->pipeline, err);
+        return dsv4_executor_follow(executor, err);
     digesting d = {dsv4_sha256_start(), executor->checkpoint.config.shape.vocabulary};
     return finish(&d, feed_steps(executor, &d, err), out, err);
 }

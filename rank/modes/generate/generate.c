@@ -4,16 +4,15 @@
 #include "base/log.h"
 #include "io/json_build.h"
 #include "io/text/python_json.h"
-#include "rank/api/admission.h"
 #include "rank/api/openai/fields.h"
-#include "rank/api/openai/logprobs_json.h"
-#include "rank/api/transcript.h"
-#include "rank/engine/executor/feed.h"
 #include "rank/engine/executor/speculation.h"
 #include "rank/engine/scheduler/capacity.h"
+#include "rank/modes/generate/printer.h"
 #include "rank/modes/generate/prompt_cache.h"
 #include "rank/modes/input.h"
 #include "rank/modes/mode.h"
+#include "rank/modes/prompt_progress.h"
+#include "rank/sample/serialized_reply.h"
 
 static const char DEFAULT_QUESTION[] = "What is 47 + 38?";
 
@@ -38,220 +37,157 @@ typedef struct {
     output_flags output;
 
     dsv4_executor executor;
-    dsv4_reply reply;
-    dsv4_speculation speculation;
 
     /* On rank 0. */
     bool asked_default;
     dsv4_input input;
     dsv4_prompt_cache cache;
-    dsv4_admission admission;
-    dsv4_transcript transcript;
-    dsv4_lookup lookup;
-    dsv4_decode_counts counts;
-    double first_token_time;
-    double silent_seconds; /* spent on a prompt that is read only to be saved */
+    dsv4_sampler scratch;
+    dsv4_api_config api;
+    dsv4_request request;
+    dsv4_engine engine;
+    dsv4_printer printer;
+    double started, first_token, ended;
 } generation;
 
-static dsv4_status forward(void *context, const dsv4_round *round, dsv4_round_output *out,
-                           dsv4_error *err)
+static dsv4_status on_output(void *context, const dsv4_output *output, dsv4_error *err)
 {
     generation *g = context;
-    const bool is_prompt = g->reply.count == 0;
-    if (!is_prompt)
-        DSV4_TRY(dsv4_prompt_cache_save(&g->cache, &g->executor, &g->input.prompt.tokens, err));
-    const size_t cached = is_prompt ? g->cache.cached : 0;
-    const dsv4_feed feed = {
-        round->tokens + cached,
-        round->count - cached,
-        round->position + cached,
-        .drafts = round->drafts,
-        .next_drafts = g->speculation.source == DSV4_DRAFTS_BY_MODEL ? round->next_drafts : 0,
-        .tail = g->executor.tail};
-    dsv4_pipeline *pipeline = &g->executor.pipeline;
-    DSV4_TRY(dsv4_feed_run(pipeline, &feed, err));
-    *out = dsv4_round_output_of(&pipeline->answer, 0, 0, 1 + round->drafts, pipeline->vocabulary);
-    return DSV4_OK;
+    g->ended = dsv4_now();
+    if (g->printer.transcript.tokens == 0)
+        g->first_token = g->ended;
+    return output->kind == DSV4_OUTPUT_TOKEN ? dsv4_printer_add(&g->printer, output, err) : DSV4_OK;
 }
 
-static dsv4_status draft(void *context, int32_t *drafts, size_t *count, dsv4_error *err)
+static dsv4_status save_prompt(void *context, dsv4_error *err)
 {
     generation *g = context;
-    const dsv4_draft_subject subject = {&g->reply, &g->lookup, 0,
-                                        g->executor.pipeline.answer.outcomes};
-    return dsv4_speculation_draft(&g->speculation, subject, drafts, count, err);
+    return dsv4_prompt_cache_save(&g->cache, &g->engine, &g->request.prompts->tokens, err);
 }
 
-static bool cancelled(void *context)
+static json_t *describe_job(const generation *g, dsv4_engine_counts counts)
 {
-    return dsv4_comm_interrupted(((generation *)context)->executor.comm);
-}
-
-static dsv4_status emit(void *context, int32_t token, dsv4_error *err)
-{
-    generation *g = context;
-    if (g->reply.count == 1)
-        g->first_token_time = dsv4_now();
-    DSV4_TRY(
-        dsv4_transcript_add(&g->transcript, token, g->reply.finish == DSV4_FINISH_END_TOKEN, err));
-    if (g->transcript.stop.found)
-        g->reply.finish = DSV4_FINISH_STOP_STRING;
-    return DSV4_OK;
-}
-
-static json_t *describe(const generation *g)
-{
-    static const char *const REASONS[] = {[DSV4_FINISH_END_TOKEN] = "stop",
-                                          [DSV4_FINISH_LENGTH] = "length",
-                                          [DSV4_FINISH_STOP_STRING] = "stop",
-                                          [DSV4_FINISH_CANCELLED] = "cancelled"};
-    const dsv4_reply *reply = &g->reply;
-    const dsv4_buffer *answer = &g->transcript.answer, *reasoning = &g->transcript.reasoning;
-    json_t *object = json_pack("{s:I, s:o, s:o, s:o, s:I, s:s, s:s}", "prompt_tokens",
-                               (json_int_t)reply->params.prompt_length, "tokens",
-                               dsv4_json_of_ids(reply->tokens, reply->count), "text",
-                               dsv4_json_of_text(answer->data, answer->size), "reasoning",
-                               dsv4_json_of_text(reasoning->data, reasoning->size), "seed",
-                               (json_int_t)reply->params.seed, "finish_reason",
-                               REASONS[reply->finish], "arithmetic", g->executor.arithmetic.data);
-    const bool ran_out =
-        reply->finish == DSV4_FINISH_LENGTH && reply->count > 0 && g->transcript.in_reasoning;
-    if (ran_out || dsv4_budget_has_cut(&reply->params.budget, reply->budget))
-        object = dsv4_with_key(object, "reasoning_truncated", json_true());
-    if (g->cache.path)
-        object = dsv4_with_key(object, "cached_tokens", json_integer((json_int_t)g->cache.cached));
-    if (!g->speculation.source)
+    json_t *object = g->cache.path ? json_pack("{sI}", "cached_tokens", (json_int_t)g->cache.cached)
+                                   : json_object();
+    if (!g->engine.drafts.source)
         return object;
-    object = dsv4_with_key(object, "drafted", json_integer((json_int_t)g->counts.drafted));
-    object = dsv4_with_key(object, "accepted", json_integer((json_int_t)g->counts.accepted));
-    return dsv4_with_key(object, "rounds", json_integer((json_int_t)g->counts.rounds));
-}
-
-static dsv4_status print_reply(const generation *g, dsv4_error *err)
-{
-    if (!g->reply.logprobs)
-        return dsv4_print_json(describe(g), err);
-    dsv4_reply_record record;
-    dsv4_status status = dsv4_record_of_reply(&g->reply, &record, err);
-    if (status == DSV4_OK)
-        status = dsv4_print_json(
-            dsv4_with_key(describe(g), "logprobs", dsv4_chat_logprobs(&record, g->input.tokenizer)),
-            err);
-    dsv4_record_free(&record);
-    return status;
+    return dsv4_with_keys(object, json_pack("{sI, sI, sI}", "drafted", (json_int_t)counts.drafted,
+                                            "accepted", (json_int_t)counts.accepted, "rounds",
+                                            (json_int_t)counts.rounds));
 }
 
 /* The first token comes with the prompt's step, so the reply's rate counts the others. */
-static void log_timings(const generation *g, double started, double ended)
+static void log_timings(const generation *g, dsv4_engine_counts counts)
 {
-    const dsv4_reply *reply = &g->reply;
-    const bool any = reply->count > 0, has_read = any || g->silent_seconds > 0;
-    const double reading = any ? g->first_token_time - started : g->silent_seconds;
-    const double writing = any ? ended - g->first_token_time : 0;
+    const dsv4_choice *choice = g->request.choices;
+    const size_t prompt = choice->prompt->tokens.count, tokens = choice->record.count;
+    const bool has_read =
+        tokens > 0 || (counts.computed > 0 && choice->finish == DSV4_FINISH_LENGTH);
+    const double reading = has_read ? g->first_token - g->started : 0;
+    const double writing = g->ended - g->first_token;
     dsv4_log("load %.2f s | prompt %zu tokens, %.2f s, %.1f tokens/s | reply %zu tokens, %.2f s, "
              "%.1f tokens/s | seed %" PRIu64,
-             g->executor.load_seconds, reply->params.prompt_length, reading,
-             has_read ? (double)(reply->params.prompt_length - g->cache.cached) / reading : 0,
-             reply->count, writing, reply->count > 1 ? (double)(reply->count - 1) / writing : 0,
-             reply->params.seed);
-    if (g->speculation.source && g->counts.rounds > 0)
-        dsv4_log("%zu of %zu drafts were right: %.2f tokens a round", g->counts.accepted,
-                 g->counts.drafted, (double)(reply->count - 1) / (double)g->counts.rounds);
+             g->executor.load_seconds, prompt, reading,
+             has_read ? (double)counts.computed / reading : 0, tokens, writing,
+             tokens > 1 ? (double)(tokens - 1) / writing : 0, choice->seed);
+    if (g->engine.drafts.source && counts.rounds > 0)
+        dsv4_log("%zu of %zu drafts were right: %.2f tokens a round", counts.accepted,
+                 counts.drafted, (double)(tokens - 1) / (double)counts.rounds);
 }
 
-/* For a reply that needed no second step, or with -n 0 none at all. */
-static dsv4_status save_at_end(generation *g, dsv4_error *err)
+static dsv4_status run_request(generation *g, dsv4_error *err)
 {
-    const dsv4_tokens *prompt = &g->input.prompt.tokens;
-    const size_t cached = g->cache.cached;
-    if (g->cache.is_outdated && g->reply.params.limit == 0) {
-        const dsv4_feed feed = {prompt->ids + cached, prompt->count - cached, cached,
-                                .tail = g->executor.tail, .is_silent = true};
-        const double started = dsv4_now();
-        const dsv4_status status = dsv4_feed_run(&g->executor.pipeline, &feed, err);
-        g->silent_seconds = status == DSV4_OK ? dsv4_now() - started : 0;
-        if (status == DSV4_STOPPED)
-            g->reply.finish = DSV4_FINISH_CANCELLED;
-        else
-            DSV4_TRY(status);
-    }
-    if (g->reply.count == 0 && g->reply.finish == DSV4_FINISH_CANCELLED)
-        return DSV4_OK;
-    return dsv4_prompt_cache_save(&g->cache, &g->executor, prompt, err);
+    const dsv4_tokens *prompt = &g->request.prompts->tokens;
+    g->cache.origin.arithmetic = g->executor.arithmetic.data;
+    DSV4_TRY(dsv4_executor_open_engine(&g->executor, false, &g->engine, err));
+    DSV4_TRY(dsv4_prompt_cache_restore(&g->cache, &g->engine, prompt, err));
+    g->request.caches_prompt = g->cache.is_outdated;
+    g->started = dsv4_now();
+    DSV4_TRY(dsv4_request_submit(&g->request, &g->engine, on_output, g, err));
+    const dsv4_status status = dsv4_run_with_progress(
+        &g->executor, &g->engine, prompt->count - g->cache.cached, save_prompt, g, err);
+    if (status != DSV4_STOPPED)
+        DSV4_TRY(status);
+    DSV4_TRY(dsv4_request_check(&g->request, err));
+    return dsv4_executor_release(&g->executor, save_prompt(g, err), err);
 }
 
 static dsv4_status lead(generation *g, dsv4_error *err)
 {
+    const dsv4_choice *choice = g->request.choices;
     if (g->asked_default)
         dsv4_log("no prompt was given, so the question is: %s", DEFAULT_QUESTION);
-    g->transcript =
-        dsv4_transcript_start(g->input.tokenizer, g->input.prompt.in_reasoning, !g->output.json,
-                              g->admission.stop_strings, g->reply.params.limit);
-    dsv4_transcript_lead_in(&g->transcript, &g->input.prompt);
-    g->transcript.min_tokens = g->reply.params.min_tokens;
-    dsv4_speculation_start(&g->speculation);
-    DSV4_TRY(dsv4_speculation_prepare(&g->speculation, &g->reply, &g->lookup, err));
-    const dsv4_decode_hooks hooks = {g, forward, cancelled, emit,
-                                     g->speculation.source ? draft : NULL};
-    DSV4_TRY(dsv4_prompt_cache_restore(&g->cache, &g->executor, &g->input.prompt.tokens, err));
-    const bool was_outdated = g->cache.is_outdated;
-    const double started = dsv4_now();
-    DSV4_TRY(dsv4_decode(&g->reply, &hooks, &g->speculation.draft_length, &g->counts, err));
-    const double ended = dsv4_now();
-
-    DSV4_TRY(save_at_end(g, err));
-    DSV4_TRY(dsv4_end_errands(&g->executor, err));
-    DSV4_TRY(dsv4_transcript_finish(&g->transcript, err));
+    g->printer = (dsv4_printer){choice, !g->output.json, dsv4_choice_transcript(choice)};
+    DSV4_TRY(run_request(g, err));
+    DSV4_TRY(dsv4_printer_finish(&g->printer, err));
+    const dsv4_engine_counts counts = dsv4_engine_count(&g->engine);
     if (g->output.json)
-        DSV4_TRY(print_reply(g, err));
+        DSV4_TRY(dsv4_printer_json(&g->printer, g->executor.arithmetic.data,
+                                   describe_job(g, counts), err));
     /* It was saved after the first token, but a line then would have broken into the reply. */
-    if (was_outdated && !g->cache.is_outdated && !g->cache.fault.message[0])
+    if (g->request.caches_prompt && !g->cache.is_outdated && !g->cache.fault.message[0])
         dsv4_log("%s now has the state of this prompt's %zu tokens", g->cache.path,
-                 g->input.prompt.tokens.count);
-    log_timings(g, started, ended);
+                 choice->prompt->tokens.count);
+    log_timings(g, counts);
     if (g->cache.fault.message[0])
         return DSV4_FAIL(err, "%s", g->cache.fault.message);
-    if (g->reply.finish != DSV4_FINISH_CANCELLED)
+    if (choice->finish != DSV4_FINISH_CANCELLED)
         return DSV4_OK;
-    dsv4_error_set(err, "stopped by a signal after %zu tokens", g->reply.count);
+    dsv4_error_set(err, "stopped by a signal after %zu tokens", choice->record.count);
     return DSV4_STOPPED;
+}
+
+/* Unlike a batch's defaults, these flags win over the fields of --messages. */
+static dsv4_status admit(generation *g, dsv4_error *err)
+{
+    const dsv4_executor *executor = &g->executor;
+    const dsv4_config *model = &executor->checkpoint.config;
+    DSV4_TRY(dsv4_input_read(executor, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
+    const json_t *body = g->input.prompt.request, *samples = dsv4_json_member(body, "n");
+    DSV4_TRY(dsv4_check_fields(body, true, err));
+    dsv4_name_unknown_fields(body, "");
+    DSV4_TRY(dsv4_take_sampling_fields(body, &g->sampling_flags, err));
+    DSV4_TRY(dsv4_reply_scratch_init(&g->scratch, model->shape.vocabulary, executor->context, err));
+    g->api = (dsv4_api_config){.model = model,
+                               .context = executor->context,
+                               .tokenizer = g->input.tokenizer,
+                               .scratch = &g->scratch};
+    g->request = (dsv4_request){&g->api, .samples = 1};
+    DSV4_TRY(dsv4_request_make_prompts(&g->request, 1, err));
+    *g->request.prompts = g->input.prompt;
+    g->input.prompt = (dsv4_prompt){0};
+    DSV4_TRY(dsv4_request_admit(&g->request, &g->sampling_flags, 0, err));
+    if (samples && json_number_value(samples) != 1)
+        dsv4_log("warning: n in --messages is not supported, and has no effect");
+    if (g->request.shows_logprobs && !g->output.json)
+        return DSV4_REFUSE(err, "log-probabilities are printed only with --json; add it");
+    return dsv4_prompt_cache_check(&g->cache, executor, err);
 }
 
 static dsv4_status generate(generation *g, dsv4_error *err)
 {
     dsv4_executor *executor = &g->executor;
-    const dsv4_config *config = &executor->checkpoint.config;
-    if (dsv4_executor_leads(executor)) {
-        DSV4_TRY(
-            dsv4_input_read(executor, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
-        DSV4_TRY(dsv4_check_fields(g->input.prompt.request, true, err));
-        dsv4_name_unknown_fields(g->input.prompt.request, "");
-        DSV4_TRY(dsv4_take_request_numbers(g->input.prompt.request, &g->sampling_flags, err));
-        DSV4_TRY(dsv4_admit(&g->sampling_flags, &g->input.prompt, g->input.tokenizer, config,
-                            executor->context, &g->admission, err));
-        const json_t *replies = dsv4_json_member(g->input.prompt.request, "n");
-        if (replies && json_number_value(replies) != 1)
-            dsv4_log("warning: n in --messages is not supported, and has no effect");
-        if (g->admission.request.wants_logprobs && !g->output.json)
-            return DSV4_REFUSE(err, "log-probabilities are printed only with --json; add it");
-        DSV4_TRY(dsv4_prompt_cache_check(&g->cache, executor, err));
+    if (dsv4_executor_leads(executor))
+        DSV4_TRY(admit(g, err));
+    DSV4_TRY(dsv4_choose_drafts(&g->speculation_flags, executor, err));
+    if (!dsv4_executor_leads(executor)) {
+        DSV4_TRY(dsv4_executor_start(executor, (dsv4_limits){0}, DSV4_LOGITS_TO_ALL, err));
+        return dsv4_executor_follow(executor, err);
     }
-    DSV4_TRY(dsv4_admission_share(executor->comm, &g->admission, config->shape.vocabulary,
-                                  &g->reply, err));
-    const dsv4_reply_params request = g->admission.request;
-
-    const size_t positions = request.prompt_length + request.limit;
-    DSV4_TRY(dsv4_speculation_open(&g->speculation_flags, executor, &g->speculation, err));
-    const dsv4_limits limits =
-        dsv4_one_reply_limits(request.prompt_length, positions, (size_t)g->executor_flags.chunk,
-                              g->speculation.draft_length.most);
-    /* A greedy choice involves no draw, so there is nothing for the other ranks to repeat.
-     * Log-probabilities need the logits on rank 0. */
-    const bool all_draw = request.wants_logprobs || (!g->output.sample_on_last &&
-                                                     !dsv4_sampling_is_greedy(&request.sampling));
-    DSV4_TRY(dsv4_executor_start(
-        executor, limits, all_draw ? DSV4_LOGITS_TO_ALL : DSV4_TOKEN_TO_FIRST, &g->reply, err));
-    return dsv4_executor_leads(executor) ? lead(g, err) : dsv4_follow_with_errands(executor, err);
+    const dsv4_reply *reply = &g->request.choices->sequence->reply;
+    const dsv4_reply_params *params = &reply->params;
+    dsv4_limits limits =
+        dsv4_one_reply_limits(params->prompt_length, params->prompt_length + params->limit,
+                              (size_t)g->executor_flags.chunk, executor->drafts.most);
+    limits.serialized_bytes = dsv4_reply_serialized_bytes(reply);
+    limits.prefixes = g->cache.path != NULL;
+    limits.slots += limits.prefixes;
+    /* A greedy choice involves no draw, so there is nothing for the other ranks to repeat. */
+    const bool all_sample =
+        !g->output.sample_on_last && !dsv4_sampling_is_greedy(&params->sampling);
+    DSV4_TRY(dsv4_executor_start(executor, limits,
+                                 all_sample ? DSV4_LOGITS_TO_ALL : DSV4_TOKEN_TO_FIRST, err));
+    return lead(g, err);
 }
 
 static void declare(void *job, dsv4_flag_groups *groups)
@@ -284,11 +220,10 @@ static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
     dsv4_status status = dsv4_executor_open(call->comm, &g->executor_flags, &g->executor, err);
     if (status == DSV4_OK)
         status = generate(g, err);
-    dsv4_speculation_free(&g->speculation);
-    dsv4_transcript_free(&g->transcript);
-    dsv4_admission_free(&g->admission);
+    dsv4_transcript_free(&g->printer.transcript);
+    dsv4_request_free(&g->request);
+    dsv4_sampler_free(&g->scratch);
     dsv4_input_free(&g->input);
-    dsv4_reply_free(&g->reply);
     dsv4_executor_close(&g->executor, status, err);
     return status;
 }

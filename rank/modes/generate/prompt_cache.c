@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "io/store/durable.h"
-#include "rank/engine/scheduler/prefix_cache.h"
+#include "rank/engine/saved_state.h"
 
 const dsv4_option dsv4_prompt_cache_options[] = {
     {"--prompt-cache", "FILE", "start from the state in this file, and save the prompt's there",
@@ -39,10 +39,9 @@ dsv4_status dsv4_prompt_cache_check(dsv4_prompt_cache *cache, const dsv4_executo
     return dsv4_state_file_close(file, false, err);
 }
 
-dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_executor *executor,
+dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_engine *engine,
                                       const dsv4_tokens *prompt, dsv4_error *err)
 {
-    cache->origin.arithmetic = executor->arithmetic.data;
     if (!is_to_be_read(cache))
         return DSV4_OK;
     dsv4_state_header header;
@@ -58,10 +57,12 @@ dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_executor *e
     const bool upgrades = header.is_old && stored.length == prompt->count;
     cache->is_outdated &= !has_all || cache->cached + 1 < prompt->count || upgrades;
 
+    header.stem = 0;
     dsv4_error fault = {0};
-    const dsv4_status status = cache->cached > 0
-                                   ? dsv4_kv_restore(executor, 0, file, &header, &fault, err)
-                                   : dsv4_state_file_close(file, false, err);
+    const dsv4_status status =
+        cache->cached > 0
+            ? dsv4_engine_restore(engine, file, &header, 0, &(dsv4_prefix *){NULL}, &fault, err)
+            : dsv4_state_file_close(file, false, err);
     free(header.tokens);
     DSV4_TRY(status);
     if (fault.message[0])
@@ -71,13 +72,13 @@ dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_executor *e
     return DSV4_OK;
 }
 
-dsv4_status dsv4_prompt_cache_save(dsv4_prompt_cache *cache, dsv4_executor *executor,
+dsv4_status dsv4_prompt_cache_save(dsv4_prompt_cache *cache, dsv4_engine *engine,
                                    const dsv4_tokens *prompt, dsv4_error *err)
 {
-    if (!cache->is_outdated)
+    const dsv4_prefix *prefix = dsv4_engine_prefixes(engine)->at;
+    if (!cache->is_outdated || prefix->length != prompt->count)
         return DSV4_OK;
     cache->is_outdated = false;
-    const dsv4_state_header header = {prompt->ids, prompt->count, .stem = prompt->count};
-    DSV4_TRY(dsv4_kv_save(executor, 0, cache->path, &cache->origin, header, &cache->fault, err));
-    return DSV4_OK;
+    DSV4_TRY(dsv4_engine_drain(engine, err));
+    return dsv4_engine_save(engine, prefix, cache->path, &cache->origin, &cache->fault, err);
 }

@@ -4,9 +4,9 @@
 #include "base/log.h"
 #include "base/maths.h"
 #include "io/store/logits_file.h"
-#include "rank/engine/executor/feed.h"
 #include "rank/modes/input.h"
 #include "rank/modes/mode.h"
+#include "rank/modes/prompt_progress.h"
 
 /* Every row's logits travel to rank 0, so a large vocabulary shortens the steps. */
 static const size_t MOST_LOGIT_BYTES_PER_STEP = (size_t)256 << 20;
@@ -31,6 +31,8 @@ typedef struct {
 
     /* On rank 0. */
     dsv4_input input;
+    dsv4_engine engine;
+    dsv4_sequence sequence;
     dsv4_logits_file *file;
     dsv4_sha256 hash;
     double surprise; /* the sum of -log p over all tokens but the first */
@@ -46,10 +48,11 @@ static double surprise_at(const float *logits, size_t vocabulary, int32_t token)
     return dsv4_ln(total) + (top - logits[token]);
 }
 
-static dsv4_status take_logits(void *context, size_t first_row, size_t rows, const float *logits,
-                               dsv4_error *err)
+static dsv4_status take_logits(dsv4_sequence *sequence, size_t first_row, size_t rows,
+                               const dsv4_round_output *output, dsv4_error *err)
 {
-    scoring *s = context;
+    scoring *s = sequence->owner;
+    const float *logits = output->logits;
     const dsv4_tokens *tokens = &s->input.prompt.tokens;
     const size_t vocabulary = s->executor.checkpoint.config.shape.vocabulary;
     for (size_t r = 0; r < rows; r++) {
@@ -87,13 +90,19 @@ static dsv4_status print_scores(scoring *s, dsv4_error *err)
 static dsv4_status lead(scoring *s, dsv4_error *err)
 {
     const dsv4_tokens *tokens = &s->input.prompt.tokens;
-    const dsv4_feed feed = {tokens->ids, tokens->count, 0, take_logits, s};
+    static const dsv4_sequence_hooks HOOKS = {.on_scores = take_logits};
+    const dsv4_sampler unused = {.vocabulary = s->executor.checkpoint.config.shape.vocabulary};
+    s->sequence = (dsv4_sequence){.hooks = &HOOKS, .owner = s, .score_end = tokens->count};
+    DSV4_TRY(dsv4_reply_init(&s->sequence.reply, &(dsv4_reply_params){tokens->count}, tokens->ids,
+                             &unused, err));
+    DSV4_TRY(dsv4_executor_open_engine(&s->executor, false, &s->engine, err));
+    DSV4_TRY(dsv4_engine_add(&s->engine, &s->sequence, err));
     s->hash = dsv4_sha256_start();
     const double started = dsv4_now();
-    const dsv4_status status = dsv4_feed_run(&s->executor.pipeline, &feed, err);
+    dsv4_status status =
+        dsv4_run_with_progress(&s->executor, &s->engine, tokens->count, NULL, NULL, err);
     const double seconds = dsv4_now() - started;
-    if (status == DSV4_OK || status == DSV4_STOPPED)
-        DSV4_TRY(dsv4_pipeline_close(&s->executor.pipeline, err));
+    status = dsv4_executor_release(&s->executor, status, err);
     if (status == DSV4_STOPPED)
         dsv4_error_set(err, "stopped by a signal before the end of the text");
     DSV4_TRY(status);
@@ -120,9 +129,8 @@ static dsv4_status score(scoring *s, dsv4_error *err)
     const size_t rows = dsv4_min(dsv4_min((size_t)s->executor_flags.chunk, tokens->count),
                                  MOST_LOGIT_BYTES_PER_STEP / (vocabulary * sizeof(float)));
     const dsv4_limits limits = {rows, rows, 1, tokens->count, tokens->count};
-    DSV4_TRY(dsv4_executor_start(executor, limits, DSV4_LOGITS_TO_FIRST, NULL, err));
-    return dsv4_executor_leads(executor) ? lead(s, err)
-                                         : dsv4_pipeline_follow(&executor->pipeline, err);
+    DSV4_TRY(dsv4_executor_start(executor, limits, DSV4_LOGITS_TO_FIRST, err));
+    return dsv4_executor_leads(executor) ? lead(s, err) : dsv4_executor_follow(executor, err);
 }
 
 static void declare(void *job, dsv4_flag_groups *groups)
@@ -142,6 +150,7 @@ static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
         status = score(s, err);
     dsv4_sha256_abandon(&s->hash);
     dsv4_logits_file_close(s->file);
+    dsv4_reply_free(&s->sequence.reply);
     dsv4_input_free(&s->input);
     dsv4_executor_close(&s->executor, status, err);
     return status;

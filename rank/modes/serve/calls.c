@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "rank/modes/serve/answer_writer.h"
+#include "rank/api/openai/answer.h"
 #include "rank/sample/seed.h"
 
 enum { LARGE_BODY_BYTES = 1 << 20, UNREAD_BYTES = 256 << 20, UNSENT_BYTES = 1 << 20 };
@@ -12,72 +12,72 @@ enum { LARGE_BODY_BYTES = 1 << 20, UNREAD_BYTES = 256 << 20, UNSENT_BYTES = 1 <<
 enum { QUEUE_PARTS = 8 };
 static const struct timeval RETRY_PAUSE = {.tv_usec = 2000};
 
-typedef struct dsv4_open_answer {
-    dsv4_ticket ticket; /* first, so that news can be cast back */
-    LIST_ENTRY(dsv4_open_answer) link;
-    dsv4_answers *all;
+typedef struct dsv4_open_call {
+    dsv4_request request;
+    LIST_ENTRY(dsv4_open_call) link;
+    dsv4_calls *all;
     dsv4_http_call *call; /* NULL once the client has gone or has had an error */
-    bool is_chat;
     uint64_t cache_scope;
     char id[25];
     double arrived;
     size_t places; /* in the queue */
     bool is_in_loop, has_token;
     bool has_begun;    /* the status has been sent */
-    dsv4_buffer inbox; /* of a stream: the news that the writer has yet to get */
+    dsv4_buffer inbox; /* of a stream: the outputs that the writer has yet to get */
     struct event *timer;
 
-    /* A worker's, while it is busy. When it reads the body, so is the ticket. */
+    /* A worker's, while it is busy. When it reads the body, so is the request. */
     bool is_busy;
-    atomic_bool is_unwanted;
     dsv4_worker_task task;
     dsv4_buffer body;
-    dsv4_answer_writer writer;
+    dsv4_response response;
+    dsv4_buffer outputs; /* of a stream: from the inbox, and how many of them are written */
+    size_t written;
     dsv4_status status;
     dsv4_error err;
-} answer;
+} open_call;
 
-static void forget_body(answer *a)
+static void forget_body(open_call *a)
 {
     a->all->unread_bytes -= a->body.size;
     dsv4_buffer_free(&a->body);
 }
 
-static void retire(answer *a)
+static void retire(open_call *a)
 {
     a->all->places -= a->places;
     LIST_REMOVE(a, link);
     forget_body(a);
-    dsv4_answer_writer_free(&a->writer);
+    dsv4_response_free(&a->response);
+    dsv4_buffer_free(&a->outputs);
     dsv4_buffer_free(&a->inbox);
     if (a->timer)
         event_free(a->timer);
-    dsv4_ticket_free(&a->ticket);
+    dsv4_request_free(&a->request);
     free(a);
 }
 
 /* The caller ends the call that it gets. */
-static dsv4_http_call *let_go(answer *a)
+static dsv4_http_call *let_go(open_call *a)
 {
     dsv4_http_call *call = a->call;
     a->call = NULL;
-    atomic_store(&a->is_unwanted, true);
-    atomic_store(&a->ticket.abandoned, true);
+    atomic_store(&a->request.abandoned, true);
     if (a->timer)
         event_del(a->timer);
     return call;
 }
 
-static void fail(answer *a, int status, const char *code, const char *message)
+static void fail(open_call *a, int status, const char *code, const dsv4_error *error)
 {
     if (!a->has_begun) {
-        dsv4_answer_error(let_go(a), a->all->metrics, status, code, message);
+        dsv4_answer_error(let_go(a), a->all->metrics, status, code, error);
         return;
     }
-    dsv4_note_error(a->call, a->all->metrics, status, code, message);
+    dsv4_note_error(a->call, a->all->metrics, status, code, error);
     dsv4_buffer event = {0};
-    dsv4_print_event(dsv4_error_object(status, code, message), &event);
-    if (a->ticket.streams && !event.failed)
+    dsv4_print_event(dsv4_error_object(status, code, error), &event);
+    if (a->request.streams && !event.failed)
         dsv4_http_send(a->call, event.data, event.size);
     else
         dsv4_http_break_off(a->call);
@@ -85,7 +85,7 @@ static void fail(answer *a, int status, const char *code, const char *message)
     dsv4_http_end(let_go(a));
 }
 
-static void submit(answer *a, void (*run)(void *), void (*done)(void *))
+static void submit(open_call *a, void (*run)(void *), void (*done)(void *))
 {
     a->is_busy = true;
     a->task = (dsv4_worker_task){run, done, a, a->body.size >= LARGE_BODY_BYTES ? a->body.size : 0};
@@ -94,18 +94,18 @@ static void submit(answer *a, void (*run)(void *), void (*done)(void *))
 
 /* ---- writing ---- */
 
-static void send_text(answer *a, const char *text, size_t size)
+static void send_text(open_call *a, const char *text, size_t size)
 {
     const double seconds = a->all->ping_seconds;
     dsv4_http_send(a->call, text, size);
-    if (a->ticket.streams && seconds > 0)
+    if (a->request.streams && seconds > 0)
         event_add(a->timer,
                   &(struct timeval){(time_t)seconds, (suseconds_t)(1e6 * fmod(seconds, 1))});
 }
 
-static void note_success(const answer *a)
+static void note_success(const open_call *a)
 {
-    const dsv4_token_counts counts = dsv4_ticket_tokens(&a->ticket);
+    const dsv4_usage counts = dsv4_request_usage(&a->request, 0);
     const double seconds = dsv4_now() - a->arrived;
     a->all->metrics->requests[200]++;
     dsv4_histogram_add(&a->all->metrics->duration, seconds);
@@ -113,13 +113,13 @@ static void note_success(const answer *a)
              counts.prompt, counts.cached, counts.generated, seconds);
 }
 
-static void send_piece(answer *a)
+static void send_piece(open_call *a)
 {
     static const char JSON[] = "application/json";
-    dsv4_buffer *piece = &a->writer.piece;
-    if (a->writer.is_finished)
+    dsv4_buffer *piece = &a->response.piece;
+    if (a->response.is_finished)
         note_success(a);
-    if (a->writer.is_finished && !a->has_begun) {
+    if (a->response.is_finished && !a->has_begun) {
         dsv4_http_answer(let_go(a), 200, JSON, piece->data, piece->size);
         return;
     }
@@ -129,52 +129,59 @@ static void send_piece(answer *a)
     if (piece->size > 0)
         send_text(a, piece->data, piece->size);
     piece->size = 0;
-    if (a->writer.is_finished)
+    if (a->response.is_finished)
         dsv4_http_end(let_go(a));
 }
 
 static void write_piece(void *context)
 {
-    answer *a = context;
-    a->status = dsv4_answer_write(&a->writer, &a->err);
+    open_call *a = context;
+    dsv4_response *response = &a->response;
+    if (a->request.streams) {
+        a->status =
+            dsv4_response_stream(response, (const void *)a->outputs.data,
+                                 a->outputs.size / sizeof(dsv4_output), &a->written, &a->err);
+        return;
+    }
+    a->status = dsv4_response_write(response, &a->err);
+    dsv4_buffer_append_text(&response->piece, response->is_finished ? "\n" : "");
 }
 
-static void go_on(answer *a);
+static void go_on(open_call *a);
 
 static void on_written(void *context)
 {
-    answer *a = context;
+    open_call *a = context;
     a->is_busy = false;
     if (a->call && a->status != DSV4_OK)
-        fail(a, 500, NULL, a->err.message);
+        fail(a, 500, NULL, &a->err);
     else if (a->call)
         send_piece(a);
     go_on(a);
 }
 
-static bool has_news_to_write(answer *a)
+static bool has_outputs_to_write(open_call *a)
 {
-    dsv4_answer_writer *writer = &a->writer;
-    if (writer->written_news == writer->news.size / sizeof(dsv4_news)) {
-        const dsv4_buffer written = writer->news;
-        writer->news = a->inbox;
-        a->inbox = written;
-        a->inbox.size = writer->written_news = 0;
+    if (a->written == a->outputs.size / sizeof(dsv4_output)) {
+        const dsv4_buffer emptied = a->outputs;
+        a->outputs = a->inbox;
+        a->inbox = emptied;
+        a->inbox.size = a->written = 0;
     }
-    return writer->news.size > 0;
+    return a->outputs.size > 0;
 }
 
 /* Takes whatever step is next, which may be to free it. */
-static void go_on(answer *a)
+static void go_on(open_call *a)
 {
     if (a->is_busy)
         return;
     if (!a->call) {
         if (!a->is_in_loop)
             retire(a);
-    } else if (!a->ticket.streams && dsv4_http_unsent_bytes(a->call) > UNSENT_BYTES) {
+    } else if (!a->request.streams && dsv4_http_unsent_bytes(a->call) > UNSENT_BYTES) {
         event_add(a->timer, &RETRY_PAUSE);
-    } else if (a->ticket.streams ? has_news_to_write(a) : !a->is_in_loop) {
+    } else if (a->request.streams ? has_outputs_to_write(a) : !a->is_in_loop) {
         submit(a, write_piece, on_written);
     }
 }
@@ -183,8 +190,8 @@ static void on_timer(evutil_socket_t socket, short events, void *context)
 {
     static const char PING[] = ": keep-alive\n\n";
     (void)socket, (void)events;
-    answer *a = context;
-    if (a->ticket.streams)
+    open_call *a = context;
+    if (a->request.streams)
         send_text(a, PING, sizeof PING - 1);
     else
         go_on(a);
@@ -192,43 +199,42 @@ static void on_timer(evutil_socket_t socket, short events, void *context)
 
 static void on_gone(void *context)
 {
-    answer *a = context;
+    open_call *a = context;
     let_go(a);
     a->all->metrics->requests[DSV4_CLIENT_WENT]++;
     dsv4_log("%s: the client has gone", a->id);
     go_on(a);
 }
 
-void dsv4_answers_hear(const dsv4_news *news)
+void dsv4_calls_hear(const dsv4_output *output)
 {
-    answer *a = (answer *)news->ticket;
-    if (news->kind == DSV4_NEWS_OF_TOKEN && !a->has_token) {
+    open_call *a = output->request->owner;
+    if (output->kind == DSV4_OUTPUT_TOKEN && !a->has_token) {
         a->has_token = true;
         dsv4_histogram_add(&a->all->metrics->first_token, dsv4_now() - a->arrived);
     }
-    a->is_in_loop = news->kind != DSV4_NEWS_OF_TICKET;
-    if (a->call && a->ticket.streams)
-        dsv4_buffer_append(&a->inbox, news, sizeof *news);
+    a->is_in_loop = output->kind != DSV4_OUTPUT_END;
+    if (a->call && a->request.streams)
+        dsv4_buffer_append(&a->inbox, output, sizeof *output);
     dsv4_error err;
     dsv4_status status = a->inbox.failed ? DSV4_NO_MEMORY(&err) : DSV4_OK;
-    if (status == DSV4_OK && news->kind == DSV4_NEWS_OF_CHOICE)
-        status =
-            dsv4_explain_sample_fault(dsv4_ticket_choice(&a->ticket, news->index)->fault, &err);
+    if (status == DSV4_OK && output->kind == DSV4_OUTPUT_CHOICE)
+        status = dsv4_explain_sample_fault(a->request.choices[output->choice].fault, &err);
     if (a->call && status != DSV4_OK)
-        fail(a, 500, NULL, err.message);
+        fail(a, 500, NULL, &err);
     go_on(a);
 }
 
-void dsv4_answers_fail(dsv4_answers *answers, const char *message)
+void dsv4_calls_fail(dsv4_calls *calls, const dsv4_error *error)
 {
-    for (answer *a = LIST_FIRST(&answers->open); a; a = LIST_NEXT(a, link))
+    for (open_call *a = LIST_FIRST(&calls->open); a; a = LIST_NEXT(a, link))
         if (a->call)
-            fail(a, 503, NULL, message);
+            fail(a, 503, NULL, error);
 }
 
-void dsv4_answers_free(dsv4_answers *answers)
+void dsv4_calls_free(dsv4_calls *calls)
 {
-    for (answer *a = LIST_FIRST(&answers->open), *next; a; a = next) {
+    for (open_call *a = LIST_FIRST(&calls->open), *next; a; a = next) {
         next = LIST_NEXT(a, link);
         retire(a);
     }
@@ -236,12 +242,12 @@ void dsv4_answers_free(dsv4_answers *answers)
 
 /* ---- reading ---- */
 
-static const char QUEUE_IS_FULL[] = "the queue is full; try again";
+static const dsv4_error QUEUE_IS_FULL = {"the queue is full; try again"};
 
-static void hand_in(answer *a)
+static void hand_in(open_call *a)
 {
     dsv4_http_set_header(a->call, "X-Request-Id", a->id);
-    if (a->ticket.streams) {
+    if (a->request.streams) {
         dsv4_http_set_header(a->call, "Cache-Control", "no-cache");
         dsv4_http_set_header(a->call, "X-Accel-Buffering", "no"); /* for nginx */
         dsv4_http_begin(a->call, "text/event-stream; charset=utf-8");
@@ -249,25 +255,24 @@ static void hand_in(answer *a)
         send_text(a, "", 0);
     }
     a->is_in_loop = true;
-    dsv4_queue_hand_in(a->all->desk, &a->ticket);
+    dsv4_queue_add(a->all->queue, &a->request);
 }
 
 static void read_body(void *context)
 {
-    answer *a = context;
-    if (atomic_load(&a->is_unwanted))
+    open_call *a = context;
+    if (atomic_load(&a->request.abandoned))
         return;
-    a->status = dsv4_ticket_read(&a->all->rules, a->body.data, a->body.size, a->is_chat, &a->ticket,
-                                 &a->err);
-    for (size_t i = 0; i < a->ticket.count; i++)
-        a->ticket.completions[i].cache_scope ^= a->cache_scope;
+    a->status = dsv4_read_body(&a->all->config, a->response.api, a->body.data, a->body.size,
+                               &a->request, &a->err);
+    a->request.cache_scope ^= a->cache_scope;
 }
 
-static bool take_places(answer *a)
+static bool take_places(open_call *a)
 {
-    dsv4_answers *all = a->all;
+    dsv4_calls *all = a->all;
     const size_t more =
-        dsv4_min(a->ticket.choices, dsv4_max(1, all->most_places / QUEUE_PARTS)) - 1;
+        dsv4_min(a->request.choice_count, dsv4_max(1, all->most_places / QUEUE_PARTS)) - 1;
     a->places += more;
     all->places += more;
     return more == 0 || all->places <= all->most_places - all->most_places / QUEUE_PARTS;
@@ -275,20 +280,20 @@ static bool take_places(answer *a)
 
 static void on_read(void *context)
 {
-    answer *a = context;
+    open_call *a = context;
     a->is_busy = false;
     forget_body(a);
     if (a->call && a->status != DSV4_OK)
         fail(a, a->status == DSV4_BAD_INPUT ? 400 : 500,
-             a->ticket.overflows ? "context_length_exceeded" : NULL, a->err.message);
+             a->err.code == DSV4_CONTEXT_OVERFLOW ? "context_length_exceeded" : NULL, &a->err);
     else if (a->call && !take_places(a))
-        fail(a, 429, "queue_full", QUEUE_IS_FULL);
+        fail(a, 429, "queue_full", &QUEUE_IS_FULL);
     else if (a->call)
         hand_in(a);
     go_on(a);
 }
 
-static dsv4_status prepare(answer *a, const char *body, size_t size, dsv4_error *err)
+static dsv4_status prepare(open_call *a, const char *body, size_t size, dsv4_error *err)
 {
     if (body)
         dsv4_buffer_append(&a->body, body, size);
@@ -301,35 +306,35 @@ static dsv4_status prepare(answer *a, const char *body, size_t size, dsv4_error 
         DSV4_TRY(dsv4_random_seed(&halves[i], err));
     snprintf(a->id, sizeof a->id, "%012" PRIx64 "%012" PRIx64, halves[0] % (UINT64_C(1) << 48),
              halves[1] % (UINT64_C(1) << 48));
-    a->writer = (dsv4_answer_writer){&a->ticket, a->id, time(NULL)};
     return DSV4_OK;
 }
 
-void dsv4_answers_begin(dsv4_answers *answers, dsv4_http_call *call, bool is_chat,
-                        uint64_t cache_scope)
+void dsv4_calls_begin(dsv4_calls *calls, dsv4_http_call *call, const dsv4_api *api,
+                      uint64_t cache_scope)
 {
     size_t size;
     const char *body = dsv4_http_body(call, &size);
-    if (answers->places >= answers->most_places ||
-        (size >= LARGE_BODY_BYTES && answers->unread_bytes >= UNREAD_BYTES)) {
-        dsv4_answer_error(call, answers->metrics, 429, "queue_full", QUEUE_IS_FULL);
+    if (calls->places >= calls->most_places ||
+        (size >= LARGE_BODY_BYTES && calls->unread_bytes >= UNREAD_BYTES)) {
+        dsv4_answer_error(call, calls->metrics, 429, "queue_full", &QUEUE_IS_FULL);
         return;
     }
-    answer *a = malloc(sizeof *a);
+    open_call *a = malloc(sizeof *a);
     if (!a) {
-        dsv4_answer_error(call, answers->metrics, 500, NULL, "out of memory");
+        dsv4_answer_error(call, calls->metrics, 500, NULL, &(dsv4_error){"out of memory"});
         return;
     }
-    *a = (answer){.all = answers,
-                  .call = call,
-                  .is_chat = is_chat,
-                  .cache_scope = cache_scope,
-                  .arrived = dsv4_now(),
-                  .places = 1};
-    LIST_INSERT_HEAD(&answers->open, a, link);
-    answers->places++;
+    *a = (open_call){.all = calls,
+                     .call = call,
+                     .request.owner = a,
+                     .response = {api, &a->request, a->id, time(NULL)},
+                     .cache_scope = cache_scope,
+                     .arrived = dsv4_now(),
+                     .places = 1};
+    LIST_INSERT_HEAD(&calls->open, a, link);
+    calls->places++;
     if (prepare(a, body, size, &a->err) != DSV4_OK) {
-        fail(a, 500, NULL, a->err.message);
+        fail(a, 500, NULL, &a->err);
         retire(a);
         return;
     }

@@ -1,9 +1,11 @@
-/* The completions that are under way, each from its HTTP call to its last byte. For the front. */
+/* The requests that are under way, each from its HTTP call to its last byte. For the HTTP frontend.
+ */
 #ifndef DSV4_RANK_MODES_SERVE_CALLS_H
 #define DSV4_RANK_MODES_SERVE_CALLS_H
 
 #include <sys/queue.h>
 
+#include "rank/modes/serve/body.h"
 #include "rank/modes/serve/errors.h"
 #include "rank/modes/serve/workers.h"
 
@@ -11,26 +13,26 @@
 typedef struct {
     struct event_base *base;
     dsv4_workers *workers;
-    dsv4_queue *desk;
+    dsv4_queue *queue;
     dsv4_metrics *metrics;
-    dsv4_serve_config rules;
+    dsv4_serve_config config;
     size_t most_places;  /* for sequences that run and wait */
     double ping_seconds; /* 0 for no keep-alives */
 
-    LIST_HEAD(, dsv4_open_answer) open;
+    LIST_HEAD(, dsv4_open_call) open;
     size_t places, unread_bytes;
-} dsv4_answers;
+} dsv4_calls;
 
-/* Takes over the call: it ends with an error at once, or as the news of its ticket comes. */
-void dsv4_answers_begin(dsv4_answers *answers, dsv4_http_call *call, bool is_chat,
-                        uint64_t cache_scope);
+/* Takes over the call: it ends with an error at once, or as the outputs of its request come. */
+void dsv4_calls_begin(dsv4_calls *calls, dsv4_http_call *call, const dsv4_api *api,
+                      uint64_t cache_scope);
 
-void dsv4_answers_hear(const dsv4_news *news);
+void dsv4_calls_hear(const dsv4_output *output);
 
-/* Gives every client an error. The tickets stay, since the loop may still have them. */
-void dsv4_answers_fail(dsv4_answers *answers, const char *message);
+/* Gives every client an error. The requests stay, since the loop may still have them. */
+void dsv4_calls_fail(dsv4_calls *calls, const dsv4_error *error);
 
 /* Once the loop, the workers and the calls are through. */
-void dsv4_answers_free(dsv4_answers *answers);
+void dsv4_calls_free(dsv4_calls *calls);
 
 #endif

@@ -4,16 +4,14 @@
 
 #include "base/log.h"
 #include "io/text/python_json.h"
-#include "rank/api/openai/response.h"
+#include "rank/api/openai/answer.h"
 
-json_t *dsv4_error_object(int status, const char *code, const char *message)
+json_t *dsv4_error_object(int status, const char *code, const dsv4_error *error)
 {
     const char *type = status >= 500   ? "server_error"
                        : status == 429 ? "rate_limit_error"
                                        : "invalid_request_error";
-    dsv4_error text;
-    dsv4_error_set(&text, "%s", message);
-    return json_pack("{s{so, ss, sn, ss?}}", "error", "message", dsv4_json_of_error(&text), "type",
+    return json_pack("{s{so, ss, sn, ss?}}", "error", "message", dsv4_json_of_error(error), "type",
                      type, "param", "code", code);
 }
 
@@ -32,27 +30,26 @@ void dsv4_answer_json(dsv4_http_call *call, int status, json_t *body)
     dsv4_buffer_free(&text);
 }
 
-/* A parser's message may go on to quote the request, which stays out of the log. */
 void dsv4_note_error(const dsv4_http_call *call, dsv4_metrics *metrics, int status,
-                     const char *code, const char *message)
+                     const char *code, const dsv4_error *error)
 {
     metrics->requests[status]++;
     if (code && strcmp(code, "loading") == 0)
         return;
-    const char *quotation = strstr(message, " near '");
-    const size_t shown =
-        dsv4_min(strcspn(message, "\n"), quotation ? (size_t)(quotation - message) : 300);
+    const char *message = error->message;
+    const size_t size = strlen(message), own = size - dsv4_min(size, error->quoted_bytes);
+    const size_t shown = dsv4_min(strcspn(message, "\n"), dsv4_min(own, 300));
     dsv4_log("%s %.80s got %d%s%s: %.*s", dsv4_http_method(call), dsv4_http_path(call), status,
              code ? ", " : "", code ? code : "", (int)shown, message);
 }
 
 void dsv4_answer_error(dsv4_http_call *call, dsv4_metrics *metrics, int status, const char *code,
-                       const char *message)
+                       const dsv4_error *error)
 {
-    dsv4_note_error(call, metrics, status, code, message);
+    dsv4_note_error(call, metrics, status, code, error);
     if (status == 429 || status == 503)
         dsv4_http_set_header(call, "Retry-After", "1");
     if (status == 401)
         dsv4_http_set_header(call, "WWW-Authenticate", "Bearer");
-    dsv4_answer_json(call, status, dsv4_error_object(status, code, message));
+    dsv4_answer_json(call, status, dsv4_error_object(status, code, error));
 }

@@ -6,15 +6,15 @@
 #include "rank/modes/serve/metrics.h"
 
 /* `code` may be NULL. The caller owns the result, which is NULL if memory has run out. */
-json_t *dsv4_error_object(int status, const char *code, const char *message);
+json_t *dsv4_error_object(int status, const char *code, const dsv4_error *error);
 
 /* Both end the call. The first takes over `body`, and answers 500 if that is NULL. */
 void dsv4_answer_json(dsv4_http_call *call, int status, json_t *body);
 void dsv4_answer_error(dsv4_http_call *call, dsv4_metrics *metrics, int status, const char *code,
-                       const char *message);
+                       const dsv4_error *error);
 
 /* Only counts and logs it. */
 void dsv4_note_error(const dsv4_http_call *call, dsv4_metrics *metrics, int status,
-                     const char *code, const char *message);
+                     const char *code, const dsv4_error *error);
 
 #endif

@@ -12,18 +12,18 @@ static const struct timeval PARTING_PAUSE = {.tv_usec = 10000};
 
 struct dsv4_frontend {
     dsv4_frontend_options options;
-    dsv4_queue desk;
+    dsv4_queue queue;
     dsv4_metrics metrics;
-    dsv4_answers answers;
-    dsv4_buffer news;
+    dsv4_calls calls;
+    dsv4_buffer outputs;
     time_t created;
 
     struct event_base *base;
-    struct event *bell;
+    struct event *signal;
     dsv4_workers *workers;
     dsv4_http_server *server;
     pthread_t thread;
-    bool has_desk, has_thread;
+    bool has_queue, has_thread;
 };
 
 /* ---- routes ---- */
@@ -31,15 +31,17 @@ struct dsv4_frontend {
 static void refuse(dsv4_frontend *f, dsv4_http_call *call, int status, const char *code,
                    const char *message)
 {
-    dsv4_answer_error(call, &f->metrics, status, code, message);
+    dsv4_error error;
+    dsv4_error_set(&error, "%s", message);
+    dsv4_answer_error(call, &f->metrics, status, code, &error);
 }
 
 static json_t *describe_model(const dsv4_frontend *f)
 {
-    const dsv4_serve_config *rules = &f->options.rules;
-    return json_pack("{ss, ss, sI, ss, sI}", "id", rules->model_name, "object", "model", "created",
-                     (json_int_t)f->created, "owned_by", "dsv4", "max_model_len",
-                     (json_int_t)rules->service->context);
+    const dsv4_serve_config *config = &f->options.config;
+    return json_pack("{ss, ss, sI, ss, sI}", "id", config->api->model_name, "object", "model",
+                     "created", (json_int_t)f->created, "owned_by", "dsv4", "max_model_len",
+                     (json_int_t)config->api->context);
 }
 
 static void list_models(dsv4_frontend *f, dsv4_http_call *call)
@@ -62,7 +64,7 @@ static void show_health(dsv4_frontend *f, dsv4_http_call *call)
 
 static void show_metrics(dsv4_frontend *f, dsv4_http_call *call)
 {
-    const dsv4_loop_status status = dsv4_queue_status(&f->desk);
+    const dsv4_loop_status status = dsv4_queue_status(&f->queue);
     dsv4_buffer text = {0};
     dsv4_metrics_print(&f->metrics, &status, dsv4_http_connections(f->server), &text);
     if (text.failed)
@@ -75,21 +77,25 @@ static void show_metrics(dsv4_frontend *f, dsv4_http_call *call)
 
 typedef struct {
     const char *method, *path; /* without /v1; one that ends in a slash takes anything after it */
-    void (*serve)(dsv4_frontend *f, dsv4_http_call *call); /* NULL for a completion */
-    bool is_public, is_chat;
+    void (*serve)(dsv4_frontend *f, dsv4_http_call *call); /* NULL for an API */
+    bool is_public;
 } route;
 
 static const route ROUTES[] = {
-    {"POST", "/chat/completions", .is_chat = true},
-    {"POST", "/completions"},
+
     {"GET", "/models", list_models},
     {"GET", "/models/", show_model},
     {"GET", "/metrics", show_metrics},
     {"GET", "/health", show_health, .is_public = true},
 };
 
-static const route *find_route(const char *path)
+static const route *find_route(const char *path, const dsv4_api **api)
 {
+    static const route API = {"POST"};
+    const size_t size = strlen(path);
+    *api = dsv4_api_of_route(path, size - (size > 0 && path[size - 1] == '/'));
+    if (*api)
+        return &API;
     path += strncmp(path, "/v1/", 4) == 0 ? 3 : 0;
     for (const route *r = ROUTES; r < ROUTES + DSV4_COUNT(ROUTES); r++) {
         const size_t length = strlen(r->path);
@@ -103,9 +109,10 @@ static const route *find_route(const char *path)
 static void on_call(void *context, dsv4_http_call *call)
 {
     dsv4_frontend *f = context;
-    const route *r = find_route(dsv4_http_path(call));
+    const dsv4_api *api;
+    const route *r = find_route(dsv4_http_path(call), &api);
     const char *method = dsv4_http_method(call);
-    const dsv4_loop_status status = dsv4_queue_status(&f->desk);
+    const dsv4_loop_status status = dsv4_queue_status(&f->queue);
     const dsv4_verdict verdict = dsv4_access_check(&f->options.access, call, !(r && r->is_public));
     if (dsv4_http_is_surplus(call)) {
         refuse(f, call, 503, "too_many_connections", "there are too many connections; try again");
@@ -121,28 +128,28 @@ static void on_call(void *context, dsv4_http_call *call)
     } else if (status.phase == DSV4_LOADING) {
         refuse(f, call, 503, "loading", "the model is loading; try again");
     } else if (status.phase == DSV4_CLOSED) {
-        refuse(f, call, 503, NULL, f->desk.farewell.message);
+        refuse(f, call, 503, NULL, f->queue.why_closed.message);
     } else if (r->serve) {
         r->serve(f, call);
     } else {
-        dsv4_answers_begin(&f->answers, call, r->is_chat, verdict.cache_scope);
+        dsv4_calls_begin(&f->calls, call, api, verdict.cache_scope);
     }
 }
 
 /* ---- the thread ---- */
 
-static void on_bell(evutil_socket_t socket, short events, void *context)
+static void on_signal(evutil_socket_t socket, short events, void *context)
 {
     (void)socket, (void)events;
     dsv4_frontend *f = context;
-    const dsv4_loop_status status = dsv4_queue_collect(&f->desk, &f->news);
-    const dsv4_news *news = (const dsv4_news *)f->news.data;
-    for (size_t i = 0; i < f->news.size / sizeof *news; i++)
-        dsv4_answers_hear(&news[i]);
+    const dsv4_loop_status status = dsv4_queue_collect(&f->queue, &f->outputs);
+    const dsv4_output *outputs = (const dsv4_output *)f->outputs.data;
+    for (size_t i = 0; i < f->outputs.size / sizeof *outputs; i++)
+        dsv4_calls_hear(&outputs[i]);
     if (status.phase != DSV4_CLOSED)
         return;
-    dsv4_answers_fail(&f->answers, f->desk.farewell.message);
-    event_del(f->bell);
+    dsv4_calls_fail(&f->calls, &f->queue.why_closed);
+    event_del(f->signal);
     event_base_loopbreak(f->base);
 }
 
@@ -169,54 +176,55 @@ dsv4_status dsv4_frontend_start(const dsv4_frontend_options *options, dsv4_front
     f->options.http.on_call = on_call;
     f->options.http.context = f;
     f->created = time(NULL);
-    DSV4_TRY(dsv4_queue_open(&f->desk, err));
-    f->has_desk = true;
+    DSV4_TRY(dsv4_queue_open(&f->queue, err));
+    f->has_queue = true;
     f->base = event_base_new();
-    f->bell = f->base ? event_new(f->base, f->desk.bell, EV_READ | EV_PERSIST, on_bell, f) : NULL;
-    if (!f->bell || event_add(f->bell, NULL) != 0)
+    f->signal =
+        f->base ? event_new(f->base, f->queue.signal, EV_READ | EV_PERSIST, on_signal, f) : NULL;
+    if (!f->signal || event_add(f->signal, NULL) != 0)
         return DSV4_NO_MEMORY(err);
     DSV4_TRY(dsv4_workers_start(f->base, &f->workers, err));
-    f->answers = (dsv4_answers){f->base,
-                                f->workers,
-                                &f->desk,
-                                &f->metrics,
-                                options->rules,
-                                options->most_sequences,
-                                options->ping_seconds};
+    f->calls = (dsv4_calls){f->base,
+                            f->workers,
+                            &f->queue,
+                            &f->metrics,
+                            options->config,
+                            options->most_sequences,
+                            options->ping_seconds};
     DSV4_TRY(dsv4_http_listen(f->base, &f->options.http, &f->server, err));
     f->options.http.address.port = dsv4_http_port(f->server);
     f->has_thread = pthread_create(&f->thread, NULL, run_thread, f) == 0;
     return f->has_thread ? DSV4_OK : DSV4_FAIL(err, "cannot start a thread");
 }
 
-dsv4_queue *dsv4_frontend_desk(dsv4_frontend *front)
+dsv4_queue *dsv4_frontend_queue(dsv4_frontend *frontend)
 {
-    return &front->desk;
+    return &frontend->queue;
 }
 
-unsigned dsv4_frontend_port(const dsv4_frontend *front)
+unsigned dsv4_frontend_port(const dsv4_frontend *frontend)
 {
-    return front->options.http.address.port;
+    return frontend->options.http.address.port;
 }
 
-void dsv4_frontend_stop(dsv4_frontend *front, const char *why)
+void dsv4_frontend_stop(dsv4_frontend *frontend, const char *why)
 {
-    if (!front)
+    if (!frontend)
         return;
-    if (front->has_thread) {
-        dsv4_queue_close(&front->desk, why);
-        pthread_join(front->thread, NULL);
+    if (frontend->has_thread) {
+        dsv4_queue_close(&frontend->queue, why);
+        pthread_join(frontend->thread, NULL);
     } else {
-        dsv4_http_free(front->server);
+        dsv4_http_free(frontend->server);
     }
-    dsv4_workers_free(front->workers);
-    dsv4_answers_free(&front->answers);
-    if (front->bell)
-        event_free(front->bell);
-    if (front->base)
-        event_base_free(front->base);
-    if (front->has_desk)
-        dsv4_queue_free(&front->desk);
-    dsv4_buffer_free(&front->news);
-    free(front);
+    dsv4_workers_free(frontend->workers);
+    dsv4_calls_free(&frontend->calls);
+    if (frontend->signal)
+        event_free(frontend->signal);
+    if (frontend->base)
+        event_base_free(frontend->base);
+    if (frontend->has_queue)
+        dsv4_queue_free(&frontend->queue);
+    dsv4_buffer_free(&frontend->outputs);
+    free(frontend);
 }

@@ -3,6 +3,7 @@
 #define DSV4_RANK_MODES_SERVE_FRONTEND_H
 
 #include "rank/modes/serve/access.h"
+#include "rank/modes/serve/body.h"
 #include "rank/modes/serve/queue.h"
 
 typedef struct dsv4_frontend dsv4_frontend;
@@ -11,20 +12,21 @@ typedef struct dsv4_frontend dsv4_frontend;
 typedef struct {
     dsv4_http_options http; /* but for its callback */
     dsv4_access access;
-    dsv4_serve_config rules;
+    dsv4_serve_config config;
     size_t most_sequences; /* running and waiting */
     double ping_seconds;
 } dsv4_frontend_options;
 
-/* Listens, and answers 503 until the desk has had a post. The caller stops *out, after a failure
+/* Listens, and answers 503 until the queue has had a post. The caller stops *out, after a failure
  * too. */
 dsv4_status dsv4_frontend_start(const dsv4_frontend_options *options, dsv4_frontend **out,
                                 dsv4_error *err);
 
-dsv4_queue *dsv4_frontend_desk(dsv4_frontend *front); /* it lasts until the front is stopped */
-unsigned dsv4_frontend_port(const dsv4_frontend *front);
+dsv4_queue *
+dsv4_frontend_queue(dsv4_frontend *frontend); /* it lasts until the HTTP frontend is stopped */
+unsigned dsv4_frontend_port(const dsv4_frontend *frontend);
 
 /* Once the loop is through. Clients that still wait are told `why`. NULL is allowed. */
-void dsv4_frontend_stop(dsv4_frontend *front, const char *why);
+void dsv4_frontend_stop(dsv4_frontend *frontend, const char *why);
 
 #endif

@@ -34,7 +34,7 @@ static void print_histogram(const char *name, const char *help, const dsv4_histo
 void dsv4_metrics_print(const dsv4_metrics *metrics, const dsv4_loop_status *loop,
                         size_t connections, dsv4_buffer *out)
 {
-    const dsv4_scheduler_counts *counts = &loop->counts;
+    const dsv4_engine_counts *counts = &loop->counts;
     const struct {
         const char *name, *type, *help;
         size_t value;
@@ -45,16 +45,16 @@ void dsv4_metrics_print(const dsv4_metrics *metrics, const dsv4_loop_status *loo
         {"cache_pages", "gauge", "Pages in the cache's pool.", counts->pages},
         {"cache_pages_used", "gauge", "Pages that hold tokens.",
          counts->pages - counts->free_pages},
-        {"cache_prefixes", "gauge", "Places at which state is kept.", loop->prefixes},
+        {"cache_prefixes", "gauge", "Places at which state is kept.", counts->prefixes},
         {"prompt_tokens_computed_total", "counter", "Prompt tokens that were computed.",
-         counts->read},
+         counts->computed},
         {"prompt_tokens_cached_total", "counter", "Prompt tokens from the cache.", counts->cached},
         {"generated_tokens_total", "counter", "Tokens of replies.", counts->generated},
         {"steps_total", "counter", "Steps through the pipeline.", counts->steps},
         {"sequences_dropped_total", "counter", "Sequences that a full cache made start over.",
-         counts->dropped},
-        {"drafted_tokens_total", "counter", "Guesses that were checked.", counts->decode.drafted},
-        {"accepted_tokens_total", "counter", "Guesses that were right.", counts->decode.accepted},
+         counts->preempted},
+        {"drafted_tokens_total", "counter", "Guesses that were checked.", counts->drafted},
+        {"accepted_tokens_total", "counter", "Guesses that were right.", counts->accepted},
         {"states_saved_total", "counter", "Files written to the cache folder.", loop->saved},
         {"states_restored_total", "counter", "Files read from the cache folder.", loop->restored},
     };

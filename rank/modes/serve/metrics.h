@@ -11,7 +11,7 @@ typedef struct {
     double sum;
 } dsv4_histogram;
 
-/* The front's own. Zero-initialise it. */
+/* The HTTP frontend's own. Zero-initialise it. */
 typedef struct {
     size_t requests[DSV4_STATUS_END]; /* by status, but for those that only look */
     dsv4_histogram first_token, duration;

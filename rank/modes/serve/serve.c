@@ -74,7 +74,7 @@ typedef struct {
     dsv4_http_options http;
     dsv4_buffer keys;
     dsv4_state_folder folder;
-    dsv4_frontend *front;
+    dsv4_frontend *frontend;
 } server;
 
 static dsv4_status read_keys(server *s, dsv4_error *err)
@@ -121,21 +121,24 @@ static dsv4_status read_flags(server *s, dsv4_error *err)
 }
 
 /* Before the model loads, so that a port that is taken shows at once. */
-static dsv4_status open_front(server *s, dsv4_error *err)
+static dsv4_status open_frontend(server *s, dsv4_error *err)
 {
     signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
     const dsv4_access access = {&s->keys, s->flags.needs_no_key, s->flags.shares_cache,
                                 s->flags.host};
     s->folder.default_scope = dsv4_access_default_scope(&access);
-    DSV4_TRY(dsv4_state_folder_prepare(&s->folder, &s->many.executor, err));
+    DSV4_TRY(dsv4_state_folder_prepare(&s->folder, err));
+    if (s->folder.path)
+        DSV4_TRY(dsv4_state_origin_of(&s->many.executor, &s->folder.origin, err));
+    s->many.api.model_name = s->flags.alias;
     const dsv4_frontend_options options = {
         s->http,
         access,
-        {&s->many.service, s->flags.alias, &s->flags.ignored_fields},
+        {&s->many.api, &s->flags.ignored_fields},
         dsv4_most_sequences(&s->many.limits) + (size_t)s->flags.queue,
         s->flags.ping_seconds,
     };
-    return dsv4_frontend_start(&options, &s->front, err);
+    return dsv4_frontend_start(&options, &s->frontend, err);
 }
 
 static dsv4_status lead(server *s, dsv4_error *err)
@@ -152,9 +155,13 @@ static dsv4_status lead(server *s, dsv4_error *err)
         dsv4_log("note: without --ssl-cert-file, keys and texts cross the network in the clear");
     char welcome[320];
     snprintf(welcome, sizeof welcome, DSV4_LISTENING "http%s://%s:%u/v1",
-             s->http.certificates ? "s" : "", s->http.address.name, dsv4_frontend_port(s->front));
-    DSV4_TRY(dsv4_serve_loop(&s->many.executor, &s->many.speculation, dsv4_frontend_desk(s->front),
-                             &s->folder, welcome, err));
+             s->http.certificates ? "s" : "", s->http.address.name,
+             dsv4_frontend_port(s->frontend));
+    s->folder.origin.arithmetic = s->many.executor.arithmetic.data;
+    DSV4_TRY(dsv4_state_folder_survey(&s->folder, err));
+    DSV4_TRY(dsv4_serve_loop(&s->many.engine, dsv4_frontend_queue(s->frontend), &s->folder, welcome,
+                             err));
+    DSV4_TRY(dsv4_executor_release(&s->many.executor, DSV4_OK, err));
     dsv4_log("stopped by a signal");
     return DSV4_OK;
 }
@@ -166,12 +173,12 @@ static dsv4_status serve(server *s, dsv4_comm *comm, dsv4_error *err)
         DSV4_TRY(read_flags(s, err));
     DSV4_TRY(dsv4_many_open(&s->many, comm, true, err));
     if (leads)
-        DSV4_TRY(open_front(s, err));
+        DSV4_TRY(open_frontend(s, err));
     DSV4_TRY(dsv4_many_start(&s->many, err));
     if (leads)
         return lead(s, err);
     dsv4_comm_expect_idling(comm);
-    return dsv4_follow_with_errands(&s->many.executor, err);
+    return dsv4_executor_follow(&s->many.executor, err);
 }
 
 static void declare(void *job, dsv4_flag_groups *groups)
@@ -186,7 +193,7 @@ static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
 {
     server *s = job;
     const dsv4_status status = serve(s, call->comm, err);
-    dsv4_frontend_stop(s->front, "the server has failed; its log says why");
+    dsv4_frontend_stop(s->frontend, "the server has failed; its log says why");
     dsv4_state_folder_free(&s->folder);
     dsv4_buffer_free(&s->keys);
     dsv4_many_close(&s->many, status, err);

@@ -104,16 +104,14 @@ static dsv4_status trim(dsv4_state_folder *folder, dsv4_error *err)
     }
 }
 
-dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, const dsv4_executor *executor,
-                                      dsv4_error *err)
+dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, dsv4_error *err)
 {
     if (!folder->path)
         return DSV4_OK;
     DSV4_TRY(dsv4_make_folder(folder->path, 0700, err));
     dsv4_path probe;
     DSV4_TRY(dsv4_path_join(folder->path, "state.h5", &probe, err));
-    DSV4_TRY(dsv4_check_writable(probe.text, err));
-    return dsv4_state_origin_of(executor, &folder->origin, err);
+    return dsv4_check_writable(probe.text, err);
 }
 
 /* A fresh one may be another server's. */
@@ -126,12 +124,10 @@ static void remove_if_abandoned(DIR *listing, const char *name)
         unlinkat(dirfd(listing), name, 0);
 }
 
-dsv4_status dsv4_state_folder_survey(dsv4_state_folder *folder, const dsv4_executor *executor,
-                                     dsv4_error *err)
+dsv4_status dsv4_state_folder_survey(dsv4_state_folder *folder, dsv4_error *err)
 {
     if (!folder->path)
         return DSV4_OK;
-    folder->origin.arithmetic = executor->arithmetic.data;
     DIR *listing = opendir(folder->path);
     if (!listing)
         return DSV4_REFUSE(err, "cannot read the folder %s: %s", folder->path, strerror(errno));
@@ -157,55 +153,27 @@ void dsv4_state_folder_free(dsv4_state_folder *folder)
 
 /* ---- restoring ---- */
 
-static entry *find_best(const dsv4_state_folder *folder, dsv4_driver *driver,
+static entry *find_best(const dsv4_state_folder *folder, dsv4_engine *engine,
                         dsv4_prefix_query prompt)
 {
-    const dsv4_prefix_cache *held = dsv4_scheduler_prefixes(driver->scheduler);
+    const dsv4_prefix_cache *held = dsv4_engine_prefixes(engine);
     size_t count, most = 0;
     for (size_t i = 0; i < held->count; i++)
         most = dsv4_max(most, dsv4_prefix_hit(&held->at[i], prompt));
-    const bool is_loaded = dsv4_scheduler_count(driver->scheduler).running > 0;
+    const bool is_loaded = dsv4_engine_count(engine).running > 0;
     most += is_loaded ? LEAST_GAIN_UNDER_LOAD - 1 : LEAST_GAIN - 1;
     entry *all = entries_of(folder, &count), *best = NULL;
     for (size_t i = 0; i < count; i++) {
-        const size_t spared = dsv4_prefix_hit(&all[i].prefix, prompt);
-        if (spared > most && all[i].prefix.length <= driver->executor->context) {
-            most = spared;
+        const size_t hit = dsv4_prefix_hit(&all[i].prefix, prompt);
+        if (hit > most && all[i].prefix.length <= engine->scheduler.config.limits.positions) {
+            most = hit;
             best = &all[i];
         }
     }
     return best;
 }
 
-/* Closes `file`. *used stays 0 unless the state is in place. */
-static dsv4_status bring_in(dsv4_driver *driver, dsv4_state_file *file,
-                            const dsv4_state_header *header, uint64_t scope, uint64_t *used,
-                            dsv4_error *fault, dsv4_error *err)
-{
-    const dsv4_prefix wanted = {header->tokens, header->length, header->least,
-                                header->stem,   .saved = true,  .scope = scope};
-    dsv4_prefix *prefix = NULL;
-    dsv4_status status = dsv4_driver_drain(driver, err);
-    if (status == DSV4_OK) {
-        dsv4_scheduled_step order;
-        prefix = dsv4_scheduler_reserve(driver->scheduler, &wanted, &order);
-        status = dsv4_pipeline_submit(&driver->executor->pipeline, &order, err);
-    }
-    if (status == DSV4_OK)
-        status = dsv4_driver_drain(driver, err);
-    if (status != DSV4_OK || !prefix) {
-        dsv4_state_file_close(file, false, fault);
-        return status;
-    }
-    DSV4_TRY(dsv4_kv_restore(driver->executor, prefix->slot, file, header, fault, err));
-    if (fault->message[0])
-        dsv4_scheduler_forget(driver->scheduler, prefix);
-    else
-        *used = THIS_JOB + prefix->used;
-    return DSV4_OK;
-}
-
-static dsv4_status restore(dsv4_state_folder *folder, dsv4_driver *driver, entry *e,
+static dsv4_status restore(dsv4_state_folder *folder, dsv4_engine *engine, entry *e,
                            dsv4_error *fault, dsv4_error *err)
 {
     dsv4_path path;
@@ -214,31 +182,30 @@ static dsv4_status restore(dsv4_state_folder *folder, dsv4_driver *driver, entry
     DSV4_TRY(dsv4_path_join(folder->path, e->name, &path, err));
     if (dsv4_state_file_open(path.text, &folder->origin, &header, &file, fault) != DSV4_OK)
         return DSV4_OK;
-    uint64_t used = 0;
+    dsv4_prefix *prefix = NULL;
     dsv4_status status = DSV4_OK;
     if (header.length == e->prefix.length) {
-        status = bring_in(driver, file, &header, e->prefix.scope, &used, fault, err);
+        status = dsv4_engine_restore(engine, file, &header, e->prefix.scope, &prefix, fault, err);
     } else {
         dsv4_state_file_close(file, false, fault);
         dsv4_error_set(fault, "%s has changed since the server started", path.text);
     }
     free(header.tokens);
-    if (used > 0) {
-        e->prefix.used = used;
+    if (prefix) {
+        e->prefix.used = THIS_JOB + prefix->used;
         utimensat(AT_FDCWD, path.text, NULL, 0);
         folder->restored++;
     }
     return status;
 }
 
-dsv4_status dsv4_state_folder_restore(dsv4_state_folder *folder, dsv4_driver *driver,
-                                      const dsv4_completion *completion, dsv4_error *err)
+dsv4_status dsv4_state_folder_restore(dsv4_state_folder *folder, dsv4_engine *engine,
+                                      const dsv4_tokens *tokens, uint64_t scope, dsv4_error *err)
 {
-    const dsv4_tokens *tokens = &completion->prompt.tokens;
-    const dsv4_prefix_query prompt = {tokens->ids, tokens->count - 1, completion->cache_scope};
-    for (entry *best; folder->entries.size > 0 && (best = find_best(folder, driver, prompt));) {
+    const dsv4_prefix_query prompt = {tokens->ids, tokens->count - 1, scope};
+    for (entry *best; folder->entries.size > 0 && (best = find_best(folder, engine, prompt));) {
         dsv4_error fault = {0};
-        DSV4_TRY(restore(folder, driver, best, &fault, err));
+        DSV4_TRY(restore(folder, engine, best, &fault, err));
         if (!fault.message[0])
             break;
         dsv4_log("warning: not used: %s", fault.message);
@@ -267,7 +234,7 @@ static dsv4_status name_of(const dsv4_state_folder *folder, const dsv4_prefix *p
     return DSV4_OK;
 }
 
-static dsv4_status save(dsv4_state_folder *folder, dsv4_executor *executor, dsv4_prefix *prefix,
+static dsv4_status save(dsv4_state_folder *folder, dsv4_engine *engine, dsv4_prefix *prefix,
                         dsv4_error *err)
 {
     char name[sizeof SCOPED];
@@ -282,8 +249,7 @@ static dsv4_status save(dsv4_state_folder *folder, dsv4_executor *executor, dsv4
     dsv4_path path;
     dsv4_error fault;
     DSV4_TRY(dsv4_path_join(folder->path, name, &path, err));
-    const dsv4_state_header header = {prefix->tokens, prefix->length, .stem = prefix->stem};
-    DSV4_TRY(dsv4_kv_save(executor, prefix->slot, path.text, &folder->origin, header, &fault, err));
+    DSV4_TRY(dsv4_engine_save(engine, prefix, path.text, &folder->origin, &fault, err));
     if (fault.message[0]) {
         dsv4_log("warning: %s", fault.message);
         prefix->saved = false;
@@ -309,9 +275,9 @@ static dsv4_status save(dsv4_state_folder *folder, dsv4_executor *executor, dsv4
     return trim(folder, err);
 }
 
-static dsv4_prefix *newest_unsaved(const dsv4_driver *driver)
+static dsv4_prefix *newest_unsaved(dsv4_engine *engine)
 {
-    const dsv4_prefix_cache *held = dsv4_scheduler_prefixes(driver->scheduler);
+    const dsv4_prefix_cache *held = dsv4_engine_prefixes(engine);
     dsv4_prefix *newest = NULL;
     for (dsv4_prefix *each = held->at; each < held->at + held->count; each++)
         if (each->length >= LEAST_GAIN && !each->saved && each->used > (newest ? newest->used : 0))
@@ -319,16 +285,16 @@ static dsv4_prefix *newest_unsaved(const dsv4_driver *driver)
     return newest;
 }
 
-dsv4_status dsv4_state_folder_save_one(dsv4_state_folder *folder, dsv4_driver *driver, bool *found,
+dsv4_status dsv4_state_folder_save_one(dsv4_state_folder *folder, dsv4_engine *engine, bool *found,
                                        dsv4_error *err)
 {
-    *found = folder->path && dsv4_now() >= folder->next_save && newest_unsaved(driver);
+    *found = folder->path && dsv4_now() >= folder->next_save && newest_unsaved(engine);
     if (!*found)
         return DSV4_OK;
-    DSV4_TRY(dsv4_driver_drain(driver, err));
-    dsv4_prefix *newest = newest_unsaved(driver);
+    DSV4_TRY(dsv4_engine_drain(engine, err));
+    dsv4_prefix *newest = newest_unsaved(engine);
     if (!newest)
         return DSV4_OK;
     newest->saved = true;
-    return save(folder, driver->executor, newest, err);
+    return save(folder, engine, newest, err);
 }

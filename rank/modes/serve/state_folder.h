@@ -3,8 +3,7 @@
 #ifndef DSV4_RANK_MODES_SERVE_STATE_FOLDER_H
 #define DSV4_RANK_MODES_SERVE_STATE_FOLDER_H
 
-#include "rank/api/driver.h"
-#include "rank/engine/executor/kv_transfer.h"
+#include "rank/engine/saved_state.h"
 
 /* Set the first three, and zero the rest. Without a path, the functions do nothing. The caller
  * frees it whichever of them has failed. */
@@ -20,21 +19,19 @@ typedef struct {
 } dsv4_state_folder;
 
 /* Before the executor starts: makes the folder, and refuses one that cannot be written. */
-dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, const dsv4_executor *executor,
-                                      dsv4_error *err);
+dsv4_status dsv4_state_folder_prepare(dsv4_state_folder *folder, dsv4_error *err);
 
-/* Once it has started: reads the files' tokens. */
-dsv4_status dsv4_state_folder_survey(dsv4_state_folder *folder, const dsv4_executor *executor,
-                                     dsv4_error *err);
+/* Once `origin` is set: reads the files' tokens. */
+dsv4_status dsv4_state_folder_survey(dsv4_state_folder *folder, dsv4_error *err);
 void dsv4_state_folder_free(dsv4_state_folder *folder);
 
-/* Brings in the file that spares most of the prompt, if that is worth holding up the others. */
-dsv4_status dsv4_state_folder_restore(dsv4_state_folder *folder, dsv4_driver *driver,
-                                      const dsv4_completion *completion, dsv4_error *err);
+/* Brings in the file that holds most of the prompt, if that is worth holding up the others. */
+dsv4_status dsv4_state_folder_restore(dsv4_state_folder *folder, dsv4_engine *engine,
+                                      const dsv4_tokens *tokens, uint64_t scope, dsv4_error *err);
 
 /* Saves the most recently used prefix that needs it, and says whether there was one. The steps in
  * flight are settled first. */
-dsv4_status dsv4_state_folder_save_one(dsv4_state_folder *folder, dsv4_driver *driver, bool *found,
+dsv4_status dsv4_state_folder_save_one(dsv4_state_folder *folder, dsv4_engine *engine, bool *found,
                                        dsv4_error *err);
 
 #endif

@@ -4,9 +4,9 @@
 #include "base/random.h"
 #include "io/file.h"
 #include "io/text/unicode.h"
-#include "rank/api/openai/deltas.h"
-#include "rank/api/openai/response_writer.h"
+#include "rank/api/openai/chat.h"
 #include "tests/unit/api/joined_calls.h"
+#include "tests/unit/api/streamed.h"
 #include "tests/unit/unit.h"
 
 enum { CUTS = 20, MUTANTS = 20, TOY_VOCABULARY = 1280 };
@@ -95,26 +95,30 @@ static void check_logprobs(const json_t *elements, const json_t *whole, const ch
 }
 
 /* Returns the message. */
-static json_t *stream_and_compare(dsv4_completion *completion, const char *text, bool has_slips)
+static json_t *stream_and_compare(dsv4_request *request, const char *text, bool has_slips)
 {
     dsv4_error err;
-    dsv4_choice choice = {completion, .finish = DSV4_FINISH_LENGTH};
-    completion->choices = &choice;
+    dsv4_choice choice = {request, .prompt = request->prompts, .finish = DSV4_FINISH_LENGTH};
+    request->choices = &choice;
     assert_ok(dsv4_record_init(strlen(text), 1, &choice.record, &err));
     choice.record.count = 0;
-    dsv4_deltas deltas = {&choice, .id = "id"};
+    dsv4_response response = {&dsv4_chat_api, request, "id"};
+    dsv4_transcript stop_search = dsv4_choice_transcript(&choice);
     json_t *elements = json_array(), *body;
     for (size_t size = 0; *text && choice.finish == DSV4_FINISH_LENGTH; text += size) {
         const int32_t token = choice.record.tokens[choice.record.count++] = some_token(text, &size);
         const bool ends = token == dsv4_tokenizer_find(tokenizer, DSV4_TOKEN_EOS);
         const dsv4_logprobs rating = {{token, -(float)choice.record.count}};
         dsv4_record_put(&choice.record, choice.record.count - 1, &rating);
-        assert_ok(dsv4_deltas_add(&deltas, token, ends, &rating, elements, &err));
-        if (ends || deltas.reply.transcript.stop.found)
+        assert_true(stream_output(&response,
+                                  (dsv4_output){request, DSV4_OUTPUT_TOKEN, 0, token, ends, rating},
+                                  elements));
+        assert_ok(dsv4_transcript_add(&stop_search, token, ends, &err));
+        if (ends || stop_search.stop.found)
             choice.finish = ends ? DSV4_FINISH_END_TOKEN : DSV4_FINISH_STOP_STRING;
     }
-    assert_ok(dsv4_deltas_finish(&deltas, elements, &err));
-    assert_ok(dsv4_response_body(completion, "id", &body, &err));
+    assert_true(stream_output(&response, (dsv4_output){request, DSV4_OUTPUT_CHOICE}, elements));
+    assert_ok(dsv4_response_body(&dsv4_chat_api, request, "id", &body, &err));
     const json_t *whole = json_array_get(json_object_get(body, "choices"), 0);
     json_t *message = message_of(elements);
     assert_true(json_equal(message, json_object_get(whole, "message")));
@@ -125,29 +129,30 @@ static json_t *stream_and_compare(dsv4_completion *completion, const char *text,
         text_of(whole, "finish_reason"));
     json_decref(body);
     json_decref(elements);
-    dsv4_deltas_free(&deltas);
+    dsv4_response_free(&response);
+    dsv4_transcript_free(&stop_search);
     dsv4_record_free(&choice.record);
-    completion->choices = NULL;
+    request->choices = NULL;
     return message;
 }
 
-static void check_reply(dsv4_completion *completion, const json_t *reply)
+static void check_reply(dsv4_request *request, const json_t *reply)
 {
     const json_t *wanted = json_object_get(reply, "message");
     const size_t calls = json_array_size(json_object_get(wanted, "tool_calls"));
-    completion->prompt.in_reasoning = strcmp(text_of(reply, "thinking_mode"), "thinking") == 0;
+    request->prompts->in_reasoning = strcmp(text_of(reply, "thinking_mode"), "thinking") == 0;
     const bool has_slips = !wanted || json_object_get(reply, "finish_reason");
     json_t *stops = json_pack("[ss]", "\n\n<｜DSML｜x", "ue<");
     for (size_t cut = 0; cut < CUTS; cut++) {
-        completion->stop_strings = cut % 4 == 3 ? stops : NULL;
-        completion->makes_one_call = cut % 4 == 2;
-        json_t *message = stream_and_compare(completion, text_of(reply, "text"), has_slips);
-        if (wanted && !completion->stop_strings) {
+        request->stop_strings = cut % 4 == 3 ? stops : NULL;
+        request->makes_one_call = cut % 4 == 2;
+        json_t *message = stream_and_compare(request, text_of(reply, "text"), has_slips);
+        if (wanted && !request->stop_strings) {
             assert_string_equal(text_of(message, "content"), text_of(wanted, "content"));
             assert_string_equal(text_of(message, "reasoning_content"),
                                 text_of(wanted, "reasoning_content"));
             assert_int_equal(json_array_size(json_object_get(message, "tool_calls")),
-                             completion->makes_one_call ? calls > 0 : calls);
+                             request->makes_one_call ? calls > 0 : calls);
         }
         json_decref(message);
     }
@@ -155,9 +160,9 @@ static void check_reply(dsv4_completion *completion, const json_t *reply)
 }
 
 /* Drops, doubles or overwrites some characters, so that the text stays UTF-8. */
-static void check_mutants(dsv4_completion *completion, const char *text)
+static void check_mutants(dsv4_request *request, const char *text)
 {
-    completion->stop_strings = NULL;
+    request->stop_strings = NULL;
     for (int round = 0; round < MUTANTS; round++) {
         dsv4_buffer mutant = {0};
         dsv4_buffer_reserve(&mutant, 0);
@@ -170,8 +175,8 @@ static void check_mutants(dsv4_completion *completion, const char *text)
                 dsv4_buffer_append(&mutant, &"<>/\"\n "[dsv4_random_below(&random_state, 6)], 1);
             at += size;
         }
-        json_t *first = stream_and_compare(completion, mutant.data, true);
-        json_t *second = stream_and_compare(completion, mutant.data, true);
+        json_t *first = stream_and_compare(request, mutant.data, true);
+        json_t *second = stream_and_compare(request, mutant.data, true);
         assert_true(json_equal(first, second));
         assert_null(strstr(text_of(first, "content"), DSV4_TOKEN_DSML));
         json_decref(first);
@@ -187,13 +192,18 @@ static void check_replies(const dsv4_dialect *dialect, const char *path)
     assert_ok(dsv4_tokenizer_load(DSV4_SOURCE_DIR "/demo/model/tokenizer.json", &tokenizer, &err));
     assert_ok(dsv4_read_json(path, &replies, &err));
     assert_true(json_array_size(replies) > 10);
-    const dsv4_service service = {.tokenizer = tokenizer,
-                                  .chat = &(dsv4_chat_defaults){.dialect = dialect}};
-    dsv4_completion completion = {&service, true, .shows_logprobs = true, .model = json_null(),
-                                  .choice_count = 1};
+    const dsv4_api_config config = {.tokenizer = tokenizer,
+                                    .chat = &(dsv4_chat_defaults){.dialect = dialect}};
+    dsv4_request request = {&config,
+                            .prompts = &(dsv4_prompt){.in_reasoning = false},
+                            .prompt_count = 1,
+                            .samples = 1,
+                            .shows_logprobs = true,
+                            .model = json_null(),
+                            .choice_count = 1};
     for (size_t i = 0; i < json_array_size(replies); i++) {
-        check_reply(&completion, json_array_get(replies, i));
-        check_mutants(&completion, text_of(json_array_get(replies, i), "text"));
+        check_reply(&request, json_array_get(replies, i));
+        check_mutants(&request, text_of(json_array_get(replies, i), "text"));
     }
     json_decref(replies);
     dsv4_tokenizer_free(tokenizer);

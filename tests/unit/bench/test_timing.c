@@ -8,13 +8,12 @@ static void percentiles_count_sequences_not_steps(void **state)
     (void)state;
     dsv4_latencies all = {0};
     assert_true(isnan(dsv4_latencies_percentile(&all, 50)));
-    dsv4_latencies_add(&all, 9, 0);
-    dsv4_latencies_add(&all, 3, 1);
-    dsv4_latencies_add(&all, 1, 50);
-    dsv4_latencies_add(&all, 2, 49);
+    dsv4_latencies_add(&all, 3);
+    for (size_t i = 0; i < 99; i++)
+        dsv4_latencies_add(&all, i % 2 ? 2 : 1);
     assert_near(dsv4_latencies_percentile(&all, 50), 1, 0);
     assert_near(dsv4_latencies_percentile(&all, 99), 2, 0);
-    dsv4_latencies_add(&all, 4, 1);
+    dsv4_latencies_add(&all, 4);
     assert_near(dsv4_latencies_percentile(&all, 50), 2, 0);
     assert_near(dsv4_latencies_percentile(&all, 99), 3, 0);
     dsv4_buffer_free(&all.waits);

@@ -1,6 +1,5 @@
 /* The decode loop against a scripted forward step. */
-#include "rank/engine/loop.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/engine/lone_sequence.h"
 
 enum { VOCABULARY = 10, END = 1, PROMPT_LENGTH = 3 };
 static const int32_t PROMPT[PROMPT_LENGTH] = {7, 8, 9};
@@ -9,64 +8,70 @@ static const int32_t PROMPT[PROMPT_LENGTH] = {7, 8, 9};
 typedef struct {
     int32_t says[8];
     bool as_tokens;
-    size_t fail_in_step, stop_in_step, cancel_in_step, cancel_after_emits, short_logits_in_step;
+    size_t fail_in_step, cancel_in_step, cancel_after_emits, no_token_in_step;
     bool emit_fails;
 
     float logits[VOCABULARY];
+    dsv4_round_result result;
     int32_t fed[16], emitted[8];
     size_t steps, fed_count, emits;
     dsv4_status status;
     dsv4_finish finish;
 } script;
 
-static dsv4_status forward(void *context, const dsv4_round *round, dsv4_round_output *out,
-                           dsv4_error *err)
+static dsv4_status submit(void *context, const dsv4_scheduled_step *scheduled, dsv4_error *err)
 {
     script *s = context;
-    assert_int_equal(round->position, s->fed_count);
-    memcpy(s->fed + round->position, round->tokens, round->count * sizeof *s->fed);
-    s->fed_count += round->count;
-    const int32_t next = s->says[s->steps++];
-    if (s->steps == s->fail_in_step)
-        return DSV4_FAIL(err, "scripted");
-    if (s->steps == s->stop_in_step)
-        return DSV4_STOPPED;
+    const dsv4_segment *segment = scheduled->step.segments;
+    assert_int_equal(scheduled->step.segment_count, 1);
+    assert_int_equal(segment->position, s->fed_count);
+    memcpy(s->fed + s->fed_count, scheduled->step.tokens, segment->count * sizeof *s->fed);
+    s->fed_count += segment->count;
+    return ++s->steps == s->fail_in_step ? DSV4_FAIL(err, "scripted") : DSV4_OK;
+}
+
+static dsv4_status collect(void *context, dsv4_step_output *out, dsv4_error *err)
+{
+    (void)err;
+    script *s = context;
+    const int32_t next = s->says[s->steps - 1];
     for (int32_t t = 0; t < VOCABULARY; t++)
         s->logits[t] = t == next ? 0 : -INFINITY;
-    *out = (dsv4_round_output){s->as_tokens ? NULL : s->logits,
-                               VOCABULARY - (s->steps == s->short_logits_in_step),
-                               &s->says[s->steps - 1], s->as_tokens};
+    s->result = (dsv4_round_result){s->steps != s->no_token_in_step, .tokens = {next}};
+    *out = s->as_tokens ? (dsv4_step_output){.rounds = &s->result} : (dsv4_step_output){s->logits};
     return DSV4_OK;
 }
 
-static bool cancelled(void *context)
+static dsv4_status poll_script(void *context, dsv4_error *err)
 {
+    (void)err;
     const script *s = context;
-    return (s->cancel_in_step && s->steps >= s->cancel_in_step) ||
-           (s->cancel_after_emits && s->emits >= s->cancel_after_emits);
+    const bool stops = (s->cancel_in_step && s->steps >= s->cancel_in_step) ||
+                       (s->cancel_after_emits && s->emits >= s->cancel_after_emits);
+    return stops ? DSV4_STOPPED : DSV4_OK;
 }
 
-static dsv4_status emit(void *context, int32_t token, dsv4_error *err)
+static dsv4_status on_token(dsv4_sequence *sequence, dsv4_error *err)
 {
-    script *s = context;
-    s->emitted[s->emits++] = token;
+    script *s = sequence->owner;
+    s->emitted[s->emits++] = sequence->reply.tokens[sequence->reply.count - 1];
     return s->emit_fails ? DSV4_FAIL(err, "scripted") : DSV4_OK;
 }
 
 static script play(script s, size_t limit)
 {
-    const dsv4_reply_params request = {PROMPT_LENGTH, limit, .end_token_count = 1,
-                                       .end_tokens = {END}};
-    dsv4_reply reply;
+    const dsv4_reply_params params = {PROMPT_LENGTH, limit, .end_token_count = 1,
+                                      .end_tokens = {END}};
+    dsv4_sequence sequence = {.hooks = &(dsv4_sequence_hooks){on_token}, .owner = &s};
+    dsv4_reply *reply = &sequence.reply;
     dsv4_error err;
-    assert_ok(dsv4_reply_init(&reply, &request, VOCABULARY, &err));
-    memcpy(reply.history, PROMPT, sizeof PROMPT);
-    s.status = dsv4_decode(&reply, &(dsv4_decode_hooks){&s, forward, cancelled, emit}, NULL,
-                           &(dsv4_decode_counts){0}, &err);
-    s.finish = reply.finish;
-    assert_int_equal(reply.count, s.emits);
-    assert_memory_equal(reply.tokens, s.emitted, s.emits * sizeof(int32_t));
-    dsv4_reply_free(&reply);
+    assert_ok(dsv4_reply_init(reply, &params, PROMPT, scratch_for(VOCABULARY), &err));
+    s.status = run_alone(&sequence, (dsv4_forward){&s, submit, collect, poll_script},
+                         (dsv4_draft_config){0}, &(dsv4_engine_counts){0});
+    s.finish = reply->finish;
+    assert_int_equal(reply->count, s.emits);
+    assert_memory_equal(reply->tokens, s.emitted, s.emits * sizeof(int32_t));
+    dsv4_reply_free(reply);
     return s;
 }
 
@@ -103,22 +108,22 @@ static void a_limit_of_zero_runs_nothing(void **state)
     expect(play((script){{4}}, 0), DSV4_OK, DSV4_FINISH_LENGTH, 0, 0);
 }
 
-static void cancelling_discards_the_candidate_and_is_no_failure(void **state)
+static void cancelling_discards_the_candidate(void **state)
 {
     (void)state;
-    expect(play((script){{4, 5, 6}, .cancel_in_step = 2}, 5), DSV4_OK, DSV4_FINISH_CANCELLED, 2, 1);
-    expect(play((script){{4, 5, 6}, .cancel_after_emits = 2}, 5), DSV4_OK, DSV4_FINISH_CANCELLED, 2,
-           2);
-    expect(play((script){{4, 5, 6}, .stop_in_step = 1}, 5), DSV4_OK, DSV4_FINISH_CANCELLED, 1, 0);
+    expect(play((script){{4, 5, 6}, .cancel_in_step = 2}, 5), DSV4_STOPPED, DSV4_FINISH_CANCELLED,
+           2, 1);
+    expect(play((script){{4, 5, 6}, .cancel_after_emits = 2}, 5), DSV4_STOPPED,
+           DSV4_FINISH_CANCELLED, 2, 2);
 }
 
-static void failures_end_the_reply(void **state)
+static void a_failure_leaves_what_was_committed(void **state)
 {
     (void)state;
-    expect(play((script){{4, 5, 6}, .fail_in_step = 3}, 5), DSV4_FAILED, DSV4_FINISH_ERROR, 3, 2);
-    expect(play((script){{4, 5}, .short_logits_in_step = 2}, 5), DSV4_FAILED, DSV4_FINISH_ERROR, 2,
+    expect(play((script){{4, 5, 6}, .fail_in_step = 3}, 5), DSV4_FAILED, DSV4_UNFINISHED, 3, 2);
+    expect(play((script){{4, 5}, true, .no_token_in_step = 2}, 5), DSV4_FAILED, DSV4_UNFINISHED, 2,
            1);
-    expect(play((script){{4, 5}, .emit_fails = true}, 5), DSV4_FAILED, DSV4_FINISH_ERROR, 1, 1);
+    expect(play((script){{4, 5}, .emit_fails = true}, 5), DSV4_FAILED, DSV4_UNFINISHED, 1, 1);
 }
 
 int main(void)
@@ -127,8 +132,8 @@ int main(void)
         cmocka_unit_test(the_last_token_is_never_fed),
         cmocka_unit_test(an_end_token_is_emitted_and_outranks_the_length),
         cmocka_unit_test(a_limit_of_zero_runs_nothing),
-        cmocka_unit_test(cancelling_discards_the_candidate_and_is_no_failure),
-        cmocka_unit_test(failures_end_the_reply),
+        cmocka_unit_test(cancelling_discards_the_candidate),
+        cmocka_unit_test(a_failure_leaves_what_was_committed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

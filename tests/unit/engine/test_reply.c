@@ -3,7 +3,7 @@
 #include "base/util.h"
 #include "rank/sample/reply.h"
 #include "tests/unit/allocations.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/engine/lone_sequence.h"
 
 enum { LIMIT = 8, MARKER = 0 };
 static float logits[131072];
@@ -20,9 +20,11 @@ static const dsv4_sampling CHAINS[] = {
 static void start(dsv4_reply *reply, dsv4_reply_params request, size_t vocabulary)
 {
     dsv4_error err;
-    assert_ok(dsv4_reply_init(reply, &request, vocabulary, &err));
+    static int32_t prompt[1 << 16];
+    assert_true(request.prompt_length <= DSV4_COUNT(prompt));
     for (size_t i = 0; i < request.prompt_length; i++)
-        reply->history[i] = (int32_t)(i % 3);
+        prompt[i] = (int32_t)(i % 3);
+    assert_ok(dsv4_reply_init(reply, &request, prompt, scratch_for(vocabulary), &err));
     if (request.sampling.breaker_count > 0) {
         reply->sampler.repetition.breakers[0] = (dsv4_breaker){1, {13}};
         reply->sampler.repetition.breakers[1] = (dsv4_breaker){2, {27, 28}};

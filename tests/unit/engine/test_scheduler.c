@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "rank/engine/engine.h"
 #include "rank/engine/scheduler/capacity.h"
-#include "rank/engine/scheduler/scheduler.h"
 #include "rank/model/kv_cache/pages.h"
 #include "rank/sample/seed.h"
 #include "rank/sample/serialized_reply.h"
@@ -36,12 +36,11 @@ static struct {
     size_t count, finished, rated;
     bool done[SEQUENCES], serves;
     size_t cancelled_at[SEQUENCES]; /* the steps that had been planned by then */
-    size_t settled;
+    size_t sent, settled, stages;
 
     slot_state slots[MOST_SLOTS];
     dsv4_pages pages;
-    dsv4_reply *replies[MOST_SLOTS];
-    float logits[MOST_STAGES][MOST_ROWS][VOCABULARY];
+    float logits[2 * MOST_STAGES][MOST_ROWS][VOCABULARY];
     size_t tail, rows_fed, shallow_rows, prefetch_rows, full_pipelines, most_pages;
     uint64_t random;
 } world;
@@ -66,8 +65,7 @@ static void start_reply(dsv4_reply *reply, const int32_t *prompt, size_t length,
 {
     dsv4_error err;
     const dsv4_reply_params request = {length, limit, .seed = world.count};
-    assert_ok(dsv4_reply_init_sharing(reply, &request, &world.scratch, &err));
-    memcpy(reply->history, prompt, length * sizeof *prompt);
+    assert_ok(dsv4_reply_init(reply, &request, prompt, &world.scratch, &err));
 }
 
 static void add_request(const int32_t *prompt, size_t length, size_t limit)
@@ -155,34 +153,38 @@ static void run_order(const dsv4_scheduled_step *order, float *logits)
     world.most_pages = dsv4_max(world.most_pages, world.pages.count - world.pages.free_count);
 }
 
-static dsv4_status emit(void *context, dsv4_sequence *sequence, int32_t token, dsv4_error *err)
+static dsv4_status on_token(dsv4_sequence *sequence, dsv4_error *err)
 {
-    (void)context, (void)err;
+    const int32_t token = sequence->reply.tokens[sequence->reply.count - 1];
+    (void)err;
     assert_int_equal(token, world.alone[sequence - world.sequences][sequence->reply.count - 1]);
     sequence->keeps |= world.serves && !below(30);
     return DSV4_OK;
 }
 
 /* Three in four are right. */
-static dsv4_status draft(void *context, dsv4_sequence *sequence, const dsv4_round_result *outcome,
-                         int32_t *drafts, size_t *count, dsv4_error *err)
+static dsv4_status draft(void *context, dsv4_committed round, int32_t *drafts, size_t *count,
+                         dsv4_error *err)
 {
-    (void)context, (void)outcome, (void)err;
+    (void)context, (void)err;
+    const dsv4_sequence *sequence = world.sequences;
+    while (&sequence->reply != round.reply)
+        sequence++;
     *count = below(*count + 1);
     for (size_t i = 0; i < *count; i++)
         drafts[i] = world.alone[sequence - world.sequences][sequence->reply.count + i] ^ !below(4);
     return DSV4_OK;
 }
 
-static dsv4_status finish(void *context, dsv4_sequence *sequence, dsv4_error *err)
+static dsv4_status on_finish(dsv4_sequence *sequence, dsv4_error *err)
 {
-    (void)context, (void)err;
+    (void)err;
     const ptrdiff_t index = sequence - world.sequences;
     if (sequence->reply.finish == DSV4_FINISH_CANCELLED)
         assert_true(world.settled <= world.cancelled_at[index]);
     else
         assert_int_equal(sequence->reply.count, sequence->reply.params.limit);
-    assert_false(world.done[index] || sequence->scores);
+    assert_false(world.done[index] || dsv4_sequence_scores(sequence));
     world.done[index] = true;
     world.rows_at_end[index] = world.rows_fed;
     dsv4_reply_free(&sequence->reply);
@@ -190,35 +192,61 @@ static dsv4_status finish(void *context, dsv4_sequence *sequence, dsv4_error *er
     return DSV4_OK;
 }
 
-static void rate(void *context, dsv4_sequence *sequence, size_t position, const dsv4_logprobs *row)
+static dsv4_status on_scores(dsv4_sequence *sequence, size_t position, size_t rows,
+                             const dsv4_round_output *output, dsv4_error *err)
 {
-    (void)context;
+    (void)err;
+    assert_true(position + rows < sequence->reply.params.prompt_length);
     uint64_t state = 0;
-    for (size_t i = 0; i < position; i++)
-        state = state_after(state, sequence->reply.history[i]);
-    float logits[VOCABULARY];
-    logits_of(state, logits);
-    dsv4_error err;
-    dsv4_logprobs wanted;
-    assert_ok(dsv4_reply_rate(&sequence->reply, position, logits, &wanted, &err));
-    assert_true(position < sequence->reply.params.prompt_length);
-    assert_near(row->chosen.logprob, wanted.chosen.logprob, 0);
-    world.rated++;
+    for (size_t at = 0; at < position + rows; at++) {
+        float logits[VOCABULARY];
+        logits_of(state = state_after(state, sequence->reply.history[at]), logits);
+        if (at >= position)
+            assert_memory_equal(output->logits + (at - position) * VOCABULARY, logits,
+                                sizeof logits);
+    }
+    world.rated += rows;
+    return DSV4_OK;
 }
 
-static void cancel_sometimes(dsv4_scheduler *scheduler, size_t added, size_t sent)
+static dsv4_status submit(void *context, const dsv4_scheduled_step *step, dsv4_error *err)
+{
+    (void)context, (void)err;
+    const size_t depth =
+        dsv4_most_sequences(&world.limits) == 1 ? 2 * world.stages - 1 : world.stages;
+    assert_true(world.sent - world.settled < depth && world.sent < 100000);
+    run_order(step, world.logits[world.sent++ % DSV4_COUNT(world.logits)][0]);
+    world.full_pipelines += world.sent - world.settled == depth;
+    return DSV4_OK;
+}
+
+static dsv4_status collect(void *context, dsv4_step_output *out, dsv4_error *err)
+{
+    (void)context, (void)err;
+    assert_true(world.settled < world.sent);
+    *out = (dsv4_step_output){world.logits[world.settled++ % DSV4_COUNT(world.logits)][0]};
+    return DSV4_OK;
+}
+
+static void price(void *context, size_t rounds, double costs[DSV4_MAX_DRAFTS + 1])
+{
+    (void)context, (void)rounds;
+    costs[DRAFTS] = 1;
+}
+
+static void cancel_sometimes(dsv4_engine *engine, size_t added)
 {
     dsv4_error err;
     const size_t index = below((size_t)20 * SEQUENCES);
     if (index >= added || world.done[index] ||
         world.sequences[index].reply.finish == DSV4_FINISH_CANCELLED)
         return;
-    world.cancelled_at[index] = sent;
-    assert_ok(dsv4_scheduler_cancel(scheduler, &world.sequences[index], &err));
+    world.cancelled_at[index] = world.sent;
+    assert_ok(dsv4_engine_cancel(engine, &world.sequences[index], &err));
 }
 
 /* Runs the requests to their end, checking each token against the request's alone. */
-static dsv4_scheduler_counts run(setting s)
+static dsv4_engine_counts run(setting s)
 {
     dsv4_error err;
     const dsv4_capacity_flags flags = {(int64_t)s.parallel, (int64_t)s.cache_tokens,
@@ -227,43 +255,31 @@ static dsv4_scheduler_counts run(setting s)
                                        s.drafts ? DRAFTS : 0};
     assert_ok(dsv4_capacity_limits(&flags, facts, &world.limits, &err));
     world.pages = dsv4_pages_plan(&world.limits, PAGE, &world.arena);
-    dsv4_draft_length draft_length = dsv4_draft_length_start(DRAFTS, DRAFTS);
-    draft_length.costs[DRAFTS] = 1;
-    const dsv4_scheduler_options options = {world.limits,
-                                            PAGE,
-                                            s.stages,
-                                            world.replies,
-                                            s.drafts ? &draft_length : NULL,
-                                            {NULL, emit, draft, finish, rate},
-                                            s.tail,
-                                            s.prefixes > 0};
+    const dsv4_engine_config config = {
+        {.submit = submit, .collect = collect, .draft = draft, .price = price},
+        {world.limits, PAGE, s.stages, s.tail, s.prefixes > 0},
+        {s.drafts ? DSV4_DRAFTS_BY_MODEL : DSV4_NO_DRAFTS, DRAFTS, DRAFTS}};
+    static const dsv4_sequence_hooks HOOKS = {on_token, on_scores, on_finish};
     world.serves = s.prefixes > 0;
     world.tail = s.tail;
-    dsv4_scheduler *scheduler;
-    assert_ok(dsv4_scheduler_open(&options, &world.arena, &scheduler, &err));
+    world.stages = s.stages;
+    dsv4_engine engine;
+    assert_ok(dsv4_engine_open(&config, &world.arena, &engine, &err));
 
     const size_t allocated = allocated_bytes;
-    for (size_t added = 0, sent = 0, settled = 0; world.finished < world.count;) {
-        while (added < world.count && dsv4_scheduler_wants_more(scheduler) &&
-               (world.late > 0 ? added + world.late < world.count || settled > 0
-                               : !world.serves || added == world.finished || !below(20)))
-            dsv4_scheduler_add(scheduler, &world.sequences[added++]);
-        if (world.serves && world.late == 0)
-            cancel_sometimes(scheduler, added, sent);
-        dsv4_scheduled_step order;
-        if (dsv4_scheduler_plan(scheduler, &order)) {
-            assert_true(sent - settled < s.stages && sent < 100000);
-            run_order(&order, world.logits[sent++ % MOST_STAGES][0]);
-            world.full_pipelines += sent - settled == s.stages;
-        } else if (added > world.finished || settled < sent) {
-            assert_true(settled < sent);
-            world.settled = settled + 1;
-            const dsv4_step_output answer = {world.logits[settled++ % MOST_STAGES][0]};
-            assert_ok(dsv4_scheduler_settle(scheduler, &answer, &err));
+    for (size_t added = 0; world.finished < world.count;) {
+        while (added < world.count && dsv4_engine_wants_more(&engine) &&
+               (world.late > 0 ? added + world.late < world.count || world.settled > 0
+                               : !world.serves || added == world.finished || !below(20))) {
+            world.sequences[added].hooks = &HOOKS;
+            assert_ok(dsv4_engine_add(&engine, &world.sequences[added++], &err));
         }
+        if (world.serves && world.late == 0)
+            cancel_sometimes(&engine, added);
+        assert_ok(dsv4_engine_step(&engine, &err));
     }
     assert_int_equal(allocated_bytes, allocated);
-    const dsv4_scheduler_counts counts = dsv4_scheduler_count(scheduler);
+    const dsv4_engine_counts counts = dsv4_engine_count(&engine);
     dsv4_sampler_free(&world.scratch);
     dsv4_arena_free(&world.arena);
     return counts;
@@ -282,7 +298,8 @@ static void any_load_gives_each_request_its_own_tokens(void **state)
             const size_t length = 1 + below(below(2) ? CONTEXT - 1 : 60);
             add_request(prompt, length,
                         1 + below(dsv4_min(CONTEXT - length, below(2) ? CONTEXT : 9)));
-            world.sequences[world.count - 1].scores = seed > 300 && length > 1 && !below(8);
+            world.sequences[world.count - 1].score_end =
+                seed > 300 && length > 1 && !below(8) ? length - 1 : 0;
             if (seed > 300) {
                 world.sequences[world.count - 1].group = &world.groups[below(1 + seed % 40)];
                 world.sequences[world.count - 1].scope = !below(9);
@@ -291,13 +308,13 @@ static void any_load_gives_each_request_its_own_tokens(void **state)
                 memcpy(prompt + length, world.alone[world.count - 1],
                        world.sequences[world.count - 1].reply.params.limit * sizeof *prompt);
         }
-        const dsv4_scheduler_counts counts =
+        const dsv4_engine_counts counts =
             run((setting){1 + below(MOST_STAGES), 1 + below(below(2) ? 32 : 4),
                           1 + below(below(3) ? MOST_ROWS : 6), below(2) * CONTEXT, below(2),
                           seed % 2 * (1 + seed % 90), seed > 300 ? 2 + below(30) : 0});
-        dropped += counts.dropped;
+        dropped += counts.preempted;
         spared += counts.cached;
-        accepted += counts.decode.accepted;
+        accepted += counts.accepted;
         shallow += world.shallow_rows;
         rated += world.rated;
     }
@@ -339,7 +356,7 @@ static void every_stage_has_a_step_and_pages_follow_the_tokens(void **state)
             fill_randomly(prompt, 0, LENGTH);
             add_request(prompt, LENGTH, LIMIT);
         }
-        const dsv4_scheduler_counts counts = run((setting){stages, PARALLEL, MOST_ROWS});
+        const dsv4_engine_counts counts = run((setting){stages, PARALLEL, MOST_ROWS});
         assert_true(world.full_pipelines >= counts.steps * 95 / 100);
         assert_true(counts.steps <= stages * (SEQUENCES / PARALLEL) * LIMIT * 11 / 10);
         assert_true(world.most_pages <= PARALLEL * (LENGTH + LIMIT) / PAGE);
@@ -391,6 +408,19 @@ static void a_long_prompt_does_not_wait_for_many_short_ones(void **state)
     assert_true(world.rows_at_end[0] <= 2 * (size_t)320);
 }
 
+static void a_lone_sequence_has_a_chunk_on_each_stage_and_link(void **state)
+{
+    (void)state;
+    for (size_t scored = 0; scored <= 319; scored += 319) {
+        begin(7);
+        int32_t prompt[320] = {0};
+        add_request(prompt, DSV4_COUNT(prompt), 1);
+        world.sequences->score_end = scored;
+        const dsv4_engine_counts counts = run((setting){3, 1, 32});
+        assert_true(world.full_pipelines + 6 >= counts.steps && world.rated == scored);
+    }
+}
+
 static void only_tails_are_deep_and_a_kept_prefix_has_its_own(void **state)
 {
     (void)state;
@@ -401,7 +431,7 @@ static void only_tails_are_deep_and_a_kept_prefix_has_its_own(void **state)
     add_request(prompt, LENGTH, 3);
     prompt[SHARED] ^= 1;
     add_request(prompt, SHARED + 5, 3);
-    const dsv4_scheduler_counts counts = run((setting){2, 4, 64, 4000, .tail = TAIL});
+    const dsv4_engine_counts counts = run((setting){2, 4, 64, 4000, .tail = TAIL});
     assert_int_equal(counts.cached, SHARED);
     assert_int_equal(world.shallow_rows, LENGTH - 2 * TAIL - DSV4_MAX_REWIND);
 }
@@ -416,7 +446,7 @@ static void each_chunk_of_a_prompt_prefetches_the_next(void **state)
     assert_int_equal(world.prefetch_rows, DSV4_COUNT(prompt) - 64);
 }
 
-static void a_reply_goes_on_from_its_parcel(void **state)
+static void a_reply_goes_on_from_its_serialized_form(void **state)
 {
     (void)state;
     begin(1);
@@ -424,7 +454,7 @@ static void a_reply_goes_on_from_its_parcel(void **state)
     const dsv4_reply_params request = {
         3, 40, 7, {.selector = DSV4_SELECT_MIROSTAT_2, 2, 0.5, 1}, .budget = {25, 2, {9, 8}}};
     dsv4_reply kept, sent = {0};
-    assert_ok(dsv4_reply_init_sharing(&kept, &request, &world.scratch, &err));
+    assert_ok(dsv4_reply_init(&kept, &request, (const int32_t[]){1, 2, 3}, &world.scratch, &err));
     kept.sampler.biases[0] = (dsv4_bias){8, -INFINITY};
     while (kept.finish == DSV4_UNFINISHED) {
         void *serialized = malloc(dsv4_reply_serialized_bytes(&kept));
@@ -435,10 +465,9 @@ static void a_reply_goes_on_from_its_parcel(void **state)
 
         float logits[VOCABULARY];
         logits_of(kept.digest, logits);
-        size_t accepted = 0;
         const dsv4_round_output next = {logits};
-        assert_ok(dsv4_commit_round(&kept, &next, NULL, 0, NULL, &accepted, &err));
-        assert_ok(dsv4_commit_round(&sent, &next, NULL, 0, NULL, &accepted, &err));
+        assert_ok(dsv4_reply_commit_round(&kept, &next, &(dsv4_round){0}, &err));
+        assert_ok(dsv4_reply_commit_round(&sent, &next, &(dsv4_round){0}, &err));
         assert_memory_equal(sent.history, kept.history, dsv4_reply_length(&kept) * sizeof(int32_t));
         assert_true(sent.digest == kept.digest && sent.mu == kept.mu);
         dsv4_reply_free(&sent);
@@ -456,9 +485,10 @@ int main(void)
         cmocka_unit_test(every_stage_has_a_step_and_pages_follow_the_tokens),
         cmocka_unit_test(a_short_request_does_not_wait_for_a_large_one),
         cmocka_unit_test(a_long_prompt_does_not_wait_for_many_short_ones),
+        cmocka_unit_test(a_lone_sequence_has_a_chunk_on_each_stage_and_link),
         cmocka_unit_test(only_tails_are_deep_and_a_kept_prefix_has_its_own),
         cmocka_unit_test(each_chunk_of_a_prompt_prefetches_the_next),
-        cmocka_unit_test(a_reply_goes_on_from_its_parcel),
+        cmocka_unit_test(a_reply_goes_on_from_its_serialized_form),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

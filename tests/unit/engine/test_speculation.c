@@ -1,14 +1,11 @@
 /* Rounds of drafts against a scripted model, the lookup drafter, and the choice of a width. */
 #include "base/random.h"
-#include "rank/engine/lookup.h"
-#include "rank/engine/loop.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/engine/lone_sequence.h"
 
 enum { VOCABULARY = 16, PROMPT_LENGTH = 2, MOST = 400 };
 
 /* Its next token depends on all that it has been fed, so a wrong rewind shows. */
 typedef struct {
-    dsv4_reply reply;
     uint64_t seed;
     size_t right_in_100, limit;
     int32_t fed[PROMPT_LENGTH + MOST];
@@ -24,31 +21,38 @@ static int32_t follower(const int32_t *tokens, size_t count)
     return (int32_t)dsv4_random_below(&state, VOCABULARY);
 }
 
-static dsv4_status forward(void *context, const dsv4_round *round, dsv4_round_output *out,
-                           dsv4_error *err)
+static dsv4_status submit(void *context, const dsv4_scheduled_step *scheduled, dsv4_error *err)
 {
     (void)err;
     model *m = context;
-    const size_t end = round->position + round->count;
-    assert_true(end < PROMPT_LENGTH + m->limit && round->drafts <= m->announced);
-    m->announced = round->next_drafts;
-    memcpy(m->fed + round->position, round->tokens, round->count * sizeof *m->fed);
-    for (size_t row = 0; row <= round->drafts; row++) {
-        const int32_t next = follower(m->fed, end - round->drafts + row);
+    const dsv4_segment *segment = scheduled->step.segments;
+    const size_t end = segment->position + segment->count, drafts = segment->logit_rows - 1;
+    assert_true(end < PROMPT_LENGTH + m->limit && drafts <= m->announced);
+    m->announced = scheduled->next_drafts;
+    memcpy(m->fed + segment->position, scheduled->step.tokens, segment->count * sizeof *m->fed);
+    for (size_t row = 0; row <= drafts; row++) {
+        const int32_t next = follower(m->fed, end - drafts + row);
         for (int32_t t = 0; t < VOCABULARY; t++)
             m->logits[row][t] = t == next ? 0 : -INFINITY;
     }
-    *out = (dsv4_round_output){m->logits[0], (1 + round->drafts) * VOCABULARY};
     return DSV4_OK;
 }
 
-static dsv4_status draft(void *context, int32_t *drafts, size_t *count, dsv4_error *err)
+static dsv4_status collect(void *context, dsv4_step_output *out, dsv4_error *err)
+{
+    (void)err;
+    *out = (dsv4_step_output){((model *)context)->logits[0]};
+    return DSV4_OK;
+}
+
+static dsv4_status draft(void *context, dsv4_committed round, int32_t *drafts, size_t *count,
+                         dsv4_error *err)
 {
     (void)err;
     model *m = context;
     int32_t text[PROMPT_LENGTH + MOST];
-    const size_t length = PROMPT_LENGTH + m->reply.count;
-    memcpy(text, m->reply.history, length * sizeof *text);
+    const size_t length = dsv4_reply_length(round.reply);
+    memcpy(text, round.reply->history, length * sizeof *text);
     for (size_t i = 0; i < *count; i++) {
         const bool right = dsv4_random_below(&m->seed, 100) < m->right_in_100;
         drafts[i] = text[length + i] = (follower(text, length + i) + !right) % VOCABULARY;
@@ -56,43 +60,29 @@ static dsv4_status draft(void *context, int32_t *drafts, size_t *count, dsv4_err
     return DSV4_OK;
 }
 
-static bool never(void *context)
+static void start(dsv4_reply *reply, size_t limit)
 {
-    (void)context;
-    return false;
-}
-
-static dsv4_status ignore(void *context, int32_t token, dsv4_error *err)
-{
-    (void)context, (void)token, (void)err;
-    return DSV4_OK;
-}
-
-/* Each draft costs 0.18 of a step, as on the benchmark's model. */
-static dsv4_draft_length draft_length_of(size_t least, size_t most)
-{
-    dsv4_draft_length draft_length = dsv4_draft_length_start(least, most);
-    for (size_t k = 0; k <= DSV4_MAX_DRAFTS; k++)
-        draft_length.costs[k] = 1 + 0.18 * (double)k;
-    return draft_length;
+    dsv4_error err;
+    assert_ok(dsv4_reply_init(reply, &(dsv4_reply_params){PROMPT_LENGTH, limit},
+                              (const int32_t[]){3, 3}, scratch_for(VOCABULARY), &err));
 }
 
 /* Checks that the tokens are those of plain decoding. */
-static dsv4_decode_counts play(size_t limit, size_t right_in_100, dsv4_draft_length draft_length)
+static dsv4_engine_counts play(size_t limit, size_t right_in_100, size_t least, size_t most)
 {
-    model m = {.seed = limit, right_in_100, limit};
-    dsv4_decode_counts counts;
-    dsv4_error err;
-    assert_ok(
-        dsv4_reply_init(&m.reply, &(dsv4_reply_params){PROMPT_LENGTH, limit}, VOCABULARY, &err));
-    m.reply.history[0] = m.reply.history[1] = 3;
-    assert_ok(dsv4_decode(&m.reply, &(dsv4_decode_hooks){&m, forward, never, ignore, draft},
-                          &draft_length, &counts, &err));
-    assert_int_equal(m.reply.count, limit);
+    model m = {limit, right_in_100, limit};
+    dsv4_sequence sequence = {.hooks = &(dsv4_sequence_hooks){0}};
+    dsv4_reply *reply = &sequence.reply;
+    start(reply, limit);
+    dsv4_engine_counts counts;
+    assert_int_equal(run_alone(&sequence, (dsv4_forward){&m, submit, collect, .draft = draft},
+                               (dsv4_draft_config){DSV4_DRAFTS_BY_MODEL, least, most}, &counts),
+                     DSV4_OK);
+    assert_int_equal(reply->count, limit);
     assert_int_equal(1 + counts.rounds + counts.accepted, limit);
     for (size_t i = 0; i < limit; i++)
-        assert_int_equal(m.reply.tokens[i], follower(m.reply.history, PROMPT_LENGTH + i));
-    dsv4_reply_free(&m.reply);
+        assert_int_equal(reply->tokens[i], follower(reply->history, PROMPT_LENGTH + i));
+    dsv4_reply_free(reply);
     return counts;
 }
 
@@ -101,14 +91,14 @@ static void any_width_gives_the_plain_tokens_and_stays_within_the_reply(void **s
     (void)state;
     for (size_t width = 0; width <= DSV4_MAX_DRAFTS; width++)
         for (size_t limit = 1; limit < 40; limit++) {
-            assert_int_equal(play(limit, 0, draft_length_of(width, width)).accepted, 0);
-            play(limit, 80, draft_length_of(width, width));
-            assert_int_equal(play(limit, 100, draft_length_of(width, width)).rounds,
+            assert_int_equal(play(limit, 0, width, width).accepted, 0);
+            play(limit, 80, width, width);
+            assert_int_equal(play(limit, 100, width, width).rounds,
                              dsv4_ceil_div(limit - 1, width + 1));
         }
 }
 
-static double speedup(dsv4_decode_counts counts)
+static double speedup(dsv4_engine_counts counts)
 {
     return (double)(counts.rounds + counts.accepted) /
            ((double)counts.rounds + 0.18 * (double)counts.drafted);
@@ -117,15 +107,16 @@ static double speedup(dsv4_decode_counts counts)
 static void the_window_follows_the_drafts(void **state)
 {
     (void)state;
-    assert_true(speedup(play(MOST, 0, draft_length_of(0, 5))) > 0.97);
-    assert_true(speedup(play(MOST, 75, draft_length_of(0, 5))) > 1.6);
-    assert_true(speedup(play(MOST, 100, draft_length_of(0, 5))) > 3.05);
+    assert_true(speedup(play(MOST, 0, 0, 5)) > 0.97);
+    assert_true(speedup(play(MOST, 75, 0, 5)) > 1.6);
+    assert_true(speedup(play(MOST, 100, 0, 5)) > 3.05);
 }
 
 static void drafts_that_get_better_are_noticed(void **state)
 {
     (void)state;
-    dsv4_draft_length draft_length = draft_length_of(0, 5);
+    dsv4_draft_length draft_length = dsv4_draft_length_start(0, 5);
+    price_drafts(NULL, 1, draft_length.costs);
     for (size_t round = 0; round < 100000; round++)
         dsv4_draft_length_learn(&draft_length, dsv4_draft_length_choose(&draft_length), 0);
     size_t width = 0;
@@ -169,15 +160,14 @@ static void a_bad_row_fails_only_when_it_comes_first(void **state)
     float logits[2][VOCABULARY] = {{[5] = 100}, {NAN}};
     dsv4_reply reply;
     dsv4_error err;
-    assert_ok(dsv4_reply_init(&reply, &(dsv4_reply_params){PROMPT_LENGTH, 4}, VOCABULARY, &err));
-    reply.history[0] = reply.history[1] = 3;
-    size_t accepted = 0;
-    assert_ok(dsv4_commit_round(&reply, &(dsv4_round_output){logits[0]}, (const int32_t[]){5}, 1,
-                                NULL, &accepted, &err));
+    start(&reply, 4);
+    assert_ok(dsv4_reply_commit_round(&reply, &(dsv4_round_output){logits[0]},
+                                      &(dsv4_round){(const int32_t[]){5}, 1}, &err));
     assert_int_equal(reply.count, 1);
     assert_int_equal(reply.tokens[0], 5);
+    assert_int_equal(reply.fault.outcome, DSV4_SAMPLED);
     assert_int_not_equal(
-        dsv4_commit_round(&reply, &(dsv4_round_output){logits[1]}, NULL, 0, NULL, &accepted, &err),
+        dsv4_reply_commit_round(&reply, &(dsv4_round_output){logits[1]}, &(dsv4_round){0}, &err),
         DSV4_OK);
     dsv4_reply_free(&reply);
 }

@@ -2,7 +2,6 @@
 #ifndef DSV4_TESTS_UNIT_MODEL_REFERENCE_H
 #define DSV4_TESTS_UNIT_MODEL_REFERENCE_H
 
-#include "rank/engine/loop.h"
 #include "rank/model/stage.h"
 
 enum { VOCABULARY = 512, BLOCK = 5, CHUNK = 37 };
@@ -22,8 +21,6 @@ typedef struct {
     size_t length, fed;
     size_t rows; /* of the prompt, in the step under way */
     float logits[1 + BLOCK][VOCABULARY], confidence[BLOCK];
-    dsv4_reply reply;
-    size_t steady_allocations;
 } trial;
 
 /* `mode` may be empty, and `count`, which receives the first side, NULL. */

@@ -1,5 +1,6 @@
 /* V4's MTP and DSpark against DeepSeek's reference, on the CPU or a GPU. */
 #include "tests/unit/allocations.h"
+#include "tests/unit/engine/lone_sequence.h"
 #include "tests/unit/model/reference.h"
 #include "tests/unit/unit.h"
 
@@ -46,37 +47,36 @@ static void dspark_matches_the_reference(void **state)
     in_both_modes(&WITH_DSPARK, check_four_rounds);
 }
 
-static dsv4_status forward(void *context, const dsv4_round *round, dsv4_round_output *out,
-                           dsv4_error *err)
+static dsv4_status submit(void *context, const dsv4_scheduled_step *scheduled, dsv4_error *err)
 {
     (void)err;
-    trial *t = context;
-    feed(t, round->tokens, round->position, round->count, 1 + round->drafts);
-    *out = (dsv4_round_output){t->logits[0], (1 + round->drafts) * VOCABULARY};
+    const dsv4_segment *segment = scheduled->step.segments;
+    feed(context, scheduled->step.tokens, segment->position, segment->count, segment->logit_rows);
     return DSV4_OK;
 }
 
-static dsv4_status draft(void *context, int32_t *drafts, size_t *count, dsv4_error *err)
+static dsv4_status collect(void *context, dsv4_step_output *out, dsv4_error *err)
+{
+    (void)err;
+    *out = (dsv4_step_output){((trial *)context)->logits[0]};
+    return DSV4_OK;
+}
+
+static dsv4_status draft(void *context, dsv4_committed round, int32_t *drafts, size_t *count,
+                         dsv4_error *err)
 {
     trial *t = context;
-    const size_t newest = t->reply.count;
-    const dsv4_draft_request request = {0,      newest - 1, t->reply.history[newest],
+    const size_t newest = round.reply->count;
+    const dsv4_draft_request request = {0,      newest - 1, round.reply->history[newest],
                                         *count, take_best,  t};
     return dsv4_stage_draft(t->stage, &request, drafts, err);
 }
 
-static bool never(void *context)
+static dsv4_status note_allocations(dsv4_sequence *sequence, dsv4_error *err)
 {
-    (void)context;
-    return false;
-}
-
-static dsv4_status note_allocations(void *context, int32_t token, dsv4_error *err)
-{
-    (void)token, (void)err;
-    trial *t = context;
-    if (t->reply.count == 1)
-        t->steady_allocations = allocated_bytes;
+    (void)err;
+    if (sequence->reply.count == 1)
+        *(size_t *)sequence->owner = allocated_bytes;
     return DSV4_OK;
 }
 
@@ -88,17 +88,18 @@ static void steady_rounds_allocate_nothing(void **state)
     for (int dspark = 0; dspark < 2; dspark++) {
         open_trial(&t, dspark ? &WITH_DSPARK : &WITH_MTP, "cache",
                    has_gpu() ? DSV4_BACKEND_CUDA : DSV4_BACKEND_CPU);
-        assert_ok(dsv4_reply_init(&t.reply, &(dsv4_reply_params){1, 8}, VOCABULARY, &err));
-        t.reply.history[0] = 0;
-        dsv4_draft_length draft_length = dsv4_draft_length_start(2, 2);
-        draft_length.costs[2] = 1;
-        dsv4_decode_counts counts;
-        assert_ok(dsv4_decode(&t.reply,
-                              &(dsv4_decode_hooks){&t, forward, never, note_allocations, draft},
-                              &draft_length, &counts, &err));
+        size_t steady_allocations = 0;
+        dsv4_sequence sequence = {.hooks = &(dsv4_sequence_hooks){note_allocations},
+                                  .owner = &steady_allocations};
+        assert_ok(dsv4_reply_init(&sequence.reply, &(dsv4_reply_params){1, 8}, &(int32_t){0},
+                                  scratch_for(VOCABULARY), &err));
+        dsv4_engine_counts counts;
+        assert_int_equal(run_alone(&sequence, (dsv4_forward){&t, submit, collect, .draft = draft},
+                                   (dsv4_draft_config){DSV4_DRAFTS_BY_MODEL, 2, 2}, &counts),
+                         DSV4_OK);
         assert_true(counts.drafted > 4);
-        assert_int_equal(allocated_bytes, t.steady_allocations);
-        dsv4_reply_free(&t.reply);
+        assert_int_equal(allocated_bytes, steady_allocations);
+        dsv4_reply_free(&sequence.reply);
         close_trial(&t);
     }
 }

@@ -1,0 +1,104 @@
+/* A request, whatever its protocol: prompts, and some samples of each. Each sample is a *choice*,
+ * which the engine runs as a sequence. */
+#ifndef DSV4_RANK_API_REQUEST_H
+#define DSV4_RANK_API_REQUEST_H
+
+#include <stdatomic.h>
+
+#include "rank/api/admission.h"
+#include "rank/api/record.h"
+#include "rank/api/transcript.h"
+#include "rank/engine/engine.h"
+
+enum { DSV4_MAX_SAMPLES = 128, DSV4_MAX_NESTING = 128, DSV4_MAX_LOGPROBS = 1 << 24 };
+
+typedef struct dsv4_request dsv4_request;
+
+typedef struct {
+    dsv4_request *request;
+    size_t index;
+    const dsv4_prompt *prompt;
+    uint64_t seed;
+    dsv4_reply_record
+        prompt_record;           /* if that is echoed with log-probabilities; the first is NAN */
+    dsv4_transcript stop_search; /* if there are stop strings */
+
+    dsv4_sequence *sequence; /* NULL once it is finished; then the rest is set */
+    dsv4_finish finish;
+    dsv4_reply_record record;
+    size_t cached;           /* tokens of the prompt */
+    dsv4_sample_fault fault; /* if it finished with an error */
+    bool reasoning_was_cut;  /* by the budget */
+} dsv4_choice;
+
+/* What comes of a request in the engine. It can be read on another thread. */
+typedef struct {
+    dsv4_request *request;
+    enum {
+        DSV4_OUTPUT_TOKEN,
+        DSV4_OUTPUT_CHOICE,
+        DSV4_OUTPUT_END
+    } kind; /* the last two: finished */
+    size_t choice;
+    int32_t token;
+    bool is_end_token;
+    dsv4_logprobs logprobs; /* if the request shows them */
+} dsv4_output;
+
+typedef dsv4_status dsv4_listener(void *context, const dsv4_output *output, dsv4_error *err);
+
+/* Zero-initialise it, and keep it where it is. */
+struct dsv4_request {
+    const dsv4_api_config *config;
+    void *owner;
+
+    /* What a translator reads. */
+    dsv4_prompt *prompts;
+    size_t prompt_count, samples;
+    json_t *model;        /* the name to answer with */
+    uint64_t cache_scope; /* or 0; the caller may mix in more before it runs */
+    bool is_raw_text;     /* its replies have no reasoning and no calls */
+    bool lowers_limit;    /* which is only a default, to what fits */
+    bool has_tools, makes_one_call, echoes, shows_token_ids, streams, streams_usage;
+
+    /* From its admission. */
+    dsv4_choice *choices; /* by prompt, then by sample */
+    size_t choice_count, unfinished, min_tokens;
+    json_t *stop_strings; /* an array, or NULL */
+    bool shows_logprobs;
+
+    /* While it runs. */
+    dsv4_listener *listener;
+    void *listener_context;
+    bool caches_prompt; /* even in an engine that keeps no turns */
+    dsv4_sequence_group group;
+    dsv4_request *next; /* for whoever has it in a list */
+    atomic_bool abandoned;
+};
+
+/* For a translator, which then fills them in. */
+dsv4_status dsv4_request_make_prompts(dsv4_request *request, size_t count, dsv4_error *err);
+
+/* Makes the choices: other samples than the `earlier` ones that its prompt has had in this job.
+ * A refusal is the request's fault. */
+dsv4_status dsv4_request_admit(dsv4_request *request, const dsv4_sampling_flags *flags,
+                               size_t earlier, dsv4_error *err);
+
+/* Gives a new choice the tokens of an earlier run, unless the record lacks what it needs. */
+dsv4_status dsv4_choice_resume(dsv4_choice *choice, const dsv4_reply_record *record,
+                               dsv4_error *err);
+
+/* The listener hears of it from now on, up to DSV4_OUTPUT_END, and must not free it. */
+dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4_listener *listener,
+                                void *context, dsv4_error *err);
+dsv4_status dsv4_request_cancel(dsv4_request *request, dsv4_engine *engine, dsv4_error *err);
+
+/* Once it is finished: refuses it if a choice met logits that could not be sampled from. */
+dsv4_status dsv4_request_check(const dsv4_request *request, dsv4_error *err);
+
+void dsv4_request_free(dsv4_request *request); /* after a failure too */
+
+/* A transcript that splits and ends the choice's text as the request asks. */
+dsv4_transcript dsv4_choice_transcript(const dsv4_choice *choice);
+
+#endif

@@ -1,0 +1,290 @@
+#include "rank/engine/engine.h"
+
+enum { LEAST_QUEUE = 64 };
+
+dsv4_status dsv4_engine_open(const dsv4_engine_config *config, dsv4_arena *arena, dsv4_engine *out,
+                             dsv4_error *err)
+{
+    *out = (dsv4_engine){.forward = config->forward,
+                         .drafts = config->drafts,
+                         .draft_length =
+                             dsv4_draft_length_start(config->drafts.least, config->drafts.most)};
+    dsv4_scheduler_init(&out->scheduler, &config->scheduler, arena);
+    return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+dsv4_engine_counts dsv4_engine_count(const dsv4_engine *engine)
+{
+    const dsv4_scheduler *s = &engine->scheduler;
+    dsv4_engine_counts counts = s->counts;
+    counts.waiting = s->queue.waiting_count;
+    counts.running = s->queue.running_count;
+    counts.pages = s->slots.pages.count;
+    counts.free_pages = s->slots.pages.free_count;
+    for (size_t i = 0; i < s->slots.prefixes.count; i++)
+        counts.prefixes += s->slots.prefixes.at[i].length > 0;
+    return counts;
+}
+
+bool dsv4_engine_is_idle(const dsv4_engine *engine)
+{
+    return dsv4_scheduler_share(&engine->scheduler) + engine->scheduler.counts.steps_in_flight == 0;
+}
+
+bool dsv4_engine_wants_more(const dsv4_engine *engine)
+{
+    const dsv4_run_queue *queue = &engine->scheduler.queue;
+    return queue->running_count + queue->waiting_count < queue->most_running + LEAST_QUEUE;
+}
+
+void dsv4_engine_limit_rows(dsv4_engine *engine, size_t rows)
+{
+    engine->scheduler.step_rows = dsv4_min(rows, engine->scheduler.config.limits.rows);
+}
+
+void dsv4_engine_limit_sequences(dsv4_engine *engine, size_t sequences)
+{
+    dsv4_scheduler *s = &engine->scheduler;
+    s->queue.most_running = dsv4_min(sequences, dsv4_most_sequences(&s->config.limits));
+}
+
+/* ---- a sequence's start and end ---- */
+
+static bool is_done(const dsv4_sequence *sequence)
+{
+    return sequence->reply.finish != DSV4_UNFINISHED && !dsv4_sequence_scores(sequence) &&
+           sequence->rounds_in_flight == 0;
+}
+
+static dsv4_status give_back(dsv4_sequence *sequence, dsv4_error *err)
+{
+    return sequence->hooks->on_finish ? sequence->hooks->on_finish(sequence, err) : DSV4_OK;
+}
+
+static dsv4_status finish_if_done(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_error *err)
+{
+    if (!is_done(sequence))
+        return DSV4_OK;
+    dsv4_scheduler_remove(&engine->scheduler, sequence);
+    return give_back(sequence, err);
+}
+
+static void cut_short(dsv4_sequence *sequence, dsv4_finish why)
+{
+    sequence->reply.finish = why;
+    sequence->score_end = 0;
+}
+
+dsv4_status dsv4_engine_add(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_error *err)
+{
+    if (is_done(sequence))
+        return give_back(sequence, err);
+    dsv4_reply *reply = &sequence->reply;
+    if (engine->drafts.source == DSV4_DRAFTS_BY_LOOKUP)
+        sequence->lookup = dsv4_lookup_plan(reply->params.prompt_length + reply->params.limit,
+                                            &reply->sampler.arena);
+    if (reply->sampler.arena.failed)
+        return DSV4_NO_MEMORY(err);
+    dsv4_scheduler_add(&engine->scheduler, sequence);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_engine_cancel(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_error *err)
+{
+    if (sequence->reply.finish != DSV4_FINISH_ERROR)
+        cut_short(sequence, DSV4_FINISH_CANCELLED);
+    return finish_if_done(engine, sequence, err);
+}
+
+/* ---- what comes of a step ---- */
+
+static dsv4_round_output output_of_round(const dsv4_step_output *output, size_t round,
+                                         size_t first_row, size_t vocabulary)
+{
+    if (output->logits || !output->rounds)
+        return (dsv4_round_output){output->logits ? output->logits + first_row * vocabulary : NULL};
+    const dsv4_round_result *result = &output->rounds[round];
+    return (dsv4_round_output){.tokens = result->tokens,
+                               .token_count = result->token_count,
+                               .logprobs = output->logprobs ? output->logprobs + first_row : NULL,
+                               .mu = result->mu,
+                               .fault = result->fault};
+}
+
+static dsv4_status take_scores(const dsv4_planned_round *round, const dsv4_round_output *output,
+                               dsv4_error *err)
+{
+    dsv4_sequence *sequence = round->sequence;
+    if (!dsv4_sequence_scores(sequence))
+        return DSV4_OK;
+    sequence->reply.fault = output->fault;
+    DSV4_TRY(dsv4_explain_sample_fault(output->fault, err));
+    const size_t position = sequence->score_first, rows = round->segment.logit_rows;
+    sequence->score_first += rows;
+    return sequence->hooks->on_scores(sequence, position, rows, output, err);
+}
+
+static dsv4_status on_token(void *context, dsv4_error *err)
+{
+    dsv4_sequence *sequence = context;
+    return sequence->hooks->on_token ? sequence->hooks->on_token(sequence, err) : DSV4_OK;
+}
+
+static dsv4_status take_tokens(dsv4_engine *engine, const dsv4_planned_round *planned,
+                               const dsv4_round_output *output, dsv4_error *err)
+{
+    dsv4_sequence *sequence = planned->sequence;
+    dsv4_reply *reply = &sequence->reply;
+    const size_t before = reply->count;
+    dsv4_round round = {sequence->drafts, planned->segment.logit_rows - 1, on_token, sequence};
+    sequence->keeps = engine->scheduler.config.keeps_turns && before == 0;
+    DSV4_TRY(dsv4_reply_commit_round(reply, output, &round, err));
+    sequence->fed = dsv4_reply_length(reply) - 1;
+
+    dsv4_engine_counts *counts = &engine->scheduler.counts;
+    counts->generated += reply->count - before;
+    counts->rounds += before > 0;
+    counts->drafted += round.draft_count;
+    counts->accepted += round.accepted;
+    dsv4_draft_length_learn(&engine->draft_length, round.draft_count, round.accepted);
+    return DSV4_OK;
+}
+
+/* Makes up to sequence->draft_count, and sets that. */
+static dsv4_status draft(const dsv4_engine *engine, dsv4_sequence *sequence, dsv4_committed round,
+                         dsv4_error *err)
+{
+    const dsv4_reply *reply = &sequence->reply;
+    const dsv4_tokens *script = &engine->drafts.script;
+    size_t *count = &sequence->draft_count;
+    if (engine->drafts.source == DSV4_DRAFTS_BY_MODEL)
+        return engine->forward.draft(engine->forward.context, round, sequence->drafts, count, err);
+    if (engine->drafts.source == DSV4_DRAFTS_BY_LOOKUP) {
+        *count = dsv4_lookup_propose(&sequence->lookup, reply->history, dsv4_reply_length(reply),
+                                     *count, sequence->drafts);
+        return DSV4_OK;
+    }
+    *count = dsv4_min(*count, script->count - dsv4_min(script->count, reply->count));
+    for (size_t i = 0; i < *count; i++)
+        sequence->drafts[i] = script->ids[reply->count + i];
+    return DSV4_OK;
+}
+
+/* After what only rank 0 sees, the other ranks may hold tokens that it has discarded. */
+static bool is_same_on_all_ranks(const dsv4_reply *reply)
+{
+    return reply->finish == DSV4_UNFINISHED || reply->finish == DSV4_FINISH_END_TOKEN ||
+           reply->finish == DSV4_FINISH_LENGTH;
+}
+
+static dsv4_status settle_step(dsv4_engine *engine, dsv4_error *err)
+{
+    const dsv4_forward *forward = &engine->forward;
+    dsv4_step_output all;
+    DSV4_TRY(forward->collect(forward->context, &all, err));
+    const dsv4_flight *flight = dsv4_scheduler_land(&engine->scheduler);
+    for (size_t i = 0, row = 0; i < flight->round_count; i++) {
+        const dsv4_planned_round *round = &flight->rounds[i];
+        dsv4_sequence *sequence = round->sequence;
+        dsv4_reply *reply = &sequence->reply;
+        const bool scores = round->segment.scores;
+        const dsv4_round_output output = output_of_round(&all, i, row, reply->sampler.vocabulary);
+        row += round->segment.logit_rows;
+        sequence->rounds_in_flight--;
+
+        const dsv4_status status =
+            scores ? take_scores(round, &output, err) : take_tokens(engine, round, &output, err);
+        if (status != DSV4_OK && reply->fault.outcome == DSV4_SAMPLED)
+            return status;
+        if (status != DSV4_OK)
+            cut_short(sequence, DSV4_FINISH_ERROR);
+
+        const dsv4_committed committed = {sequence->slot, reply,
+                                          all.rounds ? all.rounds + i : NULL};
+        if (!scores && forward->confirm && is_same_on_all_ranks(reply))
+            forward->confirm(forward->context, committed);
+        sequence->draft_count = dsv4_drafts_that_fit(reply, scores ? 0 : flight->next_drafts);
+        if (sequence->draft_count > 0)
+            DSV4_TRY(draft(engine, sequence, committed, err));
+        DSV4_TRY(finish_if_done(engine, sequence, err));
+    }
+    return DSV4_OK;
+}
+
+/* ---- the loop ---- */
+
+/* Decided a round ahead, for a drafter on another rank. They must not crowd out other sequences. */
+static size_t choose_drafts(dsv4_engine *engine)
+{
+    const dsv4_scheduler *s = &engine->scheduler;
+    const size_t rounds = dsv4_scheduler_share(s);
+    if (!engine->drafts.source || s->flight->round_count == 0)
+        return 0;
+    if (rounds != engine->priced_rounds)
+        engine->forward.price(engine->forward.context, rounds, engine->draft_length.costs);
+    engine->priced_rounds = rounds;
+    const size_t rows_each = dsv4_max(1, s->config.limits.logit_rows / rounds);
+    return dsv4_min(dsv4_draft_length_choose(&engine->draft_length), rows_each - 1);
+}
+
+static dsv4_status submit_step(dsv4_engine *engine, dsv4_scheduled_step *step, dsv4_error *err)
+{
+    const size_t drafts = engine->scheduler.flight->next_drafts = choose_drafts(engine);
+    step->next_drafts = engine->drafts.source == DSV4_DRAFTS_BY_MODEL ? drafts : 0;
+    return engine->forward.submit(engine->forward.context, step, err);
+}
+
+dsv4_status dsv4_engine_step(dsv4_engine *engine, dsv4_error *err)
+{
+    dsv4_scheduler *s = &engine->scheduler;
+    dsv4_scheduled_step step;
+    dsv4_scheduler_plan(s);
+    if (dsv4_scheduler_take_step(s, &step))
+        return submit_step(engine, &step, err);
+    if (s->counts.steps_in_flight > 0)
+        return settle_step(engine, err);
+    return dsv4_engine_is_idle(engine)
+               ? DSV4_OK
+               : DSV4_FAIL(err, "the scheduler can run none of its %zu sequences",
+                           s->queue.running_count + s->queue.waiting_count);
+}
+
+dsv4_status dsv4_engine_drain(dsv4_engine *engine, dsv4_error *err)
+{
+    while (engine->scheduler.counts.steps_in_flight > 0)
+        DSV4_TRY(settle_step(engine, err));
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_engine_run_planned(dsv4_engine *engine, dsv4_error *err)
+{
+    dsv4_scheduled_step step;
+    if (dsv4_scheduler_take_step(&engine->scheduler, &step))
+        DSV4_TRY(submit_step(engine, &step, err));
+    return dsv4_engine_drain(engine, err);
+}
+
+static dsv4_status stop(dsv4_engine *engine, dsv4_error *err)
+{
+    const dsv4_run_queue *queue = &engine->scheduler.queue;
+    while (queue->waiting)
+        DSV4_TRY(dsv4_engine_cancel(engine, queue->waiting, err));
+    for (size_t age = queue->running_count; age-- > 0;)
+        DSV4_TRY(dsv4_engine_cancel(engine, queue->running[age], err));
+    DSV4_TRY(dsv4_engine_drain(engine, err));
+    return DSV4_STOPPED;
+}
+
+dsv4_status dsv4_engine_run(dsv4_engine *engine, dsv4_status (*before_step)(void *, dsv4_error *),
+                            void *context, dsv4_error *err)
+{
+    while (!dsv4_engine_is_idle(engine)) {
+        const dsv4_status status = dsv4_engine_poll(engine, err);
+        if (status != DSV4_OK)
+            return status == DSV4_STOPPED ? stop(engine, err) : status;
+        if (before_step)
+            DSV4_TRY(before_step(context, err));
+        DSV4_TRY(dsv4_engine_step(engine, err));
+    }
+    return DSV4_OK;
+}

@@ -1,0 +1,50 @@
+#include "rank/modes/prompt_progress.h"
+
+#include "base/progress.h"
+
+/* Progress is what rank 0 can see: its own share of the work, and results coming back. Filling the
+ * pipeline is the later ranks' share, so each of them counts as one more chunk. */
+typedef struct {
+    dsv4_stage *stage;
+    const dsv4_engine_counts *counts;
+    dsv4_status (*before_step)(void *, dsv4_error *);
+    void *context;
+    dsv4_progress progress;
+    size_t tokens, draining, sent;
+} watch;
+
+static void watch_stage(void *context, double share)
+{
+    watch *w = context;
+    const double sending = (double)(w->counts->computed - w->sent);
+    dsv4_progress_update(&w->progress, w->sent + (uint64_t)(share * sending));
+}
+
+static dsv4_status look(void *context, dsv4_error *err)
+{
+    watch *w = context;
+    const size_t settled = w->counts->settled_rows;
+    w->sent = w->counts->computed;
+    dsv4_stage_watch(w->stage, w->sent + 1 < w->tokens ? watch_stage : NULL, w);
+    if (settled > 0 && settled < w->tokens)
+        dsv4_progress_update(&w->progress, dsv4_max(w->sent, settled + w->draining));
+    return w->before_step ? w->before_step(w->context, err) : DSV4_OK;
+}
+
+dsv4_status dsv4_run_with_progress(dsv4_executor *executor, dsv4_engine *engine, size_t tokens,
+                                   dsv4_status (*before_step)(void *, dsv4_error *), void *context,
+                                   dsv4_error *err)
+{
+    const dsv4_scheduler *s = &engine->scheduler;
+    const size_t draining = (s->config.stages - 1) * dsv4_min(tokens, s->step_rows);
+    watch w = {executor->stage,
+               &s->counts,
+               before_step,
+               context,
+               dsv4_progress_start("reading the prompt", tokens + draining),
+               tokens,
+               draining};
+    const dsv4_status status = dsv4_engine_run(engine, look, &w, err);
+    dsv4_stage_watch(executor->stage, NULL, NULL);
+    return status;
+}
