@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <time.h>
 
 #include "base/controls.h"
 #include "base/output.h"
@@ -26,11 +25,4 @@ const char *dsv4_bytes_text(double bytes, char text[DSV4_AMOUNT_BYTES])
              : unit == 1e6 ? 'M'
                            : 'G');
     return text;
-}
-
-double dsv4_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "base/controls.h"
-#include "base/log.h"
 #include "base/process.h"
 #include "base/sleep.h"
 

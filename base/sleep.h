@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <time.h>
 
-#include "base/log.h"
+#include "base/clock.h"
 
 static inline struct timespec dsv4_timespec_of(double seconds)
 {

@@ -1,14 +1,14 @@
 #include "io/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
-#include <iconv.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "io/text_forms.h"
+#include "io/text_stream.h"
 
 /* Far above any prompt or tokenizer; it stops `-f /dev/zero` from taking all memory. */
 static const size_t MAX_TEXT_BYTES = (size_t)1 << 30;
@@ -63,70 +63,39 @@ dsv4_status dsv4_refuse_lfs_pointer(const char *path, const void *start, size_t 
         path);
 }
 
-static dsv4_status read_all(FILE *file, const char *path, dsv4_buffer *out, dsv4_error *err)
+typedef struct {
+    dsv4_stream stream;
+    dsv4_buffer *text;
+} reading;
+
+static dsv4_status append(void *context, const char *text, size_t size, dsv4_error *err)
 {
-    char block[1 << 16];
-    size_t size;
-    do {
-        size = fread(block, 1, sizeof block, file);
-        if (ferror(file))
-            return DSV4_REFUSE(err, "cannot read %s: %s", path, strerror(errno));
-        dsv4_buffer_append(out, block, size);
-        if (out->size > MAX_TEXT_BYTES)
-            return DSV4_REFUSE(err, "%s is larger than 1 GiB, the limit for text", path);
-    } while (size > 0 && !out->failed);
-    return out->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    const reading *r = context;
+    dsv4_buffer_append(r->text, text, size);
+    if (r->text->size > MAX_TEXT_BYTES)
+        return DSV4_REFUSE(err, "%s is larger than 1 GiB, the limit for text", r->stream.name);
+    return r->text->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
-static dsv4_status convert_utf16(const char *path, dsv4_buffer *text, dsv4_error *err)
+static dsv4_status read_all(reading *r, dsv4_error *err)
 {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter == -1)
-        return DSV4_REFUSE(err, "%s is UTF-16; save it as UTF-8", path);
-
-    dsv4_status status = DSV4_OK;
-    dsv4_buffer utf8 = {0};
-    size_t unread = text->size, room = 2 * text->size;
-    if (dsv4_buffer_reserve(&utf8, room)) {
-        char *from = text->data, *to = utf8.data;
-        if (iconv(converter, &from, &unread, &to, &room) == SIZE_MAX)
-            status = DSV4_REFUSE(err, "%s is damaged UTF-16; save it as UTF-8", path);
-        *to = '\0';
-        utf8.size = (size_t)(to - utf8.data);
-    } else {
-        status = DSV4_NO_MEMORY(err);
-    }
-    iconv_close(converter);
-    dsv4_buffer_free(text);
-    *text = utf8;
-    return status;
-}
-
-static dsv4_status drop_byte_order_mark(const char *path, dsv4_buffer *text, dsv4_error *err)
-{
-    if (starts_with(text->data, text->size, "\xff\xfe") ||
-        starts_with(text->data, text->size, "\xfe\xff"))
-        return convert_utf16(path, text, err);
-    if (starts_with(text->data, text->size, "\xef\xbb\xbf")) {
-        text->size -= 3;
-        memmove(text->data, text->data + 3, text->size + 1);
-    }
-    return DSV4_OK;
+    dsv4_stream *stream = &r->stream;
+    DSV4_TRY(append(r, "", 0, err));
+    DSV4_TRY(dsv4_stream_fill(stream, err));
+    if (memchr(stream->bytes, '\0', stream->size))
+        DSV4_TRY(dsv4_refuse_other_forms(stream->name, stream->bytes, stream->size, err));
+    return dsv4_stream_decode(stream, append, r, err);
 }
 
 dsv4_status dsv4_read_text(const char *path, dsv4_buffer *out, dsv4_error *err)
 {
     const bool is_stdin = strcmp(path, "-") == 0;
-    FILE *file = is_stdin ? stdin : fopen(path, "rbe");
-    if (!file)
+    reading r = {{is_stdin ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC), path}, out};
+    if (r.stream.descriptor < 0)
         return DSV4_REFUSE_UNOPENED(path, NULL, err);
-    dsv4_status status = read_all(file, path, out, err);
+    const dsv4_status status = read_all(&r, err);
     if (!is_stdin)
-        fclose(file);
-    if (status == DSV4_OK && memchr(out->data, '\0', out->size))
-        status = dsv4_refuse_other_forms(path, out->data, out->size, err);
-    if (status == DSV4_OK)
-        status = drop_byte_order_mark(path, out, err);
+        close(r.stream.descriptor);
     if (status != DSV4_OK)
         dsv4_buffer_free(out);
     return status;

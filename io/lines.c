@@ -17,9 +17,6 @@
 /* It stops `yes | ...` from filling the disk. A file may be of any size. */
 static const size_t MAX_PIPED_BYTES = 4000000000;
 
-static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
-enum { MARK_BYTES = sizeof BYTE_ORDER_MARK - 1 };
-
 struct dsv4_lines {
     dsv4_path name;
     int source, spool; /* each may be -1; the spool is read if there is one */
@@ -41,7 +38,8 @@ static bool starts_binary(const dsv4_stream *stream)
     const char *nul = memchr(stream->bytes, '\0', stream->size);
     if (!nul || memchr(stream->bytes, '\n', (size_t)(nul - stream->bytes)))
         return false;
-    return stream->bytes[strspn(stream->bytes, " \t\r\xef\xbb\xbf")] != '{';
+    const char *text = stream->bytes + dsv4_bom_size(stream->bytes, stream->size);
+    return text[strspn(text, " \t\r")] != '{';
 }
 
 static dsv4_status refuse_other_formats(const dsv4_stream *stream, dsv4_error *err)
@@ -101,7 +99,7 @@ static dsv4_status check_unchanged(const dsv4_lines *lines, dsv4_error *err)
 static dsv4_status look_ahead(dsv4_lines *lines, size_t *unused, dsv4_error *err)
 {
     dsv4_stream *stream = &lines->stream;
-    if (stream->size - lines->used < MARK_BYTES) {
+    if (stream->size - lines->used < DSV4_BOM_BYTES) {
         stream->size -= lines->used;
         memmove(stream->bytes, stream->bytes + lines->used, stream->size);
         lines->used = 0;
@@ -117,8 +115,8 @@ static dsv4_status skip_blanks(dsv4_lines *lines, dsv4_error *err)
         size_t unused;
         DSV4_TRY(look_ahead(lines, &unused, err));
         const char *at = lines->stream.bytes + lines->used;
-        if (unused >= MARK_BYTES && memcmp(at, BYTE_ORDER_MARK, MARK_BYTES) == 0) {
-            lines->used += MARK_BYTES;
+        if (dsv4_bom_size(at, unused) > 0) {
+            lines->used += DSV4_BOM_BYTES;
         } else if (unused > 0 && is_space(*at)) {
             lines->newlines += *at == '\n';
             lines->used++;

@@ -1,5 +1,5 @@
 add_library(dsv4_kernels STATIC
-  backend.c blocks.c cache.c grids.c matrix.c profile.c
+  blocks.c cache.c create.c grids.c matrix.c profile.c
   host_choice.c host_memory.c host_mixing.c host_vectors.c
   check/probes.c check/self_check.c check/synthetic.c check/trials.c
   ref/ref.c

@@ -37,14 +37,12 @@ struct dsv4_backend {
     void *stream;             /* the cudaStream_t of the operations; NULL on the host */
 };
 
-/* Plans all working memory. `cuda` uses the device that dsv4_gpu_open chose on this thread, and
- * first checks its kernels there. The caller frees *out, which is NULL on failure. */
-dsv4_status dsv4_backend_create(const dsv4_shape *shape, const dsv4_backend_options *options,
-                                dsv4_backend **out, dsv4_error *err);
-void dsv4_backend_free(dsv4_backend *backend); /* NULL is allowed */
-
-/* Runs the kernels that `options` choose against `ref`, on small inputs, and names any fault. */
-dsv4_status dsv4_check_kernels(dsv4_backend_options options, dsv4_error *err);
+/* NULL is allowed. */
+static inline void dsv4_backend_free(dsv4_backend *backend)
+{
+    if (backend)
+        backend->ops.destroy(backend);
+}
 
 /* Whether both this build and this processor have it. */
 bool dsv4_isa_available(dsv4_isa isa);

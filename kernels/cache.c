@@ -89,7 +89,10 @@ void dsv4_cache_round(const dsv4_cache_format *format, float *vector)
     if (format->rounding == DSV4_ROUND_NONE)
         return;
     uint8_t stored[2 * DSV4_MAX_HEAD_SIZE + DSV4_MAX_HEAD_SIZE / DSV4_FP8_RUN];
-    const dsv4_cache_format packed = {format->rounding, true, format->size, format->rope_size};
+    const dsv4_cache_format packed = {.rounding = format->rounding,
+                                      .packed = true,
+                                      .size = format->size,
+                                      .rope_size = format->rope_size};
     pack(&packed, vector, stored);
     for (size_t c = 0; c < dsv4_cache_coded(&packed); c++)
         vector[c] = dsv4_cache_value(&packed, stored, c);

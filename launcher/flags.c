@@ -15,13 +15,6 @@ const dsv4_option *dsv4_option_named(const dsv4_option *options, const char *wor
     return NULL;
 }
 
-bool dsv4_takes_text(const char *word)
-{
-    return dsv4_listed("-p --prompt -sys --system-prompt -r --reverse-prompt --stop --label "
-                       "--reasoning-budget-message --dry-sequence-breaker",
-                       word, strlen(word));
-}
-
 int dsv4_pass_word_on(int count, char *const *args, dsv4_words *rest)
 {
     const int taken = count > 1 && dsv4_takes_text(args[0]) ? 2 : 1;

@@ -4,6 +4,7 @@
 #define DSV4_LAUNCHER_FLAGS_H
 
 #include "base/options.h"
+#include "launcher/rank_flags.h"
 #include "launcher/words.h"
 
 /* The option that `word` names, alone or as FLAG=VALUE; or NULL. */
@@ -21,9 +22,6 @@ dsv4_status dsv4_take_flags(const dsv4_option_group *groups, size_t group_count,
 /* For a command that passes on the words which are not its `own`: those are appended to `rest`. */
 dsv4_status dsv4_take_own_flags(dsv4_option_group own, int count, char *const *args,
                                 dsv4_words *rest, dsv4_error *err);
-
-/* Whether the word after this flag of the ranks is free text, which may look like a flag. */
-bool dsv4_takes_text(const char *word);
 
 /* Appends args[0] to `rest`, with its free text if it takes any. Returns how many words that is. */
 int dsv4_pass_word_on(int count, char *const *args, dsv4_words *rest);

@@ -69,8 +69,8 @@ static bool sbatch_value_follows(const char *flag)
 /* The scripts know the output files only as -o FILE and --h5 FILE. */
 static void add_job_flag(submission *s, const char *word)
 {
-    const bool output = dsv4_is_flag("-o --output-file", word);
-    if (strcmp(s->mode, "batch") != 0 || !(output || dsv4_is_flag("--h5", word))) {
+    const bool output = dsv4_flag_is(DSV4_FLAG_OUTPUT, word);
+    if (strcmp(s->mode, "batch") != 0 || !(output || dsv4_flag_is(DSV4_FLAG_H5, word))) {
         dsv4_words_add(&s->job, word);
         return;
     }
@@ -167,7 +167,7 @@ static void warn_of_missing_model(const dsv4_run_flags *flags)
     dsv4_path path;
     dsv4_model_format format;
     dsv4_error why;
-    if (dsv4_find_model(dsv4_rank_value(flags, "-m --model"), &path, &format, &why) != DSV4_OK)
+    if (dsv4_find_model(dsv4_rank_value(flags, DSV4_FLAG_MODEL), &path, &format, &why) != DSV4_OK)
         dsv4_log("warning: the job will fail unless its nodes see more than this one: %s",
                  why.message);
 }
@@ -199,12 +199,13 @@ static dsv4_status check_input(const char *flag, const char *input, dsv4_error *
 
 static dsv4_status check_prompt_files(const dsv4_run_flags *flags, dsv4_error *err)
 {
-    static const char *const FLAGS[] = {"-f",       "--file", "--messages",
-                                        "--tokens", "-sysf",  "--system-prompt-file"};
-    for (size_t i = 0; i < sizeof FLAGS / sizeof *FLAGS; i++) {
-        const char *path = dsv4_rank_value(flags, FLAGS[i]);
-        if (path)
-            DSV4_TRY(check_input(FLAGS[i], path, err));
+    char *const *words = flags->rank_args.at;
+    for (size_t i = 0; i < flags->rank_args.count; i += 1 + dsv4_takes_text(words[i])) {
+        const char *equals = strchr(words[i], '='), *path = equals ? equals + 1 : words[i + 1];
+        char flag[32];
+        snprintf(flag, sizeof flag, "%.*s", (int)strcspn(words[i], "="), words[i]);
+        if (path && dsv4_flag_is(DSV4_FLAG_PROMPT_FILE, flag))
+            DSV4_TRY(check_input(flag, path, err));
     }
     return DSV4_OK;
 }
@@ -226,9 +227,9 @@ static dsv4_status check_files(const char *input, const char *output, const char
 
 static dsv4_status check_batch(const submission *s, const dsv4_run_flags *flags, dsv4_error *err)
 {
-    const char *input = dsv4_rank_value(flags, "-i --input-file");
-    const char *output = dsv4_rank_value(flags, "-o");
-    const char *one_shard = dsv4_rank_value(flags, "--shard");
+    const char *input = dsv4_rank_value(flags, DSV4_FLAG_INPUT);
+    const char *output = dsv4_rank_value(flags, DSV4_FLAG_OUTPUT);
+    const char *one_shard = dsv4_rank_value(flags, DSV4_FLAG_SHARD);
     const char *tasks = site_value(s, "-a", "--array");
     if (!input || !output)
         return DSV4_REFUSE(err, "a batch needs -i IN.jsonl and -o OUT.jsonl");
@@ -239,8 +240,9 @@ static dsv4_status check_batch(const submission *s, const dsv4_run_flags *flags,
     dsv4_shard shard;
     double deadline;
     DSV4_TRY(dsv4_shard_parse(one_shard, &shard, err));
-    DSV4_TRY(dsv4_deadline_settle(dsv4_rank_value(flags, "--deadline"), NULL, 0, &deadline, err));
-    return s->sees_files ? check_files(input, output, dsv4_rank_value(flags, "--h5"), err)
+    DSV4_TRY(
+        dsv4_deadline_settle(dsv4_rank_value(flags, DSV4_FLAG_DEADLINE), NULL, 0, &deadline, err));
+    return s->sees_files ? check_files(input, output, dsv4_rank_value(flags, DSV4_FLAG_H5), err)
                          : DSV4_OK;
 }
 

@@ -20,6 +20,8 @@ TINY = ROOT / "tests" / "data" / "v4-tiny"
 TINY_V41 = ROOT / "tests" / "data" / "v41-tiny"
 STORED = ROOT / "tests" / "data" / "stored"
 
+# Open MPI would spend half of a short job's time looking at PCI devices.
+NO_DEVICE_SEARCH = {"HWLOC_COMPONENTS": "-pci,-linuxio,-opencl,-gl"}
 # Any number of ranks on this host, through shared memory and loopback, as any user.
 MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -38,6 +40,7 @@ MPI_SETTINGS = {
 # Each of these means something to a shell, to mpirun or srun, or to the launcher.
 AWKWARD_WORDS = ["two  words", "it's", '"quoted"', "$HOME `id` $(id)", "a\nb", "*", "\\", "", ":"]
 AWKWARD_WORDS += ["--mca", "%", "%x%", "--dry-run", "--", "-o", "é"]
+OF_A_BUSY_MACHINE = {"busy-core", "slow-rank", "slow-link", "crowded"}
 DRAFT_COUNTS = ("drafted", "accepted", "rounds")
 NO_REAL_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
 # Open MPI leaks, and telling its leaks from ours is slow, so one test does that alone.
@@ -99,6 +102,18 @@ def finish(process, timeout=120):
     return outcome
 
 
+def findings(outcome):
+    """The document of `check --json`, and its problems by kind."""
+    assert outcome.stdout, outcome.stderr
+    document = json.loads(outcome.stdout)
+    problems = {problem["kind"]: problem for problem in document["problems"]}
+    if problems:
+        assert ", ".join(problems) in outcome.error(status=1)
+    else:
+        outcome.succeeded()
+    return document, problems
+
+
 def wait_for(condition, what, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -158,7 +173,7 @@ class Ranks:
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options}
         # Jobs that start at the same moment race over a shared session folder.
         env = {"TMPDIR": tempfile.mkdtemp(dir=self.scratch), **(env or {})}
-        env = env if self.on_card else NO_REAL_GPUS | env
+        env = env if self.on_card else NO_REAL_GPUS | NO_DEVICE_SEARCH | env
         return subprocess.Popen(
             [str(word) for word in command],
             env={**os.environ, **MPI_SETTINGS, **SANITIZER_SETTINGS, **env},

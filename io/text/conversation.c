@@ -52,14 +52,6 @@ bool dsv4_is_image(const dsv4_dialect *dialect, const json_t *part)
            (dsv4_json_equals(type, "image") || dsv4_json_equals(type, "image_url"));
 }
 
-bool dsv4_message_has_content(const dsv4_message *message)
-{
-    const json_t *content = message->content, *first = json_array_get(content, 0);
-    if (json_array_size(content) == 1 && dsv4_json_equals(json_object_get(first, "type"), "text"))
-        content = json_object_get(first, "text");
-    return json_string_length(content) > 0 || json_array_size(content) > 0;
-}
-
 /* The encoder does not let this control token stay text. `text` may be NULL. */
 static dsv4_status refuse_image_token(const dsv4_conversation *conversation, const json_t *text,
                                       dsv4_error *err)

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "io/text/dialect.h"
+#include "io/text/python_json.h"
 
 typedef enum {
     DSV4_ROLE_SYSTEM,
@@ -58,7 +59,13 @@ void dsv4_conversation_free(dsv4_conversation *conversation);
 dsv4_status dsv4_conversation_set_system(dsv4_conversation *conversation, json_t *content,
                                          dsv4_error *err);
 
-bool dsv4_message_has_content(const dsv4_message *message);
+static inline bool dsv4_message_has_content(const dsv4_message *message)
+{
+    const json_t *content = message->content, *first = json_array_get(content, 0);
+    if (json_array_size(content) == 1 && dsv4_json_equals(json_object_get(first, "type"), "text"))
+        content = json_object_get(first, "text");
+    return json_string_length(content) > 0 || json_array_size(content) > 0;
+}
 
 /* Whether an item of a message's content is one that the dialect has a token for. */
 bool dsv4_is_image(const dsv4_dialect *dialect, const json_t *part);

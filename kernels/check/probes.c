@@ -10,6 +10,7 @@
 #include "kernels/check/flash.h"
 #include "kernels/check/trials.h"
 #include "kernels/cpu/pool.h"
+#include "kernels/create.h"
 #include "kernels/profile.h"
 
 static const double TIMED_SECONDS = 0.04, BUSY_SECONDS = 0.15;
@@ -105,13 +106,14 @@ static double multiply_next(dsv4_probe *probe, size_t rows)
 {
     dsv4_product products[MATRICES_PER_CALL];
     for (size_t i = 0; i < MATRICES_PER_CALL; i++)
-        products[i] = (dsv4_product){&probe->matrices[probe->next_matrix++ % probe->matrix_count],
-                                     0,
-                                     OUTPUTS,
-                                     probe->x,
-                                     INPUTS,
-                                     probe->y + i * OUTPUTS,
-                                     (size_t)MATRICES_PER_CALL * OUTPUTS};
+        products[i] =
+            (dsv4_product){.matrix = &probe->matrices[probe->next_matrix++ % probe->matrix_count],
+                           .first_output = 0,
+                           .outputs = OUTPUTS,
+                           .x = probe->x,
+                           .x_stride = INPUTS,
+                           .y = probe->y + i * OUTPUTS,
+                           .y_stride = (size_t)MATRICES_PER_CALL * OUTPUTS};
     probe->backend->ops.multiply(probe->backend, rows, products, MATRICES_PER_CALL);
     return DSV4_PROBED_WEIGHTS;
 }

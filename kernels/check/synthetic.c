@@ -77,7 +77,10 @@ static const uint8_t *random_codes(dsv4_arena *arena, uint64_t *seed, dsv4_dtype
 dsv4_matrix dsv4_random_matrix(dsv4_arena *arena, uint64_t *seed, dsv4_weight_format format,
                                size_t rows, size_t cols)
 {
-    dsv4_matrix m = {format.type, rows, cols, random_codes(arena, seed, format.type, rows * cols)};
+    dsv4_matrix m = {.type = format.type,
+                     .rows = rows,
+                     .cols = cols,
+                     .data = random_codes(arena, seed, format.type, rows * cols)};
     if (format.type == DSV4_E4M3 || format.type == DSV4_E2M1) {
         const bool fp4 = format.type == DSV4_E2M1;
         const size_t high = fp4 ? 1 : format.block_side, wide = fp4 ? 32 : format.block_side;

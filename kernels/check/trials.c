@@ -127,8 +127,10 @@ static dsv4_matrix matrix(run *t, dsv4_weight_format format, size_t rows, size_t
 static dsv4_cache_format cache_format(const run *t, dsv4_rounding v4, dsv4_rounding v41,
                                       size_t size)
 {
-    return (dsv4_cache_format){t->trial->v41 ? v41 : v4, t->trial->packed, size,
-                               t->shape->rope_size};
+    return (dsv4_cache_format){.rounding = t->trial->v41 ? v41 : v4,
+                               .packed = t->trial->packed,
+                               .size = size,
+                               .rope_size = t->shape->rope_size};
 }
 
 static dsv4_cache_format window_format(const run *t)
@@ -179,13 +181,13 @@ static dsv4_paged pages(run *t, dsv4_cache_format format)
     for (size_t i = 0; i < count; i++)
         table[i] = (int32_t)(count - 1 - i);
     uint8_t *pool = cached(t, format, count * PER_PAGE, 0);
-    return (dsv4_paged){pool,
-                        send(t, table, count, sizeof *table, 0),
-                        0,
-                        PER_PAGE * bytes,
-                        PER_PAGE,
-                        bytes,
-                        t->trial->ratio};
+    return (dsv4_paged){.pool = pool,
+                        .table = send(t, table, count, sizeof *table, 0),
+                        .table_stride = 0,
+                        .page_stride = PER_PAGE * bytes,
+                        .per_page = PER_PAGE,
+                        .item_bytes = bytes,
+                        .ratio = t->trial->ratio};
 }
 
 /* Row r's newest entry is item r of the pool, and all other entries are one item after those. */
@@ -193,7 +195,13 @@ static dsv4_paged newest_entries(run *t, dsv4_cache_format format)
 {
     const size_t rows = t->trial->rows, ratio = t->trial->ratio, bytes = dsv4_cache_bytes(&format);
     const size_t entries = (t->trial->position + 1) / ratio;
-    dsv4_paged paged = {cached(t, format, rows + 1, 0), NULL, entries, bytes, 1, bytes, ratio};
+    dsv4_paged paged = {.pool = cached(t, format, rows + 1, 0),
+                        .table = NULL,
+                        .table_stride = entries,
+                        .page_stride = bytes,
+                        .per_page = 1,
+                        .item_bytes = bytes,
+                        .ratio = ratio};
     int32_t *table = take(t, rows * entries, sizeof *table);
     for (size_t r = 0; r < rows; r++) {
         const size_t count = dsv4_paged_count(&paged, &t->all_rows[r]);
@@ -228,7 +236,10 @@ static dsv4_trial_results products(run *t)
         const float size = (i % cols % 200 == 9 ? 1000.0f : 1) * (i / cols == 1 ? 1e6f : 1);
         x[i] = dsv4_from_bf16(dsv4_to_bf16(x[i] * size));
     }
-    dsv4_product product = {&m, trial->first_output, outputs, .x_stride = cols,
+    dsv4_product product = {.matrix = &m,
+                            .first_output = trial->first_output,
+                            .outputs = outputs,
+                            .x_stride = cols,
                             .y_stride = outputs};
     product.x = send(t, x, trial->rows, cols * sizeof *x, t->first);
     product.y = float_rows(t, outputs, 1);
@@ -253,7 +264,7 @@ static dsv4_trial_results streams(run *t)
     const size_t hidden = t->shape->hidden, width = DSV4_STREAMS * hidden, rows = t->rows.count;
     float *values = float_rows(t, width, 3), *mix = float_rows(t, DSV4_MIX_SIZE, 0);
     float *x = float_rows(t, hidden, 0);
-    dsv4_mixer mixer = {matrix(t, t->trial->format, DSV4_MIX_SIZE, width)};
+    dsv4_mixer mixer = {.fn = matrix(t, t->trial->format, DSV4_MIX_SIZE, width)};
     mixer.base = floats(t, DSV4_MIX_SIZE, 1);
     mixer.scale = floats(t, 3, 0.05f);
     mixer.norm = floats(t, hidden, 1);
@@ -295,13 +306,14 @@ static dsv4_trial_results moves(run *t)
 static dsv4_cache_recipe recipe(run *t, dsv4_cache_format format)
 {
     const float *norm = floats(t, format.size, 2);
-    return (dsv4_cache_recipe){norm, floats(t, format.rope_size / 2, 1), format};
+    return (dsv4_cache_recipe){
+        .norm = norm, .frequencies = floats(t, format.rope_size / 2, 1), .format = format};
 }
 
 static dsv4_compression compression(run *t, dsv4_cache_format format, bool pools)
 {
     const size_t rows = t->trial->rows, ratio = t->trial->ratio;
-    dsv4_compression op = {recipe(t, format), ratio == INDEXED_RATIO};
+    dsv4_compression op = {.recipe = recipe(t, format), .overlap = ratio == INDEXED_RATIO};
     op.entries = newest_entries(t, format);
     if (!pools) {
         op.pooled = float_rows(t, format.size, 2);
@@ -312,8 +324,11 @@ static dsv4_compression compression(run *t, dsv4_cache_format format, bool pools
     const size_t width = (op.overlap ? 2 : 1) * format.size, capacity = 2 * ratio + 1;
     const size_t item_bytes = 2 * width * sizeof(float);
     op.position_bias = t->trial->v41 ? NULL : floats(t, ratio * width, 1);
-    op.pending = (dsv4_ring){(uint8_t *)floats(t, rows * capacity * 2 * width, 2), NULL, capacity,
-                             item_bytes, capacity * item_bytes};
+    op.pending = (dsv4_ring){.kept = (uint8_t *)floats(t, rows * capacity * 2 * width, 2),
+                             .fresh = NULL,
+                             .capacity = capacity,
+                             .item_bytes = item_bytes,
+                             .slot_stride = capacity * item_bytes};
     op.pending.fresh = (uint8_t *)float_rows(t, 2 * width, 2);
     return op;
 }
@@ -337,9 +352,13 @@ static dsv4_trial_results caches(run *t)
     const size_t rows = t->trial->rows, size = t->shape->head_size, ratio = t->trial->ratio;
     const dsv4_cache_format format = window_format(t);
     const size_t bytes = dsv4_cache_bytes(&format);
-    dsv4_cache_update op = {recipe(t, format)};
+    dsv4_cache_update op = {.recipe = recipe(t, format)};
     op.vectors = float_rows(t, size, 3);
-    op.window = (dsv4_ring){cached(t, format, rows, 0), NULL, 1, bytes, bytes};
+    op.window = (dsv4_ring){.kept = cached(t, format, rows, 0),
+                            .fresh = NULL,
+                            .capacity = 1,
+                            .item_bytes = bytes,
+                            .slot_stride = bytes};
     op.window.fresh = cached(t, format, rows, t->first);
     if (ratio > 0)
         op.compressions[op.compression_count++] = compression(t, entry_format(t), ratio > 1);
@@ -422,14 +441,16 @@ static const int32_t *some_indices(run *t, const dsv4_paged *entries)
 static dsv4_trial_results attention(run *t)
 {
     const dsv4_shape *s = t->shape;
-    dsv4_attention op = {float_rows(t, s->heads * s->head_size, t->trial->v41 ? 1 : 5)};
+    dsv4_attention op = {.heads = float_rows(t, s->heads * s->head_size, t->trial->v41 ? 1 : 5)};
     op.plain_queries = t->trial->v41;
     op.window_format = window_format(t);
     op.entry_format = entry_format(t);
     op.sink = floats(t, s->heads, 6);
     op.frequencies = floats(t, s->rope_size / 2, 1);
-    op.window = (dsv4_ring){cached(t, op.window_format, s->window, 0), NULL, s->window,
-                            dsv4_cache_bytes(&op.window_format)};
+    op.window = (dsv4_ring){.kept = cached(t, op.window_format, s->window, 0),
+                            .fresh = NULL,
+                            .capacity = s->window,
+                            .item_bytes = dsv4_cache_bytes(&op.window_format)};
     op.window.fresh = cached(t, op.window_format, t->trial->rows, t->first);
     if (t->trial->ratio > 0)
         op.entries = pages(t, op.entry_format);
@@ -444,7 +465,10 @@ static dsv4_routing routing(run *t)
     const size_t divisor = t->trial->drafting ? 2 : 1;
     const size_t count = dsv4_ceil_div(t->shape->experts, divisor);
     const size_t active = dsv4_ceil_div(t->shape->active_experts, divisor);
-    dsv4_routing op = {count, active, t->trial->drafting, float_rows(t, count, 4)};
+    dsv4_routing op = {.experts = count,
+                       .active_experts = active,
+                       .raw_weights = t->trial->drafting,
+                       .logits = float_rows(t, count, 4)};
     op.chosen = (int32_t *)float_rows(t, active, 0);
     op.weights = float_rows(t, active, 0);
     if (!t->trial->by_token) {
@@ -471,8 +495,9 @@ static dsv4_trial_results experts(run *t)
     }
     dsv4_expert *all = take(t, s->experts + 1, sizeof *all);
     for (size_t e = 0; e < s->experts; e++)
-        all[e] = (dsv4_expert){in[e % pool], in[(e / pool + 1) % pool],
-                               out[(e + e / pool / pool) % pool]};
+        all[e] = (dsv4_expert){.gate = in[e % pool],
+                               .up = in[(e / pool + 1) % pool],
+                               .down = out[(e + e / pool / pool) % pool]};
     const dsv4_weight_format shared = t->trial->format.type == DSV4_E2M1 ? fp8 : t->trial->format;
     all[s->experts].gate = matrix(t, shared, s->expert_size, s->hidden);
     all[s->experts].up = matrix(t, shared, s->expert_size, s->hidden);
@@ -484,7 +509,7 @@ static dsv4_trial_results experts(run *t)
     const float size =
         3.5f * dsv4_inverse_rms(first_row, s->hidden, 1e-9f) / sqrtf((float)s->hidden);
 
-    dsv4_mixture op = {all, .routing = routing(t)};
+    dsv4_mixture op = {.experts = all, .routing = routing(t)};
     all[op.routing.experts] = all[s->experts];
     op.resident_experts = send(t, all, op.routing.experts + 1, sizeof *all, 0);
     /* V4.1's are exact in BF16: a narrow shared expert's large gates magnify their rounding. */
@@ -508,8 +533,9 @@ static const dsv4_row *random_rows(run *t)
         const size_t position = r == 0 || trial->level ? trial->position
                                 : r < 3                ? 3 * (r - 1)
                                                        : any;
-        rows[r] = (dsv4_row){(int32_t)dsv4_random_below(&t->seed, VOCABULARY),
-                             (int32_t)dsv4_min(position, trial->position), (int32_t)r};
+        rows[r] = (dsv4_row){.token = (int32_t)dsv4_random_below(&t->seed, VOCABULARY),
+                             .position = (int32_t)dsv4_min(position, trial->position),
+                             .slot = (int32_t)r};
     }
     return rows;
 }

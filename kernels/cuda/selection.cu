@@ -29,7 +29,7 @@ struct selecting {
     }
 
     /* How many keys must be scored: none while the row can take them all. Its candidates then leave
-     * nothing out either, since they hold at least `picks` entries. */
+     * nothing out either, since they hold at least `index_topk` entries. */
     METHOD int contested(const dsv4_contenders &among) const
     {
         return int(among.count) > topk_indices ? int(among.count) : 0;

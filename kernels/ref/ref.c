@@ -38,7 +38,13 @@ static void multiply(dsv4_backend *backend, size_t rows, const dsv4_product *pro
 static void apply(dsv4_backend *backend, size_t rows, const dsv4_matrix *matrix, const float *x,
                   float *y, size_t y_stride)
 {
-    const dsv4_product product = {matrix, 0, matrix->rows, x, matrix->cols, y, y_stride};
+    const dsv4_product product = {.matrix = matrix,
+                                  .first_output = 0,
+                                  .outputs = matrix->rows,
+                                  .x = x,
+                                  .x_stride = matrix->cols,
+                                  .y = y,
+                                  .y_stride = y_stride};
     multiply(backend, rows, &product, 1);
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/output.h"
+#include "io/text_stream.h"
 #include "launcher/words.h"
 
 enum { REMEMBERED_LINES = 1000 };
@@ -61,7 +62,7 @@ static outcome append_plain_line(dsv4_buffer *out)
 {
     char *line = NULL;
     const ssize_t size = getline(&line, &(size_t){0}, stdin);
-    const size_t mark = size > 0 && dsv4_starts_with(line, "\xef\xbb\xbf") ? 3 : 0;
+    const size_t mark = size > 0 ? dsv4_bom_size(line, (size_t)size) : 0;
     if (size > 0)
         dsv4_buffer_append(out, line + mark, (size_t)size - mark);
     free(line);

@@ -3,7 +3,7 @@
 #define DSV4_LAUNCHER_PLAN_SPEED_H
 
 #include "launcher/plan/fit.h"
-#include "rank/engine/predict/prediction.h"
+#include "launcher/plan/prediction.h"
 
 /* Zero-initialised, it holds the defaults. */
 typedef struct {

@@ -18,7 +18,7 @@ static size_t count_ranks(const dsv4_run_flags *flags, const dsv4_launch *launch
 {
     if (flags->ranks > 0)
         return (size_t)flags->ranks;
-    const char *split = dsv4_rank_value(flags, "--split");
+    const char *split = dsv4_rank_value(flags, DSV4_FLAG_SPLIT);
     if (split)
         return dsv4_split_parts(split);
     const size_t most = dsv4_launch_most_ranks(launch);

@@ -41,7 +41,7 @@ static const char LEADING_ONLY[] = "--np --help";
 static bool belongs_to_ranks(const dsv4_words *rank_args, const char *word)
 {
     return word[1] != '-' || dsv4_is_flag(LEADING_ONLY, word) ||
-           (dsv4_is_flag("--host", word) && strcmp(rank_args->at[0], "serve") == 0);
+           (dsv4_flag_is(DSV4_FLAG_HOST, word) && strcmp(rank_args->at[0], "serve") == 0);
 }
 
 /* Takes the flag at args[0] and its values, and says how many words that was. */
@@ -89,25 +89,25 @@ void dsv4_run_flags_free(dsv4_run_flags *flags)
     dsv4_words_free(&flags->rank_args);
 }
 
-/* Where the last of the listed flags is among the ranks' words, or NULL. */
-static char *const *find_rank_flag(const dsv4_run_flags *flags, const char *list)
+/* Where the last flag of this role is among the ranks' words, or NULL. */
+static char *const *find_rank_flag(const dsv4_run_flags *flags, dsv4_flag_role role)
 {
     char *const *words = flags->rank_args.at, *const *found = NULL;
     for (size_t i = 0; i < flags->rank_args.count; i += 1 + dsv4_takes_text(words[i]))
-        if (dsv4_is_flag(list, words[i]))
+        if (dsv4_flag_is(role, words[i]))
             found = &words[i];
     return found;
 }
 
-const char *dsv4_rank_flag(const dsv4_run_flags *flags, const char *list)
+const char *dsv4_rank_flag(const dsv4_run_flags *flags, dsv4_flag_role role)
 {
-    char *const *found = find_rank_flag(flags, list);
+    char *const *found = find_rank_flag(flags, role);
     return found ? *found : NULL;
 }
 
-const char *dsv4_rank_value(const dsv4_run_flags *flags, const char *list)
+const char *dsv4_rank_value(const dsv4_run_flags *flags, dsv4_flag_role role)
 {
-    char *const *found = find_rank_flag(flags, list);
+    char *const *found = find_rank_flag(flags, role);
     if (!found)
         return NULL;
     return strchr(*found, '=') ? strchr(*found, '=') + 1 : found[1];

@@ -3,6 +3,7 @@
 #define DSV4_LAUNCHER_RUN_FLAGS_H
 
 #include "base/options.h"
+#include "launcher/rank_flags.h"
 #include "launcher/words.h"
 
 typedef struct {
@@ -24,9 +25,9 @@ dsv4_status dsv4_run_flags_parse(int count, char *const *args, dsv4_run_flags *o
                                  dsv4_error *err);
 void dsv4_run_flags_free(dsv4_run_flags *flags);
 
-/* The last of the listed flags that the ranks get, and its value; or NULL. Free text is passed
+/* The last flag of this role that the ranks get, and its value; or NULL. Free text is passed
  * over. The results last as long as `flags`. */
-const char *dsv4_rank_flag(const dsv4_run_flags *flags, const char *list);
-const char *dsv4_rank_value(const dsv4_run_flags *flags, const char *list);
+const char *dsv4_rank_flag(const dsv4_run_flags *flags, dsv4_flag_role role);
+const char *dsv4_rank_value(const dsv4_run_flags *flags, dsv4_flag_role role);
 
 #endif

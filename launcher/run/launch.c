@@ -48,9 +48,9 @@ static size_t count_layers(const dsv4_run_flags *flags)
     dsv4_model_format format;
     dsv4_error ignored;
     json_t *config = NULL;
-    const char *kept = dsv4_rank_value(flags, "--layers");
-    const char *given = dsv4_rank_value(flags, "-m --model");
-    dsv4_synthetic synthetic = {dsv4_rank_value(flags, "--synthetic"),
+    const char *kept = dsv4_rank_value(flags, DSV4_FLAG_LAYERS);
+    const char *given = dsv4_rank_value(flags, DSV4_FLAG_MODEL);
+    dsv4_synthetic synthetic = {dsv4_rank_value(flags, DSV4_FLAG_SYNTHETIC),
                                 kept ? strtol(kept, NULL, 10) : 0};
     if (!given && !synthetic.name && flags->rank_args.count > 0 &&
         strcmp(flags->rank_args.at[0], "check") == 0)
@@ -68,7 +68,7 @@ static size_t count_layers(const dsv4_run_flags *flags)
 
 static bool keeps_off_gpus(const dsv4_run_flags *flags)
 {
-    const char *backend = dsv4_rank_value(flags, "--backend");
+    const char *backend = dsv4_rank_value(flags, DSV4_FLAG_BACKEND);
     return backend && dsv4_is_flag("cpu ref", backend);
 }
 

@@ -35,7 +35,7 @@ static dsv4_status check_bench_flags(const dsv4_run_flags *run, dsv4_error *err)
     if (run->ranks > 0)
         return DSV4_REFUSE(err, "a sweep takes --ranks LIST for its ranks, and --parallel LIST for "
                                 "sequences; -np could mean either");
-    const char *single = dsv4_rank_flag(run, "--h5 --trace --split");
+    const char *single = dsv4_rank_flag(run, DSV4_FLAG_SINGLE_RUN);
     if (single)
         return DSV4_REFUSE(
             err, "%s is for a single run; use `dsv4 run bench`. A sweep's files go to --dir",
@@ -53,7 +53,7 @@ static dsv4_status add_defaults(dsv4_sweep_flags *flags, dsv4_error *err)
     dsv4_words_add(&all, "bench");
     dsv4_words_add(&all, "--sample-on=last");
     dsv4_words_format(&all, "--label=%s", slash ? slash + 1 : flags->folder.text);
-    if (!dsv4_rank_value(&flags->run, "-p --n-prompt -n --n-gen -pg -np --parallel"))
+    if (!dsv4_rank_value(&flags->run, DSV4_FLAG_BENCH_TEST))
         for (size_t i = 0; i < DSV4_COUNT(TESTS); i++)
             dsv4_words_add(&all, TESTS[i]);
     for (size_t i = given->count > 0 && strcmp(given->at[0], "bench") == 0; i < given->count; i++)
@@ -70,7 +70,7 @@ dsv4_status dsv4_sweep_flags_parse(int count, char *const *args, dsv4_sweep_flag
     DSV4_TRY(dsv4_take_own_flags((dsv4_option_group){NULL, dsv4_sweep_options, out}, count, args,
                                  &out->passed_on, err));
     DSV4_TRY(dsv4_run_flags_parse((int)out->passed_on.count, out->passed_on.at, &out->run, err));
-    out->run.help |= dsv4_rank_flag(&out->run, "-h --help") != NULL;
+    out->run.help |= dsv4_rank_flag(&out->run, DSV4_FLAG_HELP) != NULL;
     DSV4_TRY(settle_own(out, err));
     DSV4_TRY(check_bench_flags(&out->run, err));
     return add_defaults(out, err);

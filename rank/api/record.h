@@ -1,4 +1,4 @@
-/* What has been drawn for a reply, without the means to draw more. */
+/* What has been sampled for a reply, without the means to sample more. */
 #ifndef DSV4_RANK_API_RECORD_H
 #define DSV4_RANK_API_RECORD_H
 

@@ -5,15 +5,14 @@ add_library(dsv4_engine STATIC
 target_link_libraries(dsv4_engine PUBLIC dsv4_sample dsv4_hdf5 dsv4_model dsv4_text)
 
 add_library(dsv4_placement STATIC
-  placement/fitting.c placement/flags.c placement/layout.c placement/split.c predict/cluster.c
-  predict/cost.c predict/launches.c predict/prediction.c predict/speeds.c)
+  placement/fitting.c placement/flags.c placement/layout.c placement/split.c predict/cost.c
+  predict/launches.c predict/speeds.c)
 target_link_libraries(dsv4_placement PUBLIC dsv4_model)
 
 add_library(dsv4_executor STATIC
-  executor/binding.c executor/bus_error.c executor/control.c executor/executor.c
-  executor/identity.c executor/kv_transfer.c executor/load_watch.c executor/machine.c
-  executor/messages.c executor/pipeline.c executor/round_costs.c executor/sampling_worker.c
-  executor/sites.c executor/speculation.c executor/stage_reports.c executor/timeline.c
-  executor/transport.c)
+  executor/binding.c executor/control.c executor/executor.c executor/identity.c
+  executor/kv_transfer.c executor/load_watch.c executor/machine.c executor/messages.c
+  executor/pipeline.c executor/round_costs.c executor/sampling_worker.c executor/sites.c
+  executor/speculation.c executor/stage_reports.c executor/timeline.c executor/transport.c)
 target_link_libraries(dsv4_executor PUBLIC dsv4_comm dsv4_engine dsv4_placement
                       PRIVATE PkgConfig::HWLOC)

@@ -194,7 +194,7 @@ static dsv4_status settle_step(dsv4_engine *engine, dsv4_error *err)
 
         const dsv4_status status =
             scores ? take_scores(round, &output, err) : take_tokens(engine, round, &output, err);
-        if (status != DSV4_OK && reply->fault.outcome == DSV4_SAMPLED)
+        if (status != DSV4_OK && reply->fault.status == DSV4_SAMPLED)
             return status;
         if (status != DSV4_OK)
             cut_short(sequence, DSV4_FINISH_ERROR);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kernels/create.h"
 #include "kernels/tally.h"
 #include "rank/model/kv_cache/tail.h"
 

@@ -1,4 +1,4 @@
-/* A range of layers with its weights and state. It knows nothing of ranks; nothing here is
+/* A range of layers with its weights and KV cache. It knows nothing of ranks; nothing here is
  * collective. The first stage also has the embedding, and the last the head and the config's
  * drafter. */
 #ifndef DSV4_RANK_MODEL_STAGE_H

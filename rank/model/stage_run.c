@@ -28,8 +28,11 @@ static dsv4_status admit_rows(dsv4_stage *stage, const dsv4_step *step, dsv4_err
             if ((size_t)*token >= stage->backend->shape.vocabulary)
                 return DSV4_FAIL(err, "token %d is outside the vocabulary", *token);
             *(segment->shallow ? shallow++ : deep++) =
-                (dsv4_row){*token, (int32_t)(segment->position + i), (int32_t)segment->slot,
-                           (int32_t)i, (int32_t)(segment->count - 1 - i)};
+                (dsv4_row){.token = *token,
+                           .position = (int32_t)(segment->position + i),
+                           .slot = (int32_t)segment->slot,
+                           .earlier = (int32_t)i,
+                           .later = (int32_t)(segment->count - 1 - i)};
         }
     }
     if (stage->engram)

@@ -66,7 +66,7 @@ typedef struct {
     size_t slots;            /* sequences at once */
     size_t positions;        /* of one sequence */
     size_t total_positions;  /* of all sequences together */
-    size_t serialized_bytes; /* of the replies that one step hands to the ranks that draw */
+    size_t serialized_bytes; /* of the replies that one step hands to the ranks that sample */
     size_t prefixes;         /* how many of the slots keep state for later sequences */
     bool counts_whole_pages; /* total_positions includes what pages leave unfilled */
 } dsv4_limits;

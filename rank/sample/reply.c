@@ -72,8 +72,7 @@ dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *t
     const dsv4_reply_params *params = &reply->params;
     dsv4_sampled draw;
     const dsv4_status status = draw_after(reply, reply->count, logits, &draw, err);
-    reply->fault =
-        (dsv4_sample_fault){draw.outcome, draw.token, (uint32_t)dsv4_reply_length(reply)};
+    reply->fault = (dsv4_sample_fault){draw.status, draw.token, (uint32_t)dsv4_reply_length(reply)};
     DSV4_TRY(status);
     reply->drawn = draw;
     *token =

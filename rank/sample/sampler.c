@@ -112,10 +112,10 @@ dsv4_sample_fault dsv4_logits_fault(const float *logits, size_t vocabulary, size
     size_t token = 0;
     while (token < vocabulary && logits[token] < INFINITY)
         token++;
-    const dsv4_sample_status outcome = token == vocabulary    ? DSV4_SAMPLED
-                                       : isnan(logits[token]) ? DSV4_NAN_LOGIT
-                                                              : DSV4_INFINITE_LOGIT;
-    return (dsv4_sample_fault){outcome, (int32_t)token, (uint32_t)position};
+    const dsv4_sample_status status = token == vocabulary    ? DSV4_SAMPLED
+                                      : isnan(logits[token]) ? DSV4_NAN_LOGIT
+                                                             : DSV4_INFINITE_LOGIT;
+    return (dsv4_sample_fault){status, (int32_t)token, (uint32_t)position};
 }
 
 static dsv4_sampled run_chain(dsv4_sampler *sampler, const float *logits,
@@ -130,7 +130,7 @@ static dsv4_sampled run_chain(dsv4_sampler *sampler, const float *logits,
     }
     if (!dsv4_candidates_load(&sampler->pool, logits)) {
         const dsv4_sample_fault fault = dsv4_logits_fault(logits, sampler->vocabulary, 0);
-        return (dsv4_sampled){fault.outcome, fault.token};
+        return (dsv4_sampled){fault.status, fault.token};
     }
     for (size_t i = 0; i < occasion->banned_count; i++)
         apply_bias(&sampler->pool, (dsv4_bias){occasion->banned[i], -INFINITY});
@@ -149,12 +149,12 @@ dsv4_status dsv4_sample(dsv4_sampler *sampler, const float *logits, const dsv4_o
 {
     *out = run_chain(sampler, logits, occasion);
     return dsv4_explain_sample_fault(
-        (dsv4_sample_fault){out->outcome, out->token, (uint32_t)occasion->position}, err);
+        (dsv4_sample_fault){out->status, out->token, (uint32_t)occasion->position}, err);
 }
 
 dsv4_status dsv4_explain_sample_fault(dsv4_sample_fault fault, dsv4_error *err)
 {
-    switch (fault.outcome) {
+    switch (fault.status) {
     case DSV4_SAMPLED:
         return DSV4_OK;
     case DSV4_NO_LOGITS:
@@ -164,7 +164,7 @@ dsv4_status dsv4_explain_sample_fault(dsv4_sample_fault fault, dsv4_error *err)
         return DSV4_REFUSE(err,
                            "the model gave %s logits for position %u, first at token %d; its "
                            "weights are probably damaged",
-                           fault.outcome == DSV4_NAN_LOGIT ? "NaN" : "infinite", fault.position,
+                           fault.status == DSV4_NAN_LOGIT ? "NaN" : "infinite", fault.position,
                            fault.token);
     case DSV4_ALL_MASKED:
         return DSV4_REFUSE(err, "every token is masked at position %u", fault.position);

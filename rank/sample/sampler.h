@@ -50,19 +50,19 @@ typedef enum {
 } dsv4_sample_status;
 
 typedef struct {
-    dsv4_sample_status outcome;
+    dsv4_sample_status status;
     int32_t token;  /* the one drawn, or the first with an invalid logit */
     double next_mu; /* what mu becomes if the token is committed */
 } dsv4_sampled;
 
-/* A logit of -inf is a mask. Every outcome but DSV4_SAMPLED is a refusal, after which the sampler
+/* A logit of -inf is a mask. Every status but DSV4_SAMPLED is a refusal, after which the sampler
  * can draw again. */
 dsv4_status dsv4_sample(dsv4_sampler *sampler, const float *logits, const dsv4_occasion *occasion,
                         dsv4_sampled *out, dsv4_error *err);
 
 /* Why there is no token at a position. Plain data; zero-initialised, it is no fault. */
 typedef struct {
-    dsv4_sample_status outcome;
+    dsv4_sample_status status;
     int32_t token;
     uint32_t position;
 } dsv4_sample_fault;

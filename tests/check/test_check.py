@@ -10,23 +10,10 @@ import signal
 import subprocess
 
 import pytest
-from harness import TINY_V41, finish, wait_for_line
+from harness import OF_A_BUSY_MACHINE, TINY_V41, findings, finish, wait_for_line
 
-OF_A_BUSY_MACHINE = {"busy-core", "slow-rank", "slow-link", "crowded"}
 CPUS = sorted(os.sched_getaffinity(0))
 two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
-
-
-def findings(outcome):
-    """The document, and its problems by kind."""
-    assert outcome.stdout, outcome.stderr
-    document = json.loads(outcome.stdout)
-    problems = {problem["kind"]: problem for problem in document["problems"]}
-    if problems:
-        assert ", ".join(problems) in outcome.error(status=1)
-    else:
-        outcome.succeeded()
-    return document, problems
 
 
 def check_each(dsv4, *commands, flags=(), **options):
@@ -107,20 +94,38 @@ def test_a_model_of_the_users(dsv4):
 
 
 @pytest.mark.slow
+def rates_at(plan, saved, flags, factor=1, only=None):
+    """The predicted rates, if all that was measured, or `only` one curve, took so much longer."""
+    document = json.loads(saved.read_text())
+    for link in document["links"]:
+        link.update(latency_ns=link["latency_ns"] * factor, bandwidth=link["bandwidth"] / factor)
+    for rank in document["ranks"]:
+        for name, curve in rank["speeds"].items():
+            scale = factor if only in (None, name) else 1e-12
+            curve.update(seconds=[each * scale for each in curve["seconds"]])
+            curve.update(alone=curve["alone"] * scale)
+    changed = saved.with_name("changed.json")
+    changed.write_text(json.dumps(document))
+    (row,) = plan.run("--check", changed, *flags, "--json").json()["predictions"]
+    return [row[key] for key in ("one_sequence_ts", "many_sequences_ts", "prompt_ts")]
+
+
 def test_saved_speeds_give_predictions_for_a_gguf_file(dsv4, plan, external_data, tmp_path):
     model = external_data / "v4-gguf" / "model.gguf"
     saved = tmp_path / "check.json"
     findings(dsv4.run("check", "--json", "-m", model, "--save", saved, ranks=2, timeout=600))
-    (row,) = plan.run("--check", saved, "-m", model, "--ranks", 2, "--json").json()["predictions"]
-    assert 0 < row["one_sequence_ts"] < row["many_sequences_ts"]
+    rates, slower = (rates_at(plan, saved, ["-m", model, "--ranks", 2], each) for each in (1, 4))
+    assert 0 < rates[0] < rates[1] and [4 * each for each in slower] == pytest.approx(rates, 1e-3)
 
 
 def test_saved_speeds_give_predictions(dsv4, plan, tmp_path):
     saved = tmp_path / "check.json"
     findings(dsv4.run("check", "--json", "--save", saved, timeout=600))
     model = ["--synthetic", "v4-flash", "--layers", 1, "--experts", 6]
-    (row,) = plan.run("--check", saved, *model, "--json").json()["predictions"]
-    assert 0 < row["one_sequence_ts"] < row["prompt_ts"]
+    speeds = json.loads(saved.read_text())["ranks"][0]["speeds"]
+    seconds = {name: 1 / rates_at(plan, saved, model, only=name)[0] for name in speeds}
+    assert seconds["FP4"] == pytest.approx(6 * 3 * 2048 * 4096 * speeds["FP4"]["alone"], 1e-3)
+    assert 1 / rates_at(plan, saved, model)[0] == pytest.approx(sum(seconds.values()), 1e-3)
 
 
 @pytest.mark.slow

@@ -72,3 +72,10 @@ def test_completion(dsv4, installed, typed, offered):
     """
     outcome = finish(dsv4.launch(["bash", "-c", script])).succeeded()
     assert (sorted(outcome.stdout.split()), outcome.stderr) == (offered.split(), "")
+
+
+def test_the_ranks_have_every_flag_that_the_launcher_knows_of(dsv4):
+    table = (ROOT / "launcher" / "rank_flags.c").read_text()
+    known = " ".join(re.findall(r'\{"(-.*?)"', table)).split()
+    helps = "".join(dsv4.run(mode, "--help").succeeded().stdout for mode in MODES)
+    assert len(known) > 30 and set(known) <= set(re.findall(r"(?:^  |, )(-[-\w]+)", helps, re.M))

@@ -1,6 +1,7 @@
 """Includes point one way, and each library is known to few folders."""
 
 import re
+import subprocess
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -45,13 +46,46 @@ def test_a_folder_includes_only_those_below_it():
     assert [pair for pair in OWN if not is_allowed(*pair)] == []
 
 
-@pytest.mark.parametrize("folder", ["rank", "io"])
-def test_subfolders_form_no_circle(folder):
+def test_the_folders_of_rank_include_only_later_ones():
+    order = ["main.c", "modes", "api", "engine", "sample", "model"]
+    pairs = [(path, name) for path, name in OWN if path.parts[0] == name.parts[0] == "rank"]
+    assert [(a, b) for a, b in pairs if order.index(a.parts[1]) > order.index(b.parts[1])] == []
+
+
+def test_only_the_executor_and_the_modes_know_of_ranks():
+    users = {path for path, name in OWN if path.parts[0] == "rank" and name.parts[0] == "comm"}
+    allowed = ["rank/main.c", "rank/modes", "rank/engine/executor", "rank/engine/placement"]
+    assert users and all(any(map(path.is_relative_to, allowed)) for path in users)
+
+
+def test_files_call_each_other_in_no_circle(build_dir):
+    objects = [path for top in LEVEL_OF for path in (build_dir / top).rglob("*.c.o")]
+    objects = [path for path in objects if is_current(path, build_dir)]
+    symbols = subprocess.check_output(["nm", "-gAP", *objects], text=True).splitlines()
+    rows = [re.match(r"(.*): (\S+) (\w)", line).groups() for line in symbols]
+    homes = {symbol: path for path, symbol, kind in rows if kind != "U"}
     order = TopologicalSorter()
-    for path, name in OWN:
-        if path.parts[0] == name.parts[0] == folder and path.parent != name.parent:
-            order.add(path.parent, name.parent)
-    assert len(list(order.static_order())) > 2
+    for path, symbol, kind in rows:
+        if kind == "U" and symbol in homes:
+            order.add(path, homes[symbol])
+    assert len(list(order.static_order())) > 200
+
+
+def is_current(path, build_dir):
+    """A build keeps the objects of sources that have gone."""
+    source = re.sub(r"CMakeFiles/[^/]*/", "", str(path.relative_to(build_dir)))
+    return Path(source.removesuffix(".o")) in SOURCES
+
+
+def test_the_architecture_page_follows_a_token_through_few_files():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    way = page.split("## A served token's way")[1].split("\n## ")[0]
+    assert 10 < len(set(re.findall(r"`([\w/]+\.c)`", way))) <= 15
+    assert [
+        name
+        for name in re.findall(r"`([\w/]+/(?:\w+\.[ch])?)`", page)
+        if not (ROOT / name).exists()
+    ] == []
 
 
 def test_headers_form_no_circle():

@@ -7,16 +7,23 @@ import subprocess
 
 import pytest
 import readme
-from harness import ROOT, finish
+from harness import OF_A_BUSY_MACHINE, ROOT, findings, finish
 from servers import SUM, Server
 
 # The start of each command, and a part of what it prints.
 SIMPLE = {
     "dsv4 run -m": "12 + 30 = 42.",
-    "dsv4 run check": "same",
     "dsv4 plan": "fits",
 }
-OTHERS = ["make  ", "make install", "mpirun", "dsv4 submit", "dsv4 chat", "dsv4 sweep"]
+OTHERS = [
+    "make  ",
+    "dsv4 run check",
+    "make install",
+    "mpirun",
+    "dsv4 submit",
+    "dsv4 chat",
+    "dsv4 sweep",
+]
 OTHERS += ["dsv4 run batch", "dsv4 run bench", "dsv4 run serve"]
 
 
@@ -40,10 +47,15 @@ def test_the_first_screen_shows_real_output(start, build_dir, tmp_path):
 
 @pytest.mark.parametrize("command", SIMPLE)
 def test_a_command_that_prints(start, command):
-    outcome = finish(start(command))
-    # Other tests keep the cores busy, which is a problem that check rightly names.
-    assert outcome.status == 0 or command == "dsv4 run check" and outcome.status == 1
-    assert SIMPLE[command] in outcome.stdout
+    assert SIMPLE[command] in finish(start(command)).succeeded().stdout
+
+
+def test_check(start):
+    """Other tests keep the cores busy, which check rightly names. Nothing else may be wrong."""
+    document, problems = findings(finish(start("dsv4 run check", "--json")))
+    assert set(problems) <= OF_A_BUSY_MACHINE
+    assert document["logits"]["same_as_one_rank"] is True
+    assert all(rank["kernels_pass"] for rank in document["ranks"])
 
 
 def test_batch(start, tmp_path):

@@ -20,14 +20,12 @@ target_link_options(dsv4_count_allocations INTERFACE
 
 add_subdirectory(api)
 add_subdirectory(base)
-add_subdirectory(batch)
-add_subdirectory(bench)
-add_subdirectory(check)
 add_subdirectory(comm)
 add_subdirectory(engine)
 add_subdirectory(io)
 add_subdirectory(kernels)
 add_subdirectory(model)
+add_subdirectory(modes)
 add_subdirectory(text)
 
 # Found as libcuda.so.1 by the launcher's tests.

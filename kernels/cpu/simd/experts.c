@@ -93,9 +93,20 @@ static void run_experts(dsv4_backend *backend, dsv4_rows step, const dsv4_mixtur
     for (size_t e = 0; e <= op->routing.experts; e++) {
         const size_t first = space->first_pair[e], routed_pairs = space->first_pair[e + 1] - first;
         float *inner = space->inner + first * 2 * size;
-        const dsv4_product gate = {&op->experts[e].gate, 0, size, op->x, hidden, inner, 2 * size};
-        const dsv4_product up = {&op->experts[e].up, 0,       size, op->x, hidden,
-                                 inner + size,       2 * size};
+        const dsv4_product gate = {.matrix = &op->experts[e].gate,
+                                   .first_output = 0,
+                                   .outputs = size,
+                                   .x = op->x,
+                                   .x_stride = hidden,
+                                   .y = inner,
+                                   .y_stride = 2 * size};
+        const dsv4_product up = {.matrix = &op->experts[e].up,
+                                 .first_output = 0,
+                                 .outputs = size,
+                                 .x = op->x,
+                                 .x_stride = hidden,
+                                 .y = inner + size,
+                                 .y_stride = 2 * size};
         dsv4_queue_product(cpu, &gate, routed_pairs, space->pairor + first);
         dsv4_queue_product(cpu, &up, routed_pairs, space->pairor + first);
     }
@@ -106,8 +117,13 @@ static void run_experts(dsv4_backend *backend, dsv4_rows step, const dsv4_mixtur
         const size_t first = space->first_pair[e], routed_pairs = space->first_pair[e + 1] - first;
         const float *inner = space->inner + first * 2 * size;
         float *outputs = space->outputs + first * hidden;
-        const dsv4_product down = {
-            &op->experts[e].down, 0, hidden, inner, 2 * size, outputs, hidden};
+        const dsv4_product down = {.matrix = &op->experts[e].down,
+                                   .first_output = 0,
+                                   .outputs = hidden,
+                                   .x = inner,
+                                   .x_stride = 2 * size,
+                                   .y = outputs,
+                                   .y_stride = hidden};
         dsv4_queue_product(cpu, &down, routed_pairs, NULL);
     }
     dsv4_run_products(cpu);

@@ -64,7 +64,13 @@ static void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer,
                    const float *streams, float *carried, float *mix, float *x)
 {
     const dsv4_matrix *fn = &mixer->fn;
-    const dsv4_product product = {fn, 0, fn->rows, streams, fn->cols, mix, DSV4_MIX_SIZE};
+    const dsv4_product product = {.matrix = fn,
+                                  .first_output = 0,
+                                  .outputs = fn->rows,
+                                  .x = streams,
+                                  .x_stride = fn->cols,
+                                  .y = mix,
+                                  .y_stride = DSV4_MIX_SIZE};
     if (fn->rows > 0)
         backend->ops.multiply(backend, rows, &product, 1);
     const mixing_in op = {&backend->shape, mixer, streams, carried, mix, x};

@@ -49,8 +49,11 @@ dsv4_backend_options dsv4_executor_backend(const dsv4_executor *executor)
     const dsv4_backend_kind kind = executor->site.gpu.present          ? DSV4_BACKEND_CUDA
                                    : flags->backend == DSV4_CHOICE_REF ? DSV4_BACKEND_REF
                                                                        : DSV4_BACKEND_CPU;
-    return (dsv4_backend_options){kind, (dsv4_precision)flags->precision, (dsv4_isa)flags->isa,
-                                  executor->threads, .no_graphs = flags->no_graphs};
+    return (dsv4_backend_options){.kind = kind,
+                                  .precision = (dsv4_precision)flags->precision,
+                                  .isa = (dsv4_isa)flags->isa,
+                                  .threads = executor->threads,
+                                  .no_graphs = flags->no_graphs};
 }
 
 static dsv4_stage_options stage_options(const dsv4_executor *executor)

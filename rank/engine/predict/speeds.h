@@ -6,6 +6,9 @@
 
 #include "kernels/check/probes.h"
 
+#define DSV4_CHECK_FORMAT "dsv4-check"
+enum { DSV4_CHECK_FORMAT_VERSION = 1 };
+
 enum { DSV4_CURVE_POINTS = 8 };
 
 /* The time of a probe's unit, by the tokens in a step. Those rise, from 1. */

@@ -10,7 +10,7 @@ typedef struct {
     uint64_t arrivals;
 } dsv4_groups;
 
-/* Before a sequence is added to the roster, and after it has left for good. NULL is allowed. */
+/* Before a sequence is added to the run queue, and after it has left for good. NULL is allowed. */
 void dsv4_groups_enter(dsv4_groups *groups, dsv4_sequence_group *group);
 void dsv4_groups_leave(dsv4_groups *groups, dsv4_sequence_group *group);
 

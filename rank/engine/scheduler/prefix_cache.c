@@ -91,11 +91,11 @@ dsv4_prefix *dsv4_prefix_cache_empty_place(dsv4_prefix_cache *prefixes)
     return NULL;
 }
 
-dsv4_prefix *dsv4_prefix_cache_stalest(dsv4_prefix_cache *prefixes, const dsv4_prefix *spared)
+dsv4_prefix *dsv4_prefix_cache_stalest(dsv4_prefix_cache *prefixes, const dsv4_prefix *kept)
 {
     dsv4_prefix *stalest = NULL;
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
-        if (each != spared && each->length > 0 &&
+        if (each != kept && each->length > 0 &&
             (!stalest || each->used < stalest->used ||
              (each->used == stalest->used && each->length < stalest->length)))
             stalest = each;
@@ -116,11 +116,11 @@ static void outdate_turns(dsv4_prefix_cache *prefixes, const dsv4_prefix *later)
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++) {
         if (each->used == 0 || !dsv4_prefix_leads_to(each, later))
             continue;
-        const size_t spared = dsv4_prefix_hit(each, start_of(later, later->stem));
-        dsv4_prefix *loser = spared > most ? start : each;
-        if (spared > most) {
+        const size_t hit = dsv4_prefix_hit(each, start_of(later, later->stem));
+        dsv4_prefix *loser = hit > most ? start : each;
+        if (hit > most) {
             start = each;
-            most = spared;
+            most = hit;
         }
         if (loser)
             loser->used = 0;

@@ -1,4 +1,4 @@
-/* The runs of tokens whose state is kept for later sequences. It knows no steps or pages. */
+/* The runs of tokens whose KV cache is kept for later sequences. It knows no steps or pages. */
 #ifndef DSV4_RANK_ENGINE_SCHEDULER_PREFIX_CACHE_H
 #define DSV4_RANK_ENGINE_SCHEDULER_PREFIX_CACHE_H
 
@@ -10,7 +10,8 @@
 typedef struct {
     int32_t *tokens; /* the arena's in a dsv4_prefix_cache; anywhere else borrowed */
     size_t length;   /* 0 if the place is empty */
-    size_t least;    /* a copy can go on from here up to `length`; the windows have lost the rest */
+    size_t least;    /* a copy can go on from here up to `length`; the sliding windows have lost the
+                        rest */
     size_t stem;     /* of a turn: how many of the tokens are its prompt. Otherwise 0 */
     size_t slot;
     uint64_t used;  /* when, by the clock; 0 once a later turn has outdated it */
@@ -42,11 +43,11 @@ size_t dsv4_prefix_hit(const dsv4_prefix *prefix, dsv4_prefix_query query);
 
 typedef struct {
     dsv4_prefix *prefix; /* or NULL */
-    size_t length;       /* that it spares */
+    size_t length;       /* of the hit */
     size_t branch;       /* the furthest place where the tokens leave a prompt that is of no use */
 } dsv4_prefix_match;
 
-/* The prefix that spares the most. It and all shared ones that spare some count as just used. */
+/* The longest hit. It and all other hits on shared prefixes count as just used. */
 dsv4_prefix_match dsv4_prefix_cache_match(dsv4_prefix_cache *prefixes, dsv4_prefix_query query);
 
 /* Whether the prefix can do all that `wanted` could. */
@@ -57,7 +58,7 @@ bool dsv4_prefix_cache_cover(dsv4_prefix_cache *prefixes, const dsv4_prefix *wan
 
 /* Both may give NULL. */
 dsv4_prefix *dsv4_prefix_cache_empty_place(dsv4_prefix_cache *prefixes);
-dsv4_prefix *dsv4_prefix_cache_stalest(dsv4_prefix_cache *prefixes, const dsv4_prefix *spared);
+dsv4_prefix *dsv4_prefix_cache_stalest(dsv4_prefix_cache *prefixes, const dsv4_prefix *kept);
 
 /* Whether they are turns of one conversation. */
 bool dsv4_prefix_leads_to(const dsv4_prefix *earlier, const dsv4_prefix *later);

@@ -10,7 +10,7 @@ typedef struct {
     size_t waiting_count, running_count, most_running;
 } dsv4_run_queue;
 
-/* `roster` must stay where it is. Running out of memory shows in the arena. */
+/* `queue` must stay where it is. Running out of memory shows in the arena. */
 void dsv4_run_queue_init(dsv4_run_queue *queue, size_t most_running, dsv4_arena *arena);
 
 /* To the end of the queue, or to its head. */

@@ -97,7 +97,7 @@ void dsv4_slots_clear(dsv4_slots *slots, size_t slot)
     dsv4_slots_add(slots, (dsv4_segment){(uint32_t)slot});
 }
 
-/* Adds `change` to the users of all but the spared prefix's pages, and counts the unused. */
+/* Adds `change` to the users of all but the kept prefix's pages, and counts the unused. */
 static size_t count_users(dsv4_slots *slots, const dsv4_prefix *kept, int change)
 {
     const dsv4_pages *pages = &slots->pages;

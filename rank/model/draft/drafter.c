@@ -145,9 +145,11 @@ static dsv4_status dspark_run(dsv4_drafter *d, const dsv4_draft_request *request
     const size_t block = config->block, vocabulary = d->backend->shape.vocabulary;
     /* The slots see one another, so all of them run. They write no cache, and may pass its end. */
     for (size_t b = 0; b < block; b++)
-        d->host_rows[b] = (dsv4_row){b == 0 ? request->token : config->noise_token,
-                                     (int32_t)(request->position + 1 + b), (int32_t)request->slot,
-                                     (int32_t)b, (int32_t)(block - 1 - b)};
+        d->host_rows[b] = (dsv4_row){.token = b == 0 ? request->token : config->noise_token,
+                                     .position = (int32_t)(request->position + 1 + b),
+                                     .slot = (int32_t)request->slot,
+                                     .earlier = (int32_t)b,
+                                     .later = (int32_t)(block - 1 - b)};
     send_rows(d, block);
     d->backend->ops.repeat(d->backend, dspark_pass, d, block);
     DSV4_TRY(fetch_logits(d, 0, request->count * vocabulary, err));
@@ -175,15 +177,24 @@ static void mtp_join(const dsv4_drafter *d, size_t rows)
     ops->embed(d->backend, (dsv4_rows){d->rows, rows}, &d->embedding, work->streams, NULL);
     ops->normalise(d->backend, DSV4_STREAMS * rows, d->weights.token_norm, hidden, work->streams);
     ops->normalise(d->backend, DSV4_STREAMS * rows, d->weights.stream_norm, hidden, d->hidden);
-    const dsv4_product token = {
-        &d->weights.from_token, 0, hidden, work->streams, width, work->y, hidden};
+    const dsv4_product token = {.matrix = &d->weights.from_token,
+                                .first_output = 0,
+                                .outputs = hidden,
+                                .x = work->streams,
+                                .x_stride = width,
+                                .y = work->y,
+                                .y_stride = hidden};
     ops->multiply(d->backend, rows, &token, 1);
 
     dsv4_product streams[DSV4_STREAMS];
     for (size_t i = 0; i < DSV4_STREAMS; i++)
-        streams[i] =
-            (dsv4_product){&d->weights.from_stream,    0,    hidden, d->hidden + i * hidden, width,
-                           work->streams + i * hidden, width};
+        streams[i] = (dsv4_product){.matrix = &d->weights.from_stream,
+                                    .first_output = 0,
+                                    .outputs = hidden,
+                                    .x = d->hidden + i * hidden,
+                                    .x_stride = width,
+                                    .y = work->streams + i * hidden,
+                                    .y_stride = width};
     ops->multiply(d->backend, rows, streams, DSV4_STREAMS);
     ops->mix_out(d->backend, rows, d->plain_sum, work->y, work->streams);
 }
@@ -216,8 +227,11 @@ static void mtp_absorb(dsv4_drafter *d, const dsv4_row *host_rows, dsv4_rows row
         ops->copy(d->backend, to + (pairs + !skipped) * bytes, recent.fresh + r * bytes,
                   (size_t)first->later * bytes);
         for (int32_t i = skipped; i <= first->later; i++)
-            d->host_rows[pairs++] = (dsv4_row){first[i].token, first[i].position - 1, first->slot,
-                                               i - skipped, first[i].later};
+            d->host_rows[pairs++] = (dsv4_row){.token = first[i].token,
+                                               .position = first[i].position - 1,
+                                               .slot = first->slot,
+                                               .earlier = i - skipped,
+                                               .later = first[i].later};
     }
     ops->keep(d->backend, rows, &(dsv4_cache_update){.window = recent});
     if (pairs == 0)
@@ -247,8 +261,9 @@ static dsv4_status mtp_run(dsv4_drafter *d, const dsv4_draft_request *request, i
                          dsv4_ring_kept(recent, request->slot, request->position),
                          recent->item_bytes);
     for (size_t j = 0; j < request->count; j++) {
-        d->host_rows[0] = (dsv4_row){j == 0 ? request->token : drafts[j - 1],
-                                     (int32_t)(request->position + j), (int32_t)request->slot};
+        d->host_rows[0] = (dsv4_row){.token = j == 0 ? request->token : drafts[j - 1],
+                                     .position = (int32_t)(request->position + j),
+                                     .slot = (int32_t)request->slot};
         send_rows(d, 1);
         d->backend->ops.repeat(d->backend, mtp_pass, d, 1);
         DSV4_TRY(fetch_logits(d, 0, d->backend->shape.vocabulary, err));

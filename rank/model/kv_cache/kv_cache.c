@@ -39,8 +39,11 @@ static dsv4_ring lay_ring(layout *l, size_t needed, size_t item_bytes, uint8_t *
 {
     const dsv4_kv_cache *kv = l->kv;
     const size_t capacity = dsv4_min(needed + DSV4_MAX_REWIND, kv->limits.positions);
-    return (dsv4_ring){carve(kv->rings, &l->slot_used, capacity * item_bytes), fresh, capacity,
-                       item_bytes, kv->slot_bytes};
+    return (dsv4_ring){.kept = carve(kv->rings, &l->slot_used, capacity * item_bytes),
+                       .fresh = fresh,
+                       .capacity = capacity,
+                       .item_bytes = item_bytes,
+                       .slot_stride = kv->slot_bytes};
 }
 
 /* A value and a score for each channel, twice over where groups overlap. */
@@ -53,13 +56,13 @@ static dsv4_paged lay_pages(layout *l, size_t ratio, const dsv4_cache_format *fo
 {
     const dsv4_kv_cache *kv = l->kv;
     const size_t per_page = kv->page_positions / ratio, bytes = dsv4_cache_bytes(format);
-    return (dsv4_paged){carve(kv->pool, &l->page_used, per_page * bytes),
-                        kv->page_table,
-                        kv->pages.per_slot,
-                        kv->page_bytes,
-                        per_page,
-                        bytes,
-                        ratio};
+    return (dsv4_paged){.pool = carve(kv->pool, &l->page_used, per_page * bytes),
+                        .table = kv->page_table,
+                        .table_stride = kv->pages.per_slot,
+                        .page_stride = kv->page_bytes,
+                        .per_page = per_page,
+                        .item_bytes = bytes,
+                        .ratio = ratio};
 }
 
 static dsv4_ring lay_pending(layout *l, size_t ratio, bool overlap, size_t size, uint8_t *fresh)
@@ -129,8 +132,10 @@ dsv4_status dsv4_choose_formats(const dsv4_config *config, bool rounding, bool p
                                 dsv4_cache_formats *out, dsv4_error *err)
 {
     const dsv4_shape *shape = &config->shape;
-    const dsv4_cache_format head = {DSV4_ROUND_NONE, rounding && packed, shape->head_size,
-                                    shape->rope_size};
+    const dsv4_cache_format head = {.rounding = DSV4_ROUND_NONE,
+                                    .packed = rounding && packed,
+                                    .size = shape->head_size,
+                                    .rope_size = shape->rope_size};
     *out = (dsv4_cache_formats){head, head, head};
     out->key.size = shape->index_size;
     if (!rounding)
@@ -237,13 +242,6 @@ dsv4_status dsv4_kv_cache_admit(dsv4_kv_cache *kv, const dsv4_segment *segment, 
     }
     publish_pages(kv, slot, first_page, kv->pages.held[slot]);
     return DSV4_OK;
-}
-
-size_t dsv4_kv_cache_least(const dsv4_kv_cache *kv, size_t slot)
-{
-    const struct dsv4_extent *extent = &kv->extents[slot];
-    return dsv4_max(extent->exact_from,
-                    extent->furthest - dsv4_min(extent->furthest, DSV4_MAX_REWIND));
 }
 
 dsv4_status dsv4_kv_cache_assume(dsv4_kv_cache *kv, size_t slot, size_t length, size_t least,

@@ -1,7 +1,8 @@
-/* What a range of layers remembers of its sequences.
+/* The KV cache of a range of layers.
  *
- * A slot's rings (windows, and the compressors' unfinished groups) lie together in one block, and
- * a page holds all layers' entries and keys for a run of positions. */
+ * A slot's rings (the sliding windows, and the compressors' unfinished groups) lie together in one
+ * block. A page holds all layers' compressed KV, its *entries*, and their index keys for a run of
+ * positions. */
 #ifndef DSV4_RANK_MODEL_KV_CACHE_KV_CACHE_H
 #define DSV4_RANK_MODEL_KV_CACHE_KV_CACHE_H
 
@@ -52,7 +53,7 @@ typedef struct {
 /* How many positions a page holds. */
 size_t dsv4_page_positions(const dsv4_config *config);
 
-/* Takes host memory from `arena` and the rest from `backend`; both must outlive the state. */
+/* Takes host memory from `arena` and the rest from `backend`; both must outlive the cache. */
 dsv4_status dsv4_kv_cache_plan(const dsv4_config *config, size_t first_layer, size_t end_layer,
                                const dsv4_limits *limits, dsv4_cache_formats formats,
                                dsv4_backend *backend, dsv4_arena *arena, dsv4_kv_cache *out,
@@ -61,9 +62,6 @@ dsv4_status dsv4_kv_cache_plan(const dsv4_config *config, size_t first_layer, si
 /* Forks if the segment asks for it, checks that it can follow what its slot holds, and makes room
  * for it. After a failure the slot must be started afresh. */
 dsv4_status dsv4_kv_cache_admit(dsv4_kv_cache *kv, const dsv4_segment *segment, dsv4_error *err);
-
-/* The first position from which the slot can go on. */
-size_t dsv4_kv_cache_least(const dsv4_kv_cache *kv, size_t slot);
 
 /* Starts a slot afresh as one of `length` tokens, whose items the caller then uploads. */
 dsv4_status dsv4_kv_cache_assume(dsv4_kv_cache *kv, size_t slot, size_t length, size_t least,

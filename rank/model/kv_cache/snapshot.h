@@ -1,4 +1,4 @@
-/* A slot's state as pieces that are named by layer, and so do not depend on the split. */
+/* A slot's KV cache as pieces that are named by layer, and so do not depend on the split. */
 #ifndef DSV4_RANK_MODEL_KV_CACHE_SNAPSHOT_H
 #define DSV4_RANK_MODEL_KV_CACHE_SNAPSHOT_H
 

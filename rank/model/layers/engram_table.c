@@ -163,7 +163,8 @@ static off_t row_offset(const dsv4_engram_part *part, uint64_t row)
 
 static void decode(const dsv4_engram_table *table, uint64_t number, uint8_t *stored, float *out)
 {
-    dsv4_matrix row = {table->codes.type, 1, table->row_size, stored};
+    dsv4_matrix row = {
+        .type = table->codes.type, .rows = 1, .cols = table->row_size, .data = stored};
     if (table->scales.row_bytes > 0)
         row.scales = (dsv4_scales){stored + table->codes.row_bytes, table->scales.type, 1,
                                    SCALE_RUN, scales_per_row(table)};

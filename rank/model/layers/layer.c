@@ -2,7 +2,13 @@
 
 dsv4_product dsv4_whole_product(const dsv4_matrix *matrix, const float *x, float *y)
 {
-    return (dsv4_product){matrix, 0, matrix->rows, x, matrix->cols, y, matrix->rows};
+    return (dsv4_product){.matrix = matrix,
+                          .first_output = 0,
+                          .outputs = matrix->rows,
+                          .x = x,
+                          .x_stride = matrix->cols,
+                          .y = y,
+                          .y_stride = matrix->rows};
 }
 
 void dsv4_apply(dsv4_backend *backend, size_t rows, const dsv4_matrix *matrix, const float *x,
@@ -56,12 +62,13 @@ static void project_input(const dsv4_layer *layer, const dsv4_workspace *work, s
 static dsv4_compression compression(const dsv4_layer *layer, const dsv4_compressor_weights *w,
                                     const dsv4_compressed_kv *kv, dsv4_cache_format format)
 {
-    return (dsv4_compression){{w->norm, layer->frequencies, format},
-                              dsv4_groups_overlap(&layer->traits, &layer->config),
-                              w->position_bias,
-                              kv->pending,
-                              kv->entries,
-                              w->scores.rows == 0 ? (const float *)kv->pending.fresh : NULL};
+    return (dsv4_compression){
+        .recipe = {.norm = w->norm, .frequencies = layer->frequencies, .format = format},
+        .overlap = dsv4_groups_overlap(&layer->traits, &layer->config),
+        .position_bias = w->position_bias,
+        .pending = kv->pending,
+        .entries = kv->entries,
+        .pooled = w->scores.rows == 0 ? (const float *)kv->pending.fresh : NULL};
 }
 
 static dsv4_compression key_compression(const dsv4_layer *layer)
@@ -74,9 +81,11 @@ static dsv4_cache_update cache_update(const dsv4_layer *layer, const dsv4_worksp
 {
     const dsv4_attention_weights *w = &layer->weights.attention;
     const dsv4_layer_kv *kv = layer->kv;
-    dsv4_cache_update op = {{w->key_value_norm, layer->frequencies, layer->formats.window},
-                            work->key_value,
-                            kv->window};
+    dsv4_cache_update op = {.recipe = {.norm = w->key_value_norm,
+                                       .frequencies = layer->frequencies,
+                                       .format = layer->formats.window},
+                            .vectors = work->key_value,
+                            .window = kv->window};
     if (layer->config.makes_compressed_kv)
         op.compressions[op.compression_count++] =
             compression(layer, &w->compressor, &kv->compressor, layer->formats.entry);
@@ -95,17 +104,18 @@ static void derive_keys(const dsv4_layer *layer, const dsv4_workspace *work, dsv
     work->backend->ops.update_caches(work->backend, rows, &op);
 }
 
-static void pick(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
+static void select_topk(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
 {
     const bool makes_candidates = layer->config.makes_candidates;
-    const dsv4_selection op = {work->index_queries,
-                               work->index_weights,
-                               layer->frequencies,
-                               layer->formats.key,
-                               layer->kv->key_compressor.entries,
-                               work->topk_indices,
-                               makes_candidates || layer->confined ? work->candidates : NULL,
-                               makes_candidates};
+    const dsv4_selection op = {.queries = work->index_queries,
+                               .weights = work->index_weights,
+                               .frequencies = layer->frequencies,
+                               .format = layer->formats.key,
+                               .keys = layer->kv->key_compressor.entries,
+                               .topk_indices = work->topk_indices,
+                               .candidates =
+                                   makes_candidates || layer->confined ? work->candidates : NULL,
+                               .makes_candidates = makes_candidates};
     work->backend->ops.select(work->backend, rows, &op);
 }
 
@@ -122,17 +132,17 @@ static void attend(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_row
         dsv4_whole_product(&w->index_queries, work->query, work->index_queries)};
     backend->ops.multiply(backend, rows.count, queries, layer->config.makes_topk ? 2 : 1);
     if (layer->config.makes_topk)
-        pick(layer, work, rows);
-    const dsv4_attention op = {work->heads,
-                               w->sink,
-                               layer->frequencies,
-                               layer->formats.window,
-                               layer->formats.entry,
-                               kv->window,
-                               kv->compressor.entries,
-                               layer->config.indexed ? work->topk_indices : NULL,
-                               layer->sees_whole_segment,
-                               layer->traits.plain_queries};
+        select_topk(layer, work, rows);
+    const dsv4_attention op = {.heads = work->heads,
+                               .sink = w->sink,
+                               .frequencies = layer->frequencies,
+                               .window_format = layer->formats.window,
+                               .entry_format = layer->formats.entry,
+                               .window = kv->window,
+                               .entries = kv->compressor.entries,
+                               .topk_indices = layer->config.indexed ? work->topk_indices : NULL,
+                               .whole_segment = layer->sees_whole_segment,
+                               .plain_queries = layer->traits.plain_queries};
     backend->ops.attend(backend, rows, &op);
 }
 
@@ -159,15 +169,20 @@ static void run_mixture(const dsv4_layer *layer, const dsv4_workspace *work, dsv
     const dsv4_mixture_weights *w = &layer->weights.mixture;
     dsv4_backend *backend = work->backend;
     dsv4_apply(backend, rows.count, &w->router, work->x, work->router_logits);
-    const dsv4_routing routing = {w->router.rows,
-                                  w->active_experts,
-                                  layer->traits.lone_expert_raw && w->active_experts == 1,
-                                  work->router_logits,
-                                  w->bias,
-                                  w->token_table,
-                                  work->chosen,
-                                  work->chosen_weights};
-    const dsv4_mixture mixture = {w->experts, w->resident_experts, routing, work->x, work->y};
+    const dsv4_routing routing = {.experts = w->router.rows,
+                                  .active_experts = w->active_experts,
+                                  .raw_weights =
+                                      layer->traits.lone_expert_raw && w->active_experts == 1,
+                                  .logits = work->router_logits,
+                                  .bias = w->bias,
+                                  .table = w->token_table,
+                                  .chosen = work->chosen,
+                                  .weights = work->chosen_weights};
+    const dsv4_mixture mixture = {.experts = w->experts,
+                                  .resident_experts = w->resident_experts,
+                                  .routing = routing,
+                                  .x = work->x,
+                                  .y = work->y};
     backend->ops.run_experts(backend, rows, &mixture);
 }
 

@@ -251,7 +251,7 @@ void dsv4_load_halves(dsv4_loader *loader, const char *name, size_t rows, size_t
         uint8_t *data = dsv4_arena_take(loader->arena, rows, bytes);
         for (size_t row = 0; data && row < rows; row++)
             memcpy(data + row * bytes, both.data + (2 * row + i) * bytes, bytes);
-        halves[i] = (dsv4_matrix){both.type, rows, cols, data};
+        halves[i] = (dsv4_matrix){.type = both.type, .rows = rows, .cols = cols, .data = data};
         loader->status = data ? loader->backend->ops.repack(loader->backend, &halves[i],
                                                             (dsv4_matrix_source){0}, loader->err)
                               : DSV4_NO_MEMORY(loader->err);

@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "io/json_build.h"
 #include "io/store/durable.h"
-#include "rank/engine/predict/cluster.h"
 #include "rank/modes/check/logits.h"
 #include "rank/modes/check/tables.h"
 #include "rank/modes/mode.h"

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "kernels/create.h"
 #include "rank/engine/predict/cost.h"
 #include "rank/modes/measure/turns.h"
 

@@ -1,9 +1,9 @@
 #include "rank/modes/check/logits.h"
 
 #include "base/random.h"
-#include "rank/engine/executor/control.h"
 #include "rank/engine/executor/load_watch.h"
 #include "rank/model/cut.h"
+#include "rank/modes/one_sequence.h"
 
 /* Chunks of a prompt, a short window, and then single tokens. */
 static const size_t STEPS[] = {32, 32, 32, 32, 5, 1, 1, 1};
@@ -134,32 +134,13 @@ static dsv4_status on_scores(dsv4_sequence *sequence, size_t position, size_t ro
     return DSV4_OK;
 }
 
-static dsv4_status size_step(void *context, dsv4_error *err)
-{
-    (void)err;
-    dsv4_engine *engine = context;
-    const size_t step = dsv4_engine_count(engine).steps;
-    if (step < DSV4_COUNT(STEPS))
-        dsv4_engine_limit_rows(engine, STEPS[step]);
-    return DSV4_OK;
-}
-
 static dsv4_status feed_steps(dsv4_executor *executor, digesting *d, dsv4_error *err)
 {
     static const dsv4_sequence_hooks HOOKS = {.on_scores = on_scores};
     int32_t tokens[DSV4_CHECKED_TOKENS];
     make_tokens(&executor->checkpoint.config, tokens);
-    dsv4_engine engine;
-    DSV4_TRY(dsv4_executor_open_engine(executor, false, &engine, err));
-    dsv4_sequence sequence = {.hooks = &HOOKS, .owner = d, .score_end = DSV4_CHECKED_TOKENS};
-    dsv4_status status = dsv4_reply_init(&sequence.reply, &(dsv4_reply_params){DSV4_CHECKED_TOKENS},
-                                         tokens, &(dsv4_sampler){.vocabulary = d->vocabulary}, err);
-    if (status == DSV4_OK)
-        status = dsv4_engine_add(&engine, &sequence, err);
-    if (status == DSV4_OK)
-        status =
-            dsv4_executor_release(executor, dsv4_engine_run(&engine, size_step, &engine, err), err);
-    dsv4_reply_free(&sequence.reply);
+    const dsv4_status status = dsv4_score_tokens(
+        executor, &(dsv4_tokens){tokens, DSV4_CHECKED_TOKENS}, STEPS, &HOOKS, d, err);
     if (status == DSV4_STOPPED)
         dsv4_error_set(err, "stopped by a signal while comparing logits");
     return status;

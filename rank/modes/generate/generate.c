@@ -11,7 +11,7 @@
 #include "rank/modes/generate/prompt_cache.h"
 #include "rank/modes/input.h"
 #include "rank/modes/mode.h"
-#include "rank/modes/prompt_progress.h"
+#include "rank/modes/one_sequence.h"
 #include "rank/sample/serialized_reply.h"
 
 static const char DEFAULT_QUESTION[] = "What is 47 + 38?";

@@ -6,7 +6,7 @@
 #include "io/store/logits_file.h"
 #include "rank/modes/input.h"
 #include "rank/modes/mode.h"
-#include "rank/modes/prompt_progress.h"
+#include "rank/modes/one_sequence.h"
 
 /* Every row's logits travel to rank 0, so a large vocabulary shortens the steps. */
 static const size_t MOST_LOGIT_BYTES_PER_STEP = (size_t)256 << 20;
@@ -31,8 +31,6 @@ typedef struct {
 
     /* On rank 0. */
     dsv4_input input;
-    dsv4_engine engine;
-    dsv4_sequence sequence;
     dsv4_logits_file *file;
     dsv4_sha256 hash;
     double surprise; /* the sum of -log p over all tokens but the first */
@@ -91,18 +89,10 @@ static dsv4_status lead(scoring *s, dsv4_error *err)
 {
     const dsv4_tokens *tokens = &s->input.prompt.tokens;
     static const dsv4_sequence_hooks HOOKS = {.on_scores = take_logits};
-    const dsv4_sampler unused = {.vocabulary = s->executor.checkpoint.config.shape.vocabulary};
-    s->sequence = (dsv4_sequence){.hooks = &HOOKS, .owner = s, .score_end = tokens->count};
-    DSV4_TRY(dsv4_reply_init(&s->sequence.reply, &(dsv4_reply_params){tokens->count}, tokens->ids,
-                             &unused, err));
-    DSV4_TRY(dsv4_executor_open_engine(&s->executor, false, &s->engine, err));
-    DSV4_TRY(dsv4_engine_add(&s->engine, &s->sequence, err));
     s->hash = dsv4_sha256_start();
     const double started = dsv4_now();
-    dsv4_status status =
-        dsv4_run_with_progress(&s->executor, &s->engine, tokens->count, NULL, NULL, err);
+    const dsv4_status status = dsv4_score_tokens(&s->executor, tokens, NULL, &HOOKS, s, err);
     const double seconds = dsv4_now() - started;
-    status = dsv4_executor_release(&s->executor, status, err);
     if (status == DSV4_STOPPED)
         dsv4_error_set(err, "stopped by a signal before the end of the text");
     DSV4_TRY(status);
@@ -150,7 +140,6 @@ static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
         status = score(s, err);
     dsv4_sha256_abandon(&s->hash);
     dsv4_logits_file_close(s->file);
-    dsv4_reply_free(&s->sequence.reply);
     dsv4_input_free(&s->input);
     dsv4_executor_close(&s->executor, status, err);
     return status;

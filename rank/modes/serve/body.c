@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "io/text/python_json.h"
+#include "io/text_stream.h"
 #include "rank/api/openai/fields.h"
 
 enum { MOST_STRINGS = 64, LONGEST_STRING = 256 };
@@ -59,8 +60,7 @@ static void replace_lone_surrogates(char *text)
 
 static dsv4_status parse(const char *body, size_t size, json_t **out, dsv4_error *err)
 {
-    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
-    const size_t mark = size >= 3 && memcmp(body, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    const size_t mark = dsv4_bom_size(body, size);
     if (dsv4_json_nesting(body, size) > DSV4_MAX_NESTING)
         return DSV4_REFUSE(err, "the body is nested more than %d deep", DSV4_MAX_NESTING);
     dsv4_buffer text = {0};

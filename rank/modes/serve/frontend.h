@@ -22,8 +22,7 @@ typedef struct {
 dsv4_status dsv4_frontend_start(const dsv4_frontend_options *options, dsv4_frontend **out,
                                 dsv4_error *err);
 
-dsv4_queue *
-dsv4_frontend_queue(dsv4_frontend *frontend); /* it lasts until the HTTP frontend is stopped */
+dsv4_queue *dsv4_frontend_queue(dsv4_frontend *frontend); /* it lasts as long as that */
 unsigned dsv4_frontend_port(const dsv4_frontend *frontend);
 
 /* Once the loop is through. Clients that still wait are told `why`. NULL is allowed. */

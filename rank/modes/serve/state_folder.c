@@ -19,7 +19,7 @@
 #define STEM "state-????????????????????????"
 #define SCOPED STEM "-????????????????.h5"
 
-/* Tokens that a file must spare. While others are running, they all stop for it. */
+/* Tokens that a file must save computing. While others are running, they all stop for it. */
 enum { LEAST_GAIN = 8, LEAST_GAIN_UNDER_LOAD = 256 };
 enum { REST_SECONDS = 60, ABANDONED_SECONDS = 3600 };
 

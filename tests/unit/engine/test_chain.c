@@ -238,9 +238,9 @@ static void errors_are_typed(void **state)
         dsv4_sampled draw;
         assert_ok(dsv4_sampler_init(&sampler, &sampling, read_logits(vector), 0, &err));
         const dsv4_status status = dsv4_sample(&sampler, logits, &(dsv4_occasion){0}, &draw, &err);
-        assert_string_equal(NAMES[draw.outcome],
+        assert_string_equal(NAMES[draw.status],
                             json_string_value(json_object_get(vector, "result")));
-        assert_int_equal(status, draw.outcome == DSV4_SAMPLED ? DSV4_OK : DSV4_BAD_INPUT);
+        assert_int_equal(status, draw.status == DSV4_SAMPLED ? DSV4_OK : DSV4_BAD_INPUT);
         assert_int_equal(draw.token,
                          (int32_t)parameter(vector, "token", parameter(vector, "index", -1)));
         dsv4_sampler_free(&sampler);

@@ -195,7 +195,7 @@ static void absurd_settings_end_in_a_token_or_an_error(void **state)
         } else {
             const dsv4_sample_status invalid =
                 round % 50 == 0 && isnan(logits[draw.token]) ? DSV4_NAN_LOGIT : DSV4_INFINITE_LOGIT;
-            assert_int_equal(draw.outcome, round % 50 == 0 ? invalid : DSV4_ALL_MASKED);
+            assert_int_equal(draw.status, round % 50 == 0 ? invalid : DSV4_ALL_MASKED);
         }
         dsv4_sampler_free(&sampler);
     }

@@ -165,7 +165,7 @@ static void a_bad_row_fails_only_when_it_comes_first(void **state)
                                       &(dsv4_round){(const int32_t[]){5}, 1}, &err));
     assert_int_equal(reply.count, 1);
     assert_int_equal(reply.tokens[0], 5);
-    assert_int_equal(reply.fault.outcome, DSV4_SAMPLED);
+    assert_int_equal(reply.fault.status, DSV4_SAMPLED);
     assert_int_not_equal(
         dsv4_reply_commit_round(&reply, &(dsv4_round_output){logits[1]}, &(dsv4_round){0}, &err),
         DSV4_OK);

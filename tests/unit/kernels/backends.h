@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "kernels/backend.h"
 #include "kernels/check/synthetic.h"
+#include "kernels/create.h"
 #include "tests/unit/unit.h"
 
 /* Registers a test once for each instruction set. */

@@ -1,12 +1,9 @@
 /* The cluster that a check has measured, and larger ones made of copies of it. */
-#ifndef DSV4_RANK_ENGINE_PREDICT_CLUSTER_H
-#define DSV4_RANK_ENGINE_PREDICT_CLUSTER_H
+#ifndef DSV4_LAUNCHER_PLAN_MEASURED_CLUSTER_H
+#define DSV4_LAUNCHER_PLAN_MEASURED_CLUSTER_H
 
 #include "rank/engine/placement/layout.h"
 #include "rank/engine/predict/speeds.h"
-
-#define DSV4_CHECK_FORMAT "dsv4-check"
-enum { DSV4_CHECK_FORMAT_VERSION = 1 };
 
 typedef struct {
     double latency, bandwidth; /* in seconds and bytes per second; a bandwidth of 0 is unknown */

@@ -1,4 +1,4 @@
-#include "kernels/backend.h"
+#include "kernels/create.h"
 
 #include <unistd.h>
 
@@ -63,10 +63,4 @@ dsv4_status dsv4_backend_create(const dsv4_shape *shape, const dsv4_backend_opti
     else
         DSV4_TRY(dsv4_cpu_create(shape, options, out, err));
     return options->profile ? dsv4_profile_wrap(options->profile, out, err) : DSV4_OK;
-}
-
-void dsv4_backend_free(dsv4_backend *backend)
-{
-    if (backend)
-        backend->ops.destroy(backend);
 }

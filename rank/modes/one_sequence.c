@@ -1,4 +1,4 @@
-#include "rank/modes/prompt_progress.h"
+#include "rank/modes/one_sequence.h"
 
 #include "base/progress.h"
 
@@ -47,4 +47,37 @@ dsv4_status dsv4_run_with_progress(dsv4_executor *executor, dsv4_engine *engine,
     const dsv4_status status = dsv4_engine_run(engine, look, &w, err);
     dsv4_stage_watch(executor->stage, NULL, NULL);
     return status;
+}
+
+typedef struct {
+    dsv4_engine engine;
+    dsv4_sequence sequence;
+    const size_t *step_rows;
+} scoring;
+
+static dsv4_status size_step(void *context, dsv4_error *err)
+{
+    (void)err;
+    scoring *s = context;
+    if (s->step_rows && dsv4_sequence_unfed(&s->sequence) > 0)
+        dsv4_engine_limit_rows(&s->engine, s->step_rows[s->engine.scheduler.counts.steps]);
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_score_tokens(dsv4_executor *executor, const dsv4_tokens *tokens,
+                              const size_t *step_rows, const dsv4_sequence_hooks *hooks,
+                              void *owner, dsv4_error *err)
+{
+    scoring s = {.sequence = {.hooks = hooks, .owner = owner, .score_end = tokens->count},
+                 .step_rows = step_rows};
+    DSV4_TRY(dsv4_executor_open_engine(executor, false, &s.engine, err));
+    const dsv4_sampler unused = {.vocabulary = executor->checkpoint.config.shape.vocabulary};
+    dsv4_status status = dsv4_reply_init(&s.sequence.reply, &(dsv4_reply_params){tokens->count},
+                                         tokens->ids, &unused, err);
+    if (status == DSV4_OK)
+        status = dsv4_engine_add(&s.engine, &s.sequence, err);
+    if (status == DSV4_OK)
+        status = dsv4_run_with_progress(executor, &s.engine, tokens->count, size_step, &s, err);
+    dsv4_reply_free(&s.sequence.reply);
+    return dsv4_executor_release(executor, status, err);
 }

@@ -1,8 +1,8 @@
 /* The predicted speed of a whole job: what `bench` would measure, with no drafter. */
-#ifndef DSV4_RANK_ENGINE_PREDICT_PREDICTION_H
-#define DSV4_RANK_ENGINE_PREDICT_PREDICTION_H
+#ifndef DSV4_LAUNCHER_PLAN_PREDICTION_H
+#define DSV4_LAUNCHER_PLAN_PREDICTION_H
 
-#include "rank/engine/predict/cluster.h"
+#include "launcher/plan/measured_cluster.h"
 #include "rank/engine/predict/cost.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "rank/engine/predict/cluster.h"
+#include "launcher/plan/measured_cluster.h"
 
 #include <math.h>
 #include <stdlib.h>

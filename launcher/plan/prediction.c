@@ -1,4 +1,4 @@
-#include "rank/engine/predict/prediction.h"
+#include "launcher/plan/prediction.h"
 
 #include <math.h>
 

@@ -1,1 +1,0 @@
-dsv4_unit_test(deadline dsv4_mode_parts)

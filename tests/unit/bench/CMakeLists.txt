@@ -1,1 +1,0 @@
-dsv4_unit_test(timing dsv4_mode_parts)

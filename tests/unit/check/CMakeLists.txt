@@ -1,1 +1,0 @@
-dsv4_unit_test(diagnosis dsv4_mode_parts dsv4_no_gpu dsv4_no_link)

@@ -1,0 +1,4 @@
+dsv4_unit_test(deadline dsv4_mode_parts)
+dsv4_unit_test(timing dsv4_mode_parts)
+dsv4_unit_test(diagnosis dsv4_mode_parts dsv4_no_gpu dsv4_no_link)
+dsv4_unit_test(scripted dsv4_mode_parts dsv4_scratch dsv4_no_gpu dsv4_no_link)
