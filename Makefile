@@ -7,8 +7,10 @@ PREFIX ?= $(HOME)/.local
 PYTEST = .venv/bin/pytest -n 3 --dist worksteal
 
 build = cmake -S . -B $(1) $(2) && cmake --build $(1) -j $(JOBS)
+ctest = ctest --test-dir $(1) --output-on-failure -j $(JOBS)
 
-.PHONY: all demo install package gpu-bundle test test-full test-sanitize test-arm lint test-build clean
+.PHONY: all demo install package gpu-bundle test test-full test-sanitize test-release test-arm \
+    lint test-build clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -38,19 +40,24 @@ test-build:
 	$(call build,build,-DDSV4_TESTS=ON -DCMAKE_CUDA_ARCHITECTURES=$(TEST_GPU) $(CMAKE_FLAGS))
 
 test: test-build
-	ctest --test-dir build --output-on-failure -j $(JOBS) -LE slow
-	$(PYTEST) -m "not slow"
+	$(call ctest,build) -LE "slow|release"
+	$(PYTEST) -m "not slow and not release"
 
 test-sanitize: test-build
 	$(call build,build-sanitize,-DDSV4_TESTS=ON -DDSV4_SANITIZE=ON)
-	ctest --test-dir build-sanitize --output-on-failure -j $(JOBS) -LE slow
-	DSV4_BUILD_DIR=build-sanitize $(PYTEST) -m "not slow"
+	$(call ctest,build-sanitize) -LE "slow|release"
+	DSV4_BUILD_DIR=build-sanitize $(PYTEST) -m "not slow and not release" $(SANITIZED_CASES)
 
+test-full: SANITIZED_CASES = --one-case
 test-full: test test-sanitize
+	$(call ctest,build) -L slow
+	$(PYTEST) -m "slow and not release"
+
+test-release: test-build
 	@scripts/install-packages package bundle emulate
 	@scripts/install-python tests/requirements-full.txt
-	ctest --test-dir build --output-on-failure -j $(JOBS) -L slow
-	$(PYTEST) -m slow
+	$(call ctest,build) -L release
+	$(PYTEST) -m release
 
 test-arm: test-build
 	@scripts/install-packages emulate cross

@@ -173,7 +173,9 @@ class Ranks:
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options}
         # Jobs that start at the same moment race over a shared session folder.
         env = {"TMPDIR": tempfile.mkdtemp(dir=self.scratch), **(env or {})}
-        env = env if self.on_card else NO_REAL_GPUS | NO_DEVICE_SEARCH | env
+        if not self.on_card:
+            has_topology = any(name.startswith("HWLOC_") for name in env)
+            env = NO_REAL_GPUS | ({} if has_topology else NO_DEVICE_SEARCH) | env
         return subprocess.Popen(
             [str(word) for word in command],
             env={**os.environ, **MPI_SETTINGS, **SANITIZER_SETTINGS, **env},

@@ -51,6 +51,7 @@ def test_ranks_slots_and_drafts_change_no_byte(batch, mixed, ranks, flags):
         assert count_in_log(batch.outcome.stderr, r"of \d+ drafts were right") > 0
 
 
+@pytest.mark.cases(quick=2)
 @pytest.mark.parametrize("drafter", ["none", "draft-mtp", "draft-dspark"])
 @pytest.mark.parametrize("shared", [0, 261])
 def test_a_request_is_the_same_alone_and_among_31_others(batch, tiny_dspark, drafter, shared):

@@ -77,6 +77,7 @@ def test_twenty_kills_change_no_byte(batch, build_dir, tmp_path_factory):
     kill_repeatedly(batch, unbroken(build_dir, folder, mixed_requests(1000)), 20)
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize("rank", [0, 1, 2])
 def test_usr1_on_any_rank_loses_no_token(batch, rank):
     """The long reply holds back the lines of those that finish after it."""

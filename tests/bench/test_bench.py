@@ -139,6 +139,7 @@ def test_sizes_are_those_of_the_whole_job(dsv4):
     assert values([one, three], "model_size", "model_n_params") == [(size, parameters)] * 2
 
 
+@pytest.mark.cases(quick=2)
 @pytest.mark.parametrize(
     ("flags", "ranks", "steps", "steps_with_logits"),
     [

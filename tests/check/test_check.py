@@ -93,23 +93,25 @@ def test_a_model_of_the_users(dsv4):
     assert set(problems) <= OF_A_BUSY_MACHINE and document["logits"]["model"] == str(TINY_V41)
 
 
-@pytest.mark.slow
 def rates_at(plan, saved, flags, factor=1, only=None):
-    """The predicted rates, if all that was measured, or `only` one curve, took so much longer."""
+    """The predicted rates, if all that was measured, or `only` some curves, took so much longer."""
     document = json.loads(saved.read_text())
     for link in document["links"]:
         link.update(latency_ns=link["latency_ns"] * factor, bandwidth=link["bandwidth"] / factor)
     for rank in document["ranks"]:
         for name, curve in rank["speeds"].items():
-            scale = factor if only in (None, name) else 1e-12
-            curve.update(seconds=[each * scale for each in curve["seconds"]])
-            curve.update(alone=curve["alone"] * scale)
+            if only is None or name in only:
+                curve.update(seconds=[each * factor for each in curve["seconds"]])
+                curve.update(alone=curve["alone"] * factor)
+            else:
+                curve.update(seconds=[1e-18] * len(curve["seconds"]), alone=1e-18)
     changed = saved.with_name("changed.json")
     changed.write_text(json.dumps(document))
     (row,) = plan.run("--check", changed, *flags, "--json").json()["predictions"]
     return [row[key] for key in ("one_sequence_ts", "many_sequences_ts", "prompt_ts")]
 
 
+@pytest.mark.slow
 def test_saved_speeds_give_predictions_for_a_gguf_file(dsv4, plan, external_data, tmp_path):
     model = external_data / "v4-gguf" / "model.gguf"
     saved = tmp_path / "check.json"
@@ -123,7 +125,10 @@ def test_saved_speeds_give_predictions(dsv4, plan, tmp_path):
     findings(dsv4.run("check", "--json", "--save", saved, timeout=600))
     model = ["--synthetic", "v4-flash", "--layers", 1, "--experts", 6]
     speeds = json.loads(saved.read_text())["ranks"][0]["speeds"]
-    seconds = {name: 1 / rates_at(plan, saved, model, only=name)[0] for name in speeds}
+    # Attention's time is a line through two of the curves.
+    parts = {name: [name] for name in speeds if name != "window"}
+    parts["attention"].append("window")
+    seconds = {name: 1 / rates_at(plan, saved, model, only=only)[0] for name, only in parts.items()}
     assert seconds["FP4"] == pytest.approx(6 * 3 * 2048 * 4096 * speeds["FP4"]["alone"], 1e-3)
     assert 1 / rates_at(plan, saved, model)[0] == pytest.approx(sum(seconds.values()), 1e-3)
 

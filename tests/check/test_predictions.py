@@ -79,6 +79,7 @@ def test_depth_costs_attention_and_selection(predict):
     assert 1e3 / row["one_sequence_ts"] == pytest.approx(2 + 3 * 5.5 + 3 * 1.5, rel=1e-4)
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize(
     ("model", "depth", "rows"),
     [(TINY, 0, 65), (TINY, 0, 2), (TINY_V41, 23, 1)],

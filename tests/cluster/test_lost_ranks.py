@@ -26,6 +26,7 @@ def start(request, hosts, launcher, tiny):
     return launch
 
 
+@pytest.mark.cases(quick=1)
 def test_a_killed_rank_is_named(start, hosts):
     job = start("--timeout", 1000)  # it is not waited for
     os.kill(hosts.ranks("n2")[2], signal.SIGKILL)
@@ -33,6 +34,7 @@ def test_a_killed_rank_is_named(start, hosts):
     wait_for(lambda: not hosts.ranks("n1"), "the other ranks to end")
 
 
+@pytest.mark.cases(quick=1)
 def test_a_stopped_rank_is_named(start, hosts):
     job = start("--timeout", 3)
     os.kill(hosts.ranks("n2")[2], signal.SIGSTOP)
@@ -40,6 +42,7 @@ def test_a_stopped_rank_is_named(start, hosts):
     wait_for(lambda: not hosts.ranks("n1") and not hosts.ranks("n2"), "the ranks to end")
 
 
+@pytest.mark.cases(quick=1)
 def test_a_cut_link_is_named_and_the_launcher_returns(start, hosts):
     job = start("--timeout", 3)
     hosts.cut_link()

@@ -3,10 +3,12 @@
 import json
 
 import h5py
+import pytest
 from harness import finish
 from traces import read_trace
 
 
+@pytest.mark.slow
 def test_check_names_a_link_of_100_mbit(hosts, launcher):
     hosts.limit_link("100mbit")
     outcome = finish(hosts.launch(launcher, "run", "--hosts", "n1:1,n2:1", "check", "--json"))
@@ -34,6 +36,7 @@ def test_a_prompt_is_computed_while_it_crosses_a_slow_link(hosts, launcher, tmp_
         )
 
 
+@pytest.mark.slow
 def test_a_submitted_sweep_yields_a_report(slurm, launcher, tmp_path):
     site = ["-N2", "--ntasks-per-node=2", "-D", tmp_path, "-o", "log"]
     bench = ["--synthetic", "v4-mini", "--layers", 4, "-p", 16, "-n", 2, "-r", 1, "-t", 1]

@@ -41,6 +41,7 @@ if(TARGET dsv4_emulated_gpu)
     set_tests_properties(emulated-kernels-${order} PROPERTIES TIMEOUT 1800
                          ENVIRONMENT DSV4_EMU_ORDER=${order})
   endforeach()
+  set_tests_properties(emulated-kernels-reverse PROPERTIES LABELS slow)
 
   add_executable(test_device_memory test_memory.c)
   target_link_libraries(test_device_memory PRIVATE dsv4_placement dsv4_emulated_gpu dsv4_cuda_headers)

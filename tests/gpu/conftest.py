@@ -17,6 +17,19 @@ def short_score(emulator, short, tmp_path_factory):
     return Ranks(emulator, tmp_path_factory.mktemp("short-score")).score(*short)
 
 
+@pytest.fixture(scope="session")
+def brief(expected, tmp_path_factory):
+    """As `short`, with only enough tokens for a few steps."""
+    prompt = tmp_path_factory.mktemp("brief") / "prompt.txt"
+    prompt.write_text(" ".join(str(token) for token in expected["input_ids"][:8]))
+    return ["-m", TINY, "--tokens", prompt]
+
+
+@pytest.fixture(scope="session")
+def brief_score(emulator, brief, tmp_path_factory):
+    return Ranks(emulator, tmp_path_factory.mktemp("brief-score")).score(*brief)
+
+
 @pytest.fixture
 def counted(emu, tmp_path):
     """Runs a job, and gives each rank's counts of launches and graphs."""

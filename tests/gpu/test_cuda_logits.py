@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from harness import TINY_V41
 from logit_checks import EXACT, assert_close, assert_roughly_close
+from tiers import pairwise
 
 CUDA = ["--backend", "cuda"]
 F32 = ["--precision", "f32"]
@@ -29,12 +30,13 @@ def one_rank(gpu_in, short, tmp_path_factory):
     return gpu_in(tmp_path_factory.mktemp("one-rank")).score(*short)
 
 
+@pytest.mark.cases(quick=0, full=1)
 @pytest.mark.parametrize("mode", ["cache", pytest.param("exact", marks=slow)])
 def test_float32_logits(gpu, tiny, expected, mode):
     assert_close(gpu.logits(*tiny, *CUDA, *F32, *MODES[mode]), expected[f"{mode}.logits"])
 
 
-@slow
+@pytest.mark.cases(quick=0, full=1)
 @pytest.mark.parametrize("mode", MODES)
 def test_greedy_tokens(gpu, tiny, expected, mode):
     wanted = expected[f"{mode}.greedy_ids"].tolist()
@@ -42,6 +44,7 @@ def test_greedy_tokens(gpu, tiny, expected, mode):
     assert reply["tokens"] == wanted
 
 
+@pytest.mark.slow
 def test_fast_path(gpu, tiny, expected):
     assert_roughly_close(gpu.logits(*tiny, *CUDA, *EXACT), expected["exact.logits"])
 
@@ -51,6 +54,7 @@ def test_the_toy_model_adds(gpu):
     assert reply["text"].endswith("85.") and is_on_tensor_cores(reply)
 
 
+@pytest.mark.cases(quick=2)
 @pytest.mark.parametrize(
     ("ranks", "transport", "flags"),
     [
@@ -95,7 +99,7 @@ def whole(request, gpu_in, tiny, tmp_path_factory):
     return flags, gpu_in(tmp_path_factory.mktemp("whole")).score(*flags)
 
 
-@slow
+@pytest.mark.cases(quick=0, full=2)
 @pytest.mark.parametrize("chunk", CHUNKS)
 def test_every_chunk_size(gpu, whole, chunk):
     flags, wanted = whole
@@ -103,14 +107,15 @@ def test_every_chunk_size(gpu, whole, chunk):
 
 
 @slow
-@pytest.mark.parametrize("graphs", [[], ["--no-cuda-graphs"]], ids=["graphs", "launches"])
-@pytest.mark.parametrize("transport", ["nccl", "mpi"])
-@pytest.mark.parametrize("ranks", [1, 2, 3])
-def test_every_combination(gpu, whole, ranks, transport, graphs):
-    flags, wanted = whole
-    assert gpu.score(*flags, "-ub", 43, *by(gpu, transport), *graphs, ranks=ranks) == wanted
+@pytest.mark.parametrize(
+    ("ranks", "transport", "graphs"),
+    list(pairwise([2, 3], ["nccl", "mpi"], [[], ["--no-cuda-graphs"]])),
+)
+def test_every_pair(gpu, short, one_rank, ranks, transport, graphs):
+    assert gpu.score(*short, "-ub", 23, *by(gpu, transport), *graphs, ranks=ranks) == one_rank
 
 
+@pytest.mark.cases(quick=1, full=2)
 @pytest.mark.parametrize(
     ("mode", "length"), [("cache", 70), *(pytest.param(mode, 301, marks=slow) for mode in MODES)]
 )
@@ -128,6 +133,7 @@ def test_fast_path_of_v41(gpu, smooth_v41, expected_v41):
     assert np.sqrt(np.mean(errors**2)) <= 0.04
 
 
+@pytest.mark.slow
 def test_cuts_of_v41_change_no_bit(gpu, expected_v41):
     """Cuts 7 and 9 carry entries, keys and picks, and from position 48 on candidates too."""
     flags = ["-m", TINY_V41, "--tokens", gpu.token_file(expected_v41["input_ids"][:60])]

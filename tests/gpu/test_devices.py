@@ -25,6 +25,7 @@ def test_without_a_gpu_auto_says_so_once(dsv4):
     assert "since" not in start(dsv4, "--backend", "cpu").succeeded().stderr
 
 
+@pytest.mark.cases(quick=2)
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
@@ -44,6 +45,7 @@ def test_a_gpu_that_does_not_start_is_not_passed_over(emu):
     assert "GPU 0 does not start" in start(emu, FAULT="busy").error(status=1)
 
 
+@pytest.mark.slow
 def test_ranks_take_the_gpus_in_turn(emu):
     outcome = start(emu, ranks=3, GPUS=2)
     assert devices(outcome) == [0, 1, 0]
@@ -54,6 +56,7 @@ def test_ranks_take_the_gpus_in_turn(emu):
     assert record["gpu_info"] == "emulated"
 
 
+@pytest.mark.slow
 def test_a_cpu_rank_takes_no_turn(emu):
     gpu = ["bench", *TOKEN]
     outcome = emu.run_each(gpu, [*gpu, "--backend", "cpu"], gpu, env={"DSV4_EMU_GPUS": "2"})
@@ -93,14 +96,14 @@ def topology(cpus):
     )
 
 
-def test_a_rank_binds_near_its_gpu(emu, short, tmp_path):
+def test_a_rank_binds_near_its_gpu(emu, brief, tmp_path):
     cpus = sorted(os.sched_getaffinity(0))[:2]
     if len(cpus) < 2:
         pytest.skip("needs two CPUs")
     (tmp_path / "node.xml").write_text(topology(cpus))
     env = {"HWLOC_XMLFILE": str(tmp_path / "node.xml"), "HWLOC_THISSYSTEM": "1"}
 
-    job = emu.start("-n", 100000, "--ignore-eos", *short, env=env)
+    job = emu.start("-n", 100000, "--ignore-eos", *brief, env=env)
     while b"layers" not in (line := job.stderr.readline()):
         assert line, "the job ended early"
     bound = os.sched_getaffinity(job.pid)
@@ -112,11 +115,11 @@ def test_a_rank_binds_near_its_gpu(emu, short, tmp_path):
     assert "bound" not in elsewhere.succeeded().stderr
 
 
-def test_wrong_tensor_cores_fall_back_on_plain_kernels(emu, short):
-    faulty = emu.run("score", *short, "--json", env={"DSV4_EMU_FAULT": "mma"})
+def test_wrong_tensor_cores_fall_back_on_plain_kernels(emu, brief):
+    faulty = emu.run("score", *brief, "--json", env={"DSV4_EMU_FAULT": "mma"})
     assert re.search("warning: .* fails the check of its tensor-core kernels", faulty.stderr)
     assert faulty.json()["arithmetic"] == "0-5:cuda.1-sm90-plain+rounding"
-    wanted = emu.score(*short, "--backend", "ref")["perplexity"]
+    wanted = emu.score(*brief, "--backend", "ref")["perplexity"]
     assert faulty.json()["perplexity"] == pytest.approx(wanted, rel=0.05)
 
 
@@ -127,9 +130,10 @@ def test_wrong_plain_kernels_stop_the_job(emu, precision):
     assert outcome.stdout == ""
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize("transport", ["nccl", "mpi"])
-def test_a_fault_in_the_middle_of_a_job_ends_it(emu, short, counted, transport):
-    flags = ["score", *short, "-ub", 10, "--no-cuda-graphs", "--transport", transport, "--json"]
+def test_a_fault_in_the_middle_of_a_job_ends_it(emu, brief, counted, transport):
+    flags = ["score", *brief, "-ub", 4, "--no-cuda-graphs", "--transport", transport, "--json"]
     launches = min(counts["launches"] for counts in counted(*flags, ranks=2))
     faulty = ["env", f"DSV4_EMU_LAUNCHES={launches - 50}", emu.program, *flags]
     outcome = finish(emu.launch(["mpirun", "-np", 1, *faulty, ":", "-np", 1, emu.program, *flags]))
@@ -137,11 +141,11 @@ def test_a_fault_in_the_middle_of_a_job_ends_it(emu, short, counted, transport):
     assert outcome.stdout == ""
 
 
-def test_experts_move_to_the_host_as_memory_shrinks(emu, short, short_score):
+def test_experts_move_to_the_host_as_memory_shrinks(emu, brief, brief_score):
     def run(memory, *flags):
-        return emu.run("score", *short, "--json", *flags, env={"DSV4_EMU_MEMORY": str(memory)})
+        return emu.run("score", *brief, "--json", *flags, env={"DSV4_EMU_MEMORY": str(memory)})
 
-    def shortfall(outcome):
+    def brieffall(outcome):
         amount, unit = re.search(r"rank 0 lacks ([\d.]+) (.)B on its GPU", outcome.error()).groups()
         return int(float(amount) * {"k": 1e3, "M": 1e6, "G": 1e9}[unit])
 
@@ -149,18 +153,18 @@ def test_experts_move_to_the_host_as_memory_shrinks(emu, short, short_score):
     refused = run(reserve)
     assert "even with experts in host memory" in refused.error() and "layers" not in refused.stderr
     assert "--backend cpu" in refused.error()
-    least, all_on_gpu = shortfall(refused), shortfall(run(reserve, "--n-cpu-moe", 0))
+    least, all_on_gpu = brieffall(refused), brieffall(run(reserve, "--n-cpu-moe", 0))
     assert 1e6 < all_on_gpu - least < 2e6  # the routed experts
 
     halfway = run(reserve + least + (all_on_gpu - least) * 7 // 12)
     assert "as with --n-cpu-moe 3" in halfway.stderr and "experts of 3 in host" in halfway.stderr
-    assert halfway.json() == short_score
+    assert halfway.json() == brief_score
     assert "host memory" not in run(reserve + all_on_gpu + 100000).succeeded().stderr
 
 
-def test_a_rank_opens_no_other_gpu(counted):
+def test_a_rank_opens_no_other_gpu(counted, brief):
     """Every thread starts on device 0, and that includes the one that aborts a link."""
-    ranks = counted("bench", *TOKEN, "--transport", "nccl", ranks=3)
+    ranks = counted("score", *brief, "--transport", "nccl", ranks=3)
     assert [(counts["contexts"], counts["leaked"]) for counts in ranks] == [(1, 0)] * 3
 
 

@@ -181,7 +181,7 @@ def test_nccl_on_one_card_or_two(check, cards):
     assert ("one card" in check.stages["nccl"]["summary"]) == (cards == 1)
 
 
-@slow
+@pytest.mark.cases(quick=0, full=6)
 @pytest.mark.parametrize(
     ("settings", "stage", "sign"),
     [
@@ -228,7 +228,7 @@ def test_the_sanitizer_stage_with_a_script_for_the_tool(check, tmp_path, finds):
     assert check.failures() == ({"racecheck": "status 1, ========= a hazard"} if finds else {})
 
 
-@slow
+@pytest.mark.cases(quick=0, full=1)
 @pytest.mark.parametrize("model", ["v4-flash", "v4-pro", "v41-flash"])
 def test_the_kernels_at_a_models_shapes(emulator, model):
     """Its products and experts would take the emulator minutes."""

@@ -56,7 +56,7 @@ def test_no_spills_and_the_intended_instructions(program):
     check_machine_code(program, re.search(r"sm_(\d+)", dump(program, "-lelf").stdout)[1])
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_every_target(program, tmp_path):
     build = tmp_path / "build"
     targets = ";".join(f"{target}-real" for target in TARGETS)
@@ -67,7 +67,7 @@ def test_every_target(program, tmp_path):
         check_machine_code(build / program.name, target)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_build_without_the_toolkit(dsv4, tmp_path):
     build = tmp_path / "build"
     hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON", "-DDSV4_WERROR=ON"]

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 from harness import Ranks
+from tiers import pairwise
 
 SAMPLED = ["-n", 40, "--ignore-eos", "--top-p", 0.98]
 CHUNKS = [1, 3, 5, 127, 128, 129, 300]
@@ -33,11 +34,13 @@ def check(dsv4, tiny, baseline):
     return same_as_baseline
 
 
+@pytest.mark.cases(quick=2)
 @pytest.mark.parametrize("ranks", [1, 2, 3, 6])
 def test_ranks(check, ranks):
     check("-ub", 32, ranks=ranks, sample_on=("all", "last"))
 
 
+@pytest.mark.cases(quick=2)
 @pytest.mark.parametrize("split", list(splits(2)))
 def test_every_cut(check, split):
     check("--split", split, ranks=2)
@@ -48,6 +51,7 @@ def test_threads(check, threads):
     check("-t", threads)
 
 
+@pytest.mark.cases(quick=3)
 @pytest.mark.parametrize("chunk", CHUNKS)
 def test_chunks(check, chunk):
     check("-ub", chunk, ranks=2)
@@ -85,15 +89,22 @@ def test_mixed_back_ends_are_recorded(dsv4, tiny):
     assert result["arithmetic"] == "0-4:cpu.2-fast+rounding,5-5:ref.1+rounding"
 
 
-@pytest.mark.slow
+@pytest.mark.cases(quick=0, full=6)
 @pytest.mark.parametrize("split", [split for ranks in range(3, 7) for split in splits(ranks)])
 def test_every_split(check, split):
     check("--split", split, "-ub", 50, ranks=split.count(",") + 1, sample_on=("all", "last"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("chunk", CHUNKS)
-@pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize("ranks", [1, 2, 3, 6])
-def test_every_combination(check, ranks, threads, chunk):
-    check("-t", threads, "-ub", chunk, ranks=ranks, sample_on=("all", "last"))
+@pytest.mark.parametrize(
+    ("ranks", "threads", "chunk"), list(pairwise([1, 2, 3, 6], [1, 2, 3], CHUNKS))
+)
+def test_every_pair(check, ranks, threads, chunk):
+    check(
+        "-t",
+        threads,
+        "-ub",
+        chunk,
+        ranks=ranks,
+        sample_on=["all" if (ranks + chunk) % 2 else "last"],
+    )

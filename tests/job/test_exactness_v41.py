@@ -37,6 +37,7 @@ def test_a_rank_for_each_layer(check):
     check("-ub", 45, ranks=LAYERS)
 
 
+@pytest.mark.cases(quick=2)
 @pytest.mark.parametrize(
     "cut", [cut if cut in (3, 6, 7, 10) else pytest.param(cut, marks=slow) for cut in range(1, 12)]
 )
@@ -44,6 +45,7 @@ def test_every_cut(check, cut):
     check("--split", f"{cut},{LAYERS - cut}", ranks=2)
 
 
+@pytest.mark.cases(quick=2)
 @pytest.mark.parametrize("chunk", [1, 3, 113, 114, 115])
 def test_chunks(check, chunk):
     """The tail begins at position 114."""
@@ -88,6 +90,7 @@ def test_drafts_depend_on_neither_cuts_nor_tail(dsv4, tiny_v41):
     assert (dsv4.generate(*flags, "--split", "9,1,1,1", ranks=4), dsv4.counts) == wanted
 
 
+@pytest.mark.cases(quick=3)
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize("accepted", [0, 1, 2, 5])
 def test_rejected_drafts_leave_nothing_behind(dsv4, expected_v41, accepted, ranks):

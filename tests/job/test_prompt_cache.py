@@ -35,6 +35,7 @@ def lengths(*quick):
     return [pytest.param(n, marks=[] if n in quick else [pytest.mark.slow]) for n in every]
 
 
+@pytest.mark.cases(quick=2, full=8)
 @pytest.mark.parametrize("model", [TINY, TINY_V41], ids=["v4", "v41"])
 @pytest.mark.parametrize("length", lengths(257))
 def test_it_is_restored_on_other_ranks(cached, model, length):

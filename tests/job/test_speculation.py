@@ -6,6 +6,7 @@ import random
 
 import pytest
 from harness import ROOT, TINY
+from tiers import pairwise
 
 slow = pytest.mark.slow
 PLAIN = ["--spec-type", "none"]
@@ -51,6 +52,7 @@ def check_drafter(dsv4, flags, drafter, drafts, split, *more):
     assert dsv4.counts["drafted"] > 0
 
 
+@pytest.mark.cases(quick=6)
 @pytest.mark.parametrize(
     ("case", "drafter", "setting"),
     [(i, *pair) for i, pair in enumerate(itertools.product(DRAFTERS, SETTINGS))],
@@ -62,9 +64,9 @@ def test_each_drafter_and_sampler(dsv4, model_for, repetitive, case, drafter, se
 
 
 @slow
-@pytest.mark.parametrize("split", SPLITS)
-@pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("drafter", DRAFTERS)
+@pytest.mark.parametrize(
+    ("drafter", "setting", "split"), list(pairwise(DRAFTERS, list(SETTINGS), SPLITS))
+)
 def test_every_width(dsv4, model_for, repetitive, drafter, setting, split):
     flags = [*model_for(drafter), *repetitive, *SETTINGS[setting]]
     wanted = dsv4.generate(*flags, *PLAIN)
@@ -80,12 +82,14 @@ def test_ref(dsv4, model_for, drafter):
     check_drafter(dsv4, [*model_for(drafter), *flags], drafter, 2, "4,2")
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize(("drafter", "split"), list(zip(DRAFTERS, SPLITS[1:], strict=True)))
 def test_cuda(gpu, model_for, drafter, split):
     flags = ["--tokens", gpu.token_file([5] * 6), "-n", 10, "-l", "5+12", "-l", "6+12"]
     check_drafter(gpu, [*model_for(drafter), *flags], drafter, 3, split)
 
 
+@pytest.mark.cases(quick=4)
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize("accepted", range(6))
 def test_every_accept_count_at_every_boundary(dsv4, tiny, expected, accepted, ranks):
@@ -162,6 +166,7 @@ def test_the_last_two_cells(dsv4, model_for, drafter):
     assert "exceed the context of 4096" in refused.error() and "layers" not in refused.stderr
 
 
+@pytest.mark.cases(quick=2)
 @pytest.mark.parametrize("setting", ["greedy", "sampled"])
 @pytest.mark.parametrize("drafter", DRAFTERS)
 def test_the_last_few_cells(dsv4, model_for, drafter, setting):

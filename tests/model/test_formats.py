@@ -96,6 +96,7 @@ def logits_of(dsv4, expected):
     return run
 
 
+@pytest.mark.cases(quick=4)
 @pytest.mark.parametrize("change", ENCODINGS)
 def test_encoding(model, logits_of, expected, tmp_path, change):
     change(model)

@@ -145,7 +145,7 @@ def unchanged_logits(build_dir, flash, tmp_path_factory):
     return first
 
 
-@pytest.mark.slow
+@pytest.mark.cases(quick=0, full=8)
 @pytest.mark.parametrize(
     ("release", "name"),
     [pytest.param(r, name, id=f"{r.family}-{name}") for r in (V4, V41) for name in regions(r)],

@@ -17,6 +17,7 @@ def each_model(request):
     return [request.getfixturevalue(name + request.param) for name in ("tiny", "expected")]
 
 
+@pytest.mark.cases(quick=4)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("path", FLOAT32_PATHS)
 def test_float32_logits(dsv4, each_model, path, mode):

@@ -13,7 +13,7 @@ import pytest
 import readme
 from harness import ROOT, finish
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 SYSTEM = re.compile(r"(ld-linux|linux-vdso|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so)")
 LIBRARIES = ["libmpi*", "libopen-*", "libmca_common*", "libpmix*", "libhdf5*", "libhwloc*"]
 LIBRARIES += ["libjansson*", "libevent*", "libedit*", "openmpi", "pmix2", "hdf5", "hwloc"]

@@ -61,7 +61,7 @@ def test_a_link_to_the_program_works_and_a_lone_copy_says_what_it_lacks(dsv4, in
         assert f"{missing} is missing" in finish(dsv4.launch([copy, *args])).error(status)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_debian_package(without_trees, build_dir, tmp_path):
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("needs dpkg-dev")
@@ -74,7 +74,7 @@ def test_the_debian_package(without_trees, build_dir, tmp_path):
     check_installation(without_trees, tmp_path / "root" / "usr")
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_readme_from_a_fresh_clone(dsv4, without_trees, tmp_path):
     """What is committed is enough. One GPU target saves minutes."""
     if not (ROOT / ".git").exists():

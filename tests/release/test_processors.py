@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import TINY, TINY_V41, finish
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 REPLY = ["-p", "Tell me a story.", "-n", 12, "--temp", 2, "--logprobs", 2, "--json"]
 
 

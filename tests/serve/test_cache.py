@@ -17,6 +17,7 @@ def hits(answer):
     return answer["usage"]["prompt_cache_hit_tokens"]
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize(
     ("model", "fields"),
     [
@@ -108,6 +109,7 @@ def test_a_small_cache_forgets_and_stays_right(serve, server):
     assert hits(answer) == 549 and small.metric("cache_prefixes") <= 2
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize("model", [TINY, TINY_V41], ids=["v4", "v41"])
 def test_a_folder_is_restored_on_other_ranks(serve, tmp_path, model):
     flags = ["-m", model, "-c", 1024, "--cache-dir", tmp_path / "states"]

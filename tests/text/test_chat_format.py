@@ -38,6 +38,7 @@ def test_prompt(small, name):
     assert small.render(CASES[name]["input"]) == CASES[name]["prompt"]
 
 
+@pytest.mark.cases(quick=4)
 @pytest.mark.parametrize("name", CASES)
 def test_ids(v4, name):
     assert v4.ids("--messages", v4.file(CASES[name]["input"])) == CASES[name]["ids"]

@@ -39,6 +39,7 @@ def test_prompt(small_v41, name):
     assert small_v41.render(CASES[name]["input"]) == CASES[name]["prompt"]
 
 
+@pytest.mark.cases(quick=4)
 @pytest.mark.parametrize("name", CASES)
 def test_ids(v41, name):
     assert v41.ids("--messages", v41.file(CASES[name]["input"])) == CASES[name]["ids"]
