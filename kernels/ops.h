@@ -150,7 +150,7 @@ typedef struct {
 
     /* Lets the back end copy a matrix into its own form, which changes no bits. If it sets
      * matrix->repacked, it no longer reads matrix->data, nor any scales but FP8's. A GPU must be
-     * offered every matrix. */
+     * given every matrix. */
     dsv4_status (*repack)(dsv4_backend *, dsv4_matrix *matrix, dsv4_matrix_source, dsv4_error *);
 
     /* `carried` is [rows][4], or NULL in a model whose sublayers each use their own `pre`. */

@@ -63,11 +63,12 @@ hid_t dsv4_hdf5_create_dataset(hid_t owner, const char *name, hid_t type, int di
                                const hsize_t *shape, const hsize_t *most, const hsize_t *chunk)
 {
     const hid_t space = H5Screate_simple(dimensions, shape, most);
-    const hid_t settings = H5Pcreate(H5P_DATASET_CREATE);
+    const hid_t settings = H5Pcreate(H5P_DATASET_CREATE), access = H5Pcreate(H5P_DATASET_ACCESS);
     hid_t dataset = H5I_INVALID_HID;
     if (H5Pset_chunk(settings, dimensions, chunk) >= 0 && H5Pset_fletcher32(settings) >= 0 &&
-        H5Pset_obj_track_times(settings, false) >= 0)
-        dataset = H5Dcreate2(owner, name, type, space, H5P_DEFAULT, settings, H5P_DEFAULT);
+        H5Pset_obj_track_times(settings, false) >= 0 && H5Pset_chunk_cache(access, 0, 0, 1) >= 0)
+        dataset = H5Dcreate2(owner, name, type, space, H5P_DEFAULT, settings, access);
+    H5Pclose(access);
     H5Pclose(settings);
     H5Sclose(space);
     return dataset;

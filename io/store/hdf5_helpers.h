@@ -18,7 +18,7 @@ hid_t dsv4_hdf5_open_to_read(const char *path);
 dsv4_status dsv4_hdf5_write_failure(const char *path, dsv4_error *err);
 
 /* Chunks carry checksums, and without timestamps equal runs give equal files.
- * With `most` NULL the shape is fixed. */
+ * With `most` NULL the shape is fixed. It has no cache, so write whole chunks. */
 hid_t dsv4_hdf5_create_dataset(hid_t owner, const char *name, hid_t type, int dimensions,
                                const hsize_t *shape, const hsize_t *most, const hsize_t *chunk);
 hid_t dsv4_hdf5_create_group(hid_t owner, const char *name);

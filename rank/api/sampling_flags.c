@@ -48,7 +48,7 @@ const dsv4_option dsv4_sampling_options[] = {
      FIELD(limit), -1, INT64_MAX},
     {"--min-tokens", "N", "fewest tokens before the reply may end [0]", DSV4_OPTION_INTEGER,
      FIELD(min_tokens), 0, INT64_MAX},
-    {"--ignore-eos", NULL, "never draw the end token", DSV4_OPTION_SWITCH, FIELD(ignore_eos)},
+    {"--ignore-eos", NULL, "never sample the end token", DSV4_OPTION_SWITCH, FIELD(ignore_eos)},
     {"-s, --seed", "N", "in generate, -1 takes a random one and prints it [the prompt's hash]",
      DSV4_OPTION_INTEGER, FIELD(seed), -1, INT64_MAX},
     {"--seed-salt", "N",

@@ -83,8 +83,6 @@ dsv4_status dsv4_engine_add(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_e
     if (engine->drafts.source == DSV4_DRAFTS_BY_LOOKUP)
         sequence->lookup = dsv4_lookup_plan(reply->params.prompt_length + reply->params.limit,
                                             &reply->sampler.arena);
-    if (reply->sampler.arena.failed)
-        return DSV4_NO_MEMORY(err);
     dsv4_scheduler_add(&engine->scheduler, sequence);
     return DSV4_OK;
 }

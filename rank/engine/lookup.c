@@ -27,7 +27,7 @@ static uint32_t *latest_of(const dsv4_lookup *lookup, const int32_t *end)
 size_t dsv4_lookup_propose(dsv4_lookup *lookup, const int32_t *history, size_t length, size_t limit,
                            int32_t *drafts)
 {
-    if (length <= TRIPLE)
+    if (length <= TRIPLE || !lookup->latest || !lookup->previous)
         return 0;
     while (lookup->indexed + 1 < length) {
         uint32_t *latest = latest_of(lookup, history + ++lookup->indexed);

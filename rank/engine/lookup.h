@@ -13,7 +13,7 @@ typedef struct {
     size_t hash_mask, indexed;
 } dsv4_lookup;
 
-/* For a history of up to `capacity` tokens. Running out of memory shows in the arena. */
+/* For a history of up to `capacity` tokens. If the arena has no room, it proposes nothing. */
 dsv4_lookup dsv4_lookup_plan(size_t capacity, dsv4_arena *arena);
 
 /* The history may only grow between calls. Returns how many drafts it has written. */

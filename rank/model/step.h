@@ -1,4 +1,4 @@
-/* The unit of work. Prompt chunks, decode rows and speculative windows are all segments. */
+/* The unit of work. Prompt chunks, decode rows and drafts are all segments. */
 #ifndef DSV4_RANK_MODEL_STEP_H
 #define DSV4_RANK_MODEL_STEP_H
 
@@ -67,7 +67,7 @@ typedef struct {
     size_t positions;        /* of one sequence */
     size_t total_positions;  /* of all sequences together */
     size_t serialized_bytes; /* of the replies that one step hands to the ranks that sample */
-    size_t prefixes;         /* how many of the slots keep state for later sequences */
+    size_t prefixes;         /* how many of the slots keep a prefix for later sequences */
     bool counts_whole_pages; /* total_positions includes what pages leave unfilled */
 } dsv4_limits;
 

@@ -4,7 +4,7 @@
 #include "rank/modes/input.h"
 
 static const dsv4_option SAMPLE_OPTIONS[] = {
-    {"--sample-on", "last|all", "which ranks draw; all is a check, and slower [last]",
+    {"--sample-on", "last|all", "which ranks sample; all is a check, and slower [last]",
      DSV4_OPTION_CHOICE, offsetof(dsv4_many, sample_on_all)},
     {0},
 };

@@ -20,7 +20,7 @@ dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_reply_params *params,
         .digest = params->seed,
         .finish = params->limit > 0 ? DSV4_UNFINISHED : DSV4_FINISH_LENGTH,
         .mu = dsv4_mirostat_first_mu(&params->sampling),
-        .drawn.token = -1,
+        .sampled.token = -1,
     };
     DSV4_TRY(dsv4_sampler_init_sharing(&reply->sampler, &params->sampling, scratch, err));
     dsv4_arena *arena = &reply->sampler.arena;
@@ -55,8 +55,8 @@ dsv4_logprobs dsv4_reply_logprobs(const dsv4_reply *reply, size_t index)
     return dsv4_logprobs_unpack(reply->logprobs + index * columns, columns);
 }
 
-static dsv4_status draw_after(dsv4_reply *reply, size_t count, const float *logits,
-                              dsv4_sampled *out, dsv4_error *err)
+static dsv4_status sample_after(dsv4_reply *reply, size_t count, const float *logits,
+                                dsv4_sampled *out, dsv4_error *err)
 {
     const dsv4_reply_params *params = &reply->params;
     const size_t position = params->prompt_length + count;
@@ -71,10 +71,10 @@ dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *t
 {
     const dsv4_reply_params *params = &reply->params;
     dsv4_sampled draw;
-    const dsv4_status status = draw_after(reply, reply->count, logits, &draw, err);
+    const dsv4_status status = sample_after(reply, reply->count, logits, &draw, err);
     reply->fault = (dsv4_sample_fault){draw.status, draw.token, (uint32_t)dsv4_reply_length(reply)};
     DSV4_TRY(status);
-    reply->drawn = draw;
+    reply->sampled = draw;
     *token =
         dsv4_budget_apply(&params->budget, reply->budget, params->limit - reply->count, draw.token);
     if (reply->logprobs) {
@@ -93,7 +93,7 @@ dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32
     if (count > 0)
         memmove(reply->tokens + reply->count, ahead, count * sizeof *ahead);
     dsv4_sampled draw;
-    DSV4_TRY(draw_after(reply, reply->count + count, logits, &draw, err));
+    DSV4_TRY(sample_after(reply, reply->count + count, logits, &draw, err));
     *token = draw.token;
     return DSV4_OK;
 }
@@ -111,9 +111,9 @@ dsv4_status dsv4_reply_rate(dsv4_reply *reply, size_t position, const float *log
 void dsv4_reply_commit(dsv4_reply *reply, int32_t token)
 {
     const dsv4_reply_params *params = &reply->params;
-    if (token == reply->drawn.token)
-        reply->mu = reply->drawn.next_mu;
-    reply->drawn.token = -1;
+    if (token == reply->sampled.token)
+        reply->mu = reply->sampled.next_mu;
+    reply->sampled.token = -1;
     reply->budget =
         dsv4_budget_after(&params->budget, reply->budget, params->limit - reply->count, token);
 

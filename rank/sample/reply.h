@@ -56,7 +56,7 @@ typedef struct {
 
     dsv4_budget_state budget;
     double mu;
-    dsv4_sampled drawn; /* since the last commit; its token is -1 if there was no draw */
+    dsv4_sampled sampled; /* since the last commit; its token is -1 if there was no draw */
 } dsv4_reply;
 
 /* One scratch sampler serves all of a rank's replies, and must outlive them. */

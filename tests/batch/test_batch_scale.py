@@ -28,8 +28,9 @@ def measure(batch, count):
     return peak, count_in_log(log, "steps")
 
 
-@pytest.mark.slow
-def test_100000_requests_run_in_flat_memory(batch):
-    (small_memory, small_steps), (memory, steps) = measure(batch, 5000), measure(batch, 100000)
-    assert memory < small_memory + 100000 * 100
-    assert steps < 21 * small_steps
+@pytest.mark.cases(quick=0, full=1)
+@pytest.mark.parametrize("count", [20000, 100000])
+def test_many_requests_run_in_flat_memory(batch, count):
+    (small_memory, small_steps), (memory, steps) = measure(batch, 5000), measure(batch, count)
+    assert memory < small_memory + count * 100
+    assert steps < 1.05 * count / 5000 * small_steps

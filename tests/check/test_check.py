@@ -133,7 +133,7 @@ def test_saved_speeds_give_predictions(dsv4, plan, tmp_path):
     assert 1 / rates_at(plan, saved, model)[0] == pytest.approx(sum(seconds.values()), 1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.cases(quick=0, full=1)
 @pytest.mark.parametrize(("gpus", "kinds"), [(2, set()), (1, {"shared-gpu"})])
 def test_emulated_gpus(emu, gpus, kinds):
     outcome = check_each(emu, [emu.program], [emu.program], env={"DSV4_EMU_GPUS": str(gpus)})
@@ -144,7 +144,7 @@ def test_emulated_gpus(emu, gpus, kinds):
     assert document["logits"]["same_as_one_rank"] is True
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_gpus_without_nccl(emu):
     env = {"DSV4_NCCL_LIBRARY": "/nonexistent"}
     _, problems = findings(check_each(emu, [emu.program], [emu.program], env=env))

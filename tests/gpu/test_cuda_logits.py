@@ -99,7 +99,7 @@ def whole(request, gpu_in, tiny, tmp_path_factory):
     return flags, gpu_in(tmp_path_factory.mktemp("whole")).score(*flags)
 
 
-@pytest.mark.cases(quick=0, full=2)
+@pytest.mark.release
 @pytest.mark.parametrize("chunk", CHUNKS)
 def test_every_chunk_size(gpu, whole, chunk):
     flags, wanted = whole

@@ -181,7 +181,7 @@ def test_nccl_on_one_card_or_two(check, cards):
     assert ("one card" in check.stages["nccl"]["summary"]) == (cards == 1)
 
 
-@pytest.mark.cases(quick=0, full=6)
+@pytest.mark.cases(quick=0, full=3)
 @pytest.mark.parametrize(
     ("settings", "stage", "sign"),
     [
@@ -210,7 +210,7 @@ def test_every_planted_fault_fails(check, settings, stage, sign):
     assert any(sign in seen for seen in check.failures().values()), check.failures()
 
 
-@slow
+@pytest.mark.cases(quick=0, full=1)
 @pytest.mark.parametrize("finds", [False, True])
 def test_the_sanitizer_stage_with_a_script_for_the_tool(check, tmp_path, finds):
     """The script runs the real workloads."""

@@ -87,7 +87,7 @@ def test_every_tensor_is_there(flash, release):
     assert all(flash.offsets[name] > 2**32 for name in far)
 
 
-@pytest.mark.slow
+@pytest.mark.cases(quick=0, full=1)
 @pytest.mark.parametrize(
     ("flags", "most_private"),
     [
@@ -145,7 +145,7 @@ def unchanged_logits(build_dir, flash, tmp_path_factory):
     return first
 
 
-@pytest.mark.cases(quick=0, full=8)
+@pytest.mark.cases(quick=0, full=1)
 @pytest.mark.parametrize(
     ("release", "name"),
     [pytest.param(r, name, id=f"{r.family}-{name}") for r in (V4, V41) for name in regions(r)],

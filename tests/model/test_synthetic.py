@@ -31,7 +31,7 @@ def test_every_back_end_gets_the_same_weights(dsv4, gpu):
         assert np.abs(logits - ref).max() < 1e-4
 
 
-@pytest.mark.slow
+@pytest.mark.cases(quick=0, full=1)
 @pytest.mark.parametrize("name", ["v4-flash", "v4-pro", "v41-flash"])
 def test_true_widths_for_any_split(dsv4, name):
     flags = ["--synthetic", name, "--layers", 3, "--experts", 7, "-n", 2, "--temp", 0]

@@ -8,7 +8,7 @@ import pytest
 from checkpoints import Checkpoint, encode, quantise
 from logit_checks import EXACT, FLOAT32_PATHS, assert_close, assert_roughly_close
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 WINDOW = "sliding_attention"
 SPARSE = "compressed_sparse_attention"

@@ -79,7 +79,7 @@ def test_nothing_leaks(serve, bodies, leak_check, tmp_path):
     server.stop()
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_ten_thousand_requests(serve, bodies):
     server = serve(ranks=2)
     soak(server, *bodies, range(3000))

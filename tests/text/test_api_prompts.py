@@ -37,7 +37,7 @@ def expected(body, chat_format):
 @pytest.mark.parametrize("chat_format", RECIPES)
 @pytest.mark.parametrize(
     "seeds",
-    [range(100), pytest.param(range(100, 2000), marks=pytest.mark.slow)],
+    [range(100), pytest.param(range(100, 2000), marks=pytest.mark.release)],
     ids=["few", "many"],
 )
 def test_random_requests(small_v41, chat_format, seeds):

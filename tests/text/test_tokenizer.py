@@ -73,7 +73,7 @@ def test_random_text_with_every_pair_of_bytes_merging(small):
     "codes",
     [
         pytest.param(range(0, 0x20000, 7), id="sample"),
-        pytest.param(range(sys.maxunicode + 1), id="all", marks=pytest.mark.slow),
+        pytest.param(range(sys.maxunicode + 1), id="all", marks=pytest.mark.release),
     ],
 )
 def test_class_of_code_points(small, codes):

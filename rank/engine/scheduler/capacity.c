@@ -11,7 +11,7 @@ const dsv4_option dsv4_capacity_options[] = {
      DSV4_OPTION_INTEGER, offsetof(dsv4_capacity_flags, parallel), 1, 4096},
     {"--cache-tokens", "N", "tokens that all of them hold together [8192 each, and at least -c]",
      DSV4_OPTION_INTEGER, offsetof(dsv4_capacity_flags, cache_tokens), 1, INT32_MAX},
-    {"--cache-prefixes", "N", "places at which state is kept [16; a server 4 for each sequence]",
+    {"--cache-prefixes", "N", "prefixes whose KV cache is kept [16; a server 4 for each sequence]",
      DSV4_OPTION_INTEGER, offsetof(dsv4_capacity_flags, prefixes), 2, 16384},
     {0},
 };
@@ -32,14 +32,14 @@ dsv4_status dsv4_capacity_limits(const dsv4_capacity_flags *flags, dsv4_capacity
                            "tokens; raise it, or lower -c",
                            tokens, facts.context);
     const size_t rows = dsv4_min(facts.chunk, parallel * facts.context);
-    const size_t drawn_rows = dsv4_ceil_div(parallel, facts.ranks) * (1 + facts.most_drafts);
+    const size_t sampled_rows = dsv4_ceil_div(parallel, facts.ranks) * (1 + facts.most_drafts);
     const size_t prefixes =
         flags->prefixes > 0
             ? (size_t)flags->prefixes
             : dsv4_max(BATCH_PREFIXES, facts.serves * (PREFIXES_FOR_A_CLIENT * parallel));
     *out = (dsv4_limits){
         .rows = rows,
-        .logit_rows = dsv4_min(rows, dsv4_max(drawn_rows, facts.serves ? SCORED_ROWS : 0)),
+        .logit_rows = dsv4_min(rows, dsv4_max(sampled_rows, facts.serves ? SCORED_ROWS : 0)),
         .slots = parallel + prefixes,
         .prefixes = prefixes,
         .positions = facts.context,

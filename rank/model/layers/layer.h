@@ -54,13 +54,13 @@ typedef struct {
     dsv4_cache_formats formats;
     const float *frequencies;
     bool confined;           /* its top-k indices lie in the candidates of an earlier layer */
-    bool sees_whole_segment; /* as DSpark's slots do; they are then not added to the state */
+    bool sees_whole_segment; /* as DSpark's slots do; they are then not added to the KV cache */
 } dsv4_layer;
 
 /* Gates work->engram_rows into the streams. */
 void dsv4_layer_engram(const dsv4_layer *layer, const dsv4_workspace *work, size_t rows);
 
-/* Adds the rows to the layer's state, and takes the streams of the first `going` through it. */
+/* Adds the rows to the layer's KV cache, and takes the streams of the first `going` through it. */
 void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows,
                         size_t going);
 

@@ -192,11 +192,11 @@ static void keep_scales(dsv4_loader *loader, dsv4_matrix *matrix)
 }
 
 /* No file backs it, so the stage keeps what the back end does not take. */
-static void load_made_up(dsv4_loader *loader, const char *name, dsv4_use use, bool offered,
+static void load_made_up(dsv4_loader *loader, const char *name, dsv4_use use, bool repacks,
                          dsv4_matrix *matrix)
 {
     const size_t bytes = dsv4_synthetic_bytes(matrix);
-    void *passing = offered ? make_up(loader, name, malloc(bytes), matrix) : NULL;
+    void *passing = repacks ? make_up(loader, name, malloc(bytes), matrix) : NULL;
     if (passing && matrix->type == DSV4_E4M3)
         keep_scales(loader, matrix);
     if (passing && loading(loader))
@@ -215,10 +215,10 @@ dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows,
     if (use != DSV4_USE_ONE_ROW)
         counts[matrix.type] += (double)(1 + loader->others_alike) * (double)rows * (double)cols;
     const dsv4_residency needed = use == DSV4_USE_WHOLE ? DSV4_REPACK_DENSE : DSV4_REPACK_ALL;
-    const bool offered =
+    const bool repacks =
         loader->residency >= (use == DSV4_USE_ONE_ROW ? DSV4_UPLOAD_TO_GPU : needed);
     if (loading(loader) && loader->checkpoint->synthetic)
-        load_made_up(loader, name, use, offered, &matrix);
+        load_made_up(loader, name, use, repacks, &matrix);
     if (!loading(loader) || loader->checkpoint->synthetic || loader->residency < needed)
         return matrix;
 
@@ -227,7 +227,7 @@ dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows,
     dsv4_mapped_prefetch(matrix.scales.data, scale_bytes);
     if (loader->residency != DSV4_UPLOAD_TO_GPU)
         dsv4_mapped_prefetch(matrix.data, code_bytes);
-    if (!offered) /* read ahead even so, or new tokens wait for the disk */
+    if (!repacks) /* read ahead even so, or new tokens wait for the disk */
         return matrix;
     repack_matrix(loader, &matrix, use, (dsv4_matrix_source){read_tensor, &tensor});
     if (matrix.repacked) {

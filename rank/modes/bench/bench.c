@@ -155,7 +155,7 @@ static dsv4_status bench(benchmark *b, dsv4_error *err)
     DSV4_TRY(dsv4_comm_broadcast(executor->comm, &b->flags.profile, sizeof b->flags.profile, err));
     executor->profile = b->flags.profile ? &b->runner.profile : NULL;
     DSV4_TRY(dsv4_executor_start(
-        executor, limits, b->flags.samples_on_last ? DSV4_TOKEN_TO_FIRST : DSV4_LOGITS_TO_FIRST,
+        executor, limits, b->flags.samples_on_last ? DSV4_TOKEN_TO_FIRST : DSV4_LOGITS_TO_ALL,
         err));
     DSV4_TRY(dsv4_inventory_take(executor, &b->inventory, err));
     return dsv4_executor_leads(executor) ? lead(b, err) : dsv4_runner_follow(&b->runner, err);

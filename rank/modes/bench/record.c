@@ -69,7 +69,7 @@ static json_t *describe_cluster(const dsv4_executor *executor, const dsv4_invent
             slowest = &inventory->at[rank].link;
     return json_pack("{s:I, s:o, s:s}", "n_nodes", (json_int_t)dsv4_inventory_nodes(inventory),
                      "transport", dsv4_json_of_name(slowest->transport), "sample_on",
-                     executor->pipeline.delivery == DSV4_LOGITS_TO_FIRST ? "all" : "last");
+                     executor->pipeline.delivery == DSV4_LOGITS_TO_ALL ? "all" : "last");
 }
 
 static json_t *describe_test(const dsv4_test *test, time_t started)

@@ -22,7 +22,7 @@ typedef struct {
 } output_flags;
 
 static const dsv4_option OUTPUT_OPTIONS[] = {
-    {"--sample-on", "all|last", "which ranks draw; the tokens are the same [all]",
+    {"--sample-on", "all|last", "which ranks sample; the tokens are the same [all]",
      DSV4_OPTION_CHOICE, offsetof(output_flags, sample_on_last)},
     {"--json", NULL, "print one JSON object at the end instead of streaming", DSV4_OPTION_SWITCH,
      offsetof(output_flags, json)},

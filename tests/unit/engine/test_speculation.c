@@ -154,6 +154,18 @@ static void lookup_takes_the_longest_and_then_the_latest_match(void **state)
     }
 }
 
+static void a_lookup_without_memory_proposes_nothing(void **state)
+{
+    (void)state;
+    dsv4_arena arena = {0};
+    dsv4_lookup lookup = dsv4_lookup_plan(SIZE_MAX / 16, &arena);
+    const int32_t history[] = {7, 7, 7, 7, 7};
+    int32_t drafts[4];
+    assert_true(arena.failed);
+    assert_int_equal(dsv4_lookup_propose(&lookup, history, 5, 4, drafts), 0);
+    dsv4_arena_free(&arena);
+}
+
 static void a_bad_row_fails_only_when_it_comes_first(void **state)
 {
     (void)state;
@@ -178,6 +190,7 @@ int main(void)
         cmocka_unit_test(any_width_gives_the_plain_tokens_and_stays_within_the_reply),
         cmocka_unit_test(the_window_follows_the_drafts),
         cmocka_unit_test(drafts_that_get_better_are_noticed),
+        cmocka_unit_test(a_lookup_without_memory_proposes_nothing),
         cmocka_unit_test(a_bad_row_fails_only_when_it_comes_first),
         cmocka_unit_test(lookup_takes_the_longest_and_then_the_latest_match),
     };
