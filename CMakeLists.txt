@@ -26,7 +26,7 @@ if(DSV4_WERROR)
 endif()
 if(DSV4_SANITIZE)
   list(APPEND host_flags -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-       -fno-omit-frame-pointer)
+       -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=address,undefined)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>"

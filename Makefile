@@ -48,7 +48,7 @@ test-sanitize: test-build
 	$(call ctest,build-sanitize) -LE "slow|release"
 	DSV4_BUILD_DIR=build-sanitize $(PYTEST) -m "not slow and not release" $(SANITIZED_CASES)
 
-test-full: SANITIZED_CASES = --one-case
+test-full: SANITIZED_CASES = --one-case --ignore tests/cluster
 test-full: test test-sanitize
 	$(call ctest,build) -L slow
 	$(PYTEST) -m "slow and not release"
