@@ -21,11 +21,16 @@ typedef struct {
     struct dsv4_profile *profile; /* NULL, or where to record the operations' times */
 
     /* For `cuda`. Only the last changes bits. */
-    bool no_graphs, no_self_check;
+    bool no_graphs, no_overlap, no_self_check;
     bool
         prefer_wide; /* use the kernels for many tokens even where they are slower, to check them */
     bool no_tensor_cores;
 } dsv4_backend_options;
+
+/* How often a step found an expert in a GPU's cache, and how often it read one from the host. */
+typedef struct {
+    uint64_t hits, misses;
+} dsv4_expert_counts;
 
 /* The first member of each back end's own state. One thread at a time may use it. */
 struct dsv4_backend {
@@ -35,6 +40,7 @@ struct dsv4_backend {
     const char *name;         /* for people */
     const char *arithmetic;   /* differs between any two back ends whose bits can differ */
     void *stream;             /* the cudaStream_t of the operations; NULL on the host */
+    const volatile dsv4_expert_counts *expert_counts; /* as far as a GPU has come; or NULL */
 };
 
 /* NULL is allowed. */

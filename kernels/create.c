@@ -30,21 +30,32 @@ dsv4_status dsv4_check_kernels(dsv4_backend_options options, dsv4_error *err)
     return dsv4_self_check(dsv4_cpu_create, dsv4_ref_create, options, err);
 }
 
+/* Tries more cautious options after a failed check, whose message is in `err`. */
+static dsv4_status fall_back(dsv4_backend_options *options, dsv4_error *err)
+{
+    const dsv4_error first = *err;
+    const char *how = "without overlapping kernels, which is slower";
+    options->no_overlap = true;
+    dsv4_status status = dsv4_check_kernels(*options, err);
+    if (status != DSV4_OK && options->precision == DSV4_PRECISION_FAST &&
+        !options->no_tensor_cores) {
+        how = "with the plain CUDA kernels, which are slower and give other bits";
+        options->no_tensor_cores = true;
+        status = dsv4_check_kernels(*options, err);
+    }
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    if (status == DSV4_OK)
+        dsv4_log("warning: on %s, %s; going on %s", host, first.message, how);
+    return status;
+}
+
 static dsv4_status create_checked_cuda(const dsv4_shape *shape, dsv4_backend_options options,
                                        dsv4_backend **out, dsv4_error *err)
 {
     dsv4_status status = options.no_self_check ? DSV4_OK : dsv4_check_kernels(options, err);
-    if (status != DSV4_OK && options.precision == DSV4_PRECISION_FAST && !options.no_tensor_cores) {
-        const dsv4_error first = *err;
-        options.no_tensor_cores = true;
-        status = dsv4_check_kernels(options, err);
-        char host[256] = "";
-        gethostname(host, sizeof host - 1);
-        if (status == DSV4_OK)
-            dsv4_log("warning: on %s, %s; going on with the plain CUDA kernels, which are slower "
-                     "and give other bits",
-                     host, first.message);
-    }
+    if (status != DSV4_OK)
+        status = fall_back(&options, err);
     if (status == DSV4_OK)
         return dsv4_cuda_create(shape, &options, out, err);
     const dsv4_error cause = *err;

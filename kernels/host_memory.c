@@ -86,6 +86,11 @@ static void repeat(dsv4_backend *backend, dsv4_routine *routine, void *context, 
     routine(context, rows);
 }
 
+static void cache_experts(dsv4_backend *backend, const dsv4_host_experts *on_host)
+{
+    (void)backend, (void)on_host;
+}
+
 void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape)
 {
     *host = (dsv4_host){.base.shape = *shape};
@@ -95,6 +100,7 @@ void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape)
     ops->wait = wait;
     ops->check = check;
     ops->repeat = repeat;
+    ops->cache_experts = cache_experts;
     ops->embed = embed;
     ops->tap = tap;
     ops->keep = keep;

@@ -124,6 +124,13 @@ typedef struct {
     bool stay_on_host; /* for a GPU to read over the bus */
 } dsv4_matrix_source;
 
+/* Layers whose routed experts stay on the host. */
+typedef struct {
+    const dsv4_expert *experts; /* [layers][routed + 1], as run_experts will be given them */
+    size_t layers, routed;
+    uint64_t cache_bytes; /* that a GPU has to spare for them */
+} dsv4_host_experts;
+
 typedef enum { DSV4_INTO_PAGES, DSV4_OUT_OF_PAGES } dsv4_direction;
 
 typedef void dsv4_routine(void *context, size_t rows);
@@ -141,7 +148,8 @@ typedef struct {
     void (*copy)(dsv4_backend *, void *to, const void *from, size_t bytes);
 
     void (*wait)(dsv4_backend *);
-    /* The first fault known so far, after which no result counts. It does not wait. */
+    /* The first fault known so far, after which no result counts. It does not wait, but all
+     * operations so far are then in the back end's stream. */
     dsv4_status (*check)(dsv4_backend *, dsv4_error *);
 
     /* Has the effect of routine(context, rows), which must call the same operations with the same
@@ -152,6 +160,9 @@ typedef struct {
      * matrix->repacked, it no longer reads matrix->data, nor any scales but FP8's. A GPU must be
      * given every matrix. */
     dsv4_status (*repack)(dsv4_backend *, dsv4_matrix *matrix, dsv4_matrix_source, dsv4_error *);
+
+    /* Lets a GPU keep copies of those that are used most, which changes no bits. */
+    void (*cache_experts)(dsv4_backend *, const dsv4_host_experts *);
 
     /* `carried` is [rows][4], or NULL in a model whose sublayers each use their own `pre`. */
 

@@ -89,6 +89,11 @@ static dsv4_status repack(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_matri
     return inner_of(backend)->ops.repack(inner_of(backend), matrix, origin, err);
 }
 
+static void cache_experts(dsv4_backend *backend, const dsv4_host_experts *on_host)
+{
+    inner_of(backend)->ops.cache_experts(inner_of(backend), on_host);
+}
+
 static void upload(dsv4_backend *backend, void *to, const void *host, size_t bytes)
 {
     TIME(backend, upload, PLAIN, to, host, bytes);
@@ -191,6 +196,7 @@ static const dsv4_ops OPS = {
     .check = check,
     .repeat = repeat,
     .repack = repack,
+    .cache_experts = cache_experts,
     .embed = embed,
     .mix_in = mix_in,
     .mix_out = mix_out,
@@ -205,7 +211,7 @@ static const dsv4_ops OPS = {
     .move_items = move_items,
     .run_experts = run_experts,
 };
-_Static_assert(sizeof OPS == 22 * sizeof OPS.destroy, "a new operation needs a wrapper here");
+_Static_assert(sizeof OPS == 23 * sizeof OPS.destroy, "a new operation needs a wrapper here");
 
 dsv4_status dsv4_profile_wrap(dsv4_profile *profile, dsv4_backend **backend, dsv4_error *err)
 {

@@ -312,8 +312,9 @@ static dsv4_status read_header(dsv4_state_file *f, const dsv4_state_origin *orig
         return DSV4_BAD_INPUT;
     }
     if (origin->arithmetic && strcmp(arithmetic, origin->arithmetic) != 0)
-        return DSV4_REFUSE(err, "%s has the arithmetic id %.200s, but this job has %.200s", path,
-                           arithmetic, origin->arithmetic);
+        return DSV4_REFUSE_AS(err, DSV4_OTHER_ARITHMETIC,
+                              "%s has the arithmetic id %.200s, but this job has %.200s", path,
+                              arithmetic, origin->arithmetic);
     return DSV4_OK;
 }
 

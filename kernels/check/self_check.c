@@ -36,9 +36,26 @@ static size_t allowed_flips(const float *wanted, size_t count)
     return 2 + dsv4_min(count / 1000, nonzero / 100);
 }
 
+static dsv4_status compare_with_serial(dsv4_trial trial, dsv4_backend *backend, dsv4_arena *arena,
+                                       dsv4_error *err)
+{
+    dsv4_trial_results got, wanted;
+    DSV4_TRY(dsv4_trial_run(&trial, backend, 0, trial.rows, arena, &got, err));
+    trial.serial = true;
+    DSV4_TRY(dsv4_trial_run(&trial, backend, 0, trial.rows, arena, &wanted, err));
+    const size_t count = trial.rows * got.width,
+                 misses = count_misses(got.values, wanted.values, count, 0);
+    return misses == 0
+               ? DSV4_OK
+               : DSV4_FAIL(err, "%zu of %zu values differ from those of one operation at a time",
+                           misses, count);
+}
+
 static dsv4_status compare(const dsv4_trial *trial, dsv4_backend *backend, dsv4_backend *ref,
                            bool tensor_cores, size_t alone, dsv4_arena *arena, dsv4_error *err)
 {
+    if (trial->family == DSV4_TRIAL_SUBLAYERS)
+        return compare_with_serial(*trial, backend, arena, err);
     dsv4_trial_results wanted, got, single;
     DSV4_TRY(dsv4_trial_run(trial, ref, 0, trial->rows, arena, &wanted, err));
     DSV4_TRY(dsv4_trial_run(trial, backend, 0, trial->rows, arena, &got, err));
@@ -124,7 +141,7 @@ static dsv4_status examine_families(dsv4_trial trial, dsv4_backend *backend, dsv
                                     bool tensor_cores, dsv4_error *err)
 {
     trial.format = (dsv4_weight_format){DSV4_BF16};
-    for (trial.family = DSV4_TRIAL_EMBEDDING; trial.family < DSV4_TRIAL_FAMILIES; trial.family++) {
+    for (trial.family = DSV4_TRIAL_EMBEDDING; trial.family <= DSV4_TRIAL_EXPERTS; trial.family++) {
         if (!trial.v41 &&
             (trial.family == DSV4_TRIAL_ENGRAM_GATE || trial.family == DSV4_TRIAL_MOVES))
             continue;
@@ -144,7 +161,14 @@ static dsv4_status examine_v41(dsv4_backend *backend, dsv4_backend *ref, bool te
 {
     const dsv4_trial trial = {
         .rows = V41_ROWS, .drafting = true, .position = V41_POSITION, .ratio = 2, .v41 = true};
-    return examine_families(trial, backend, ref, tensor_cores, err);
+    DSV4_TRY(examine_families(trial, backend, ref, tensor_cores, err));
+    if (!backend->stream)
+        return DSV4_OK;
+    /* Room for two of the three experts. */
+    const dsv4_trial sublayers = {
+        DSV4_TRIAL_SUBLAYERS,   2,          {DSV4_BF16}, .cache_bytes = 24 << 10,
+        .packed = tensor_cores, .v41 = true};
+    return dsv4_examine(&sublayers, backend, ref, tensor_cores, 0, err);
 }
 
 static dsv4_status examine_v4(dsv4_backend *backend, dsv4_backend *ref, bool tensor_cores,
@@ -158,7 +182,7 @@ static dsv4_status examine_v4(dsv4_backend *backend, dsv4_backend *ref, bool ten
     }
     DSV4_TRY(examine_families(trial, backend, ref, tensor_cores, err));
     /* So many entries that attention's blocks take several chunks each. */
-    trial = (dsv4_trial){DSV4_TRIAL_ATTENTION, 1, .position = FAR_POSITION, .ratio = 8,
+    trial = (dsv4_trial){DSV4_TRIAL_ATTENTION, 2, .position = FAR_POSITION, .ratio = 8,
                          .packed = tensor_cores};
     return dsv4_examine(&trial, backend, ref, tensor_cores, 0, err);
 }

@@ -9,7 +9,8 @@ typedef dsv4_status dsv4_backend_maker(const dsv4_shape *shape, const dsv4_backe
                                        dsv4_backend **out, dsv4_error *err);
 
 /* Fails unless a back end's results are close to those of `ref`, and the last `alone` rows have
- * the same bits by themselves as among the others. `tensor_cores` allows for BF16 factors. */
+ * the same bits by themselves as among the others. `tensor_cores` allows for BF16 factors.
+ * Sublayers are instead compared with their own serial run, exactly. */
 dsv4_status dsv4_examine(const dsv4_trial *trial, dsv4_backend *backend, dsv4_backend *ref,
                          bool tensor_cores, size_t alone, dsv4_error *err);
 

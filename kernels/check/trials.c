@@ -7,8 +7,9 @@
 
 enum { PER_PAGE = 64, INDEXED_RATIO = 4, VOCABULARY = 41, EXPERT_POOL = 7 };
 
-const char *const dsv4_trial_names[] = {"products", "embedding", "streams",   "recall", "moves",
-                                        "caches",   "selection", "attention", "experts"};
+const char *const dsv4_trial_names[] = {"products", "embedding", "streams",   "engram",
+                                        "moves",    "caches",    "selection", "attention",
+                                        "experts",  "sublayers"};
 
 typedef struct {
     const dsv4_trial *trial;
@@ -112,16 +113,22 @@ static float *float_rows_and_zeros(run *t, size_t width, float scale)
     return send(t, values, rows, width * sizeof *values, t->first);
 }
 
-static dsv4_matrix matrix(run *t, dsv4_weight_format format, size_t rows, size_t cols)
+static dsv4_matrix placed_matrix(run *t, dsv4_weight_format format, size_t rows, size_t cols,
+                                 bool on_host)
 {
     dsv4_matrix m = dsv4_random_matrix(t->arena, &t->seed, format, rows, cols);
     if (t->arena->failed)
         give_up_for_memory(t);
-    const dsv4_status status =
-        t->backend->ops.repack(t->backend, &m, (dsv4_matrix_source){0}, t->err);
+    const dsv4_status status = t->backend->ops.repack(
+        t->backend, &m, (dsv4_matrix_source){.stay_on_host = on_host}, t->err);
     if (status != DSV4_OK)
         give_up(t, status);
     return m;
+}
+
+static dsv4_matrix matrix(run *t, dsv4_weight_format format, size_t rows, size_t cols)
+{
+    return placed_matrix(t, format, rows, cols, false);
 }
 
 static dsv4_cache_format cache_format(const run *t, dsv4_rounding v4, dsv4_rounding v41,
@@ -258,16 +265,23 @@ static dsv4_trial_results embedding(run *t)
     return carried ? join(t, results, fetch_rows(t, carried, DSV4_STREAMS)) : results;
 }
 
+static dsv4_mixer random_mixer(run *t)
+{
+    const size_t hidden = t->shape->hidden;
+    dsv4_mixer mixer = {.fn = matrix(t, t->trial->format, DSV4_MIX_SIZE, DSV4_STREAMS * hidden)};
+    mixer.base = floats(t, DSV4_MIX_SIZE, 1);
+    mixer.scale = floats(t, 3, 0.05f);
+    mixer.norm = floats(t, hidden, 1);
+    return mixer;
+}
+
 static dsv4_trial_results streams(run *t)
 {
     const dsv4_ops *ops = &t->backend->ops;
     const size_t hidden = t->shape->hidden, width = DSV4_STREAMS * hidden, rows = t->rows.count;
     float *values = float_rows(t, width, 3), *mix = float_rows(t, DSV4_MIX_SIZE, 0);
     float *x = float_rows(t, hidden, 0);
-    dsv4_mixer mixer = {.fn = matrix(t, t->trial->format, DSV4_MIX_SIZE, width)};
-    mixer.base = floats(t, DSV4_MIX_SIZE, 1);
-    mixer.scale = floats(t, 3, 0.05f);
-    mixer.norm = floats(t, hidden, 1);
+    const dsv4_mixer mixer = random_mixer(t);
     float *carried = t->trial->v41 ? float_rows(t, DSV4_STREAMS, 1) : NULL;
     ops->mix_in(t->backend, rows, &mixer, values, carried, mix, x);
     ops->normalise(t->backend, rows, floats(t, hidden, 1), hidden, x);
@@ -347,9 +361,9 @@ static dsv4_trial_results derived_keys(run *t)
     return read_entries(t, op.compressions);
 }
 
-static dsv4_trial_results caches(run *t)
+static dsv4_cache_update window_update(run *t)
 {
-    const size_t rows = t->trial->rows, size = t->shape->head_size, ratio = t->trial->ratio;
+    const size_t rows = t->trial->rows, size = t->shape->head_size;
     const dsv4_cache_format format = window_format(t);
     const size_t bytes = dsv4_cache_bytes(&format);
     dsv4_cache_update op = {.recipe = recipe(t, format)};
@@ -360,6 +374,13 @@ static dsv4_trial_results caches(run *t)
                             .item_bytes = bytes,
                             .slot_stride = bytes};
     op.window.fresh = cached(t, format, rows, t->first);
+    return op;
+}
+
+static dsv4_trial_results caches(run *t)
+{
+    const size_t size = t->shape->head_size, ratio = t->trial->ratio;
+    dsv4_cache_update op = window_update(t);
     if (ratio > 0)
         op.compressions[op.compression_count++] = compression(t, entry_format(t), ratio > 1);
     const bool derives_keys = is_indexed(t) && t->trial->v41;
@@ -370,7 +391,7 @@ static dsv4_trial_results caches(run *t)
     t->backend->ops.update_caches(t->backend, t->rows, &op);
     t->backend->ops.keep(t->backend, t->rows, &op);
 
-    dsv4_trial_results results = read_items(t, format, op.window.kept);
+    dsv4_trial_results results = read_items(t, op.recipe.format, op.window.kept);
     for (size_t i = 0; i < op.compression_count; i++)
         results = join(t, results, read_entries(t, &op.compressions[i]));
     if (!derives_keys)
@@ -483,15 +504,16 @@ static dsv4_routing routing(run *t)
 }
 
 /* Each routed expert is another three of a few matrices. The shared one is FP8, as in the model. */
-static dsv4_trial_results experts(run *t)
+static dsv4_mixture mixture(run *t)
 {
+    const bool on_host = t->trial->cache_bytes > 0;
     const dsv4_shape *s = t->shape;
     const size_t pool = dsv4_min(EXPERT_POOL, s->experts);
     const dsv4_weight_format fp8 = {DSV4_E4M3, DSV4_E8M0, t->trial->v41 ? 32 : 128};
     dsv4_matrix in[EXPERT_POOL] = {0}, out[EXPERT_POOL];
     for (size_t i = 0; i < pool; i++) {
-        in[i] = matrix(t, t->trial->format, s->expert_size, s->hidden);
-        out[i] = matrix(t, t->trial->format, s->hidden, s->expert_size);
+        in[i] = placed_matrix(t, t->trial->format, s->expert_size, s->hidden, on_host);
+        out[i] = placed_matrix(t, t->trial->format, s->hidden, s->expert_size, on_host);
     }
     dsv4_expert *all = take(t, s->experts + 1, sizeof *all);
     for (size_t e = 0; e < s->experts; e++)
@@ -518,8 +540,97 @@ static dsv4_trial_results experts(run *t)
         x[i] = dsv4_from_bf16(dsv4_to_bf16(x[i]));
     op.x = send(t, x, t->trial->rows, s->hidden * sizeof *x, t->first);
     op.y = float_rows(t, s->hidden, 1);
+    t->backend->ops.cache_experts(
+        t->backend, &(dsv4_host_experts){all, on_host, op.routing.experts, t->trial->cache_bytes});
+    return op;
+}
+
+static dsv4_trial_results experts(run *t)
+{
+    const dsv4_mixture op = mixture(t);
+    for (size_t r = 0; t->trial->cache_bytes > 0 && r < t->rows.count; r++) {
+        dsv4_mixture one = op;
+        one.routing.logits += r * op.routing.experts;
+        t->backend->ops.run_experts(t->backend, (dsv4_rows){t->rows.at + r, 1}, &one);
+    }
     t->backend->ops.run_experts(t->backend, t->rows, &op);
-    return fetch_rows(t, op.y, s->hidden);
+    return fetch_rows(t, op.y, t->shape->hidden);
+}
+
+typedef struct {
+    const run *t;
+    dsv4_mixer mixer;
+    dsv4_matrix in, out, router;
+    dsv4_cache_update caches;
+    dsv4_mixture mixture;
+    const float *norm;
+    float *streams, *mix, *inner;
+} two_sublayers;
+
+static dsv4_product whole(const dsv4_matrix *m, const float *x, const float *y)
+{
+    return (dsv4_product){.matrix = m,
+                          .outputs = m->rows,
+                          .x = x,
+                          .x_stride = m->cols,
+                          .y = (float *)y,
+                          .y_stride = m->rows};
+}
+
+#define STEP(operation, ...)                          \
+    do {                                              \
+        backend->ops.operation(backend, __VA_ARGS__); \
+        if (s->t->trial->serial)                      \
+            backend->ops.wait(backend);               \
+    } while (0)
+
+/* Each operation needs the one before, or can run beside the next. */
+static void run_sublayers(void *context, size_t rows)
+{
+    const two_sublayers *s = context;
+    dsv4_backend *backend = s->t->backend;
+    float *x = (float *)s->mixture.x, *y = s->mixture.y;
+    const dsv4_product first[] = {whole(&s->in, x, s->caches.vectors), whole(&s->in, x, s->inner)};
+    const dsv4_product second = whole(&s->out, s->inner, y),
+                       logits = whole(&s->router, x, s->mixture.routing.logits);
+    STEP(mix_in, rows, &s->mixer, s->streams, NULL, s->mix, x);
+    STEP(multiply, rows, first, 2);
+    STEP(normalise, rows, s->norm, s->in.rows, s->inner);
+    STEP(update_caches, s->t->rows, &s->caches);
+    STEP(multiply, rows, &second, 1);
+    STEP(mix_out, rows, s->mix, y, s->streams);
+    STEP(mix_in, rows, &s->mixer, s->streams, NULL, s->mix, x);
+    STEP(multiply, rows, &logits, 1);
+    STEP(run_experts, s->t->rows, &s->mixture);
+    STEP(mix_out, rows, s->mix, y, s->streams);
+    STEP(mix_in, rows, &s->mixer, s->streams, NULL, s->mix, x);
+    STEP(keep, s->t->rows, &s->caches);
+    STEP(multiply, rows, &logits, 1);
+}
+
+/* Twice, since the second time is a graph's. So a back end can take just one that is not serial. */
+static dsv4_trial_results sublayers(run *t)
+{
+    const size_t hidden = t->shape->hidden, size = t->shape->head_size;
+    two_sublayers s = {t, random_mixer(t)};
+    s.caches = window_update(t);
+    s.mixture = mixture(t);
+    s.in = matrix(t, t->trial->format, size, hidden);
+    s.out = matrix(t, t->trial->format, hidden, size);
+    s.router = matrix(t, t->trial->format, s.mixture.routing.experts, hidden);
+    s.norm = floats(t, size, 1);
+    s.streams = float_rows(t, DSV4_STREAMS * hidden, 3);
+    s.mix = float_rows(t, DSV4_MIX_SIZE, 0);
+    s.inner = float_rows(t, size, 0);
+    for (int round = 0; round < 2; round++)
+        if (t->trial->serial)
+            run_sublayers(&s, t->rows.count);
+        else
+            t->backend->ops.repeat(t->backend, run_sublayers, &s, t->rows.count);
+    return join(t,
+                join(t, fetch_rows(t, s.streams, DSV4_STREAMS * hidden),
+                     fetch_rows(t, s.mix, DSV4_MIX_SIZE)),
+                read_items(t, s.caches.recipe.format, s.caches.window.kept));
 }
 
 /* After the furthest row come the first of a sequence and of a group; every other one of the rest
@@ -543,7 +654,8 @@ static const dsv4_row *random_rows(run *t)
 static dsv4_status attempt(run *t, dsv4_trial_results *out)
 {
     static dsv4_trial_results (*const FAMILIES[])(run *) = {
-        products, embedding, streams, engram_gate, moves, caches, selection, attention, experts};
+        products, embedding, streams,   engram_gate, moves,
+        caches,   selection, attention, experts,     sublayers};
     if (setjmp(t->escape) != 0)
         return t->status;
     t->all_rows = random_rows(t);

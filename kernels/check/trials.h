@@ -16,6 +16,7 @@ typedef enum {
     DSV4_TRIAL_SELECTION, /* gives 1 for each entry or block that is chosen, and 0 for the others */
     DSV4_TRIAL_ATTENTION,
     DSV4_TRIAL_EXPERTS,
+    DSV4_TRIAL_SUBLAYERS, /* two of them, as a GPU fuses, overlaps and replays their operations */
     DSV4_TRIAL_FAMILIES,
 } dsv4_trial_family;
 
@@ -28,7 +29,9 @@ typedef struct {
     dsv4_weight_format format;
     size_t outputs, inputs, first_output; /* of a product */
     bool by_token;                        /* how experts are chosen */
-    bool drafting; /* among half of the shape's experts, half as many, with raw weights */
+    bool drafting;        /* among half of the shape's experts, half as many, with raw weights */
+    uint64_t cache_bytes; /* unless 0, experts stay on the host, and each row first runs alone */
+    bool serial;          /* sublayers wait after each operation */
 
     size_t position; /* of the first row; the others are at or before it */
     bool level;      /* all are at it */

@@ -11,12 +11,13 @@ endfunction()
 add_library(dsv4_cuda_absent OBJECT absent.c)
 dsv4_gpu_library(dsv4_no_gpu dsv4_cuda_absent)
 
-set(kernels attention.cu caches.cu experts.cu products.cu selection.cu streams.cu tiles.cu)
+set(kernels wide_products.cu narrow_products.cu attention.cu expert_cache.cu mixing.cu products.cu
+    selection.cu streams.cu tasks.cu tensor_attention.cu tiles.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_property(GLOBAL PROPERTY dsv4_cuda_kernels ${kernels})
 
 if(CUDAToolkit_FOUND)
-  add_library(dsv4_cuda_host OBJECT cuda.c device.c graphs.c memory.c)
+  add_library(dsv4_cuda_host OBJECT cuda.c device.c fusion.c graphs.c launch.c memory.c)
   target_link_libraries(dsv4_cuda_host PRIVATE dsv4_cuda_headers)
 endif()
 if(dsv4_has_nvcc)

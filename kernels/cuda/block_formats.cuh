@@ -67,6 +67,7 @@ struct quad_site {
 struct scaled_quad {
     quad codes;
     float scale, minimum;
+    uint32_t offsets = PAIR_OF_ONES;
 };
 
 /* Four bytes below 128, less `offset`. A BF16 from 128 to 255 has that much less 128 in its low
@@ -95,7 +96,7 @@ template <typename Fields, int STORED, int HEAD, bool HEAD_LAST, int RUN_COLS>
 struct superblock_format : format_defaults {
     static constexpr int COLS = 256, BYTES = TILE_ROWS * STORED, RUN = RUN_COLS;
     static constexpr int BODIES = TILE_ROWS * (STORED - HEAD);
-    static constexpr bool HAS_MINIMUM = HEAD == 4, UNROLL = false;
+    static constexpr bool HAS_MINIMUM = HEAD == 4, UNROLL = false, OCTETS = false, RAGGED = false;
 
     DEVICE uint32_t pack(const tile_source &source, int index)
     {
@@ -122,22 +123,31 @@ struct superblock_format : format_defaults {
             const uint32_t head = HAS_MINIMUM ? load_as<uint32_t>(heads + 4 * half)
                                               : load_as<uint32_t>(heads) >> 16 * half;
             const scaled_quad q =
-                Fields::decode({tile + 8 * group, grids, half, b, step, lane_id() % 4,
-                                widen_half(head), widen_half(head >> 16)});
+                Fields::decode(quad_site{tile + 8 * group, grids, half, b, step, lane_id() % 4,
+                                         widen_half(head), widen_half(head >> 16)});
             out.codes[0][step][half] = q.codes;
             out.scale[step][half] = q.scale;
             out.minimum[step][half] = q.minimum;
+            out.offsets[step][half] = q.offsets;
         }
         return out;
     }
 };
 
+/* BF16 holds a code times its 4-bit scale, so that only d and dmin are left for float32. As a BF16,
+ * the bits of a small integer are that times 2^-133. */
 struct q2_k_fields {
     DEVICE scaled_quad decode(const quad_site &s)
     {
-        const uint32_t both = s.field(2 * s.b + s.step, 0, 8);
-        return {from_small_integers(s.fields(4 + s.b / 4 * 8, 2 * (s.b % 4), 2), 0),
-                s.d * float(both & 15), -s.dmin * float(both >> 4)};
+        constexpr uint32_t LARGEST = 127 + 127;
+        const uint32_t both = __byte_perm(s.word(s.b / 2), 0, 0x1111 * (2 * (s.b % 2) + s.step));
+        const uint32_t scales = scale_pair(scale_pair(both & 0x0f * BOTH, LARGEST), LARGEST);
+        const uint32_t codes = s.word(4 + s.b / 4 * 8 + 4 * s.step + s.part) >> 2 * (s.b % 4);
+        return {{fma_pair(codes & 3 * BOTH, scales, PAIR_SIGNS),
+                 fma_pair(codes >> 8 & 3 * BOTH, scales, PAIR_SIGNS)},
+                s.d * 0x1p12f,
+                -s.dmin * 4,
+                scale_pair(both & 0xf0 * BOTH, LARGEST)};
     }
 };
 
@@ -166,13 +176,30 @@ struct q6_k_fields {
     }
 };
 
-struct iq2_xxs_fields {
-    DEVICE scaled_quad decode(const quad_site &s)
+/* The commonest 2-bit format. A lane takes a whole row of the grid, with one lookup. */
+struct iq2_xxs_format : superblock_format<void, 66, 2, false, 32> {
+    static constexpr bool OCTETS = true;
+
+    DEVICE lane_block<1> decode(const uint8_t *tile, int b, const quad *grids)
     {
-        const uint32_t rest = s.word(2 * s.b + 1);
-        return {s.from_iq2_grid(IQ2_XXS_QUADS, s.word(2 * s.b) >> 8 * s.octet() & 255,
-                                eight_signs(rest, 7 * s.octet())),
-                odd_multiple(s.d / 8, rest >> 28)};
+        const int group = lane_id() / 4, part = lane_id() % 4;
+        const uint32_t heads = load_as<uint32_t>(tile + BODIES + 4 * group);
+        lane_block<1> out;
+        UNROLLED
+        for (int half = 0; half < 2; half++) {
+            const quad_site s = {tile + 8 * group, grids, half};
+            const uint32_t row = __byte_perm(s.word(2 * b), 0, 0x4440 + part);
+            const uint32_t rest = s.word(2 * b + 1), signs = eight_signs(rest, 7 * part);
+            const uint4 m = __ldg(reinterpret_cast<const uint4 *>(grids + IQ2_XXS_QUADS) + row);
+            const auto with_signs = [&](uint32_t magnitudes, int first) {
+                return magnitudes | (signs * (0x20008000u >> first) & PAIR_SIGNS);
+            };
+            out.codes[0][0][half] = {with_signs(m.x, 0), with_signs(m.y, 1)};
+            out.codes[0][1][half] = {with_signs(m.z, 4), with_signs(m.w, 5)};
+            out.scale[0][half] = out.scale[1][half] =
+                odd_multiple(widen_half(heads >> 16 * half) / 8, rest >> 28);
+        }
+        return out;
     }
 };
 

@@ -16,21 +16,30 @@ extern "C" {
 #define DEVICE static __device__ __forceinline__
 #define METHOD __device__ __forceinline__
 /* Without the 1, ptxas spills registers to fit more blocks on a multiprocessor. */
-#define KERNEL(threads) static __global__ __launch_bounds__(threads, 1) void
+#define KERNEL(threads) PACKED_KERNEL(threads, 1)
+#define PACKED_KERNEL(threads, blocks) static __global__ __launch_bounds__(threads, blocks) void
 #define INLINED __attribute__((always_inline)) /* for large lambdas, or they need a stack */
 #define PARAMETERS const __grid_constant__
 #define UNROLLED _Pragma("unroll")
 
 constexpr int WARP = DSV4_CUDA_WARP;
 constexpr unsigned ALL_LANES = 0xffffffff;
-constexpr size_t USUAL_SHARED_BYTES = 32 << 10; /* beside a kernel's static arrays */
 
-/* Attention and the indexer take this many rows at a time, which bounds their working memory. */
+/* Of the kernels that run side tasks and epilogues. Their sums depend on it. */
+constexpr int TASK_THREADS = 128, TASK_WARPS = TASK_THREADS / WARP;
+
+/* The indexer, and attention in parts, take this many rows at a time, which bounds their working
+ * memory. */
 constexpr size_t ROW_BATCH = DSV4_CUDA_ROW_BATCH;
 
 static inline dsv4_cuda *cuda_of(dsv4_backend *backend)
 {
     return reinterpret_cast<dsv4_cuda *>(backend);
+}
+
+static inline const uint2 *grids_of(const dsv4_cuda *cuda)
+{
+    return static_cast<const uint2 *>(cuda->space.grids);
 }
 
 template <typename T> static void take(dsv4_cuda *cuda, T *&memory, size_t count)
@@ -59,16 +68,13 @@ template <typename Parameters>
 static void launch(dsv4_cuda *cuda, named_kernel<Parameters> kernel, grid_size grid,
                    unsigned threads, size_t shared_bytes, Parameters parameters)
 {
-    const void *entry = entry_of(kernel.function);
-    void *arguments[] = {&parameters};
-    if (shared_bytes > USUAL_SHARED_BYTES)
-        dsv4_cuda_note(cuda,
-                       cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                            int(shared_bytes)));
-    dsv4_cuda_announce(cuda, {kernel.name, grid.x, grid.y});
-    if (cuda->fault == cudaSuccess)
-        cuda->fault = cudaLaunchKernel(entry, dim3(unsigned(grid.x), unsigned(grid.y)),
-                                       dim3(threads), arguments, shared_bytes, cuda->stream);
+    dsv4_cuda_launch(cuda, {kernel.name, grid.x, grid.y}, entry_of(kernel.function), threads,
+                     shared_bytes, &parameters);
+}
+
+DEVICE int ceil_div(int count, int unit)
+{
+    return (count + unit - 1) / unit;
 }
 
 DEVICE int thread_id()
@@ -143,25 +149,41 @@ DEVICE float inverse_rms(float squares, size_t size, float eps)
     return 1 / sqrtf(squares / float(size) + eps);
 }
 
-/* x = weight * x / rms(x), by a whole block. Thread t alone touches x[t], x[t + threads], ... */
-DEVICE void normalise_vector(float *x, const float *weight, int size, float eps)
+/* x = weight * x / rms(x), by `threads` that add with `sum`. Thread t alone touches x[t],
+ * x[t + threads], ... */
+template <typename Sum>
+DEVICE void normalise_by(int t, int threads, Sum sum, float *x, const float *weight, int size,
+                         float eps)
 {
-    const int threads = int(blockDim.x);
     float squares = 0;
     for_each_loaded<16>(
-        thread_id(), size, threads, [&](int c) { return x[c]; },
+        t, size, threads, [&](int c) { return x[c]; },
         [&](int, float v) { squares = fmaf(v, v, squares); });
-    const float scale = inverse_rms(block_sum(squares), size_t(size), eps);
+    const float scale = inverse_rms(sum(squares), size_t(size), eps);
     for_each_loaded<16>(
-        thread_id(), size, threads,
+        t, size, threads,
         [&](int c) {
             return float2{x[c], weight[c]};
         },
         [&](int c, float2 v) { x[c] = v.x * scale * v.y; });
 }
 
-/* True in just one of the `blocks` that share the counter, once all the others' writes can be read
- * with __ldcg. It saves a launch, and no block waits. The counter is left at zero. */
+/* By a block. */
+DEVICE void normalise_vector(float *x, const float *weight, int size, float eps)
+{
+    normalise_by(
+        thread_id(), int(blockDim.x), [](float v) { return block_sum(v); }, x, weight, size, eps);
+}
+
+/* By a warp. */
+DEVICE void normalise_row(float *x, const float *weight, int size, float eps)
+{
+    normalise_by(
+        lane_id(), WARP, [](float v) { return lanes_sum(v); }, x, weight, size, eps);
+}
+
+/* True in just one of the `blocks` that share the counter, once all the others' writes can be read.
+ * It saves a launch, and no block waits. The counter is left at zero. */
 DEVICE bool last_to_arrive(unsigned *counter, unsigned blocks)
 {
     __shared__ bool last;
@@ -197,7 +219,7 @@ DEVICE uint32_t scale_pair(uint32_t pair, uint32_t exponent)
 
 /* A *quad* is four adjacent values as the pairs (0, 2) and (1, 3), which is how bytes come apart
  * most cheaply. An mma sums over its 16 columns in any order, so long as both factors agree; ours
- * give each lane the quad at column 4 * part. */
+ * give each lane one quad. */
 using quad = uint2;
 
 DEVICE quad round_quad(float4 v)
@@ -205,20 +227,21 @@ DEVICE quad round_quad(float4 v)
     return {round_pair(v.x, v.z), round_pair(v.y, v.w)};
 }
 
-/* An E4M3 code moved into a BF16's place is its value times 2^-120. NaN becomes 480. */
-DEVICE quad quad_from_e4m3(uint32_t codes)
+/* An E4M3 code moved into a BF16's place is its value times 2^-120, which `factors` undo. NaN
+ * becomes 480. */
+DEVICE quad quad_from_e4m3(uint32_t codes, uint32_t factors = ((127 + 120) << 7) * BOTH)
 {
     const uint32_t even = (codes << 8 & PAIR_SIGNS) | (codes << 4 & 0x07f0 * BOTH);
     const uint32_t odd = (codes & PAIR_SIGNS) | (codes >> 4 & 0x07f0 * BOTH);
-    return {scale_pair(even, 127 + 120), scale_pair(odd, 127 + 120)};
+    return {fma_pair(even, factors, PAIR_SIGNS), fma_pair(odd, factors, PAIR_SIGNS)};
 }
 
 /* Likewise for E2M1 codes, whose signs are at bit 15 and the rest at bits 6 to 8. */
 constexpr uint32_t E2M1_BITS = 0x81c0 * BOTH;
 
-DEVICE uint32_t pair_from_e2m1(uint32_t placed)
+DEVICE uint32_t pair_from_e2m1(uint32_t placed, uint32_t factors = ((127 + 126) << 7) * BOTH)
 {
-    return scale_pair(placed, 127 + 126);
+    return fma_pair(placed, factors, PAIR_SIGNS);
 }
 
 /* From the low nibble of each half. */

@@ -8,12 +8,13 @@
 static void wait(dsv4_backend *backend)
 {
     dsv4_cuda *cuda = (dsv4_cuda *)backend;
-    dsv4_cuda_note(cuda, cudaStreamSynchronize(cuda->stream));
+    dsv4_cuda_note(cuda, cudaStreamSynchronize(dsv4_cuda_stream(cuda)));
 }
 
 static dsv4_status check(dsv4_backend *backend, dsv4_error *err)
 {
-    const dsv4_cuda *cuda = (const dsv4_cuda *)backend;
+    dsv4_cuda *cuda = (dsv4_cuda *)backend;
+    dsv4_cuda_stream(cuda);
     if (cuda->fault == cudaSuccess)
         return DSV4_OK;
     if (cuda->fault == cudaErrorMemoryAllocation)
@@ -42,12 +43,11 @@ static void install(dsv4_cuda *cuda)
     dsv4_cuda_install_memory(cuda);
     dsv4_cuda_install_graphs(cuda);
     dsv4_cuda_install_tiles(cuda);
-    dsv4_cuda_install_products(cuda);
+    dsv4_cuda_install_fusion(cuda);
     dsv4_cuda_install_streams(cuda);
-    dsv4_cuda_install_caches(cuda);
     dsv4_cuda_install_selection(cuda);
     dsv4_cuda_install_attention(cuda);
-    dsv4_cuda_install_experts(cuda);
+    dsv4_cuda_install_expert_cache(cuda);
 }
 
 /* Tensor cores add in an order of their own, which can differ between architectures. */
@@ -60,8 +60,9 @@ static void identify(dsv4_cuda *cuda)
     const bool fast = cuda->options.precision == DSV4_PRECISION_FAST;
     cuda->multiprocessors = (size_t)device.multiProcessorCount;
     cuda->tensor_cores = fast && !cuda->options.no_tensor_cores;
+    cuda->overlaps = !cuda->options.no_overlap && dsv4_cuda_can_overlap();
     snprintf(cuda->name, sizeof cuda->name, "cuda:%d (%.63s)", index, device.name);
-    snprintf(cuda->arithmetic, sizeof cuda->arithmetic, "cuda.1-sm%d%d-%s", device.major % 100,
+    snprintf(cuda->arithmetic, sizeof cuda->arithmetic, "cuda.2-sm%d%d-%s", device.major % 100,
              device.minor % 10,
              cuda->tensor_cores ? "fast"
              : fast             ? "plain"

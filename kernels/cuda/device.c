@@ -49,7 +49,7 @@ dsv4_status dsv4_gpu_open(size_t turn, dsv4_gpu *out, dsv4_error *err)
     if (device.major < 8)
         return ABSENT(out, "%s is sm_%d%d, and dsv4 needs sm_80 or later", out->name, device.major,
                       device.minor);
-    fault = dsv4_cuda_load_a_kernel();
+    fault = dsv4_cuda_load_a_kernel(&(struct cudaFuncAttributes){0});
     if (fault == cudaErrorNoKernelImageForDevice || fault == cudaErrorInvalidDeviceFunction)
         return UNUSABLE(out, "%s is sm_%d%d, which this build's CMAKE_CUDA_ARCHITECTURES lacks",
                         out->name, device.major, device.minor);

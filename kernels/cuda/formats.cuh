@@ -6,18 +6,22 @@
  *   pack(source, index)      make one word of a tile from the stored matrix, and
  *   decode(tile, b, grids)   give the calling lane its share of the tile's block b of 32 columns.
  *
- * Decoding is exact: weight = scale * (sum of the planes' codes) + minimum, with codes in BF16. */
+ * Decoding is exact: weight = UNIT * scale * (sum of the planes' codes) + minimum * offset, with
+ * codes and offsets in BF16. */
 #ifndef DSV4_KERNELS_CUDA_FORMATS_CUH
 #define DSV4_KERNELS_CUDA_FORMATS_CUH
+
+#include <type_traits>
 
 #include "kernels/cuda/common.cuh"
 
 constexpr int TILE_ROWS = DSV4_TILE_ROWS, BLOCK_COLS = 32, STEP_COLS = 16;
 
-/* Indexed by [step][half]: the quad at column 16 * step + 4 * part of row group + 8 * half. */
+/* Indexed by [step][half]: the quad at quad_column(step) of row group + 8 * half. */
 template <int PLANES> struct lane_block {
     quad codes[PLANES][2][2];
     float scale[2][2], minimum[2][2];
+    uint32_t offsets[2][2]; /* pairs */
 };
 
 struct format_defaults {
@@ -25,6 +29,30 @@ struct format_defaults {
     static constexpr int RUN = BLOCK_COLS; /* the columns under one scale; 0 if there is none */
     static constexpr bool HAS_MINIMUM = false;
     static constexpr bool UNROLL = true; /* the loop over a tile's blocks */
+    static constexpr bool OCTETS = true; /* a lane's two quads of a block are adjacent */
+    static constexpr bool RAGGED = true; /* a matrix can end within a tile */
+    static constexpr float UNIT = 1;
+    static constexpr int TOKEN_STEP = 48; /* between the sizes of its wide loops, from 16 on */
+};
+
+template <typename Format> DEVICE int quad_column(int step)
+{
+    const int part = lane_id() % 4;
+    return Format::OCTETS ? 8 * part + 4 * step : STEP_COLS * step + 4 * part;
+}
+
+/* A power of two can join the factor that makes BF16 of a code, and then costs nothing. That factor
+ * is near the top of BF16's range, so these formats give weights times 2^-32. They are exact for
+ * scales from 2^-92 to 2^33; larger ones give no finite result. */
+struct folded_scales : format_defaults {
+    static constexpr int RUN = 0;
+    static constexpr float UNIT = 0x1p32f;
+
+    /* Of the factor for an E8M0 scale, and codes that are placed as their value / 2^shift. */
+    DEVICE uint32_t exponent(uint32_t scale, uint32_t shift)
+    {
+        return min(scale + shift - 32, 255u);
+    }
 };
 
 /* One tile's corner in a slice of the stored matrix. Rows count from that corner. */
@@ -73,14 +101,14 @@ DEVICE place place_of_quad(int index)
 {
     const int lane = index / 4 % WARP;
     return {lane / 4 + 8 * (index % 2),
-            index / (4 * WARP) * BLOCK_COLS + index / 2 % 2 * STEP_COLS + 4 * (lane % 4)};
+            index / (4 * WARP) * BLOCK_COLS + 8 * (lane % 4) + index / 2 % 2 * 4};
 }
 
-/* Likewise in the order [step][lane][half], which suits quads of 8 bytes or more. */
+/* Likewise in the order [block][step][lane][half], which suits quads of 8 bytes or more. */
 DEVICE place place_of_wide_quad(int index)
 {
-    const int lane = index / 2 % WARP;
-    return {lane / 4 + 8 * (index % 2), index / (2 * WARP) * STEP_COLS + 4 * (lane % 4)};
+    const int lane = index / 2 % WARP, step = index / (2 * WARP);
+    return {lane / 4 + 8 * (index % 2), step / 2 * BLOCK_COLS + 8 * (lane % 4) + step % 2 * 4};
 }
 
 /* A float's 24 bits of precision are 3 planes of 8, and a half's 11 are 2. */
@@ -157,8 +185,12 @@ DEVICE lane_block<1> decode_bytes(const uint8_t *tile, int b, float2 scales, Con
             {{scales.x, scales.y}, {scales.x, scales.y}}};
 }
 
-/* A float for each block follows the codes, since a tile's rows share their scales. */
-struct fp8_format : format_defaults {
+template <bool FLOAT_SCALES>
+using scaled_by = std::conditional_t<FLOAT_SCALES, format_defaults, folded_scales>;
+
+/* A word for each block follows the codes, since a tile's rows share their scales: a float, or a
+ * pair of factors. */
+template <bool FLOAT_SCALES> struct fp8_format : scaled_by<FLOAT_SCALES> {
     static constexpr int COLS = 128, BYTES = BYTE_CODES + 16;
 
     DEVICE uint32_t pack(const tile_source &source, int index)
@@ -176,17 +208,18 @@ struct fp8_format : format_defaults {
         for (int i = 0; i < TILE_ROWS * BLOCK_COLS; i++)
             spoilt |= (source.read(i / BLOCK_COLS, col + i % BLOCK_COLS, 1, 1, 0, 1) & 127) == 127;
         const uint32_t scale = source.read_scale(0, col);
-        const bool is_float = source.slice.matrix.scales.type == DSV4_F32;
-        return spoilt     ? 0x7fc00000
-               : is_float ? scale
-                          : __float_as_uint(dsv4_from_e8m0(uint8_t(scale)));
+        return spoilt         ? 0x7fc0 * BOTH
+               : FLOAT_SCALES ? scale
+                              : (folded_scales::exponent(scale, 120) << 7) * BOTH;
     }
 
     DEVICE lane_block<1> decode(const uint8_t *tile, int b, const quad *)
     {
-        const float scale = load_as<float>(tile + BYTE_CODES + 4 * b);
-        return decode_bytes(tile, b, {scale, scale},
-                            [](uint32_t codes) { return quad_from_e4m3(codes); });
+        const uint32_t word = load_as<uint32_t>(tile + BYTE_CODES + 4 * b);
+        const float scale = __uint_as_float(word);
+        return decode_bytes(tile, b, {scale, scale}, [&](uint32_t codes) {
+            return FLOAT_SCALES ? quad_from_e4m3(codes) : quad_from_e4m3(codes, word);
+        });
     }
 };
 
@@ -222,11 +255,12 @@ struct q8_0_format : format_defaults {
 };
 
 /* The official FP4 and MXFP4. A word holds a lane's step, with the bits of its four pairs laid so
- * that three of them need just a shift and a mask. Scales follow: floats [block][group][half], or
- * E8M0 codes [group][half][block]. */
-template <bool FLOAT_SCALES> struct fp4_format : format_defaults {
+ * that shifts, masks and a multiplication, which is two shifts at once, put them in place. Scales
+ * follow: floats [block][group][half], or the factors' exponents [group][half][block]. */
+template <bool FLOAT_SCALES> struct fp4_format : scaled_by<FLOAT_SCALES> {
     static constexpr int CODES = BYTE_CODES / 2;
     static constexpr int COLS = 128, BYTES = CODES + (FLOAT_SCALES ? 256 : 64);
+    static constexpr int TOKEN_STEP = FLOAT_SCALES ? 48 : 16;
 
     DEVICE uint32_t read_code(const tile_source &source, int row, int col)
     {
@@ -244,8 +278,9 @@ template <bool FLOAT_SCALES> struct fp4_format : format_defaults {
                 const int pair = i / 2;
                 const place p = place_of_quad(2 * index + pair / 2);
                 const uint32_t code = read_code(source, p.row, p.col + pair % 2 + 2 * (i % 2));
-                const uint32_t bits = pair < 3 ? ((code & 8) << 12 | (code & 7) << 6) >> 3 * pair
-                                               : (code & 12) << 11 | (code & 3) << 10;
+                const int sign_at = pair == 0 ? 15 : pair == 1 ? 12 : pair == 2 ? 13 : 14;
+                const uint32_t bits = code >> 3 << sign_at | (code & 7)
+                                                                 << (pair < 3 ? 6 - 3 * pair : 9);
                 word |= bits << 16 * (i % 2);
             }
             return word;
@@ -253,18 +288,20 @@ template <bool FLOAT_SCALES> struct fp4_format : format_defaults {
         const int row = at / 2 % 8 + 8 * (at % 2);
         if (source.slice.matrix.scales.data && source.slice.matrix.scales.type == DSV4_F32)
             return source.read_scale(row, at / 16 * BLOCK_COLS);
-        for (int b = 0; b < 4; b++)
-            word |= (source.slice.matrix.type == DSV4_MXFP4
-                         ? source.read(row, b * BLOCK_COLS, 32, 17, 0, 1)
-                         : source.read_scale(row, b * BLOCK_COLS))
-                    << 8 * b;
+        for (int b = 0; b < 4; b++) {
+            const uint32_t scale = source.slice.matrix.type == DSV4_MXFP4
+                                       ? source.read(row, b * BLOCK_COLS, 32, 17, 0, 1)
+                                       : source.read_scale(row, b * BLOCK_COLS);
+            word |= folded_scales::exponent(scale, 126) << 8 * b;
+        }
         return word;
     }
 
-    DEVICE float from_e8m0(uint32_t code)
+    /* One shift and mask serve two blocks. */
+    DEVICE uint32_t factors(uint32_t exponents, int b)
     {
-        const float power = fmaxf(__uint_as_float(code << 23), 0x1p-127f);
-        return fmaf(power, 0, power); /* 255 gave infinity, and means NaN */
+        const uint32_t two = (b % 2 ? exponents >> 1 : exponents << 7) & 0x7f80 * BOTH;
+        return FLOAT_SCALES ? ((127 + 126) << 7) * BOTH : spread_half(two, b / 2);
     }
 
     DEVICE lane_block<1> decode(const uint8_t *tile, int b, const quad *)
@@ -272,17 +309,18 @@ template <bool FLOAT_SCALES> struct fp4_format : format_defaults {
         const uint2 words = load_as<uint2>(tile + 8 * (b * WARP + lane_id()));
         const uint2 scales =
             load_as<uint2>(tile + CODES + 8 * ((FLOAT_SCALES ? 8 * b : 0) + lane_id() / 4));
+        const uint32_t upper = factors(scales.x, b), lower = factors(scales.y, b);
         lane_block<1> out;
         UNROLLED
         for (int i = 0; i < 2; i++) {
-            const uint32_t w = i ? words.y : words.x, scale = i ? scales.y : scales.x;
-            const uint32_t last =
-                (w << 1 & PAIR_SIGNS) | (w >> 5 & 0x100 * BOTH) | (w >> 4 & 0xc0 * BOTH);
-            out.codes[0][i][0] = {pair_from_e2m1(w & E2M1_BITS),
-                                  pair_from_e2m1(w << 3 & E2M1_BITS)};
-            out.codes[0][i][1] = {pair_from_e2m1(w << 6 & E2M1_BITS), pair_from_e2m1(last)};
-            out.scale[0][i] = out.scale[1][i] =
-                FLOAT_SCALES ? __uint_as_float(scale) : from_e8m0(scale >> 8 * b & 255);
+            const uint32_t w = i ? words.y : words.x;
+            const uint32_t third = (w & 0x2007 * BOTH) * (4 + 64),
+                           last = (w >> 3 & 0x09c0 * BOTH) * (1 + 16);
+            out.codes[0][i][0] = {pair_from_e2m1(w & E2M1_BITS, upper),
+                                  pair_from_e2m1(w << 3 & E2M1_BITS, upper)};
+            out.codes[0][i][1] = {pair_from_e2m1(third & E2M1_BITS, lower),
+                                  pair_from_e2m1(last & E2M1_BITS, lower)};
+            out.scale[0][i] = out.scale[1][i] = __uint_as_float(i ? scales.y : scales.x);
         }
         return out;
     }

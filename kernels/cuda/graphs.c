@@ -6,17 +6,18 @@
 static void run(dsv4_cuda *cuda, dsv4_routine *routine, void *context, size_t rows)
 {
     routine(context, rows);
+    dsv4_cuda_flush(cuda);
     dsv4_cuda_announce(cuda, (dsv4_kernel_launch){0});
 }
 
 static void record(dsv4_cuda *cuda, dsv4_recording *recording)
 {
     cudaGraph_t graph = NULL;
-    if (!dsv4_cuda_note(cuda,
-                        cudaStreamBeginCapture(cuda->stream, cudaStreamCaptureModeThreadLocal)))
+    if (!dsv4_cuda_note(
+            cuda, cudaStreamBeginCapture(dsv4_cuda_stream(cuda), cudaStreamCaptureModeThreadLocal)))
         return;
     run(cuda, recording->routine, recording->context, recording->rows);
-    if (dsv4_cuda_note(cuda, cudaStreamEndCapture(cuda->stream, &graph)))
+    if (dsv4_cuda_note(cuda, cudaStreamEndCapture(dsv4_cuda_stream(cuda), &graph)))
         dsv4_cuda_note(cuda, cudaGraphInstantiateWithFlags(&recording->graph, graph, 0));
     if (graph)
         cudaGraphDestroy(graph);
@@ -33,7 +34,7 @@ static void repeat(dsv4_backend *backend, dsv4_routine *routine, void *context, 
         if (!known->graph && cuda->fault == cudaSuccess)
             record(cuda, known);
         if (cuda->fault == cudaSuccess)
-            cuda->fault = cudaGraphLaunch(known->graph, cuda->stream);
+            dsv4_cuda_note(cuda, cudaGraphLaunch(known->graph, dsv4_cuda_stream(cuda)));
         return;
     }
     if (!cuda->options.no_graphs && rows <= DSV4_CUDA_GRAPH_ROWS &&

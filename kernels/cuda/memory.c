@@ -32,7 +32,8 @@ static void *allocate(dsv4_backend *backend, size_t count, size_t item_bytes)
         dsv4_cuda_note(cuda, cudaErrorMemoryAllocation);
     void *memory = new_block(cuda, count * item_bytes, false);
     if (memory)
-        dsv4_cuda_note(cuda, cudaMemsetAsync(memory, 0, count * item_bytes, cuda->stream));
+        dsv4_cuda_note(cuda,
+                       cudaMemsetAsync(memory, 0, count * item_bytes, dsv4_cuda_stream(cuda)));
     return memory;
 }
 
@@ -70,7 +71,7 @@ static uint8_t *stage(dsv4_cuda *cuda, size_t bytes)
 {
     dsv4_staging *s = &cuda->staging;
     if (cuda->fault == cudaSuccess && s->used + bytes > s->half_bytes) {
-        dsv4_cuda_note(cuda, cudaEventRecord(s->emptied[s->half], cuda->stream));
+        dsv4_cuda_note(cuda, cudaEventRecord(s->emptied[s->half], dsv4_cuda_stream(cuda)));
         s->half = 1 - s->half;
         s->used = 0;
         dsv4_cuda_note(cuda, cudaEventSynchronize(s->emptied[s->half]));
@@ -86,7 +87,7 @@ static void queue_copy(dsv4_cuda *cuda, void *to, const void *from, size_t bytes
                        enum cudaMemcpyKind kind)
 {
     if (cuda->fault == cudaSuccess && bytes > 0)
-        cuda->fault = cudaMemcpyAsync(to, from, bytes, kind, cuda->stream);
+        dsv4_cuda_note(cuda, cudaMemcpyAsync(to, from, bytes, kind, dsv4_cuda_stream(cuda)));
 }
 
 static void upload(dsv4_backend *backend, void *to, const void *host, size_t bytes)
@@ -109,7 +110,7 @@ static void download(dsv4_backend *backend, void *host, const void *from, size_t
         piece = dsv4_min(bytes - at, cuda->staging.half_bytes);
         uint8_t *room = stage(cuda, piece);
         queue_copy(cuda, room, (const uint8_t *)from + at, piece, cudaMemcpyDeviceToHost);
-        if (!room || !dsv4_cuda_note(cuda, cudaStreamSynchronize(cuda->stream)))
+        if (!room || !dsv4_cuda_note(cuda, cudaStreamSynchronize(dsv4_cuda_stream(cuda))))
             return;
         memcpy((uint8_t *)host + at, room, piece);
     }
@@ -193,6 +194,10 @@ void dsv4_cuda_install_memory(dsv4_cuda *cuda)
         s->halves[i] = new_block(cuda, s->half_bytes, true);
         dsv4_cuda_note(cuda, cudaEventCreateWithFlags(&s->emptied[i], cudaEventDisableTiming));
     }
+    cuda->base.expert_counts = cuda->expert_counts =
+        new_block(cuda, sizeof *cuda->expert_counts, true);
+    if (cuda->expert_counts)
+        *cuda->expert_counts = (dsv4_expert_counts){0};
     cuda->space = dsv4_cuda_take_space(&cuda->base, &cuda->options);
 }
 

@@ -30,6 +30,13 @@ static __device__ __forceinline__ unsigned thread_index()
     return index;
 }
 
+/* Likewise for any value. */
+static __device__ __forceinline__ int opaque(int value)
+{
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 static __device__ __forceinline__ uint32_t shared_address(const void *pointer)
 {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
@@ -76,11 +83,28 @@ static __device__ __forceinline__ void prefetch(const void *global)
     asm volatile("prefetch.global.L1 [%0];" ::"l"(__cvta_generic_to_global(global)));
 }
 
-/* Starts copying 16 bytes from global to shared memory. */
-static __device__ __forceinline__ void copy_async(void *to, const void *from)
+static __device__ __forceinline__ void prefetch_to_l2(const void *global)
 {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
-                 "l"(__cvta_generic_to_global(from))
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
+}
+
+/* From sm_90 on, a kernel can start while the one before still runs. Every thread calls this before
+ * it writes, reads anything but dense weights, or returns. The next kernel may then start, so at
+ * most two overlap. Activations must not go through __ldg, which could move ahead of it. */
+static __device__ __forceinline__ void await_previous()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/* Starts copying 16 bytes from global to shared memory. An `if` around it would be a branch. */
+static __device__ __forceinline__ void copy_async_if(bool condition, void *to, const void *from)
+{
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0;"
+                 " @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(shared_address(to)),
+                 "l"(__cvta_generic_to_global(from)), "r"(unsigned(condition))
                  : "memory");
 }
 
@@ -108,6 +132,16 @@ static __device__ __forceinline__ uint32_t fma_pair(uint32_t a, uint32_t b, uint
     uint32_t pair;
     asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
     return pair;
+}
+
+/* A pair of one half of the word. Written so, it costs fma_pair no instruction. */
+static __device__ __forceinline__ uint32_t spread_half(uint32_t word, int half)
+{
+    uint32_t low, high;
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %2; mov.b32 %0, {a, a}; mov.b32 %1, {b, b};}"
+        : "=r"(low), "=r"(high)
+        : "r"(word));
+    return half ? high : low;
 }
 
 static __device__ __forceinline__ float widen_half(uint32_t low_bits)

@@ -1,11 +1,12 @@
-/* The indexer: rounds a row's queries, scores its contenders against them all, and picks the best.
+/* The indexer: rounds a row's queries, scores its contenders against them all, and lists the best.
  * Rounded queries and keys are exact in BF16, so tensor cores lose nothing here. */
+#include "kernels/cuda/topk.cuh"
 #include "kernels/cuda/vectors.cuh"
 
 namespace
 {
 
-constexpr int THREADS = 256, WARPS = THREADS / WARP, TOPK_THREADS = 512;
+constexpr int THREADS = TOPK_THREADS, WARPS = THREADS / WARP;
 constexpr int HEAD_BATCH = DSV4_CUDA_HEAD_BATCH, TILE_KEYS = 16, RUN = DSV4_FP4_RUN;
 
 /* The grid's y is the row of the batch. */
@@ -17,6 +18,8 @@ struct selecting {
     int heads, size, topk_indices;
     bool tensor;
     float *all_queries, *all_scores, *all_block_scores;
+    dsv4_topk_space best_entries, best_blocks;
+    int span; /* the keys that a block scores at a time */
 
     METHOD size_t row() const
     {
@@ -51,6 +54,11 @@ struct selecting {
         return all_scores + blockIdx.y * max_entries;
     }
 
+    METHOD float *block_scores() const
+    {
+        return all_block_scores + blockIdx.y * (max_entries / shape.candidate_size);
+    }
+
     METHOD float add_head(float score, int h, float dot) const
     {
         return h < heads ? fmaf(op.weights[row() * heads + h], dot < 0 ? 0 : dot, score) : score;
@@ -62,6 +70,7 @@ struct selecting {
 KERNEL(THREADS) round_queries(PARAMETERS selecting p)
 {
     __shared__ float vectors[WARPS][MAX_HEAD_SIZE];
+    await_previous();
     const int h = int(blockIdx.x) * WARPS + warp_id();
     if (h >= p.heads || p.contested(p.contenders()) == 0)
         return;
@@ -82,13 +91,10 @@ KERNEL(THREADS) round_queries(PARAMETERS selecting p)
 }
 
 /* A thread for each key. */
-KERNEL(THREADS) plain_scores(PARAMETERS selecting p)
+DEVICE void score_plainly(const selecting &p, const dsv4_contenders &among, int begin, int end)
 {
     constexpr int TOGETHER = 8;
-    const dsv4_contenders among = p.contenders();
-    const int count = p.contested(among);
-    for (int k = int(blockIdx.x) * THREADS + thread_id(); k < count;
-         k += int(gridDim.x) * THREADS) {
+    for (int k = begin + thread_id(); k < end; k += THREADS) {
         const uint8_t *key = p.key(among, k);
         float score = 0;
         for (int first = 0; first < p.heads; first += TOGETHER) {
@@ -121,16 +127,16 @@ DEVICE void decode_run(const selecting &p, const uint8_t *key, int run, quad (&o
 }
 
 /* A warp for each 16 keys, which takes HEADS heads at a time. */
-template <int HEADS> KERNEL(THREADS) tensor_scores(PARAMETERS selecting p)
+template <int HEADS>
+DEVICE void score_on_tensor_cores(const selecting &p, const dsv4_contenders &among, int begin,
+                                  int end)
 {
-    const dsv4_contenders among = p.contenders();
-    const int count = p.contested(among), runs = p.size / RUN;
+    const int runs = p.size / RUN;
     const uint4 *queries = reinterpret_cast<const uint4 *>(p.queries()) + lane_id();
-    for (int first = (int(blockIdx.x) * WARPS + warp_id()) * TILE_KEYS; first < count;
-         first += int(gridDim.x) * WARPS * TILE_KEYS) {
+    for (int first = begin + warp_id() * TILE_KEYS; first < end; first += WARPS * TILE_KEYS) {
         const int k = first + lane_id() / 4;
-        const uint8_t *upper = p.key(among, min(k, count - 1));
-        const uint8_t *lower = p.key(among, min(k + 8, count - 1));
+        const uint8_t *upper = p.key(among, min(k, end - 1));
+        const uint8_t *lower = p.key(among, min(k + 8, end - 1));
         float scores[2] = {};
         for (int h = 0; h < p.heads; h += HEADS) {
             float dots[HEADS / 8][4] = {};
@@ -141,7 +147,7 @@ template <int HEADS> KERNEL(THREADS) tensor_scores(PARAMETERS selecting p)
                 decode_run(p, lower, run, b);
                 UNROLLED
                 for (int n = 0; n < HEADS / 8; n++) {
-                    const uint4 q = __ldg(queries + ((h / 8 + n) * runs + run) * WARP);
+                    const uint4 q = queries[((h / 8 + n) * runs + run) * WARP];
                     mma_quads(dots[n], a[0], b[0], {q.x, q.y});
                     mma_quads(dots[n], a[1], b[1], {q.z, q.w});
                 }
@@ -155,103 +161,10 @@ template <int HEADS> KERNEL(THREADS) tensor_scores(PARAMETERS selecting p)
         UNROLLED
         for (int half = 0; half < 2; half++) {
             const float score = lanes_sum<4>(scores[half]);
-            if (lane_id() % 4 == 0 && k + 8 * half < count)
+            if (lane_id() % 4 == 0 && k + 8 * half < end)
                 p.scores()[k + 8 * half] = score;
         }
     }
-}
-
-/* The lowest rank that wins, and how many of the scores with just that rank do. */
-struct cutoff {
-    uint32_t rank;
-    int ties;
-};
-
-/* By a warp: moves the cutoff into the bin that holds it. Lane 0 has the 8 highest bins. */
-DEVICE void refine(const int *histogram, int shift, cutoff &cut)
-{
-    const int top_bin = 255 - 8 * lane_id(), wanted = cut.ties;
-    int mine = 0;
-    for (int i = 0; i < 8; i++)
-        mine += histogram[top_bin - i];
-    int above = mine;
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        const int earlier = __shfl_up_sync(ALL_LANES, above, distance);
-        above += lane_id() >= distance ? earlier : 0;
-    }
-    above -= mine;
-    __syncwarp();
-    for (int bin = top_bin; bin > top_bin - 8; above += histogram[bin--])
-        if (above < wanted && wanted <= above + histogram[bin])
-            cut = {cut.rank | uint32_t(bin) << shift, wanted - above};
-}
-
-/* Radix selection, a byte at a time. Its atomics only count, so their order does not matter. */
-DEVICE cutoff find_cutoff(const float *scores, int count, int wanted)
-{
-    __shared__ int histogram[256];
-    __shared__ cutoff cut;
-    if (thread_id() == 0)
-        cut = {0, wanted};
-    for (int shift = 24; shift >= 0; shift -= 8) {
-        if (thread_id() < 256)
-            histogram[thread_id()] = 0;
-        __syncthreads();
-        const uint32_t known = cut.rank;
-        for_each_loaded<16>(
-            thread_id(), count, TOPK_THREADS, [&](int i) { return scores[i]; },
-            [&](int, float score) {
-                const uint32_t rank = dsv4_rank_of(score);
-                if ((rank ^ known) >> shift < 256)
-                    atomicAdd(&histogram[rank >> shift & 255], 1);
-            });
-        __syncthreads();
-        if (warp_id() == 0)
-            refine(histogram, shift, cut);
-        __syncthreads();
-    }
-    return cut;
-}
-
-/* By a block: lists, ascending, the contenders with the `wanted` highest scores. Each warp counts
- * the winners in its stretch, and then writes them. */
-DEVICE void list_best(const float *scores, const dsv4_contenders &among, int wanted, int32_t *best)
-{
-    __shared__ int2 found[TOPK_THREADS / WARP]; /* above the cutoff, and at it */
-    const int count = int(among.count);
-    if (count <= wanted || wanted == 0) {
-        for (int i = thread_id(); i < min(count, wanted); i += TOPK_THREADS)
-            best[i] = int32_t(dsv4_contender(&among, size_t(i)));
-        return;
-    }
-    const cutoff cut = find_cutoff(scores, count, wanted);
-    const int stretch = (count + TOPK_THREADS - 1) / TOPK_THREADS * WARP;
-    const int start = warp_id() * stretch, end = min(start + stretch, count);
-    /* No score has rank 0. */
-    const auto rank_at = [&](int first) {
-        return first + lane_id() < end ? dsv4_rank_of(scores[first + lane_id()]) : 0;
-    };
-    const auto scan = [&](int2 seen, bool listing) INLINED {
-        for_each_loaded<8>(start, end, WARP, rank_at, [&](int first, uint32_t rank) INLINED {
-            const uint32_t above = __ballot_sync(ALL_LANES, rank > cut.rank);
-            const uint32_t level = __ballot_sync(ALL_LANES, rank == cut.rank);
-            const uint32_t before = (1u << lane_id()) - 1;
-            const int ties = seen.y + __popc(level & before);
-            if (listing && (rank > cut.rank || (rank == cut.rank && ties < cut.ties)))
-                best[seen.x + __popc(above & before) + min(ties, cut.ties)] =
-                    int32_t(dsv4_contender(&among, size_t(first) + lane_id()));
-            seen = {seen.x + __popc(above), seen.y + __popc(level)};
-        });
-        return seen;
-    };
-    const int2 mine = scan({0, 0}, false);
-    if (lane_id() == 0)
-        found[warp_id()] = mine;
-    __syncthreads();
-    int2 earlier = {0, 0};
-    for (int warp = 0; warp < warp_id(); warp++)
-        earlier = {earlier.x + found[warp].x, earlier.y + found[warp].y};
-    scan(earlier, true);
 }
 
 DEVICE float highest(const float *scores, size_t count)
@@ -263,29 +176,92 @@ DEVICE float highest(const float *scores, size_t count)
     return best;
 }
 
-/* The newest block of entries always, and the best of the others, by their highest scores. */
-DEVICE void choose_candidates(const selecting &p, size_t entries)
+DEVICE dsv4_topk_space space_of_row(dsv4_topk_space all, int wanted)
 {
-    const size_t size = p.shape.candidate_size, older = (entries - 1) / size;
-    const size_t wanted = dsv4_min(older, p.shape.candidate_blocks - 1);
-    int32_t *candidates = p.op.candidates + p.row() * p.shape.candidate_blocks;
-    float *block_scores = p.all_block_scores + blockIdx.y * (p.max_entries / size);
-    for (size_t b = threadIdx.x; wanted < older && b < older; b += TOPK_THREADS)
-        block_scores[b] = highest(p.scores() + b * size, size);
-    if (thread_id() == 0)
-        candidates[wanted] = int32_t(older);
-    __syncthreads();
-    list_best(block_scores, {older}, int(wanted), candidates);
+    const size_t nodes = blockIdx.y * all.nodes;
+    return {all.scores + nodes * wanted, all.indices + nodes * wanted, all.arrivals + nodes};
 }
 
-/* A block for each row's top-k indices, and another if it makes candidates. */
-KERNEL(TOPK_THREADS) topk_of_entries(PARAMETERS selecting p)
+DEVICE topk_tree tree_of_entries(const selecting &p, const dsv4_contenders &among)
 {
+    return {p.scores(),
+            int(among.count),
+            p.topk_indices,
+            p.span,
+            space_of_row(p.best_entries, p.topk_indices),
+            among,
+            p.op.topk_indices + p.row() * p.topk_indices};
+}
+
+/* The candidates are the best blocks of entries by their highest scores, and then the newest. This
+ * is the tree of the older ones. */
+DEVICE topk_tree tree_of_blocks(const selecting &p, const dsv4_contenders &among)
+{
+    const size_t size = p.shape.candidate_size, older = (among.count - 1) / size;
+    const int wanted = int(p.shape.candidate_blocks) - 1;
+    return {p.block_scores(),
+            int(older),
+            wanted,
+            p.span / int(size),
+            space_of_row(p.best_blocks, wanted),
+            {older},
+            p.op.candidates + p.row() * p.shape.candidate_blocks};
+}
+
+/* By a block, once it has written the span's scores. */
+DEVICE void score_blocks(const selecting &p, const topk_tree &tree, int first)
+{
+    const size_t size = p.shape.candidate_size;
+    __syncthreads();
+    for (int b = first + thread_id(); b < min(first + tree.share, tree.count); b += THREADS)
+        p.block_scores()[b] = highest(p.scores() + b * size, size);
+}
+
+/* score(among, first, end) writes a span's scores. */
+template <typename Score> DEVICE void score_and_choose(const selecting &p, Score score)
+{
+    await_previous();
     const dsv4_contenders among = p.contenders();
-    if (blockIdx.x == 0)
-        list_best(p.scores(), among, p.topk_indices, p.op.topk_indices + p.row() * p.topk_indices);
-    else if (among.count > 0)
-        choose_candidates(p, among.count);
+    const int trees = p.op.makes_candidates && among.count > 0 ? 2 : 1, count = p.contested(among);
+    for (int t = 0; blockIdx.x == 0 && t < trees; t++) {
+        const topk_tree tree = t ? tree_of_blocks(p, among) : tree_of_entries(p, among);
+        if (!tree.is_contested())
+            list_all(tree);
+        if (t && thread_id() == 0)
+            tree.best[min(tree.count, tree.wanted)] = tree.count;
+    }
+    for (int span = int(blockIdx.x); span * p.span < count; span += int(gridDim.x)) {
+        score(among, span * p.span, min(count, (span + 1) * p.span));
+#pragma unroll 1
+        for (int t = 0; t < trees; t++) {
+            const topk_tree tree = t ? tree_of_blocks(p, among) : tree_of_entries(p, among);
+            const int first = span * tree.share;
+            if (!tree.is_contested() || first >= tree.count)
+                continue;
+            if (t)
+                score_blocks(p, tree, first);
+            deliver_scores(tree, first);
+        }
+    }
+}
+
+template <int HEADS> KERNEL(THREADS) tensor_selection(PARAMETERS selecting p)
+{
+    score_and_choose(p, [&](const dsv4_contenders &among, int first, int end)
+                            INLINED { score_on_tensor_cores<HEADS>(p, among, first, end); });
+}
+
+KERNEL(THREADS) plain_selection(PARAMETERS selecting p)
+{
+    score_and_choose(p, [&](const dsv4_contenders &among, int first, int end)
+                            INLINED { score_plainly(p, among, first, end); });
+}
+
+/* Few rows need many blocks, and many rows few arrivals. A span holds whole blocks of entries. */
+size_t span_for(const selecting &p, size_t rows)
+{
+    const size_t usual = rows > DSV4_CUDA_FEW_ROWS ? 512 : p.tensor ? WARPS * TILE_KEYS : THREADS;
+    return p.op.makes_candidates ? dsv4_round_up(usual, p.shape.candidate_size) : usual;
 }
 
 void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection *op)
@@ -299,10 +275,11 @@ void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection 
     const dsv4_rounding rounding = op->format.rounding;
     const bool tensor = cuda->tensor_cores && op->format.packed && s.index_size % RUN == 0 &&
                         (rounding == DSV4_ROUND_FP4 || rounding == DSV4_ROUND_FP4_PLAIN);
-    const auto score = !tensor ? NAMED(plain_scores)
-                       : s.index_heads > HEAD_BATCH / 2
-                           ? named(tensor_scores<HEAD_BATCH>, "tensor_scores")
-                           : named(tensor_scores<HEAD_BATCH / 2>, "tensor_scores");
+    const auto kernel = !tensor ? NAMED(plain_selection)
+                        : s.index_heads > HEAD_BATCH / 2
+                            ? named(tensor_selection<HEAD_BATCH>, "tensor_selection")
+                            : named(tensor_selection<HEAD_BATCH / 2>, "tensor_selection");
+    const dsv4_cuda_space &space = cuda->space;
     selecting p = {*op,
                    s,
                    rows.at,
@@ -312,20 +289,20 @@ void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection 
                    int(s.index_size),
                    int(s.index_topk),
                    tensor,
-                   cuda->space.index_queries,
-                   cuda->space.index_scores,
-                   cuda->space.block_scores};
+                   space.index_queries,
+                   space.index_scores,
+                   space.block_scores,
+                   space.best_entries,
+                   space.best_blocks};
+    p.span = int(span_for(p, rows.count));
     for (; p.first_row < rows.count; p.first_row += ROW_BATCH) {
         const size_t batch = dsv4_min(ROW_BATCH, rows.count - p.first_row);
-        const size_t blocks = dsv4_min(dsv4_ceil_div(most, tensor ? WARPS * TILE_KEYS : THREADS),
+        const size_t blocks = dsv4_min(dsv4_ceil_div(dsv4_max(most, 1), size_t(p.span)),
                                        dsv4_ceil_div(4 * cuda->multiprocessors, batch));
-        if (most > s.index_topk) {
+        if (most > s.index_topk)
             launch(cuda, NAMED(round_queries), {dsv4_ceil_div(s.index_heads, WARPS), batch},
                    THREADS, 0, p);
-            launch(cuda, score, {blocks, batch}, THREADS, 0, p);
-        }
-        launch(cuda, NAMED(topk_of_entries), {op->makes_candidates ? 2u : 1u, batch}, TOPK_THREADS,
-               0, p);
+        launch(cuda, kernel, {blocks, batch}, THREADS, 0, p);
     }
 }
 

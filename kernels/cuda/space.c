@@ -7,11 +7,34 @@ static const size_t LARGEST_STAGING_BYTES = (size_t)32 << 20;
 
 size_t dsv4_cuda_mixer_slices(const dsv4_shape *shape)
 {
-    return dsv4_ceil_div(DSV4_STREAMS * shape->hidden, DSV4_CUDA_SLICE_COLS);
+    return dsv4_ceil_div(shape->hidden, DSV4_CUDA_SLICE_COLS);
 }
 
 #define TAKE(field, count) \
     (space.field = backend->ops.allocate(backend, count, sizeof *space.field))
+
+static dsv4_topk_space take_topk_space(dsv4_backend *backend, size_t rows, size_t scores, size_t k)
+{
+    dsv4_topk_space space = {.nodes = 1};
+    for (size_t level = scores; k > 0 && level > DSV4_CUDA_TOPK_FAN_IN * k;) {
+        const size_t nodes = dsv4_ceil_div(level, DSV4_CUDA_TOPK_FAN_IN * k);
+        space.nodes += nodes;
+        level = nodes * k;
+    }
+    TAKE(scores, rows * space.nodes * k);
+    TAKE(indices, rows * space.nodes * k);
+    TAKE(arrivals, rows * space.nodes);
+    return space;
+}
+
+/* Of the distinct inputs of one call: the heads' groups, the four streams, or any one matrix's. */
+static size_t most_rounded_columns(const dsv4_shape *s)
+{
+    const size_t heads =
+        s->out_groups * dsv4_cuda_rounded_width(s->heads * s->head_size / s->out_groups);
+    return dsv4_max(dsv4_max(heads, DSV4_STREAMS * dsv4_cuda_rounded_width(s->hidden)),
+                    dsv4_cuda_rounded_width(dsv4_widest_input(s)));
+}
 
 dsv4_cuda_space dsv4_cuda_take_space(dsv4_backend *backend, const dsv4_backend_options *options)
 {
@@ -20,13 +43,20 @@ dsv4_cuda_space dsv4_cuda_take_space(dsv4_backend *backend, const dsv4_backend_o
     const size_t parts = batch * DSV4_CUDA_PARTS * s->heads;
     const size_t routed_pairs = rows * (s->active_experts + 1);
     dsv4_cuda_space space = {.grids = backend->ops.allocate(backend, DSV4_CUDA_GRID_BYTES, 1)};
-    TAKE(arrivals, rows);
+    TAKE(arrivals, dsv4_max(rows, batch * dsv4_ceil_div(s->heads, DSV4_CUDA_LEAST_HEADS)));
     TAKE(mix_partials, rows * dsv4_cuda_mixer_slices(s) * DSV4_CUDA_WARP);
     TAKE(index_queries,
          batch * dsv4_round_up(s->index_heads, DSV4_CUDA_HEAD_BATCH) * s->index_size);
     TAKE(index_scores, batch * options->max_entries);
-    if (s->candidate_size > 0)
-        TAKE(block_scores, batch * (options->max_entries / s->candidate_size));
+    space.best_entries = take_topk_space(backend, batch, options->max_entries, s->index_topk);
+    if (s->candidate_size > 0) {
+        const size_t blocks = options->max_entries / s->candidate_size;
+        TAKE(block_scores, batch * blocks);
+        space.best_blocks = take_topk_space(backend, batch, blocks, s->candidate_blocks - 1);
+    }
+    space.rounded_capacity = rows * most_rounded_columns(s);
+    TAKE(rounded, space.rounded_capacity);
+    TAKE(rounded_inner, routed_pairs * dsv4_cuda_rounded_width(s->expert_size));
     TAKE(part_outputs, parts * s->head_size);
     TAKE(part_totals, parts * 2);
     TAKE(routed_pairs, routed_pairs);

@@ -17,6 +17,7 @@ struct packing {
 
 KERNEL(THREADS) pack_tiles(PARAMETERS packing p)
 {
+    await_previous();
     const dsv4_cuda_slice &slice = p.slice;
     const tiled_matrix matrix = tiled(slice.matrix);
     with_format(matrix, [&](auto format) {
@@ -44,29 +45,28 @@ struct embedding {
 /* A warp for each block of columns of each row. */
 KERNEL(THREADS) embed_rows(PARAMETERS embedding p)
 {
+    await_previous();
     const int hidden = p.table.cols, token = p.rows[blockIdx.x].token;
     const int block = int(blockIdx.y) * (THREADS / WARP) + warp_id();
     if (p.carried && block == 0 && lane_id() < DSV4_STREAMS)
         p.carried[blockIdx.x * DSV4_STREAMS + lane_id()] = lane_id() == 0 ? 1 : 0;
     if (block * BLOCK_COLS >= hidden || lane_id() / 4 != token % 8)
         return;
-    float weights[2][8];
-    expand_block(p.table, token, block, p.grids, weights);
+    const expanded_block weights = expand_block(p.table, token, block, p.grids);
     float *streams = p.streams + size_t(blockIdx.x) * DSV4_STREAMS * hidden;
     UNROLLED
     for (int i = 0; i < 8; i++)
-        for (int stream = 0; stream < DSV4_STREAMS && lane_column(block, i) < hidden; stream++)
-            streams[stream * hidden + lane_column(block, i)] =
-                token / 8 % 2 ? weights[1][i] : weights[0][i];
+        for (int stream = 0; stream < DSV4_STREAMS && weights.column(i) < hidden; stream++)
+            streams[stream * hidden + weights.column(i)] =
+                token / 8 % 2 ? weights.values[1][i] : weights.values[0][i];
 }
 
 void embed(dsv4_backend *backend, dsv4_rows rows, const dsv4_matrix *table, float *streams,
            float *carried)
 {
     dsv4_cuda *cuda = cuda_of(backend);
-    launch(
-        cuda, NAMED(embed_rows), {rows.count, dsv4_ceil_div(table->cols, THREADS)}, THREADS, 0,
-        {tiled(*table), static_cast<const quad *>(cuda->space.grids), rows.at, streams, carried});
+    launch(cuda, NAMED(embed_rows), {rows.count, dsv4_ceil_div(table->cols, THREADS)}, THREADS, 0,
+           {tiled(*table), grids_of(cuda), rows.at, streams, carried});
 }
 
 void fill_grid(quad *out, const quad *end, const dsv4_grid &grid, unsigned quads_per_row)
@@ -86,11 +86,7 @@ void fill_grid(quad *out, const quad *end, const dsv4_grid &grid, unsigned quads
 
 size_t dsv4_cuda_tiled_bytes(const dsv4_matrix *matrix)
 {
-    size_t row_of_tiles = 0;
-    with_format(tiled(*matrix), [&](auto format) {
-        row_of_tiles = dsv4_ceil_div(matrix->cols, format.COLS) * format.BYTES;
-    });
-    return dsv4_ceil_div(matrix->rows, TILE_ROWS) * row_of_tiles;
+    return tiled_bytes(*matrix);
 }
 
 void dsv4_cuda_make_tiles(dsv4_cuda *cuda, const dsv4_cuda_slice *slice)
@@ -102,10 +98,9 @@ void dsv4_cuda_make_tiles(dsv4_cuda *cuda, const dsv4_cuda_slice *slice)
            {*slice, dsv4_dtype_bytes(matrix.type, matrix.cols)});
 }
 
-cudaError_t dsv4_cuda_load_a_kernel(void)
+cudaError_t dsv4_cuda_load_a_kernel(struct cudaFuncAttributes *out)
 {
-    cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, entry_of(embed_rows));
+    return cudaFuncGetAttributes(out, entry_of(embed_rows));
 }
 
 void dsv4_cuda_install_tiles(dsv4_cuda *cuda)

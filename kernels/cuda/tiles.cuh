@@ -25,7 +25,9 @@ struct tiled_matrix {
 DSV4_INLINE tiled_matrix tiled(const dsv4_matrix &matrix)
 {
     return {static_cast<const uint8_t *>(matrix.repacked), matrix.type,
-            matrix.type == DSV4_E2M1 && matrix.scales.type == DSV4_F32, int(matrix.cols)};
+            (matrix.type == DSV4_E2M1 || matrix.type == DSV4_E4M3) &&
+                matrix.scales.type == DSV4_F32,
+            int(matrix.cols)};
 }
 
 /* Calls visit(Format{}). */
@@ -42,11 +44,11 @@ template <typename Visit> __host__ DEVICE void with_format(const tiled_matrix &m
     case DSV4_BF16:
         return visit(short_float_format<false>{});
     case DSV4_E4M3:
-        return visit(fp8_format{});
+        return matrix.float_scales ? visit(fp8_format<true>{}) : visit(fp8_format<false>{});
     case DSV4_Q8_0:
         return visit(q8_0_format{});
     case DSV4_Q2_K:
-        return visit(superblock_format<q2_k_fields, 84, 4, true, 16>{});
+        return visit(superblock_format<q2_k_fields, 84, 4, true, 32>{});
     case DSV4_Q4_K:
         return visit(superblock_format<nibble_k_fields<false>, 144, 4, false, 32>{});
     case DSV4_Q5_K:
@@ -54,7 +56,7 @@ template <typename Visit> __host__ DEVICE void with_format(const tiled_matrix &m
     case DSV4_Q6_K:
         return visit(superblock_format<q6_k_fields, 210, 2, true, 16>{});
     case DSV4_IQ2_XXS:
-        return visit(superblock_format<iq2_xxs_fields, 66, 2, false, 32>{});
+        return visit(iq2_xxs_format{});
     case DSV4_IQ2_XS:
         return visit(superblock_format<iq2_xs_fields, 74, 2, false, 16>{});
     case DSV4_IQ2_S:
@@ -68,10 +70,46 @@ template <typename Visit> __host__ DEVICE void with_format(const tiled_matrix &m
     }
 }
 
-/* out[half][i] is the weight at row + group + 8 * half, and column lane_column(block, i). */
-DEVICE void expand_block(const tiled_matrix &matrix, int row, int block, const quad *grids,
-                         float (&out)[2][8])
+struct tile_size {
+    int cols, bytes;
+};
+
+__host__ DEVICE tile_size tile_size_of(const tiled_matrix &matrix)
 {
+    tile_size size = {};
+    with_format(matrix, [&](auto format) { size = {format.COLS, format.BYTES}; });
+    return size;
+}
+
+__host__ DEVICE size_t tiled_bytes(const dsv4_matrix &matrix)
+{
+    const tile_size tile = tile_size_of(tiled(matrix));
+    return dsv4_ceil_div(matrix.rows, TILE_ROWS) * dsv4_ceil_div(matrix.cols, size_t(tile.cols)) *
+           size_t(tile.bytes);
+}
+
+/* By a warp. */
+DEVICE void prefetch_bytes(const uint8_t *from, int bytes)
+{
+    for (int at = 128 * lane_id(); at < bytes; at += 128 * WARP)
+        prefetch_to_l2(from + at);
+}
+
+/* A lane's weights of a block: values[half][i] is at row group + 8 * half, and column(i). */
+struct expanded_block {
+    float values[2][8];
+    int quads[2];
+
+    METHOD int column(int i) const
+    {
+        return quads[i / 4] + i % 4;
+    }
+};
+
+DEVICE expanded_block expand_block(const tiled_matrix &matrix, int row, int block,
+                                   const quad *grids)
+{
+    expanded_block out;
     with_format(matrix, [&](auto format) INLINED {
         using F = decltype(format);
         constexpr int BLOCKS = F::COLS / BLOCK_COLS;
@@ -86,41 +124,40 @@ DEVICE void expand_block(const tiled_matrix &matrix, int row, int block, const q
                 const quad q = mine.codes[plane][step][half];
                 weight += i < 2 ? first_of(i ? q.y : q.x) : second_of(i % 2 ? q.y : q.x);
             }
-            if (F::RUN > 0)
-                weight *= mine.scale[step][half];
-            out[half][n % 8] = F::HAS_MINIMUM ? weight + mine.minimum[step][half] : weight;
+            weight *= F::RUN > 0 ? mine.scale[step][half] : F::UNIT;
+            if (F::HAS_MINIMUM)
+                weight += mine.minimum[step][half] * first_of(mine.offsets[step][half]);
+            out.values[half][n % 8] = weight;
+            out.quads[step] = block * BLOCK_COLS + quad_column<F>(step);
         }
     });
+    return out;
 }
 
-DEVICE int lane_column(int block, int i)
-{
-    return block * BLOCK_COLS + i / 4 * STEP_COLS + lane_id() % 4 * 4 + i % 4;
-}
+constexpr int PLAIN_TOKENS = 8;
 
-constexpr int PLAIN_TOKENS = 8, PLAIN_WARPS = 4;
+struct block_range {
+    int first, end, stride;
+};
 
-/* One of PLAIN_WARPS warps' share of 16 rows times blocks [first, end) of each token's x.
- * x_of(token) is the token's input. sums[token][row] */
+/* By a warp: 16 rows times some blocks of each token's input(token, column). sums[token][row] */
 template <typename Inputs>
-DEVICE void multiply_plainly(const tiled_matrix &matrix, int row, int first, int end,
-                             const quad *grids, int tokens, Inputs x_of,
+DEVICE void multiply_plainly(const tiled_matrix &matrix, int row, block_range blocks,
+                             const quad *grids, int tokens, Inputs input,
                              float (&sums)[PLAIN_TOKENS][TILE_ROWS])
 {
     float mine[PLAIN_TOKENS][2] = {};
-    for (int block = first + warp_id() % PLAIN_WARPS; block < end; block += PLAIN_WARPS) {
-        float weights[2][8];
-        expand_block(matrix, row, block, grids, weights);
+    for (int block = blocks.first; block < blocks.end; block += blocks.stride) {
+        const expanded_block weights = expand_block(matrix, row, block, grids);
         UNROLLED
         for (int token = 0; token < PLAIN_TOKENS; token++) {
             if (token >= tokens)
                 continue;
             UNROLLED
             for (int i = 0; i < 8; i++) {
-                const int col = lane_column(block, i);
-                const float x = col < matrix.cols ? x_of(token)[col] : 0;
-                mine[token][0] = fmaf(weights[0][i], x, mine[token][0]);
-                mine[token][1] = fmaf(weights[1][i], x, mine[token][1]);
+                const float x = input(token, weights.column(i));
+                mine[token][0] = fmaf(weights.values[0][i], x, mine[token][0]);
+                mine[token][1] = fmaf(weights.values[1][i], x, mine[token][1]);
             }
         }
     }

@@ -23,6 +23,15 @@ DEVICE void rotate_pair(float2 turn, float &a, float &b)
     a = first;
 }
 
+/* By a block. */
+DEVICE void copy_item(uint8_t *to, const uint8_t *from, size_t bytes)
+{
+    for_each_loaded<8>(
+        4 * thread_id(), int(bytes), 4 * int(blockDim.x),
+        [&](int at) { return load_as<uint32_t>(from + at); },
+        [&](int at, uint32_t word) { *reinterpret_cast<uint32_t *>(to + at) = word; });
+}
+
 /* The functions below are for one warp, and a vector in shared memory. */
 
 /* `direction` is 1 for forward and -1 for back. */

@@ -4,7 +4,7 @@ static dsv4_status plan_limits(const dsv4_plan_question *q, size_t ranks, dsv4_l
                                dsv4_error *err)
 {
     const dsv4_config *config = &q->model.checkpoint.config;
-    const size_t chunk = (size_t)q->flags.chunk;
+    const size_t chunk = dsv4_choose_chunk(q->flags.chunk, q->cluster.gpus > 0, ranks);
     const size_t drafts = dsv4_min(dsv4_usual_drafts(&config->drafter), chunk - 1);
     size_t context;
     DSV4_TRY(dsv4_choose_context(config, q->flags.context, &context, err));
@@ -34,9 +34,13 @@ dsv4_status dsv4_plan_fit_on(const dsv4_plan_question *q, dsv4_site *sites, size
          .backend = {DSV4_BACKEND_CUDA, (dsv4_precision)q->flags.precision}},
         wishes,
         q->model.drafter_required,
+        q->flags.chunk == 0,
     };
     const dsv4_status status =
         dsv4_fit(&config, &sizes, &demands, sites, ranks, &out->layout, &out->fate, err);
+    out->chunk = out->layout.step_rows < out->limits.rows
+                     ? out->layout.step_rows
+                     : dsv4_choose_chunk(q->flags.chunk, q->cluster.gpus > 0, ranks);
     out->layer_caches = 0;
     for (size_t l = 0; l < sizes.layer_count; l++)
         out->layer_caches += sizes.layers[l].working;

@@ -20,6 +20,7 @@ typedef struct {
 
 typedef struct {
     dsv4_limits limits;
+    size_t chunk; /* -ub, or what the job would choose */
     dsv4_layout layout;
     dsv4_drafter_fate fate;
     uint64_t layer_caches; /* which no split, and no greater number of ranks, makes smaller */

@@ -28,8 +28,9 @@ static uint64_t needed_bytes(const dsv4_gpu_budget *budget)
 
 /* ---- Text ---- */
 
-static void print_assumptions(const dsv4_plan_question *q, const dsv4_limits *limits)
+static void print_assumptions(const dsv4_plan_question *q, const dsv4_plan_outcome *outcome)
 {
+    const dsv4_limits *limits = &outcome->limits;
     const dsv4_checkpoint *checkpoint = &q->model.checkpoint;
     const dsv4_drafter_kind drafter = checkpoint->config.drafter.kind;
     printf("Model: %zu layers, %s", checkpoint->config.layer_count,
@@ -44,7 +45,7 @@ static void print_assumptions(const dsv4_plan_question *q, const dsv4_limits *li
         printf("\nSizes: from the config alone, with routed experts in %s and projections in %s",
                dsv4_dtypes[checkpoint->storage.experts].name,
                dsv4_dtypes[checkpoint->storage.dense].name);
-    printf("\nJob:   %s -c %zu -ub %zu", q->mode, limits->positions, (size_t)q->flags.chunk);
+    printf("\nJob:   %s -c %zu -ub %zu", q->mode, limits->positions, outcome->chunk);
     if (!q->single)
         printf(" --parallel %zu --cache-tokens %zu", dsv4_most_sequences(limits),
                limits->total_positions);
@@ -72,6 +73,8 @@ static void print_ranks(const dsv4_plan_question *q, const dsv4_layout *layout)
             printf("none");
         else
             printf("%zu layer%s, %s", on_host, on_host > 1 ? "s" : "", DSV4_AMOUNT(budget->pinned));
+        if (budget->expert_cache > 0)
+            printf(", of which the spare memory caches %s", DSV4_AMOUNT(budget->expert_cache));
         if (budget->host_shortfall)
             printf(" (%s too much)", DSV4_AMOUNT(budget->host_shortfall));
         putchar('\n');
@@ -144,7 +147,7 @@ static void print_counts(const dsv4_plan_question *q, const dsv4_plan_counts *co
 void dsv4_plan_print(const dsv4_plan_question *question, const dsv4_plan_outcome *outcome,
                      const dsv4_plan_counts *counts)
 {
-    print_assumptions(question, &outcome->limits);
+    print_assumptions(question, outcome);
     print_ranks(question, &outcome->layout);
     print_fit(question, &outcome->layout);
     print_drafter(question, outcome);
@@ -184,6 +187,7 @@ static json_t *describe_rank(const dsv4_plan_question *q, const dsv4_layout *lay
         {"needed_bytes", needed_bytes(budget)},
         {"host_expert_layers", assigned->host_expert_layers},
         {"host_bytes", budget->pinned},
+        {"expert_cache_bytes", budget->expert_cache},
         {"gpu_shortfall_bytes", budget->gpu_shortfall},
         {"host_shortfall_bytes", budget->host_shortfall},
     };
@@ -220,10 +224,10 @@ dsv4_status dsv4_plan_print_json(const dsv4_plan_question *q, const dsv4_plan_ou
                               "stored_bytes", number(trunk_bytes(&model->sizes)), "engram_bytes",
                               number(engram_bytes(&model->sizes)), "sizes_from",
                               model->checkpoint.config_only ? "config" : "headers");
-    json_t *job = json_pack(
-        "{s:s, s:o, s:o, s:o, s:o}", "mode", q->mode, "ctx_size", number(limits->positions),
-        "ubatch_size", number((uint64_t)q->flags.chunk), "parallel",
-        number(dsv4_most_sequences(limits)), "cache_tokens", number(limits->total_positions));
+    json_t *job = json_pack("{s:s, s:o, s:o, s:o, s:o}", "mode", q->mode, "ctx_size",
+                            number(limits->positions), "ubatch_size", number(outcome->chunk),
+                            "parallel", number(dsv4_most_sequences(limits)), "cache_tokens",
+                            number(limits->total_positions));
     json_t *fewest = json_pack("{s:o, s:o, s:o}", "to_fit", count_or_null(counts->to_fit),
                                "without_host_experts", count_or_null(counts->without_host_experts),
                                "with_drafter", count_or_null(counts->with_drafter));

@@ -143,7 +143,7 @@ dsv4_status dsv4_speed_plan_make(const dsv4_plan_question *question, const dsv4_
     out->scenario =
         (dsv4_scenario){out->model, &out->cluster,
                         flags->prompt > 0 ? (size_t)flags->prompt : dsv4_min(USUAL_PROMPT, left),
-                        depth, .chunk = (size_t)question->flags.chunk};
+                        depth, .chunk = dsv4_choose_chunk(question->flags.chunk, false, 1)};
     DSV4_TRY(check_scenario(out, err));
 
     dsv4_number_list counts = {0};

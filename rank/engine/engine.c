@@ -180,6 +180,8 @@ static dsv4_status settle_step(dsv4_engine *engine, dsv4_error *err)
     const dsv4_forward *forward = &engine->forward;
     dsv4_step_output all;
     DSV4_TRY(forward->collect(forward->context, &all, err));
+    engine->scheduler.counts.expert_hits = all.expert_counts.hits;
+    engine->scheduler.counts.expert_misses = all.expert_counts.misses;
     const dsv4_flight *flight = dsv4_scheduler_land(&engine->scheduler);
     for (size_t i = 0, row = 0; i < flight->round_count; i++) {
         const dsv4_planned_round *round = &flight->rounds[i];

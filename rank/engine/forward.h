@@ -7,6 +7,7 @@
 #define DSV4_RANK_ENGINE_FORWARD_H
 
 #include "io/store/state_file.h"
+#include "kernels/backend.h"
 #include "rank/sample/reply.h"
 
 typedef struct {
@@ -25,9 +26,10 @@ typedef struct {
 } dsv4_round_result;
 
 typedef struct {
-    const float *logits;             /* of all rows that need them; NULL if only tokens travel */
-    const dsv4_round_result *rounds; /* NULL if the last rank has not sampled yet */
-    const dsv4_logprobs *logprobs;   /* by logit row; NULL if no round wants them */
+    const float *logits;              /* of all rows that need them; NULL if only tokens travel */
+    const dsv4_round_result *rounds;  /* NULL if the last rank has not sampled yet */
+    const dsv4_logprobs *logprobs;    /* by logit row; NULL if no round wants them */
+    dsv4_expert_counts expert_counts; /* of all GPUs, since the job began */
 } dsv4_step_output;
 
 typedef struct {

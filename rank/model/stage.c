@@ -176,6 +176,9 @@ static dsv4_status load_weights(dsv4_stage *stage, dsv4_loader *loader,
         dsv4_drafter_load(stage->drafter, loader, stage->is_first ? &stage->embedding : NULL,
                           &stage->head.output, plain);
     DSV4_TRY(loader->status);
+    const dsv4_host_experts on_host = {experts, options->host_expert_layers, config->shape.experts,
+                                       options->expert_cache_bytes};
+    stage->backend->ops.cache_experts(stage->backend, &on_host);
     return dsv4_stage_wait(stage, loader->err);
 }
 

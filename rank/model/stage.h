@@ -14,6 +14,7 @@ typedef struct {
     bool cache_rounding;
     size_t
         host_expert_layers; /* how many of its first layers keep their routed experts off a GPU */
+    uint64_t expert_cache_bytes;  /* that the GPU has for those */
     dsv4_backend_options backend; /* its max_rows and max_entries are worked out here */
 } dsv4_stage_options;
 

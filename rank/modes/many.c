@@ -59,7 +59,7 @@ dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_e
         return DSV4_OK;
     const dsv4_capacity_facts facts = {dsv4_comm_size(executor->stages),
                                        executor->context,
-                                       (size_t)many->executor_flags.chunk,
+                                       executor->chunk,
                                        executor->checkpoint.config.shape.vocabulary,
                                        executor->drafts.most,
                                        serves};

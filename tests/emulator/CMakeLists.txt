@@ -25,6 +25,9 @@ set_target_properties(dsv4-rank-emu PROPERTIES ENABLE_EXPORTS ON)
 add_executable(planted-faults planted_faults.cu)
 target_link_libraries(planted-faults PRIVATE dsv4_emulated_gpu dsv4_cuda_headers)
 
+add_executable(count-work count_work.cpp)
+target_link_libraries(count-work PRIVATE dsv4_model dsv4_emulated_gpu dsv4_cuda_headers)
+
 add_executable(test_tensor_core test_tensor_core.cpp tensor_core.cpp)
 add_test(NAME tensor-core COMMAND test_tensor_core)
 

@@ -67,19 +67,38 @@ inline unsigned thread_index()
     return threadIdx.x;
 }
 
+inline int opaque(int value)
+{
+    return value;
+}
+
 inline void prefetch(const void *)
 {
+}
+
+inline void prefetch_to_l2(const void *)
+{
+}
+
+inline void await_previous()
+{
+    emu::await_previous_kernel();
 }
 
 void mma(float (&c)[4], const uint32_t (&a)[4], uint2 b);
 uint4 load_matrices(const void *row);
 uint4 load_matrices_transposed(const void *row);
-void copy_async(void *to, const void *from);
+void copy_async_if(bool condition, void *to, const void *from);
 void commit_copies();
 void await_copies(unsigned pending);
 uint32_t round_pair(float first, float second);
 uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c);
 float widen_half(uint32_t low_bits);
+
+inline uint32_t spread_half(uint32_t word, int half)
+{
+    return (word >> 16 * half & 0xffff) * 0x10001;
+}
 
 template <int PENDING> void await_copies()
 {
@@ -123,6 +142,12 @@ template <typename T> T __ldg(const T *from)
     return *from;
 }
 
+template <typename T> T __ldcs(const T *from)
+{
+    emu::count_read(from, sizeof(T));
+    return *from;
+}
+
 template <typename T> T __ldcg(const T *from)
 {
     return *from;
@@ -130,6 +155,7 @@ template <typename T> T __ldcg(const T *from)
 
 inline int atomicAdd(int *counter, int amount)
 {
+    emu::count_steps(1);
     return (*counter += amount) - amount;
 }
 

@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include <cuda_runtime_api.h>
 
@@ -24,6 +25,13 @@ namespace emu
 constexpr unsigned WARP_LANES = 32;
 
 [[noreturn]] __attribute__((format(printf, 1, 2))) void die(const char *format, ...);
+
+/* Since the process began, or since they were last zeroed. */
+struct work_counts {
+    uint64_t steps, longest_block; /* see count_steps */
+    uint64_t host_bytes;           /* that kernels have read from pinned memory */
+};
+inline work_counts work_done;
 
 /* $DSV4_EMU_<name> */
 std::string setting(const char *name, const char *otherwise = "");
@@ -38,8 +46,36 @@ struct kernel {
     size_t parameter_bytes;
 };
 
-void run_kernel(const kernel &k, dim3 grid, unsigned threads, size_t shared_bytes,
-                const void *parameters);
+struct launch {
+    kernel code;
+    dim3 grid;
+    unsigned threads;
+    size_t shared_bytes;
+    std::vector<uint4> parameters;
+};
+
+/* Runs the first and the last block of a launch that overlaps as far as their wait. That is done
+ * before the earlier kernel does anything, so a read before the wait gets stale data. */
+void start_early(const launch &l);
+void run_kernel(const launch &l);
+void await_previous_kernel();
+
+/* A step is a lane's share of a warp instruction, or an atomic. */
+void count_steps(uint64_t steps);
+
+/* A copy spoils its target when it starts, and lands only when it is waited for. */
+struct pending_copy {
+    void *to;
+    uint4 data;
+    unsigned commit;
+};
+
+struct thread_copies {
+    std::vector<pending_copy> pending;
+    unsigned commits;
+};
+
+thread_copies &my_copies();
 
 uint8_t *shared_memory();
 void check_shared(const void *address, size_t bytes); /* aligned, and in dynamic shared memory */
@@ -55,10 +91,6 @@ using warp_instruction = void(lane_data *lanes);
 lane_data &my_lane();
 void execute_in_warp(warp_instruction *instruction);
 
-/* ---- ptx.cpp ---- */
-
-void forget_copies(unsigned thread);
-
 /* ---- memory.cpp ---- */
 
 enum class memory_kind { device, pinned, pageable };
@@ -66,6 +98,9 @@ enum class memory_kind { device, pinned, pageable };
 /* Dies if the range runs over the end of an allocation. */
 memory_kind kind_of(const void *address, size_t bytes);
 bool is_pageable_address(uintptr_t word);
+
+/* Of weights, by cp.async or a streaming load. */
+void count_read(const void *address, size_t bytes);
 
 /* Device memory faults unless work is running. */
 void open_device_memory(bool open);

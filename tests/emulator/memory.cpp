@@ -89,6 +89,12 @@ size_t emu::peak_device_bytes()
     return peak;
 }
 
+void emu::count_read(const void *address, size_t bytes)
+{
+    work_done.host_bytes +=
+        uintptr_t(address) - uintptr_t(reservation) < RESERVED_BYTES ? 0 : bytes;
+}
+
 void emu::open_device_memory(bool open)
 {
     if (open != is_open)

@@ -20,10 +20,13 @@ enum mistake {
     HOST_POINTER,
     HOST_READ,
     NO_WAIT,
+    EARLY_READ,
+    NO_DEPENDENCY,
     MISTAKES
 };
 const char *const NAMES[] = {"none",           "no-barrier",   "no-await",  "early-exit",
-                             "shared-overrun", "host-pointer", "host-read", "no-wait"};
+                             "shared-overrun", "host-pointer", "host-read", "no-wait",
+                             "early-read",     "no-dependency"};
 constexpr int THREADS = 2 * WARP;
 
 struct reversal {
@@ -34,7 +37,12 @@ struct reversal {
 KERNEL(THREADS) reverse(PARAMETERS reversal p)
 {
     float4 *shared = reinterpret_cast<float4 *>(dynamic_shared());
-    copy_async(shared + thread_id() + (p.mistake == SHARED_OVERRUN), p.values + thread_id());
+    if (p.mistake != EARLY_READ && p.mistake != NO_DEPENDENCY)
+        await_previous();
+    copy_async_if(true, shared + thread_id() + (p.mistake == SHARED_OVERRUN),
+                  p.values + thread_id());
+    if (p.mistake == EARLY_READ)
+        await_previous();
     commit_copies();
     if (p.mistake != NO_AWAIT)
         await_copies<0>();
@@ -68,8 +76,10 @@ int main(int count, char **args)
     for (int i = 0; i < THREADS; i++)
         host[i] = pageable[i] = {float(i)};
     backend->ops.upload(backend, device, host, sizeof pageable);
+    launch(cuda_of(backend), NAMED(reverse), {1}, THREADS, sizeof pageable, {device, NONE});
     launch(cuda_of(backend), NAMED(reverse), {1}, THREADS, sizeof pageable,
            {planted == HOST_POINTER ? pageable + 1 : device, planted});
+    memset(host, 0, sizeof pageable);
     cudaMemcpyAsync(host, device, sizeof pageable, cudaMemcpyDeviceToHost,
                     cuda_of(backend)->stream);
     if (planted != NO_WAIT)
@@ -77,7 +87,7 @@ int main(int count, char **args)
 
     bool right = true;
     for (int i = 0; i < THREADS; i++)
-        right &= (planted == HOST_READ ? device : host)[i].x == float(THREADS - 1 - i);
+        right &= (planted == HOST_READ ? device : host)[i].x == float(i);
     dsv4_backend_free(backend);
     cudaFreeHost(host);
     return !right;

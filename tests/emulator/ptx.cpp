@@ -89,18 +89,6 @@ void give_all(lane_data *lanes, uint32_t result)
         lanes[lane].out[0] = result;
 }
 
-/* A copy spoils its target when it starts, and lands only when it is waited for. */
-struct pending_copy {
-    void *to;
-    const void *from;
-    unsigned commit;
-};
-
-struct {
-    std::vector<pending_copy> pending;
-    unsigned commits;
-} copies[1024];
-
 } // namespace
 
 void mma(float (&c)[4], const uint32_t (&a)[4], uint2 b)
@@ -169,33 +157,31 @@ unsigned __reduce_max_sync(unsigned mask, unsigned value)
     return exchange(instruction, value);
 }
 
-void copy_async(void *to, const void *from)
+void copy_async_if(bool condition, void *to, const void *from)
 {
+    if (!condition)
+        return;
     emu::check_shared(to, 16);
     if (uintptr_t(from) % 16 != 0)
         emu::die("cp.async from a misaligned address");
+    emu::count_read(from, 16);
     memset(to, 0xff, 16);
-    copies[threadIdx.x].pending.push_back({to, from, copies[threadIdx.x].commits});
+    emu::thread_copies &mine = emu::my_copies();
+    mine.pending.push_back({to, *static_cast<const uint4 *>(from), mine.commits});
 }
 
 void commit_copies()
 {
-    copies[threadIdx.x].commits++;
+    emu::my_copies().commits++;
 }
 
 void await_copies(unsigned pending)
 {
-    auto &mine = copies[threadIdx.x];
+    emu::thread_copies &mine = emu::my_copies();
     auto copy = mine.pending.begin();
     for (; copy != mine.pending.end() && copy->commit + pending < mine.commits; ++copy)
-        memcpy(copy->to, copy->from, AWAIT_IS_FAULTY ? 0 : 16);
+        memcpy(copy->to, &copy->data, AWAIT_IS_FAULTY ? 0 : 16);
     mine.pending.erase(mine.pending.begin(), copy);
-}
-
-void emu::forget_copies(unsigned thread)
-{
-    if (!copies[thread].pending.empty())
-        die("a thread returned with copies under way");
 }
 
 uint32_t round_pair(float first, float second)

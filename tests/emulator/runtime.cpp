@@ -22,10 +22,18 @@ struct CUgraphExec_st {
     std::shared_ptr<const std::vector<emu::work>> nodes;
 };
 
+/* `next` directly follows it, and overlaps it. */
+struct kernel_node {
+    emu::launch launch;
+    bool fails;
+    std::shared_ptr<kernel_node> next;
+};
+
 struct CUstream_st {
     std::deque<emu::work> queue;
     size_t queued = 0, done = 0;
     std::unique_ptr<CUgraph_st> capture;
+    std::shared_ptr<kernel_node> last_kernel; /* unless other work has followed */
 };
 
 /* The point in a stream at which it was last recorded. */
@@ -57,7 +65,7 @@ cudaError_t fault;
 
 /* Appended to $DSV4_EMU_LOG at exit, as a line of JSON. */
 struct statistics {
-    long launches, graphs, graph_nodes, replays;
+    long launches, overlapped, graphs, graph_nodes, replays;
 
     ~statistics()
     {
@@ -66,11 +74,12 @@ struct statistics {
         if (!file)
             return;
         fprintf(file,
-                R"({"launches": %ld, "graphs": %ld, "graph_nodes": %ld, "replays": %ld, )"
+                R"({"launches": %ld, "overlapped": %ld, "host_bytes": %zu, )"
+                R"("graphs": %ld, "graph_nodes": %ld, "replays": %ld, )"
                 R"("contexts": %zu, "peak_bytes": %zu, "leaked": %zu})"
                 "\n",
-                launches, graphs, graph_nodes, replays, contexts.size(), emu::peak_device_bytes(),
-                emu::device_bytes_in_use());
+                launches, overlapped, size_t(emu::work_done.host_bytes), graphs, graph_nodes,
+                replays, contexts.size(), emu::peak_device_bytes(), emu::device_bytes_in_use());
         fclose(file);
     }
 } counts;
@@ -193,7 +202,8 @@ void enqueue(cudaStream_t stream, work w)
 {
     const lock held;
     open_context();
-    if (checked(stream).capture) {
+    checked(stream).last_kernel = nullptr;
+    if (stream->capture) {
         stream->capture->nodes.push_back(std::move(w));
         return;
     }
@@ -285,7 +295,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int index)
     prop->uuid.bytes[0] = char(emu::number("FIRST_GPU", 0) + index);
     prop->major = int(architecture / 10);
     prop->minor = int(architecture % 10);
-    prop->multiProcessorCount = 2;
+    prop->multiProcessorCount = int(emu::number("MULTIPROCESSORS", 2));
     prop->integrated = int(emu::number("INTEGRATED", 0));
     return cudaSuccess;
 }
@@ -441,6 +451,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *)
 {
     *attr = {};
+    attr->ptxVersion = int(emu::architecture());
     return emu::setting("FAULT") == "image" ? cudaErrorNoKernelImageForDevice : cudaSuccess;
 }
 
@@ -453,28 +464,42 @@ cudaError_t cudaFuncSetAttribute(const void *func, cudaFuncAttribute attr, int v
     return cudaSuccess;
 }
 
-cudaError_t cudaLaunchKernel(const void *func, dim3 grid, dim3 threads, void **args,
-                             size_t sharedMem, cudaStream_t stream)
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func, void **args)
 {
     static const long last_good = emu::number("LAUNCHES", -1);
     const emu::lock held;
     const kernel_record &record = kernels.at(func);
-    const size_t bytes = record.kernel.parameter_bytes;
-    if (grid.x == 0 || grid.y == 0 || grid.y > 65535 || sharedMem > record.shared_limit ||
+    const size_t bytes = record.kernel.parameter_bytes, shared = config->dynamicSmemBytes;
+    const dim3 grid = config->gridDim;
+    if (grid.x == 0 || grid.y == 0 || grid.y > 65535 || shared > record.shared_limit ||
         bytes > MOST_PARAMETER_BYTES)
         emu::die("a launch of %u x %u blocks, with %zu shared bytes, is beyond a GPU's limits",
-                 grid.x, grid.y, sharedMem);
-    std::vector<uint4> parameters(bytes / sizeof(uint4) + 1);
-    memcpy(parameters.data(), args[0], bytes);
-    check_pointers(record.kernel, parameters);
+                 grid.x, grid.y, shared);
+    const auto node =
+        std::make_shared<kernel_node>(kernel_node{{record.kernel, grid, config->blockDim.x, shared,
+                                                   std::vector<uint4>(bytes / sizeof(uint4) + 1)},
+                                                  counts.launches++ == last_good});
+    memcpy(node->launch.parameters.data(), args[0], bytes);
+    check_pointers(record.kernel, node->launch.parameters);
 
-    const bool fails = counts.launches++ == last_good;
-    emu::enqueue(stream, [=, &record] {
-        fault = fails ? cudaErrorIllegalAddress : fault;
-        if (fault == cudaSuccess && !IS_IDLE)
-            emu::run_kernel(record.kernel, grid, threads.x, sharedMem, parameters.data());
+    CUstream_st &stream = checked(config->stream);
+    if (config->numAttrs > 0) {
+        if (config->attrs->id != cudaLaunchAttributeProgrammaticStreamSerialization ||
+            emu::architecture() < 90 || !stream.last_kernel)
+            emu::die("a launch overlaps what is no kernel, or on a GPU that cannot");
+        stream.last_kernel->next = node;
+        counts.overlapped++;
+    }
+    emu::enqueue(&stream, [node] {
+        fault = node->fails ? cudaErrorIllegalAddress : fault;
+        if (fault != cudaSuccess || IS_IDLE)
+            return true;
+        if (node->next)
+            emu::start_early(node->next->launch);
+        emu::run_kernel(node->launch);
         return true;
     });
+    stream.last_kernel = node;
     return fault;
 }
 
@@ -484,7 +509,8 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode)
 {
     const emu::lock held;
     forbid_capture(stream, "a second capture");
-    checked(stream).capture = std::make_unique<CUgraph_st>();
+    checked(stream).last_kernel = nullptr;
+    stream->capture = std::make_unique<CUgraph_st>();
     return cudaSuccess;
 }
 
@@ -498,7 +524,8 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph)
 {
     const emu::lock held;
-    *pGraph = checked(stream).capture.release();
+    checked(stream).last_kernel = nullptr;
+    *pGraph = stream->capture.release();
     return *pGraph ? cudaSuccess : cudaErrorIllegalState;
 }
 

@@ -34,10 +34,10 @@ def brief_score(emulator, brief, tmp_path_factory):
 def counted(emu, tmp_path):
     """Runs a job, and gives each rank's counts of launches and graphs."""
 
-    def run(*args, **options):
+    def run(*args, env=None, **options):
         log = tmp_path / "counts.jsonl"
         log.unlink(missing_ok=True)
-        emu.run(*args, env={"DSV4_EMU_LOG": str(log)}, **options).succeeded()
+        emu.run(*args, env={"DSV4_EMU_LOG": str(log), **(env or {})}, **options).succeeded()
         return [json.loads(line) for line in log.read_text().splitlines()]
 
     return run

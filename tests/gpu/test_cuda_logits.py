@@ -22,7 +22,7 @@ def by(gpu, transport):
 
 
 def is_on_tensor_cores(result):
-    return re.fullmatch(r"0-\d+:cuda\.1-sm\d+-fast\+rounding", result["arithmetic"])
+    return re.fullmatch(r"0-\d+:cuda\.2-sm\d+-fast\+rounding", result["arithmetic"])
 
 
 @pytest.fixture(scope="module")

@@ -118,9 +118,15 @@ def test_a_rank_binds_near_its_gpu(emu, brief, tmp_path):
 def test_wrong_tensor_cores_fall_back_on_plain_kernels(emu, brief):
     faulty = emu.run("score", *brief, "--json", env={"DSV4_EMU_FAULT": "mma"})
     assert re.search("warning: .* fails the check of its tensor-core kernels", faulty.stderr)
-    assert faulty.json()["arithmetic"] == "0-5:cuda.1-sm90-plain+rounding"
+    assert faulty.json()["arithmetic"] == "0-5:cuda.2-sm90-plain+rounding"
     wanted = emu.score(*brief, "--backend", "ref")["perplexity"]
     assert faulty.json()["perplexity"] == pytest.approx(wanted, rel=0.05)
+
+
+def test_kernels_that_do_not_wait_for_each_other_stop_overlapping(emu, brief, brief_score):
+    faulty = emu.run("score", *brief, "--json", env={"DSV4_EMU_FAULT": "no-dependency"})
+    assert re.search("warning: .* fails the check .* without overlapping kernels", faulty.stderr)
+    assert faulty.json() == brief_score
 
 
 @pytest.mark.parametrize("precision", ["fast", "f32"])
@@ -145,7 +151,7 @@ def test_experts_move_to_the_host_as_memory_shrinks(emu, brief, brief_score):
     def run(memory, *flags):
         return emu.run("score", *brief, "--json", *flags, env={"DSV4_EMU_MEMORY": str(memory)})
 
-    def brieffall(outcome):
+    def shortfall(outcome):
         amount, unit = re.search(r"rank 0 lacks ([\d.]+) (.)B on its GPU", outcome.error()).groups()
         return int(float(amount) * {"k": 1e3, "M": 1e6, "G": 1e9}[unit])
 
@@ -153,7 +159,7 @@ def test_experts_move_to_the_host_as_memory_shrinks(emu, brief, brief_score):
     refused = run(reserve)
     assert "even with experts in host memory" in refused.error() and "layers" not in refused.stderr
     assert "--backend cpu" in refused.error()
-    least, all_on_gpu = brieffall(refused), brieffall(run(reserve, "--n-cpu-moe", 0))
+    least, all_on_gpu = shortfall(refused), shortfall(run(reserve, "--n-cpu-moe", 0))
     assert 1e6 < all_on_gpu - least < 2e6  # the routed experts
 
     halfway = run(reserve + least + (all_on_gpu - least) * 7 // 12)

@@ -22,6 +22,8 @@ def run(program, *args, **settings):
         ("no-await", ""),
         ("no-wait", ""),
         ("host-read", ""),
+        ("early-read", ""),
+        ("no-dependency", "without awaiting the kernel before"),
         ("early-exit", "do not all reach the same warp instruction"),
         ("shared-overrun", "outside shared memory"),
         ("host-pointer", "pageable memory"),

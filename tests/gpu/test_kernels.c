@@ -184,7 +184,8 @@ static void attention(dsv4_trial trial)
     examine(&FLASH, (dsv4_trial){trial.family, 2, .position = 200});
     examine(&ODD, (dsv4_trial){trial.family, 4, .position = 999, .ratio = 4});
     examine(&RAGGED, (dsv4_trial){trial.family, 67, .position = 99, .ratio = 4});
-    /* More chunks than parts. */
+    /* Long parts, in one block and in many. */
+    examine(&RAGGED, (dsv4_trial){trial.family, 2, .position = 9000, .level = true, .ratio = 8});
     examine(&LARGEST, (dsv4_trial){trial.family, 3, .position = 300000, .ratio = 128});
     examine(full ? &FLASH : &RAGGED,
             (dsv4_trial){trial.family, 3, .position = 140000, .ratio = 128});
@@ -207,6 +208,11 @@ static void experts(dsv4_trial trial)
         examine(&RAGGED, (dsv4_trial){trial.family, 70, {DSV4_MXFP4}, .by_token = by_token});
     }
     examine(&LARGEST, (dsv4_trial){trial.family, 40, {DSV4_IQ2_XXS}});
+    /* Each size of the wide loop, and caches for no expert, for one, for some and for all. */
+    for (size_t rows = 24; rows < 64; rows += 16)
+        examine(&LARGEST, (dsv4_trial){trial.family, rows, FP4, .v41 = true});
+    for (uint64_t bytes = 10000; bytes < 1000000; bytes *= 4)
+        examine(TINY_V41, (dsv4_trial){trial.family, 12, FP4, .cache_bytes = bytes, .v41 = true});
     narrow = *FLASH_V41;
     narrow.hidden = narrow.expert_size = 64;
     for (int drafting = 0; drafting < 2; drafting++)
@@ -218,10 +224,20 @@ static void experts(dsv4_trial trial)
     }
 }
 
+static void sublayers(dsv4_trial trial)
+{
+    examine(&ODD, (dsv4_trial){trial.family, 3, BF16});
+    examine(&RAGGED, (dsv4_trial){trial.family, 8, FP8, .by_token = true, .cache_bytes = 400000});
+    examine(TINY_V41, (dsv4_trial){trial.family, 19, {DSV4_Q8_0}, .v41 = true});
+    if (full)
+        examine(&FLASH, (dsv4_trial){trial.family, 1, FP8});
+}
+
 static void run_family_or_model(const char *name)
 {
     static void (*const TESTS[DSV4_TRIAL_FAMILIES])(dsv4_trial) = {
-        products, embedding, streams, engram_gate, moves, caches, selection, attention, experts};
+        products, embedding, streams,   engram_gate, moves,
+        caches,   selection, attention, experts,     sublayers};
     dsv4_trial_family family = 0;
     while (family < DSV4_TRIAL_FAMILIES && strcmp(name, dsv4_trial_names[family]) != 0)
         family++;

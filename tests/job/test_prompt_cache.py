@@ -74,6 +74,20 @@ def test_the_file_does_not_depend_on_the_ranks_and_keeps_the_drafter_right(dsv4,
     run("three.h5", *drafts)
 
 
+def test_a_file_of_another_arithmetic_is_computed_again(dsv4, cache):
+    dsv4.generate("--prompt-cache", cache, "-n", 1)
+    before = cache.read_bytes()
+    flags = ["generate", "--json", "--precision", "f32", "--prompt-cache", cache]
+    cold = dsv4.run(*flags[:-2]).json()
+    for only_read in (["--prompt-cache-ro"], []):
+        assert cache.read_bytes() == before
+        outcome = dsv4.run(*flags, *only_read).succeeded()
+        assert "arithmetic id" in outcome.stderr and "computed again" in outcome.stderr
+        assert (outcome.json()["cached_tokens"], outcome.json()["tokens"]) == (0, cold["tokens"])
+    warm = dsv4.run(*flags).json()
+    assert warm["cached_tokens"] > 0 and warm["tokens"] == cold["tokens"]
+
+
 def test_a_file_of_no_use_is_refused_and_left(dsv4, cache):
     def refusal(*flags):
         before = cache.read_bytes()
@@ -84,7 +98,6 @@ def test_a_file_of_no_use_is_refused_and_left(dsv4, cache):
     dsv4.generate("--prompt-cache", cache, "-n", 1)
     whole = shutil.copy(cache, cache.with_name("whole.h5"))
     assert "another model" in refusal("-m", TINY, "--tokens", dsv4.token_file([5]))
-    assert "arithmetic id" in refusal("--precision", "f32")
     for name, part in [("tokens", "its tokens"), ("layers/2/entries", "layers/2/entries")]:
         shutil.copy(whole, cache)
         with h5py.File(cache, "r+") as file:

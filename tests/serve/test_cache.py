@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 from harness import ROOT, TINY, TINY_V41, wait_for
-from servers import CALCULATOR, ENDLESS, SUM, asking, essence
+from servers import CALCULATOR, ENDLESS, SUM, asking, essence, serving
 
 LENGTHS = [11, 12, 13, 127, 128, 129, 255, 256, 257, 260]
 
@@ -189,3 +189,14 @@ def test_a_reply_that_is_stopped_is_saved(serve, tmp_path):
     assert response.status == 503 and "stopping" in json.load(response)["error"]["message"]
     later = serve("--cache-dir", tmp_path / "states")
     assert hits(later.ask({"prompt": [9] * 50, "max_tokens": 1})) == 49
+
+
+def test_metrics_count_the_experts_that_a_gpu_caches(emu):
+    with serving(emu, "-m", TINY, "-c", 64, "--n-cpu-moe", 6, "--spec-type", "none") as server:
+        server.ask({"prompt": [5], "max_tokens": 1})
+        server.await_metric("steps_total", 1)
+        misses = server.metric("expert_cache_misses_total")
+        assert 6 < misses <= 6 * 3 and server.metric("expert_cache_hits_total") == 0
+        server.ask({"prompt": [5], "max_tokens": 1})
+        server.await_metric("expert_cache_hits_total", misses)
+        assert server.metric("expert_cache_misses_total") == misses

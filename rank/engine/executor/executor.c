@@ -1,5 +1,6 @@
 #include "rank/engine/executor/executor.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -33,7 +34,10 @@ dsv4_status dsv4_executor_open(dsv4_comm *comm, const dsv4_executor_flags *flags
     DSV4_TRY(dsv4_agree_on_model(comm, &out->checkpoint, err));
     if (dsv4_executor_leads(out))
         DSV4_TRY(dsv4_measure_model(&out->checkpoint, &out->sizes, err));
-    return dsv4_claim_site(comm, flags->backend, &config->shape, &out->site, err);
+    DSV4_TRY(dsv4_claim_site(comm, flags->backend, &config->shape, &out->site, err));
+    out->chunk =
+        dsv4_choose_chunk(flags->chunk, out->site.gpu.present, dsv4_comm_size(out->stages));
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_executor_add_drafter(dsv4_executor *executor, const dsv4_drafter_config *drafter,
@@ -91,7 +95,8 @@ static dsv4_status check_room_to_make_up(const dsv4_executor *executor, const ds
 static dsv4_status lay_out(dsv4_executor *executor, dsv4_site *sites, dsv4_error *err)
 {
     const dsv4_layout_wishes wishes = {executor->flags->split, executor->flags->host_expert_layers};
-    const dsv4_demands demands = {stage_options(executor), wishes, executor->drafter_required};
+    const dsv4_demands demands = {stage_options(executor), wishes, executor->drafter_required,
+                                  executor->flags->chunk == 0 && !executor->needs_its_limits};
     dsv4_drafter_fate fate;
     DSV4_TRY(dsv4_fit(&executor->checkpoint.config, &executor->sizes, &demands, sites,
                       dsv4_comm_size(executor->comm), &executor->layout, &fate, err));
@@ -126,6 +131,7 @@ static dsv4_status load_stage(dsv4_executor *executor, dsv4_error *err)
     options.first_layer = executor->layout.split.cuts[stage];
     options.end_layer = executor->layout.split.cuts[stage + 1];
     options.host_expert_layers = mine->host_expert_layers;
+    options.expert_cache_bytes = mine->budget.expert_cache;
 
     const bool mapped = kind == DSV4_BACKEND_REF || (kind == DSV4_BACKEND_CPU && flags->no_repack);
     const dsv4_residency residency = mapped ? DSV4_REPACK_NONE : mine->residency;
@@ -158,6 +164,7 @@ dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
     DSV4_TRY(dsv4_comm_broadcast(executor->comm, settings, sizeof *settings, err));
     executor->checkpoint.config.drafter = settings->drafter;
     DSV4_TRY(agree_on_layout(executor, err));
+    settings->limits = dsv4_limit_steps(settings->limits, executor->layout.step_rows);
     executor->checkpoint.config.drafter = executor->layout.drafter;
     if (executor->drafts.source == DSV4_DRAFTS_BY_MODEL && !executor->layout.drafter.kind)
         executor->drafts.source = DSV4_NO_DRAFTS;
@@ -201,6 +208,12 @@ dsv4_status dsv4_executor_start(dsv4_executor *executor, dsv4_limits limits, dsv
 
 void dsv4_executor_close(dsv4_executor *executor, dsv4_status status, const dsv4_error *err)
 {
+    const dsv4_expert_counts experts = executor->pipeline.expert_counts;
+    if (experts.misses > 0 && (status == DSV4_OK || status == DSV4_STOPPED))
+        dsv4_log("the GPUs' caches had %.1f%% of the %" PRIu64
+                 " experts that steps needed from a host",
+                 100 * (double)experts.hits / (double)(experts.hits + experts.misses),
+                 experts.hits + experts.misses);
     if (executor->site.gpu.present &&
         (status != DSV4_OK || executor->links.in || executor->links.out))
         dsv4_comm_conclude(executor->comm, status, err);

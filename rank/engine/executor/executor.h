@@ -25,6 +25,7 @@ typedef struct {
     const dsv4_executor_flags *flags;
     dsv4_checkpoint checkpoint;
     size_t context; /* the most tokens that a sequence may have */
+    size_t chunk;   /* the most tokens of a step, until the layout has perhaps lowered that */
     size_t tail;    /* the exact tail, or 0 if every token is to run every layer */
 
     dsv4_site site;
@@ -41,6 +42,7 @@ typedef struct {
     /* On rank 0. */
     dsv4_model_sizes sizes;
     bool drafter_required;
+    bool needs_its_limits; /* a mode sets it if steps must not shrink to fit */
     dsv4_draft_config drafts;
     dsv4_buffer arithmetic; /* "0-5:cpu.2-fast+rounding": the id of each run of layers */
 } dsv4_executor;

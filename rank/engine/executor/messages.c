@@ -14,6 +14,7 @@ typedef struct {
     alignas(DSV4_MESSAGE_ALIGNMENT) uint64_t number;
     uint32_t digest_count, segment_count;
     uint64_t next_drafts, serialized_bytes, prefetch_count;
+    dsv4_expert_counts expert_counts;
 } frame_header;
 
 typedef struct {
@@ -70,6 +71,7 @@ void dsv4_frame_write(const dsv4_frame *frame, void *message)
         .next_drafts = scheduled->next_drafts,
         .serialized_bytes = scheduled->serialized_bytes,
         .prefetch_count = step->prefetch.count,
+        .expert_counts = frame->expert_counts,
     };
     const frame_layout at = layout_of(frame);
     put(message, sizeof(frame_header), step->segments, step->segment_count, sizeof(dsv4_segment));
@@ -90,6 +92,7 @@ dsv4_frame dsv4_frame_read(const void *message)
                       .serialized_bytes = header->serialized_bytes},
         .number = header->number,
         .digest_count = header->digest_count,
+        .expert_counts = header->expert_counts,
     };
     const frame_layout at = layout_of(&frame);
     frame.scheduled.step.tokens = (const int32_t *)(bytes + at.tokens);
@@ -137,5 +140,6 @@ dsv4_step_output dsv4_result_read(const dsv4_result *result, dsv4_result_layout 
         result->logit_count > 0 ? (const float *)(bytes + layout.logits) : NULL,
         result->round_count > 0 ? (const dsv4_round_result *)(result + 1) : NULL,
         result->logprob_rows > 0 ? (const dsv4_logprobs *)(bytes + layout.logprobs) : NULL,
+        result->expert_counts,
     };
 }

@@ -20,6 +20,7 @@ typedef struct {
     uint64_t number;
     const dsv4_reply_digest *digests; /* of what rank 0 has committed since its last frame */
     size_t digest_count;
+    dsv4_expert_counts expert_counts; /* of the stages so far, since the job began */
 } dsv4_frame;
 
 size_t dsv4_frame_bytes(const dsv4_frame *frame);
@@ -39,6 +40,7 @@ typedef struct {
     alignas(DSV4_MESSAGE_ALIGNMENT) uint64_t number;
     uint64_t round_count, logprob_rows;
     uint64_t logit_count; /* 0 if the step asked for none, or only tokens travel */
+    dsv4_expert_counts expert_counts;
 } dsv4_result;
 
 /* Offsets from its start, which hold for a whole job. */

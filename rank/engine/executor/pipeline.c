@@ -108,6 +108,13 @@ static void note_receipt(dsv4_pipeline *p, const dsv4_channel *channel, bool by_
     dsv4_buffer_append(&p->timeline->receipts, &receipt, sizeof receipt);
 }
 
+static dsv4_expert_counts with_own_counts(const dsv4_pipeline *p, dsv4_expert_counts counts)
+{
+    const volatile dsv4_expert_counts *own = dsv4_stage_backend(p->stage)->expert_counts;
+    return own ? (dsv4_expert_counts){counts.hits + own->hits, counts.misses + own->misses}
+               : counts;
+}
+
 /* Runs this rank's stage, unless the frame is the closing one, and sends the frame on. */
 static dsv4_status pass_on(dsv4_pipeline *p, const dsv4_frame *frame, const void *input,
                            dsv4_error *err)
@@ -124,7 +131,9 @@ static dsv4_status pass_on(dsv4_pipeline *p, const dsv4_frame *frame, const void
         if (p->links.out && cut_bytes > 0)
             DSV4_TRY(dsv4_link_send(p->links.out, dsv4_stage_cut(p->stage), cut_bytes, err));
     }
-    dsv4_frame_write(frame, message);
+    dsv4_frame next = *frame;
+    next.expert_counts = with_own_counts(p, frame->expert_counts);
+    dsv4_frame_write(&next, message);
     DSV4_TRY(note_work(p, step, started, frame_bytes + cut_bytes, err));
     dsv4_channel_send(p->frames_out, message_bytes(p->links.out, frame_bytes, cut_bytes));
     return DSV4_OK;
@@ -178,15 +187,18 @@ dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_scheduled_s
 dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_step_output *out, dsv4_error *err)
 {
     const uint64_t expected = pipeline->collected++;
-    *out = (dsv4_step_output){pipeline->own_logits};
-    if (is_last(pipeline))
+    if (is_last(pipeline)) {
+        pipeline->expert_counts = with_own_counts(pipeline, (dsv4_expert_counts){0});
+        *out = (dsv4_step_output){pipeline->own_logits, .expert_counts = pipeline->expert_counts};
         return DSV4_OK;
+    }
     const void *message;
     const double asked = dsv4_now();
     DSV4_TRY(dsv4_channel_receive(pipeline->results_in, &message, err));
     note_receipt(pipeline, pipeline->results_in, false, asked);
     const dsv4_result *result = message;
     *out = dsv4_result_read(result, pipeline->result_layout);
+    pipeline->expert_counts = out->expert_counts;
     return check_number(pipeline, result->number, expected, err);
 }
 
@@ -257,6 +269,7 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const dsv4_frame *in, const v
     const double started = dsv4_now();
     if (step->segment_count > 0)
         DSV4_TRY(dsv4_stage_run(p->stage, step, input, room.logits, err));
+    out->expert_counts = with_own_counts(p, in->expert_counts);
 
     const bool samples = out->logit_count > 0 && p->worker.replies;
     if (samples && p->logits_out)

@@ -37,8 +37,9 @@ typedef struct {
     uint64_t submitted, collected;
     dsv4_reply_digest *digests; /* [slots], for the next frame */
     size_t digest_count;
-    float *own_logits;       /* of a lone stage */
-    dsv4_timeline *timeline; /* optional */
+    float *own_logits;                /* of a lone stage */
+    dsv4_timeline *timeline;          /* optional */
+    dsv4_expert_counts expert_counts; /* on rank 0, as of the last step collected */
 } dsv4_pipeline;
 
 /* Every stage opens one, with the same limits and delivery, though none waits for another. All

@@ -105,9 +105,7 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_executor *ex
     const dsv4_drafter_config *drafter = &out->drafter;
     const size_t usual = drafter->kind ? dsv4_usual_drafts(drafter) : DRAFTS_WITHOUT_WEIGHTS;
     size_t most = flags->most < 0 ? dsv4_max(usual, (size_t)flags->least) : (size_t)flags->most;
-    most = s->source ? dsv4_min(most, dsv4_min(dsv4_most_drafts(drafter),
-                                               (size_t)executor->flags->chunk - 1))
-                     : 0;
+    most = s->source ? dsv4_min(most, dsv4_min(dsv4_most_drafts(drafter), executor->chunk - 1)) : 0;
     if (s->source && (int64_t)most < (flags->most < 0 ? flags->least : flags->most))
         dsv4_log("note: the drafter and -ub allow at most %zu drafts a round", most);
     s->least = dsv4_min((size_t)flags->least, most);

@@ -26,12 +26,12 @@ static void announce_ranks(const dsv4_comm *comm, const dsv4_layout *layout,
 {
     for (size_t rank = 0; rank < layout->split.ranks; rank++) {
         const dsv4_assignment *assigned = &layout->ranks[rank];
-        char size[DSV4_AMOUNT_BYTES], remark[64] = "";
+        char size[DSV4_AMOUNT_BYTES], remark[96] = "";
         if (assigned->residency < DSV4_REPACK_ALL)
             snprintf(remark, sizeof remark, " (beyond memory: paged from disk)");
         if (assigned->host_expert_layers > 0)
-            snprintf(remark, sizeof remark, " (experts of %zu in host memory)",
-                     assigned->host_expert_layers);
+            snprintf(remark, sizeof remark, " (experts of %zu in host memory, with a cache of %s)",
+                     assigned->host_expert_layers, DSV4_AMOUNT(assigned->budget.expert_cache));
         dsv4_log("rank %zu on %s: layers %zu-%zu, %s%s, %s", rank, dsv4_comm_host(comm, rank),
                  layout->split.cuts[rank], layout->split.cuts[rank + 1] - 1,
                  dsv4_bytes_text((double)dsv4_resident_bytes(&assigned->sizes, DSV4_UPLOAD_TO_GPU),

@@ -16,6 +16,22 @@ dsv4_status dsv4_choose_context(const dsv4_config *config, int64_t wanted, size_
                        config->context);
 }
 
+/* A GPU reads every expert for every chunk, so it needs large ones. But stages wait while the
+ * first chunks reach them, so many stages need small ones. */
+size_t dsv4_choose_chunk(int64_t wanted, bool on_gpus, size_t stages)
+{
+    if (wanted > 0 || !on_gpus)
+        return wanted > 0 ? (size_t)wanted : DSV4_USUAL_CHUNK;
+    return stages == 1 ? 4096 : stages <= 4 ? 2048 : 1024;
+}
+
+dsv4_limits dsv4_limit_steps(dsv4_limits limits, size_t rows)
+{
+    limits.rows = dsv4_min(limits.rows, rows);
+    limits.logit_rows = dsv4_min(limits.logit_rows, rows);
+    return limits;
+}
+
 size_t dsv4_cut_bytes(const dsv4_config *config, const dsv4_limits *limits)
 {
     return limits->rows * dsv4_most_cut_bytes(config);
@@ -42,6 +58,7 @@ static dsv4_status try_layout(const dsv4_config *config, dsv4_model_sizes *sizes
         sites[rank].gpu_overhead = sites[rank].gpu.present ? overhead : 0;
     const dsv4_status status = dsv4_lay_out(sizes, sites, ranks, demands->wishes, out, err);
     out->drafter = config->drafter;
+    out->step_rows = demands->stage.limits.rows;
     return status;
 }
 
@@ -51,9 +68,9 @@ static void drop_drafter(dsv4_config *config, dsv4_model_sizes *sizes)
     sizes->drafter = (dsv4_weight_sizes){0};
 }
 
-dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,
-                     dsv4_site *sites, size_t ranks, dsv4_layout *out, dsv4_drafter_fate *fate,
-                     dsv4_error *err)
+static dsv4_status fit_drafter(dsv4_config *config, dsv4_model_sizes *sizes,
+                               const dsv4_demands *demands, dsv4_site *sites, size_t ranks,
+                               dsv4_layout *out, dsv4_drafter_fate *fate, dsv4_error *err)
 {
     *fate = DSV4_DRAFTER_KEPT;
     const dsv4_status status = try_layout(config, sizes, demands, sites, ranks, out, err);
@@ -63,6 +80,48 @@ dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_de
     *fate = status == DSV4_OK ? DSV4_DRAFTER_DISPLACES : DSV4_DRAFTER_TOO_LARGE;
     drop_drafter(config, sizes);
     return try_layout(config, sizes, demands, sites, ranks, out, err);
+}
+
+enum { REFUSED, ON_HOSTS, WITHOUT_DRAFTER, ALL_IN_PLACE };
+
+static int grade(dsv4_config config, dsv4_model_sizes sizes, dsv4_demands demands, size_t rows,
+                 dsv4_site *sites, size_t ranks, dsv4_layout *scratch)
+{
+    dsv4_drafter_fate fate;
+    dsv4_error ignored;
+    demands.stage.limits = dsv4_limit_steps(demands.stage.limits, rows);
+    if (fit_drafter(&config, &sizes, &demands, sites, ranks, scratch, &fate, &ignored) != DSV4_OK)
+        return REFUSED;
+    if (!dsv4_is_all_in_place(scratch, demands.wishes))
+        return ON_HOSTS;
+    return fate == DSV4_DRAFTER_KEPT ? ALL_IN_PLACE : WITHOUT_DRAFTER;
+}
+
+static size_t fit_steps(const dsv4_config *config, const dsv4_model_sizes *sizes,
+                        const dsv4_demands *demands, dsv4_site *sites, size_t ranks,
+                        dsv4_layout *scratch)
+{
+    size_t rows = demands->stage.limits.rows;
+    if (!demands->chunk_is_default || rows <= DSV4_USUAL_CHUNK)
+        return rows;
+    for (size_t rank = 0; rank < ranks; rank++)
+        if (!sites[rank].gpu.present)
+            return DSV4_USUAL_CHUNK;
+    const int best = grade(*config, *sizes, *demands, DSV4_USUAL_CHUNK, sites, ranks, scratch);
+    for (; best != REFUSED && rows > DSV4_USUAL_CHUNK; rows /= 2)
+        if (grade(*config, *sizes, *demands, rows, sites, ranks, scratch) >= best)
+            return rows;
+    return DSV4_USUAL_CHUNK;
+}
+
+dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,
+                     dsv4_site *sites, size_t ranks, dsv4_layout *out, dsv4_drafter_fate *fate,
+                     dsv4_error *err)
+{
+    dsv4_demands fitted = *demands;
+    fitted.stage.limits =
+        dsv4_limit_steps(fitted.stage.limits, fit_steps(config, sizes, demands, sites, ranks, out));
+    return fit_drafter(config, sizes, &fitted, sites, ranks, out, fate, err);
 }
 
 dsv4_status dsv4_add_drafter(dsv4_checkpoint *checkpoint, const dsv4_drafter_config *drafter,

@@ -13,10 +13,19 @@ dsv4_status dsv4_choose_context(const dsv4_config *config, int64_t wanted, size_
 /* The most that a step sends across a cut. */
 size_t dsv4_cut_bytes(const dsv4_config *config, const dsv4_limits *limits);
 
+enum { DSV4_USUAL_CHUNK = 512 };
+
+/* `wanted` is -ub, or 0 for the default. dsv4_fit may lower that. */
+size_t dsv4_choose_chunk(int64_t wanted, bool on_gpus, size_t stages);
+
+/* With steps of at most `rows`. */
+dsv4_limits dsv4_limit_steps(dsv4_limits limits, size_t rows);
+
 typedef struct {
     dsv4_stage_options stage; /* but for its layers */
     dsv4_layout_wishes wishes;
     bool drafter_required;
+    bool chunk_is_default;
 } dsv4_demands;
 
 typedef enum {
@@ -27,7 +36,8 @@ typedef enum {
 
 /* Fills in the working memory of `sizes` and the GPU overhead of `sites`, then does as
  * dsv4_lay_out. A drafter that is not required and costs other weights their place is taken out of
- * `config` and `sizes`, whether or not the rest then fits. */
+ * `config` and `sizes`, whether or not the rest then fits. Steps of a default size shrink, as far
+ * as DSV4_USUAL_CHUNK, rather than cost any weights their place. */
 dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,
                      dsv4_site *sites, size_t ranks, dsv4_layout *out, dsv4_drafter_fate *fate,
                      dsv4_error *err);

@@ -4,7 +4,6 @@
 
 const dsv4_executor_flags dsv4_default_executor_flags = {
     .timeout = DSV4_DEFAULT_TIMEOUT_SECONDS,
-    .chunk = 512,
     .host_expert_layers = -1,
 };
 
@@ -23,8 +22,8 @@ const dsv4_option dsv4_executor_options[] = {
     {"-c, --ctx-size", "N", "most tokens of prompt and reply together [0: the model's]",
      DSV4_OPTION_INTEGER, FIELD(context), 0, INT32_MAX},
     {"--split", "N,N,...", "layers for each rank [balanced]", DSV4_OPTION_TEXT, FIELD(split)},
-    {"-ub, --ubatch-size", "N", "most tokens in one step [512]", DSV4_OPTION_INTEGER, FIELD(chunk),
-     1, INT32_MAX},
+    {"-ub, --ubatch-size", "N", "most tokens in one step [512; on GPUs up to 4096]",
+     DSV4_OPTION_INTEGER, FIELD(chunk), 1, INT32_MAX},
     {"-t, --threads", "N", "threads for each rank [0: its share of the CPUs it may use]",
      DSV4_OPTION_INTEGER, FIELD(threads), -1, 1024},
     {"--backend", "auto|cpu|ref|cuda", "ref is plain and slow [auto: the rank's GPU, or else cpu]",

@@ -93,6 +93,13 @@ static double shortfall(const draft *d, size_t rank)
     return (double)(budget.weights + budget.working + budget.overhead) - (double)budget.room;
 }
 
+/* An eighth of a layer's experts is enough for a chunk to pass through, a few waves a layer. */
+static double least_expert_cache(const draft *d, size_t rank)
+{
+    const size_t layers = d->layout->ranks[rank].host_expert_layers;
+    return layers > 0 ? (double)pinned_bytes(d, rank) / (double)(8 * layers) : 0;
+}
+
 /* Layer by layer, each from the GPU that is shortest of memory. */
 static void move_experts_to_hosts(const draft *d, int64_t layers)
 {
@@ -105,8 +112,9 @@ static void move_experts_to_hosts(const draft *d, int64_t layers)
             const bool has_more =
                 has_own_memory(&d->sites[rank]) &&
                 assigned->host_expert_layers < split->cuts[rank + 1] - split->cuts[rank];
-            if (has_more && shortfall(d, rank) > worst) {
-                worst = shortfall(d, rank);
+            const double lack = shortfall(d, rank) + least_expert_cache(d, rank);
+            if (has_more && lack > worst) {
+                worst = lack;
                 neediest = assigned;
             }
         }
@@ -129,6 +137,7 @@ static dsv4_gpu_budget final_budget(const draft *d, size_t rank)
     const dsv4_site *site = &d->sites[rank];
     dsv4_gpu_budget budget = budget_of(d, rank);
     budget.gpu_shortfall = (uint64_t)fmax(0, shortfall(d, rank));
+    budget.expert_cache = dsv4_min((uint64_t)fmax(0, -shortfall(d, rank)), budget.pinned);
     /* Ranks on a host share its lack as they share its pinned memory. */
     const double pinned = (double)pinned_on_host(d, site->host);
     const double lack = fmax(0, pinned - DSV4_MOST_PINNED * (double)site->machine.memory);

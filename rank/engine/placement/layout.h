@@ -23,6 +23,7 @@ typedef struct {
     uint64_t room;                       /* its share of the GPU's free memory */
     uint64_t weights, working, overhead; /* what it takes there */
     uint64_t pinned;                     /* the experts on its host */
+    uint64_t expert_cache;               /* the rest of its room, as far as those can use it */
     uint64_t gpu_shortfall, host_shortfall;
 } dsv4_gpu_budget;
 
@@ -41,6 +42,7 @@ typedef struct {
     dsv4_split split;
     bool lacks_room;
     dsv4_drafter_config drafter; /* the one that room was found for; dsv4_lay_out leaves none */
+    size_t step_rows;            /* likewise */
     dsv4_assignment ranks[DSV4_MAX_LAYERS];
 } dsv4_layout;
 

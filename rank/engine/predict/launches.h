@@ -1,4 +1,4 @@
-/* How many kernels the CUDA back end launches. Tests hold this to the emulator's count. */
+/* How many kernels the CUDA back end launches, at most. Tests hold this to the emulator's count. */
 #ifndef DSV4_RANK_ENGINE_PREDICT_LAUNCHES_H
 #define DSV4_RANK_ENGINE_PREDICT_LAUNCHES_H
 

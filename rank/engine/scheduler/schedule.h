@@ -12,6 +12,7 @@ typedef struct {
     size_t computed, cached; /* tokens of prompts */
     size_t generated, preempted, steps, settled_rows;
     size_t rounds, drafted, accepted; /* a prompt's step counts as no round */
+    size_t expert_hits, expert_misses;
 } dsv4_engine_counts;
 
 typedef struct {

@@ -125,8 +125,6 @@ static void attend(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_row
     const dsv4_layer_kv *kv = layer->kv;
     dsv4_backend *backend = work->backend;
 
-    backend->ops.normalise(backend, rows.count, w->query_norm, backend->shape.query_rank,
-                           work->query);
     const dsv4_product queries[] = {
         dsv4_whole_product(&w->query_up, work->query, work->heads),
         dsv4_whole_product(&w->index_queries, work->query, work->index_queries)};
@@ -210,6 +208,9 @@ void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv
 
     mix_in(&w->attention.mixer, work, rows.count);
     project_input(layer, work, rows.count);
+    if (going > 0)
+        ops->normalise(backend, going, w->attention.query_norm, backend->shape.query_rank,
+                       work->query);
     ops->update_caches(backend, rows, &caches);
     if (derives_keys(layer))
         derive_keys(layer, work, rows);

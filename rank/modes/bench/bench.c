@@ -153,6 +153,7 @@ static dsv4_status bench(benchmark *b, dsv4_error *err)
     if (dsv4_executor_leads(executor))
         DSV4_TRY(prepare(b, &limits, err));
     DSV4_TRY(dsv4_comm_broadcast(executor->comm, &b->flags.profile, sizeof b->flags.profile, err));
+    executor->needs_its_limits = true;
     executor->profile = b->flags.profile ? &b->runner.profile : NULL;
     DSV4_TRY(dsv4_executor_start(
         executor, limits, b->flags.samples_on_last ? DSV4_TOKEN_TO_FIRST : DSV4_LOGITS_TO_ALL,

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "rank/engine/executor/load_watch.h"
+#include "rank/engine/placement/fitting.h"
 #include "rank/model/cut.h"
 #include "rank/modes/one_sequence.h"
 
@@ -19,8 +20,8 @@ static void make_tokens(const dsv4_config *config, int32_t tokens[DSV4_CHECKED_T
 /* NCCL's links are timed with messages as large as a step's, so steps have room for -ub. */
 dsv4_limits dsv4_check_limits(const dsv4_executor *executor)
 {
-    return (dsv4_limits){dsv4_max((size_t)executor->flags->chunk, MOST_ROWS), MOST_ROWS, 1,
-                         DSV4_CHECKED_TOKENS, DSV4_CHECKED_TOKENS};
+    return (dsv4_limits){dsv4_max(dsv4_choose_chunk(executor->flags->chunk, false, 1), MOST_ROWS),
+                         MOST_ROWS, 1, DSV4_CHECKED_TOKENS, DSV4_CHECKED_TOKENS};
 }
 
 typedef struct {

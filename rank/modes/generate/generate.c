@@ -178,7 +178,7 @@ static dsv4_status generate(generation *g, dsv4_error *err)
     const dsv4_reply_params *params = &reply->params;
     dsv4_limits limits =
         dsv4_one_reply_limits(params->prompt_length, params->prompt_length + params->limit,
-                              (size_t)g->executor_flags.chunk, executor->drafts.most);
+                              executor->chunk, executor->drafts.most);
     limits.serialized_bytes = dsv4_reply_serialized_bytes(reply);
     limits.prefixes = g->cache.path != NULL;
     limits.slots += limits.prefixes;

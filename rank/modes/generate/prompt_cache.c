@@ -46,7 +46,13 @@ dsv4_status dsv4_prompt_cache_restore(dsv4_prompt_cache *cache, dsv4_engine *eng
         return DSV4_OK;
     dsv4_state_header header;
     dsv4_state_file *file;
-    DSV4_TRY(dsv4_state_file_open(cache->path, &cache->origin, &header, &file, err));
+    const dsv4_status opened =
+        dsv4_state_file_open(cache->path, &cache->origin, &header, &file, err);
+    if (opened != DSV4_OK && err->code == DSV4_OTHER_ARITHMETIC) {
+        dsv4_log("note: %s, so the prompt is computed again", err->message);
+        return DSV4_OK;
+    }
+    DSV4_TRY(opened);
     const dsv4_prefix stored = {header.tokens, header.length, header.least};
     const bool has_all =
         dsv4_prefix_hit(&stored, (dsv4_prefix_query){prompt->ids, prompt->count}) == prompt->count;

@@ -116,7 +116,7 @@ static dsv4_status score(scoring *s, dsv4_error *err)
             DSV4_TRY(dsv4_logits_file_create(s->output.logits_path, tokens->ids, tokens->count,
                                              vocabulary, &s->file, err));
     }
-    const size_t rows = dsv4_min(dsv4_min((size_t)s->executor_flags.chunk, tokens->count),
+    const size_t rows = dsv4_min(dsv4_min(executor->chunk, tokens->count),
                                  MOST_LOGIT_BYTES_PER_STEP / (vocabulary * sizeof(float)));
     const dsv4_limits limits = {rows, rows, 1, tokens->count, tokens->count};
     DSV4_TRY(dsv4_executor_start(executor, limits, DSV4_LOGITS_TO_FIRST, err));

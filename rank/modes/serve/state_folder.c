@@ -66,7 +66,10 @@ static dsv4_status enter(dsv4_state_folder *folder, const char *name, uint64_t u
     dsv4_error why;
     DSV4_TRY(dsv4_path_join(folder->path, name, &path, err));
     if (dsv4_state_file_open(path.text, &folder->origin, &header, &file, &why) != DSV4_OK) {
-        dsv4_log("warning: not used: %s", why.message);
+        if (why.code == DSV4_OTHER_ARITHMETIC)
+            dsv4_log("note: %s, so its tokens will be computed again when needed", why.message);
+        else
+            dsv4_log("warning: not used: %s", why.message);
         return DSV4_OK;
     }
     dsv4_state_file_close(file, false, &why);

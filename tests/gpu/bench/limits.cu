@@ -30,6 +30,7 @@ DEVICE size_t first_item()
 
 KERNEL(THREADS) fill_randomly(PARAMETERS workload p)
 {
+    await_previous();
     for (size_t i = first_item(); i < p.items; i += size_t(gridDim.x) * THREADS)
         p.data[i] = {random_pair(4 * i), random_pair(4 * i + 1), random_pair(4 * i + 2),
                      random_pair(4 * i + 3)};
@@ -38,10 +39,11 @@ KERNEL(THREADS) fill_randomly(PARAMETERS workload p)
 /* Here and below the store never happens. It keeps the work from being optimised away. */
 KERNEL(THREADS) read_all(PARAMETERS workload p)
 {
+    await_previous();
     uint32_t any = 0;
 #pragma unroll 4
     for (size_t i = first_item(); i < p.items; i += size_t(gridDim.x) * THREADS) {
-        const uint4 v = __ldg(p.data + i);
+        const uint4 v = p.data[i];
         any |= v.x | v.y | v.z | v.w;
     }
     if (any == ~0u)
@@ -50,6 +52,7 @@ KERNEL(THREADS) read_all(PARAMETERS workload p)
 
 KERNEL(THREADS) multiply_in_registers(PARAMETERS workload p)
 {
+    await_previous();
     uint4 operands[CHAINS];
     UNROLLED
     for (int i = 0; i < CHAINS; i++)

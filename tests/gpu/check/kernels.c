@@ -20,7 +20,8 @@ void check_kernels(checker *c)
                                         "caches",
                                         "streams",
                                         "embedding",
-                                        "recall",
+                                        "engram",
+                                        "sublayers",
                                         "moves"};
     job *jobs[DSV4_COUNT(PARTS)] = {0};
     for (size_t i = 0; i < DSV4_COUNT(PARTS); i++)

@@ -9,7 +9,7 @@
 
 /* Flash's layers after the third alternate between two kinds, so odd counts scale exactly. */
 enum { FEW_LAYERS = 3, LEAST_LAYERS = 5, VERIFIED_TOKENS = 6 };
-static const double SPARE_BYTES = 4e9; /* for caches, buffers and the reserve */
+static const double SPARE_BYTES = 7e9; /* for caches, buffers and the reserve */
 /* Estimates. Each layer is made twice at about 2 GB/s, and then reads the longest prompt. */
 static const double SECONDS_FOR_A_LAYER = 7, OTHER_SECONDS = 30;
 
@@ -189,7 +189,8 @@ static void run_tests(checker *c, const trial *t)
     char by_sequences[80], by_depth[80];
     snprintf(by_sequences, sizeof by_sequences, "-p %d --all-logits -d %d -np '1-%d*2'",
              VERIFIED_TOKENS, w->depth, w->most_sequences);
-    snprintf(by_depth, sizeof by_depth, "-p %d -d 0,%d,%d", w->prompt, w->depth, w->far_depth);
+    snprintf(by_depth, sizeof by_depth, "-p %d -b %d -ub %d -d 0,%d,%d", w->prompt, w->prompt,
+             w->prompt, w->depth, w->far_depth);
     json_t *list = add_tests(c, t, json_array(), by_sequences);
     list = add_tests(c, t, list, by_depth);
     if (json_array_size(list) > 0)

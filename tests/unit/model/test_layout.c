@@ -120,7 +120,13 @@ static void as_few_experts_as_will_do_stay_on_the_host(void **state)
 {
     (void)state;
     dsv4_site sites[] = {gpu_site(0, 500, 1, 40), gpu_site(0, 500, 2, 40)};
-    assert_int_equal(lay_out(model_of(10, 0), sites, 1)->ranks[0].host_expert_layers, 7);
+    /* Seven would fit, but leave the cache less than an eighth of a layer's experts. */
+    const dsv4_assignment *alone = lay_out(model_of(10, 0), sites, 1)->ranks;
+    const dsv4_gpu_budget *budget = &alone->budget;
+    assert_int_equal(alone->host_expert_layers, 8);
+    assert_int_equal(budget->weights + budget->working + budget->overhead + budget->expert_cache,
+                     budget->room);
+    assert_in_range(budget->expert_cache, budget->pinned / 8, budget->pinned / 8 * 9 / 8);
     assert_int_equal(lay_out(model_of(10, 0), sites, 2)->ranks[1].host_expert_layers, 2);
 
     sites[1].gpu.uuid[0] = 1; /* each now has 18 GB */
