@@ -18,10 +18,8 @@ static dsv4_status check(dsv4_backend *backend, dsv4_error *err)
     if (cuda->fault == cudaSuccess)
         return DSV4_OK;
     if (cuda->fault == cudaErrorMemoryAllocation)
-        return DSV4_FAIL(
-            err,
-            "%s is out of memory; see whether another job has taken some, or raise --n-cpu-moe",
-            cuda->name);
+        return DSV4_FAIL(err, "%s is out of memory; see whether another job has taken some",
+                         cuda->name);
     return DSV4_FAIL(err, "%s has failed: %s", cuda->name, cudaGetErrorString(cuda->fault));
 }
 

@@ -9,6 +9,10 @@
 
 #include "kernels/cuda/tiles.cuh"
 
+extern "C" {
+#include "base/log.h"
+}
+
 struct dsv4_expert_use {
     double priority; /* log2(score) + time, which the passing of time does not change */
     uint64_t step;   /* the last that used it */
@@ -31,8 +35,8 @@ namespace
 {
 
 constexpr int THREADS = 256, WARPS = THREADS / WARP;
-constexpr size_t MOST_STAGING_SLOTS = 32, FETCHING_BLOCKS = 64;
-constexpr size_t LEFT_FREE = size_t(512) << 20;
+constexpr size_t MOST_WAVES = 32, FETCHING_BLOCKS = 64;
+constexpr size_t LEFT_FREE = size_t(768) << 20;
 constexpr double HALF_LIFE = 64; /* in steps of the whole stage */
 constexpr double START = 64;     /* the time at which a priority of 0 is as good as no use */
 
@@ -208,9 +212,18 @@ void cache_experts(dsv4_backend *backend, const dsv4_host_experts *on_host)
     const size_t bytes =
         dsv4_min(on_host->cache_bytes, free_bytes - dsv4_min(free_bytes, LEFT_FREE));
     const size_t slots = dsv4_min(bytes / cache.slot_bytes, all);
-    if (slots == 0)
+    const bool is_usable = slots * MOST_WAVES >= on_host->routed;
+    if (!is_usable)
+        dsv4_log("warning: %s has no room for a cache of experts, so it reads them from the host "
+                 "each time",
+                 cuda->name);
+    else if (bytes < on_host->cache_bytes && slots < all)
+        dsv4_log("warning: %s has only %zu MB left for its cache of experts", cuda->name,
+                 bytes / 1000000);
+    if (!is_usable)
         return;
-    cache.staging_slots = slots == all ? 0 : dsv4_min(dsv4_ceil_div(slots, 4), MOST_STAGING_SLOTS);
+    cache.staging_slots =
+        slots == all ? 0 : dsv4_min(slots, dsv4_ceil_div(on_host->routed, DSV4_CUDA_WAVES));
     cache.kept_slots = slots - cache.staging_slots;
     cuda->cached_experts = on_host->experts;
     cache.layers = on_host->layers;

@@ -37,8 +37,10 @@ static void repeat(dsv4_backend *backend, dsv4_routine *routine, void *context, 
             dsv4_cuda_note(cuda, cudaGraphLaunch(known->graph, dsv4_cuda_stream(cuda)));
         return;
     }
-    if (!cuda->options.no_graphs && rows <= DSV4_CUDA_GRAPH_ROWS &&
-        cuda->recording_count < DSV4_CUDA_GRAPHS)
+    /* Waves of experts make a graph large, and take far longer than their launches. */
+    const size_t most =
+        cuda->expert_cache.staging_slots > 0 ? DSV4_CUDA_FEW_ROWS : DSV4_CUDA_GRAPH_ROWS;
+    if (!cuda->options.no_graphs && rows <= most && cuda->recording_count < DSV4_CUDA_GRAPHS)
         cuda->recordings[cuda->recording_count++] = (dsv4_recording){routine, context, rows};
     run(cuda, routine, context, rows);
 }

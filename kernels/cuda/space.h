@@ -15,6 +15,7 @@ enum {
     DSV4_CUDA_MAX_PRODUCTS = 16, /* in a launch */
     DSV4_CUDA_ROW_BATCH = 64,    /* that the indexer, and attention in parts, take at a time */
     DSV4_CUDA_LEAST_HEADS = 4,   /* in a block of attention */
+    DSV4_CUDA_WAVES = 8,         /* in which all of a layer's experts can come from the host */
     DSV4_CUDA_TOPK_FAN_IN = 8,
     DSV4_CUDA_PARTS = 16,      /* of a row's attention */
     DSV4_CUDA_HEAD_BATCH = 64, /* of the indexer */

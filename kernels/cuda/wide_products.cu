@@ -8,15 +8,13 @@ namespace
 {
 
 constexpr int WARP_TILES = 2, WARPS = WIDE_ROWS / (WARP_TILES * TILE_ROWS), THREADS = WARPS * WARP;
-constexpr int MOST_GROUPS = WIDE_TOKENS / GROUP_TOKENS, RESULT_STRIDE = WIDE_ROWS + 4;
+constexpr int RESULT_STRIDE = WIDE_ROWS + 4;
 constexpr int PREFETCHED_TILE = 3; /* so many ahead */
 static_assert(THREADS == WIDE_ROWS);
 
 /* A stage is [block][token][32 columns]. The padding spreads the copies over the banks. */
 constexpr int TOKEN_BYTES = 2 * BLOCK_COLS, INPUT_BLOCK_BYTES = (WIDE_TOKENS + 1) * TOKEN_BYTES;
 constexpr int STAGE_BYTES = 2 * INPUT_BLOCK_BYTES, COPIED_TOKENS = THREADS / 8;
-
-using wide_sums = float[WARP_TILES][MOST_GROUPS][4];
 
 /* The activations of GROUPS groups of 8 tokens, in two stages at the start of shared memory. */
 template <typename F, int GROUPS> struct input_stream {
@@ -108,6 +106,7 @@ template <typename F, int GROUPS> struct wide_pass {
     static constexpr int TILES = IS_LEAN<F> ? WARP_TILES : 1;
     static constexpr int STAGES = F::COLS / (inputs::BLOCKS * BLOCK_COLS); /* of a tile */
     static constexpr int UNROLLED_STAGES = IS_LEAN<F> ? STAGES : 1;
+    static constexpr int UNROLLED_BLOCKS = IS_LEAN<F> ? inputs::BLOCKS : 1;
     inputs x;
     weight_stream<F, TILES> weights;
     const quad *grids;
@@ -131,7 +130,7 @@ template <typename F, int GROUPS> struct wide_pass {
         x.request(stage + 1, s + 1 < STAGES || column + 1 < columns);
         if (s == 0)
             weights.request(column + 1, columns);
-        UNROLLED
+#pragma unroll UNROLLED_BLOCKS
         for (int b = 0; b < inputs::BLOCKS; b++) {
             if (b > 0) /* or ptxas loads so far ahead that it spills */
                 __syncwarp();
@@ -150,7 +149,7 @@ template <typename F, int GROUPS> struct wide_pass {
     }
 
     /* Adds to the last TILES of the totals. */
-    METHOD void run(wide_sums &totals)
+    METHOD void run(float (&totals)[WARP_TILES][GROUPS][4])
     {
         x.request(0, true);
         weights.request(0, columns);
@@ -173,39 +172,43 @@ template <typename F, int GROUPS> struct wide_pass {
     }
 };
 
-/* By the smallest of the format's loops that takes the job's tokens. */
-template <typename F, int TOKENS = 16>
-DEVICE void multiply_wide(const block_job &job, wide_sums &totals)
+/* By the smallest of the format's loops that takes the job's tokens. Leaves the results
+ * [token][RESULT_STRIDE] at the start of shared memory. */
+template <typename F, int TOKENS = 16> DEVICE void multiply_wide(const block_job &job)
 {
     if constexpr (TOKENS < WIDE_TOKENS)
         if (job.group.count > TOKENS)
-            return multiply_wide<F, TOKENS + F::TOKEN_STEP>(job, totals);
-    using pass = wide_pass<F, TOKENS / GROUP_TOKENS>;
+            return multiply_wide<F, TOKENS + F::TOKEN_STEP>(job);
+    constexpr int GROUPS = TOKENS / GROUP_TOKENS;
+    using pass = wide_pass<F, GROUPS>;
+    float totals[WARP_TILES][GROUPS][4] = {};
 #pragma unroll 1
     for (int tile = 0; tile < WARP_TILES; tile += pass::TILES) {
         static_assert(WARP_TILES == 2);
         UNROLLED
-        for (int n = 0; n < TOKENS / GROUP_TOKENS * 4; n++) { /* registers cannot be indexed */
+        for (int n = 0; n < GROUPS * 4; n++) { /* registers cannot be indexed */
             totals[0][n / 4][n % 4] = totals[1][n / 4][n % 4];
             totals[1][n / 4][n % 4] = 0;
         }
         pass(job, tile).run(totals);
     }
+
+    const int mine =
+        2 * (lane_id() % 4) * RESULT_STRIDE + warp_id() * WARP_TILES * TILE_ROWS + lane_id() / 4;
+    float *results = reinterpret_cast<float *>(dynamic_shared()) + mine;
+    UNROLLED
+    for (int n = 0; n < WARP_TILES * GROUPS * 4; n++) {
+        const int t = n / 4 / GROUPS, group = n / 4 % GROUPS, i = n % 4;
+        const int at = (group * GROUP_TOKENS + i % 2) * RESULT_STRIDE + t * TILE_ROWS + 8 * (i / 2);
+        results[at] = totals[t][group][i];
+    }
 }
 
-/* Through shared memory, so that each thread has a row and a warp's stores are adjacent. */
-DEVICE void deliver(const block_job &job, const wide_sums &totals)
+/* Each thread has a row, so that a warp's stores are adjacent. */
+DEVICE void deliver(const block_job &job)
 {
-    float *results = reinterpret_cast<float *>(dynamic_shared());
-    UNROLLED
-    for (int n = 0; n < WARP_TILES * MOST_GROUPS * 4; n++) {
-        const int t = n / 4 / MOST_GROUPS, group = n / 4 % MOST_GROUPS, i = n % 4;
-        results[(group * GROUP_TOKENS + 2 * (lane_id() % 4) + i % 2) * RESULT_STRIDE +
-                (warp_id() * WARP_TILES + t) * TILE_ROWS + lane_id() / 4 + 8 * (i / 2)] =
-            totals[t][group][i];
-    }
+    const float *results = reinterpret_cast<const float *>(dynamic_shared());
     __syncthreads();
-
     const int row = job.first_row + thread_id();
     const int in_quad_order = (row & ~3) | (row & 1) << 1 | (row >> 1 & 1);
     const bool has_output = job.has_output(row);
@@ -234,10 +237,8 @@ PACKED_KERNEL(THREADS, 2) wide_products(PARAMETERS multiplication m)
 {
     await_previous();
     for_each_matrix<WIDE_ROWS, WIDE_TOKENS>(m, blockIdx.y, [&](const block_job &job) INLINED {
-        wide_sums totals = {};
-        with_format(job.matrix,
-                    [&](auto format) INLINED { multiply_wide<decltype(format)>(job, totals); });
-        deliver(job, totals);
+        with_format(job.matrix, [&](auto format) INLINED { multiply_wide<decltype(format)>(job); });
+        deliver(job);
     });
 }
 

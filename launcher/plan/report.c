@@ -73,10 +73,10 @@ static void print_ranks(const dsv4_plan_question *q, const dsv4_layout *layout)
             printf("none");
         else
             printf("%zu layer%s, %s", on_host, on_host > 1 ? "s" : "", DSV4_AMOUNT(budget->pinned));
-        if (budget->expert_cache > 0)
-            printf(", of which the spare memory caches %s", DSV4_AMOUNT(budget->expert_cache));
         if (budget->host_shortfall)
             printf(" (%s too much)", DSV4_AMOUNT(budget->host_shortfall));
+        if (budget->expert_cache > 0)
+            printf("; %s cached", DSV4_AMOUNT(budget->expert_cache));
         putchar('\n');
     }
     putchar('\n');

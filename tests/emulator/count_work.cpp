@@ -91,7 +91,8 @@ void count_blocks(size_t depth)
     dsv4_backend_free(backend);
 }
 
-constexpr size_t EXPERTS = 32, ACTIVE = 2, SLOTS = 8, SIZE = 128, CHUNK = 320;
+constexpr size_t EXPERTS = 32, ACTIVE = 2, SLOTS = 6 + EXPERTS / DSV4_CUDA_WAVES, SIZE = 128,
+                 CHUNK = 320;
 
 template <typename T> T *send(dsv4_backend *backend, const std::vector<T> &items)
 {

@@ -325,6 +325,8 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPr
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned)
 {
     const emu::lock held;
+    if (streams.empty()) /* the self-check is over, and only its launches stay counted */
+        counts.overlapped = counts.graphs = counts.graph_nodes = counts.replays = 0;
     streams.insert(*pStream = new CUstream_st);
     return cudaSuccess;
 }

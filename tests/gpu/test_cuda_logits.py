@@ -87,7 +87,7 @@ def test_gpu_and_cpu_ranks_share_a_job(emu, tiny, expected, tmp_path):
     flags = ["score", *tiny, *F32, "--split", "1,2,1,2", "-ub", 100, "--json"]
     flags += ["--logits", tmp_path / "logits.h5"]
     outcome = emu.run_each(flags, flags, [*flags, "--backend", "cpu"], flags)
-    gpu, cpu = "cuda.1-sm90-f32+rounding", "cpu.2-f32+rounding"
+    gpu, cpu = "cuda.2-sm90-f32+rounding", "cpu.2-f32+rounding"
     assert outcome.json()["arithmetic"] == f"0-2:{gpu},3-3:{cpu},4-5:{gpu}"
     assert "activations cross 1 of 3 cuts by NCCL" in outcome.stderr
     assert_close(emu.saved_logits(), expected["cache.logits"])

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from harness import TINY
+from planner import column
 
 HIT_RATE = r"caches had ([\d.]+)% of the (\d+) experts"
 
@@ -44,3 +45,18 @@ def test_the_default_chunk_suits_the_stages_and_displaces_no_weights(plan):
     tight = job(f"{rank['needed_bytes']}B")
     assert (tight["job"]["ubatch_size"], tight["ranks"][0]["host_expert_layers"]) == (1024, 0)
     assert job(f"{rank['needed_bytes']}B", "-ub", 4096)["ranks"][0]["host_expert_layers"] > 0
+
+
+def test_the_cache_costs_neither_a_fit_nor_is_it_lost_to_the_default_chunk(plan):
+    flags = ["--synthetic", "v4-flash", "--mode", "generate", "-c", 32768]
+    (all_on_host,) = plan(*flags, "--gpus", "1x24G", "--n-cpu-moe", 43)["ranks"]
+    small = plan(*flags, "--gpus", f"{all_on_host['needed_bytes'] + 10**6}B")
+    assert small["job"]["ubatch_size"] == 2048
+    assert small["ranks"][0]["expert_cache_bytes"] > all_on_host["host_bytes"] / 43 / 8
+
+    flags += ["-ub", 512]
+    (snug,) = plan(*flags, "--gpus", "1x80G", "--n-cpu-moe", 39)["ranks"]
+    flags += ["--gpus", f"{snug['needed_bytes']}B"]
+    assert column(plan(*flags), "host_expert_layers") == [40]
+    host = f"{int(snug['host_bytes'] / 0.9) + 10**6}B"
+    assert column(plan(*flags, "--host-memory", host), "host_expert_layers") == [39]

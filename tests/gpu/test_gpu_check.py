@@ -168,9 +168,9 @@ def test_kernels_are_timed_within_their_graph(check, tmp_path):
     steps = check.stages["profile"]["figures"]["steps"]
     assert [step["tokens"] for step in steps] == [1, 8, 9]
     # Of the three layers one has an indexer, which at this depth picks everything.
-    assert sum(kernel["calls"] for kernel in steps[0]["kernels"]) == 1 + 3 * 18 + 1 + 2
+    assert sum(kernel["calls"] for kernel in steps[0]["kernels"]) == 1 + 3 * 10 + 1 + 1 + 2
     assert max(kernel["us"] for kernel in steps[0]["kernels"]) > 0
-    assert "tensor_attention" in outcome.stdout
+    assert "split_attention" in outcome.stdout
     assert json.loads((tmp_path / "counts").read_text().splitlines()[-1])["replays"] > 0
 
 

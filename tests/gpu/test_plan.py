@@ -79,7 +79,7 @@ def test_what_is_assumed(plan):
     job = plan("-m", TINY, "--gpus", "3x8G")["job"]
     assert (job["ctx_size"], job["parallel"], job["cache_tokens"]) == (1 << 20, 48, 1 << 20)
     text = plan.run("-m", TINY, "--gpus", "8G", "-c", 1000).succeeded().stdout
-    assert "batch -c 1000 -ub 512 --parallel 32 --cache-tokens 32000" in text
+    assert "batch -c 1000 -ub 4096 --parallel 32 --cache-tokens 32000" in text
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ def test_a_job_drops_its_drafter_at_the_same_byte(plan, compare):
 
 def test_a_job_on_uneven_gpus_splits_and_moves_experts_alike(plan, compare):
     small, large = needs(plan, 2, *compare.flags, *PLAIN, "--split", "2,4")
-    planned = compare([small - 100_000, large - 400_000])
+    planned = compare([small - 100_000, large - 300_000])
     assert column(planned, "layers") == [2, 4]
     assert column(planned, "host_expert_layers") == [1, 2]
 

@@ -115,6 +115,7 @@ def test_v41_counts_what_text_needs_without_the_engram_tables(plan):
 def test_v41_counts_a_ranks_copy_of_the_shared_cache_once(plan, split, copied):
     """An entry takes 72 bytes and a key 36, and a page of 256 takes 4 in its table."""
     flags = ["-m", TINY_V41, "--gpus", "2x8G", "--mode", "generate", "--split", split]
+    flags += ["-ub", 512]
     short, long = (column(plan(*flags, "-c", 256 * pages), "cache_bytes")[1] for pages in (4, 14))
     assert long - short == 10 * (256 * copied + 4)
 

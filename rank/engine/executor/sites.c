@@ -72,7 +72,8 @@ void dsv4_note_sites(const dsv4_comm *comm, const dsv4_site *sites, const dsv4_l
     }
     if (host_layers > 0 && wishes.host_expert_layers < 0)
         dsv4_log("note: the GPUs lack room, so the routed experts of %zu layer%s stay in host "
-                 "memory, as with --n-cpu-moe %zu; more GPUs would be faster",
+                 "memory, as with --n-cpu-moe %zu; a larger number leaves more room to cache them, "
+                 "and more GPUs would be faster",
                  host_layers, host_layers > 1 ? "s" : "", host_layers);
     if (host_layers == 0 && wishes.host_expert_layers > 0)
         dsv4_log("note: --n-cpu-moe has no effect without a GPU that has memory of its own");

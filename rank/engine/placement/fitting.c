@@ -82,7 +82,7 @@ static dsv4_status fit_drafter(dsv4_config *config, dsv4_model_sizes *sizes,
     return try_layout(config, sizes, demands, sites, ranks, out, err);
 }
 
-enum { REFUSED, ON_HOSTS, WITHOUT_DRAFTER, ALL_IN_PLACE };
+enum { REFUSED, WITHOUT_CACHE, ON_HOSTS, WITHOUT_DRAFTER, ALL_IN_PLACE };
 
 static int grade(dsv4_config config, dsv4_model_sizes sizes, dsv4_demands demands, size_t rows,
                  dsv4_site *sites, size_t ranks, dsv4_layout *scratch)
@@ -92,6 +92,9 @@ static int grade(dsv4_config config, dsv4_model_sizes sizes, dsv4_demands demand
     demands.stage.limits = dsv4_limit_steps(demands.stage.limits, rows);
     if (fit_drafter(&config, &sizes, &demands, sites, ranks, scratch, &fate, &ignored) != DSV4_OK)
         return REFUSED;
+    for (size_t rank = 0; rank < ranks; rank++)
+        if (scratch->ranks[rank].budget.lacks_cache)
+            return WITHOUT_CACHE;
     if (!dsv4_is_all_in_place(scratch, demands.wishes))
         return ON_HOSTS;
     return fate == DSV4_DRAFTER_KEPT ? ALL_IN_PLACE : WITHOUT_DRAFTER;
@@ -108,7 +111,7 @@ static size_t fit_steps(const dsv4_config *config, const dsv4_model_sizes *sizes
         if (!sites[rank].gpu.present)
             return DSV4_USUAL_CHUNK;
     const int best = grade(*config, *sizes, *demands, DSV4_USUAL_CHUNK, sites, ranks, scratch);
-    for (; best != REFUSED && rows > DSV4_USUAL_CHUNK; rows /= 2)
+    for (; best > WITHOUT_CACHE && rows > DSV4_USUAL_CHUNK; rows /= 2)
         if (grade(*config, *sizes, *demands, rows, sites, ranks, scratch) >= best)
             return rows;
     return DSV4_USUAL_CHUNK;

@@ -37,7 +37,7 @@ typedef enum {
 /* Fills in the working memory of `sizes` and the GPU overhead of `sites`, then does as
  * dsv4_lay_out. A drafter that is not required and costs other weights their place is taken out of
  * `config` and `sizes`, whether or not the rest then fits. Steps of a default size shrink, as far
- * as DSV4_USUAL_CHUNK, rather than cost any weights their place. */
+ * as DSV4_USUAL_CHUNK, if all weights then fit the GPUs, or else a cache of experts does. */
 dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,
                      dsv4_site *sites, size_t ranks, dsv4_layout *out, dsv4_drafter_fate *fate,
                      dsv4_error *err);

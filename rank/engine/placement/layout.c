@@ -93,11 +93,28 @@ static double shortfall(const draft *d, size_t rank)
     return (double)(budget.weights + budget.working + budget.overhead) - (double)budget.room;
 }
 
-/* An eighth of a layer's experts is enough for a chunk to pass through, a few waves a layer. */
+/* What a step's missing experts pass through. */
 static double least_expert_cache(const draft *d, size_t rank)
 {
     const size_t layers = d->layout->ranks[rank].host_expert_layers;
-    return layers > 0 ? (double)pinned_bytes(d, rank) / (double)(8 * layers) : 0;
+    return layers > 0 ? (double)pinned_bytes(d, rank) / (double)(DSV4_CUDA_WAVES * layers) : 0;
+}
+
+static uint64_t pinned_on_host(const draft *d, size_t host)
+{
+    uint64_t sum = 0;
+    for (size_t rank = 0; rank < d->layout->split.ranks; rank++)
+        sum += d->sites[rank].host == host ? pinned_bytes(d, rank) : 0;
+    return sum;
+}
+
+static bool host_takes_another_layer(const draft *d, size_t rank)
+{
+    const dsv4_site *site = &d->sites[rank];
+    const size_t next = d->layout->split.cuts[rank] + d->layout->ranks[rank].host_expert_layers;
+    const uint64_t bytes = dsv4_bytes_as_tiles(d->model->layers[next].bytes[DSV4_USE_IF_ROUTED]);
+    return (double)(pinned_on_host(d, site->host) + bytes) <=
+           DSV4_MOST_PINNED * (double)site->machine.memory;
 }
 
 /* Layer by layer, each from the GPU that is shortest of memory. */
@@ -112,8 +129,12 @@ static void move_experts_to_hosts(const draft *d, int64_t layers)
             const bool has_more =
                 has_own_memory(&d->sites[rank]) &&
                 assigned->host_expert_layers < split->cuts[rank + 1] - split->cuts[rank];
-            const double lack = shortfall(d, rank) + least_expert_cache(d, rank);
-            if (has_more && lack > worst) {
+            if (!has_more)
+                continue;
+            const double lack =
+                shortfall(d, rank) +
+                (host_takes_another_layer(d, rank) ? least_expert_cache(d, rank) : 0);
+            if (lack > worst) {
                 worst = lack;
                 neediest = assigned;
             }
@@ -124,20 +145,13 @@ static void move_experts_to_hosts(const draft *d, int64_t layers)
     }
 }
 
-static uint64_t pinned_on_host(const draft *d, size_t host)
-{
-    uint64_t sum = 0;
-    for (size_t rank = 0; rank < d->layout->split.ranks; rank++)
-        sum += d->sites[rank].host == host ? pinned_bytes(d, rank) : 0;
-    return sum;
-}
-
 static dsv4_gpu_budget final_budget(const draft *d, size_t rank)
 {
     const dsv4_site *site = &d->sites[rank];
     dsv4_gpu_budget budget = budget_of(d, rank);
     budget.gpu_shortfall = (uint64_t)fmax(0, shortfall(d, rank));
     budget.expert_cache = dsv4_min((uint64_t)fmax(0, -shortfall(d, rank)), budget.pinned);
+    budget.lacks_cache = (double)budget.expert_cache < least_expert_cache(d, rank);
     /* Ranks on a host share its lack as they share its pinned memory. */
     const double pinned = (double)pinned_on_host(d, site->host);
     const double lack = fmax(0, pinned - DSV4_MOST_PINNED * (double)site->machine.memory);

@@ -25,6 +25,7 @@ typedef struct {
     uint64_t pinned;                     /* the experts on its host */
     uint64_t expert_cache;               /* the rest of its room, as far as those can use it */
     uint64_t gpu_shortfall, host_shortfall;
+    bool lacks_cache; /* it is too small for a step to pass through in the usual waves */
 } dsv4_gpu_budget;
 
 typedef struct {
