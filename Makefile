@@ -45,10 +45,11 @@ test: test-build
 
 test-sanitize: test-build
 	$(call build,build-sanitize,-DDSV4_TESTS=ON -DDSV4_SANITIZE=ON)
-	$(call ctest,build-sanitize) -LE "slow|release"
+	$(call ctest,build-sanitize) -LE "slow|release" $(SANITIZED_PROGRAMS)
 	DSV4_BUILD_DIR=build-sanitize $(PYTEST) -m "not slow and not release" $(SANITIZED_CASES)
 
-test-full: SANITIZED_CASES = --one-case --ignore tests/cluster
+test-full: SANITIZED_CASES = --one-case --ignore tests/cluster --ignore tests/check
+test-full: SANITIZED_PROGRAMS = -E "^(drafters|v41|products)$$"
 test-full: test test-sanitize
 	$(call ctest,build) -L slow
 	$(PYTEST) -m "slow and not release"

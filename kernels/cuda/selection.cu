@@ -222,7 +222,8 @@ template <typename Score> DEVICE void score_and_choose(const selecting &p, Score
 {
     await_previous();
     const dsv4_contenders among = p.contenders();
-    const int trees = p.op.makes_candidates && among.count > 0 ? 2 : 1, count = p.contested(among);
+    const int trees = p.op.makes_candidates && p.op.candidates && among.count > 0 ? 2 : 1,
+              count = p.contested(among);
     for (int t = 0; blockIdx.x == 0 && t < trees; t++) {
         const topk_tree tree = t ? tree_of_blocks(p, among) : tree_of_entries(p, among);
         if (!tree.is_contested())

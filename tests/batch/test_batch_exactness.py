@@ -33,6 +33,7 @@ def mixed(build_dir, tmp_path_factory):
     return requests, batch.write(requests).afresh(*ALONE)
 
 
+@pytest.mark.cases(quick=3)
 @pytest.mark.parametrize(
     ("ranks", "flags"),
     [
@@ -51,7 +52,7 @@ def test_ranks_slots_and_drafts_change_no_byte(batch, mixed, ranks, flags):
         assert count_in_log(batch.outcome.stderr, r"of \d+ drafts were right") > 0
 
 
-@pytest.mark.cases(quick=2)
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize("drafter", ["none", "draft-mtp", "draft-dspark"])
 @pytest.mark.parametrize("shared", [0, 261])
 def test_a_request_is_the_same_alone_and_among_31_others(batch, tiny_dspark, drafter, shared):
@@ -65,6 +66,7 @@ def test_a_request_is_the_same_alone_and_among_31_others(batch, tiny_dspark, dra
         assert batch.answers([requests[i]], *model, *ALONE) == [together[i]]
 
 
+@pytest.mark.slow
 def test_v41_resumes_from_prefixes_that_were_read_with_the_exact_tail(batch):
     """The tail is 187 tokens, and a prefix can be taken up to 16 tokens before its end."""
     generator = random.Random(3)

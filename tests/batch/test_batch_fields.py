@@ -166,6 +166,7 @@ subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
+@pytest.mark.slow
 def test_a_line_of_many_log_probabilities_takes_little_memory(batch):
     if b"__asan_init" in batch.ranks.program.read_bytes():
         pytest.skip("the sanitizer holds freed memory back")

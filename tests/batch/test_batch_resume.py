@@ -71,7 +71,7 @@ def test_a_few_kills_change_no_byte(batch, build_dir, tmp_path_factory):
     kill_repeatedly(batch, unbroken(build_dir, folder, mixed_requests(120)), 4)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_twenty_kills_change_no_byte(batch, build_dir, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     kill_repeatedly(batch, unbroken(build_dir, folder, mixed_requests(1000)), 20)

@@ -117,6 +117,7 @@ def test_rows_against_ourselves_take_the_right_figures(script, stand_in, tmp_pat
     assert len((tmp_path / "calls").read_text().splitlines()) == 3
 
 
+@pytest.mark.slow
 def test_every_row_runs_on_the_toy_model(script, dsv4):
     lengths = ["-p", 4, "-n", 2, "--depth", 8, "--long-prompt", 16, "--step-depth", 4]
     flags = ["--dsv4", dsv4.program, "-m", TOY, "--official", TOY, "-t", 1, "--rounds", 1]

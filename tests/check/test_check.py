@@ -111,7 +111,7 @@ def rates_at(plan, saved, flags, factor=1, only=None):
     return [row[key] for key in ("one_sequence_ts", "many_sequences_ts", "prompt_ts")]
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_saved_speeds_give_predictions_for_a_gguf_file(dsv4, plan, external_data, tmp_path):
     model = external_data / "v4-gguf" / "model.gguf"
     saved = tmp_path / "check.json"
@@ -120,6 +120,7 @@ def test_saved_speeds_give_predictions_for_a_gguf_file(dsv4, plan, external_data
     assert 0 < rates[0] < rates[1] and [4 * each for each in slower] == pytest.approx(rates, 1e-3)
 
 
+@pytest.mark.slow
 def test_saved_speeds_give_predictions(dsv4, plan, tmp_path):
     saved = tmp_path / "check.json"
     findings(dsv4.run("check", "--json", "--save", saved, timeout=600))
@@ -152,7 +153,7 @@ def test_gpus_without_nccl(emu):
     assert "cannot load NCCL" in problems["no-nccl"]["message"]
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_gpu_with_wrong_tensor_cores(emu):
     outcome = check_each(emu, [emu.program], ["env", "DSV4_EMU_FAULT=mma", emu.program])
     assert findings(outcome)[1]["wrong-kernels"]["ranks"] == [1]

@@ -41,6 +41,7 @@ def test_mpirun_starts_them_where_srun_has_no_pmix(slurm, launcher, dsv4, tmp_pa
         assert part in outcome.stderr
 
 
+@pytest.mark.cases(quick=3)
 @fake_gpus
 @pytest.mark.parametrize(
     ("allocation", "flags", "places", "cpus"),
@@ -86,6 +87,7 @@ def test_a_host_outside_the_job(slurm, launcher):
     assert "n2 is not one of this Slurm job's nodes" in outcome.error()
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize("shards", [[], ["--shards", 1]])
 def test_arguments_and_the_end_time_reach_the_ranks(slurm, reporter, tmp_path, shards):
     texts = [word for text in AWKWARD_WORDS for word in ("--stop", text)]
@@ -140,6 +142,7 @@ class Batch:
         return path.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_batch_gets_usr1_is_requeued_and_finishes(slurm, hosts, launcher, dsv4, tmp_path):
     batch = Batch(dsv4, tmp_path, 128, "--parallel", 2)
     job = batch.submit(slurm, launcher, "-N2")
@@ -160,7 +163,7 @@ def test_a_batch_gets_usr1_is_requeued_and_finishes(slurm, hosts, launcher, dsv4
     assert batch.output.read_bytes() == expected
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_batch_is_requeued_before_a_real_time_limit(slurm, launcher, dsv4, tmp_path):
     batch = Batch(dsv4, tmp_path, 50000, "--parallel", 2)
     job = batch.submit(slurm, launcher, "-N2", "--time=1", "--signal=B:CONT@1")  # no warning

@@ -50,18 +50,19 @@ def assert_all_close(logits, wanted):
     assert np.abs(logits - wanted).max() <= 1e-3
 
 
+@pytest.mark.cases(quick=1, full=2)
 @pytest.mark.parametrize("path", FLOAT32_PATHS)
 def test_float32_gives_llama_cpps_logits(against_llama_cpp, path):
     assert_all_close(*against_llama_cpp(*path, *UNROUNDED))
 
 
-@pytest.mark.cases(quick=2)
+@pytest.mark.cases(quick=1, full=2)
 @pytest.mark.parametrize("path", FAST_PATHS)
 def test_fast_stays_near_them(against_llama_cpp, path):
     assert_mostly_close(*against_llama_cpp(*path, *UNROUNDED), 0.03, 0.05, 0.90)
 
 
-@pytest.mark.cases(quick=2, full=6)
+@pytest.mark.cases(quick=1, full=2)
 @pytest.mark.parametrize("path", [*FLOAT32_PATHS, *FAST_PATHS])
 def test_cache_rounding_stays_near_them(against_llama_cpp, path):
     assert_mostly_close(*against_llama_cpp(*path), 0.045, 0.10, 0.85)

@@ -36,7 +36,7 @@ def test_float32_logits(gpu, tiny, expected, mode):
     assert_close(gpu.logits(*tiny, *CUDA, *F32, *MODES[mode]), expected[f"{mode}.logits"])
 
 
-@pytest.mark.cases(quick=0, full=1)
+@pytest.mark.release
 @pytest.mark.parametrize("mode", MODES)
 def test_greedy_tokens(gpu, tiny, expected, mode):
     wanted = expected[f"{mode}.greedy_ids"].tolist()
@@ -54,7 +54,7 @@ def test_the_toy_model_adds(gpu):
     assert reply["text"].endswith("85.") and is_on_tensor_cores(reply)
 
 
-@pytest.mark.cases(quick=2)
+@pytest.mark.cases(quick=1, full=4)
 @pytest.mark.parametrize(
     ("ranks", "transport", "flags"),
     [
@@ -74,7 +74,7 @@ def test_the_order_of_warps_and_blocks_changes_no_bit(emu, short, short_score):
     assert emu.score(*short, env={"DSV4_EMU_ORDER": "reverse"}) == short_score
 
 
-@slow
+@pytest.mark.release
 def test_replies_are_the_same(gpu, short):
     alone = gpu.generate(*short, *SAMPLED, "--no-cuda-graphs")
     assert len(set(alone["tokens"])) > 6
@@ -106,7 +106,7 @@ def test_every_chunk_size(gpu, whole, chunk):
     assert gpu.score(*flags, "-ub", chunk, ranks=1 + chunk % 3, timeout=600) == wanted
 
 
-@slow
+@pytest.mark.cases(quick=0, full=2)
 @pytest.mark.parametrize(
     ("ranks", "transport", "graphs"),
     list(pairwise([2, 3], ["nccl", "mpi"], [[], ["--no-cuda-graphs"]])),

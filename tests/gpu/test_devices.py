@@ -45,7 +45,7 @@ def test_a_gpu_that_does_not_start_is_not_passed_over(emu):
     assert "GPU 0 does not start" in start(emu, FAULT="busy").error(status=1)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_ranks_take_the_gpus_in_turn(emu):
     outcome = start(emu, ranks=3, GPUS=2)
     assert devices(outcome) == [0, 1, 0]

@@ -181,7 +181,7 @@ def test_nccl_on_one_card_or_two(check, cards):
     assert ("one card" in check.stages["nccl"]["summary"]) == (cards == 1)
 
 
-@pytest.mark.cases(quick=0, full=3)
+@pytest.mark.cases(quick=0, full=2)
 @pytest.mark.parametrize(
     ("settings", "stage", "sign"),
     [

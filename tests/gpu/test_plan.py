@@ -202,6 +202,7 @@ def test_a_batch_is_refused_at_the_same_byte(plan, compare):
     assert not compare([first, last - 1], *flags, mode="batch")["fits"]
 
 
+@pytest.mark.slow
 def test_a_job_drops_its_drafter_at_the_same_byte(plan, compare):
     (needed,) = needs(plan, 1, *compare.flags)
     assert compare([needed])["drafter"]["included"]
@@ -215,6 +216,7 @@ def test_a_job_on_uneven_gpus_splits_and_moves_experts_alike(plan, compare):
     assert column(planned, "host_expert_layers") == [1, 2]
 
 
+@pytest.mark.slow
 def test_nccl_takes_no_more_than_is_planned_for_it(plan, emu):
     """The reserve is left out, since nothing else needs it under the emulator."""
     flags = ["-m", TINY, "-c", 12, "-ub", 8, *PLAIN]

@@ -27,7 +27,7 @@ def test_nccl_is_the_default_and_mpi_can_be_chosen(score):
     assert "NCCL" not in score("--transport", "mpi", env=NO_LIBRARY).succeeded().stderr
 
 
-@pytest.mark.cases(quick=2)
+@pytest.mark.cases(quick=1, full=2)
 @pytest.mark.parametrize("reason", FAULTS)
 def test_a_link_that_does_not_work_falls_back_on_mpi(score, brief_score, reason):
     outcome = score(env=FAULTS[reason])
@@ -65,7 +65,7 @@ def test_a_link_that_breaks_ends_the_job(score, fault, message):
     assert "the NCCL link" in error and message in error and outcome.stdout == ""
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_slow_sender_is_no_broken_link(emu, tiny):
     """Its step takes several times the timeout."""
     flags = ["--split", "5,1", "--precision", "f32", "--timeout", 1, "--transport", "nccl"]
@@ -85,6 +85,7 @@ def test_links_outlast_the_closing_of_the_pipeline(emu):
     assert len(emu.run("bench", *flags, "--transport", "nccl", ranks=3).json()) == 4
 
 
+@pytest.mark.slow
 def test_nvls_is_off_unless_it_is_asked_for(score):
     broken = {"DSV4_EMU_NCCL_FAULT": "nvls"}
     assert "1 of 1 cuts by NCCL" in score(env=broken).succeeded().stderr

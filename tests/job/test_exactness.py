@@ -95,7 +95,7 @@ def test_every_split(check, split):
     check("--split", split, "-ub", 50, ranks=split.count(",") + 1, sample_on=("all", "last"))
 
 
-@pytest.mark.slow
+@pytest.mark.cases(quick=0, full=12)
 @pytest.mark.parametrize(
     ("ranks", "threads", "chunk"), list(pairwise([1, 2, 3, 6], [1, 2, 3], CHUNKS))
 )

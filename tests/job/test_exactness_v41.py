@@ -59,6 +59,7 @@ def test_all_chunk_sizes(dsv4, expected_v41):
     assert len({dsv4.score(*flags, "-ub", chunk)["logits_sha256"] for chunk in range(1, 71)}) == 1
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize("flags", [["-t", 3], ["--no-repack"], ["--isa", "portable"]], ids=str)
 def test_threads_weights_and_instructions(check, flags):
     check(*flags)
@@ -71,6 +72,7 @@ def test_the_bits_are_those_of_the_arithmetic_id(baseline):
     )
 
 
+@pytest.mark.slow
 def test_ref_shares_a_packed_cache_with_its_neighbours(dsv4, tiny_v41):
     """Whether the entries pass through one `ref` rank or two."""
     flags = ["score", *tiny_v41, "--json", "--split"]

@@ -63,7 +63,7 @@ def test_each_drafter_and_sampler(dsv4, model_for, repetitive, case, drafter, se
     check_drafter(dsv4, flags, drafter, 1 + case % 5, SPLITS[case % 4], *where)
 
 
-@slow
+@pytest.mark.cases(quick=0, full=8)
 @pytest.mark.parametrize(
     ("drafter", "setting", "split"), list(pairwise(DRAFTERS, list(SETTINGS), SPLITS))
 )
@@ -179,6 +179,7 @@ def test_the_last_few_cells(dsv4, model_for, drafter, setting):
         assert dsv4.generate(*flags, *speculation, ranks=1 + count % 2)["tokens"] == wanted[:count]
 
 
+@pytest.mark.slow
 def test_a_drafter_that_does_not_fit_is_left_out(emu):
     def run(memory, *flags):
         env = {"DSV4_EMU_MEMORY": str(memory)}

@@ -105,6 +105,7 @@ def test_a_signal_counts_even_if_its_run_ends_well(dsv4, reporter):
     assert outcome.status == 75 and "sweep: 1 rank" not in outcome.stderr
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize(("status", "ends_with"), [(2, 0), (1, 1)])
 def test_it_goes_on_past_a_run_that_does_not_fit_or_fails(dsv4, reporter, status, ends_with):
     rank = reporter.parent / "dsv4-rank"

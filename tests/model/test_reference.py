@@ -17,7 +17,7 @@ def each_model(request):
     return [request.getfixturevalue(name + request.param) for name in ("tiny", "expected")]
 
 
-@pytest.mark.cases(quick=4)
+@pytest.mark.cases(quick=2, full=4)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("path", FLOAT32_PATHS)
 def test_float32_logits(dsv4, each_model, path, mode):
@@ -26,6 +26,7 @@ def test_float32_logits(dsv4, each_model, path, mode):
     assert_close(logits, expected[f"{mode}.logits"])
 
 
+@pytest.mark.cases(quick=1, full=2)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     "path", [pytest.param(p, marks=[pytest.mark.slow] if p == "ref" else []) for p in FLOAT32_PATHS]

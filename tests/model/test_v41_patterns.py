@@ -37,6 +37,7 @@ def fast(dsv4, model):
     return ["-m", model.folder, "--tokens", dsv4.token_file(tokens), "-t", 1]
 
 
+@pytest.mark.cases(quick=6, full=24)
 @pytest.mark.parametrize("rounding", ["on", "off"])
 def test_float32_logits(dsv4, model, rounding):
     wanted = model.oracle.safe_run(LENGTH, rounding == "on", np.random.default_rng(3))
@@ -50,6 +51,7 @@ def test_a_rank_for_each_layer_changes_no_bit(dsv4, model, fast):
     assert apart["logits_sha256"] == dsv4.score(*fast)["logits_sha256"]
 
 
+@pytest.mark.cases(quick=3, full=10)
 def test_exact_tail_and_drafter_change_no_reply(dsv4, model, fast):
     # With a few tokens to draw from, a random drafter is often right and often wrong.
     biases = [word for token in range(5, 9) for word in ("-l", f"{token}+30")]

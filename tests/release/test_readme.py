@@ -64,6 +64,7 @@ def test_batch(start, tmp_path):
     assert answer["choices"][0]["message"]["content"] == "12 + 30 = 42."
 
 
+@pytest.mark.cases(quick=1)
 @pytest.mark.parametrize(
     ("command", "page", "test"),
     [("dsv4 run bench", "report.html", "pp512"), ("dsv4 sweep", "sweep/report.html", "pp128")],

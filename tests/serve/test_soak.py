@@ -66,6 +66,7 @@ def test_a_brief_soak(serve, bodies):
     soak(serve("--parallel", 8, "--cache-prefixes", 6, ranks=2), *bodies, range(300))
 
 
+@pytest.mark.slow
 def test_a_brief_soak_with_tls(serve, bodies, certificate):
     soak(serve(*certificate, authority=certificate[1]), *bodies, range(300))
 

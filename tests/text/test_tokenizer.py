@@ -54,6 +54,7 @@ def test_token_cases_as_message_text(v4):
     assert v4.ids("--messages", v4.file(native(messages, "chat"))) == [0, *joined(plain, 1)]
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("runs", [50_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 def test_random_text_with_deepseeks_vocabulary(v4, runs):
     text = random_text(seed=runs, runs=runs)
