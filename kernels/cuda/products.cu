@@ -28,16 +28,18 @@ void number_blocks(multiplication &m, size_t block_rows)
 bool place_rounded_inputs(const dsv4_cuda *cuda, multiplication &m)
 {
     size_t used = 0;
-    for (product *p = m.products; p < m.products + m.product_count; p++) {
-        if (p > m.products && p->x == p[-1].x && p->x_stride == p[-1].x_stride &&
-            p->matrix.cols == p[-1].matrix.cols) {
-            p->rounded_x = p[-1].rounded_x;
+    for (int i = 0; i < m.product_count; i++) {
+        product &p = m.products[i];
+        const product &before = m.products[std::max(i - 1, 0)];
+        if (i > 0 && p.x == before.x && p.x_stride == before.x_stride &&
+            p.matrix.cols == before.matrix.cols) {
+            p.rounded_x = before.rounded_x;
             continue;
         }
-        const size_t stride = dsv4_cuda_rounded_width(size_t(p->matrix.cols));
+        const size_t stride = dsv4_cuda_rounded_width(size_t(p.matrix.cols));
         if (used + size_t(m.rows) * stride > cuda->space.rounded_capacity)
             return false;
-        p->rounded_x = {cuda->space.rounded + used, stride};
+        p.rounded_x = {cuda->space.rounded + used, stride};
         used += size_t(m.rows) * stride;
     }
     return true;
