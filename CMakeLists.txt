@@ -51,6 +51,7 @@ add_subdirectory(kernels)
 add_subdirectory(comm)
 add_subdirectory(rank)
 add_subdirectory(launcher)
+add_subdirectory(bench/constraints)
 add_subdirectory(bench/sampler)
 add_subdirectory(packaging)
 

@@ -73,6 +73,7 @@ def main() -> None:
         help="one per layer; llama.cpp needs at least one 4",
     )
     parser.add_argument("--experts", type=int, help="routed experts per layer")
+    parser.add_argument("--vocabulary", type=int, help="tokens; DeepSeek's tokenizer has 129280")
     parser.add_argument("--tokenizer", type=Path, help="embed this tokenizer.json")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--dry-run", action="store_true", help="print sizes only")
@@ -83,6 +84,8 @@ def main() -> None:
         parser.error("--ratios and --format safetensors are for V4")
     tiny, usual, full = (V41_TINY, V41, V41_FULL) if args.v41 else (TINY, Shape(), FULL)
     shape = tiny if args.tiny else full if args.full else usual
+    if args.vocabulary is not None:
+        shape = replace(shape, vocab=args.vocabulary)
     if args.ratios is not None:
         hash_layers = min(shape.hash_layers, len(args.ratios))
         shape = replace(shape, ratios=args.ratios, hash_layers=hash_layers)

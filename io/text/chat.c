@@ -413,27 +413,31 @@ static void write_opening(renderer *r, dsv4_effort effort)
         write_effort(r, effort);
 }
 
-/* The reply is begun for the model, which leaves no place for reasoning. */
-static void force_call(renderer *r, const json_t *name)
+/* A model that reasons first is brought to its call by the constraint alone. */
+static bool opens_block(const dsv4_conversation *conversation)
 {
-    if (r->thinking)
-        write_token(r, DSV4_TOKEN_THINK_END);
-    write_fixed(r, r->markup->calls_open);
-    if (name)
-        begin_call(r, name);
+    return conversation->must_call && !conversation->thinking;
 }
 
 void dsv4_chat_lead_in(const dsv4_conversation *conversation, dsv4_buffer *out)
 {
-    const dsv4_tool_markup *markup = conversation->dialect->markup;
-    if (conversation->must_call)
-        dsv4_buffer_append_text(out, markup->calls_open);
-    if (!conversation->called)
+    if (opens_block(conversation))
+        dsv4_buffer_append_text(out, conversation->dialect->markup->calls_open);
+}
+
+void dsv4_chat_continued(const dsv4_conversation *conversation, dsv4_buffer *out)
+{
+    const dsv4_message *last = &conversation->messages[conversation->count - 1];
+    if (last->role != DSV4_ROLE_ASSISTANT || !last->unfinished)
         return;
-    dsv4_buffer_append_text(out, markup->invoke_open);
-    dsv4_buffer_append(out, json_string_value(conversation->called),
-                       json_string_length(conversation->called));
-    dsv4_buffer_append_text(out, markup->invoke_open_end);
+    const json_t *content = last->content;
+    for (size_t i = 0; i < (json_is_array(content) ? json_array_size(content) : 1); i++) {
+        const json_t *text =
+            json_is_array(content) ? json_object_get(json_array_get(content, i), "text") : content;
+        dsv4_buffer_append_text(out, i > 0 ? PARAGRAPH : "");
+        if (json_is_string(text))
+            dsv4_buffer_append(out, json_string_value(text), json_string_length(text));
+    }
 }
 
 static dsv4_status render(renderer *r, const dsv4_conversation *conversation, dsv4_tokens *out,
@@ -453,8 +457,8 @@ static dsv4_status render(renderer *r, const dsv4_conversation *conversation, ds
         write_turn(r, i);
     }
     write_cue(r, r->turn_count);
-    if (conversation->must_call)
-        force_call(r, conversation->called);
+    if (opens_block(conversation))
+        write_fixed(r, r->markup->calls_open);
 
     DSV4_TRY(dsv4_encoder_finish(&r->encoder, out, err));
     if (r->json.failed)

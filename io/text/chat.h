@@ -11,7 +11,9 @@
 dsv4_status dsv4_chat_encode(const dsv4_conversation *conversation, const dsv4_tokenizer *tokenizer,
                              dsv4_tokens *out, dsv4_error *err);
 
-/* Appends the start of the answer that such a prompt ends with: that of a forced call, if any. */
+/* These append what such a prompt has of the reply: the opener of a block of calls that it must
+ * make, and the content of a message that it continues. */
 void dsv4_chat_lead_in(const dsv4_conversation *conversation, dsv4_buffer *out);
+void dsv4_chat_continued(const dsv4_conversation *conversation, dsv4_buffer *out);
 
 #endif

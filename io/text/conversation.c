@@ -122,6 +122,8 @@ static dsv4_status read_tools(const reader *r, const json_t *source, dsv4_messag
     json_t *functions = json_array();
     DSV4_TRY(keep(r, functions));
     message->tools = functions;
+    if (!r->out->offered)
+        DSV4_TRY(keep(r, r->out->offered = json_array()));
 
     for (size_t i = 0; i < json_array_size(given); i++) {
         const json_t *tool = json_array_get(given, i);
@@ -133,8 +135,8 @@ static dsv4_status read_tools(const reader *r, const json_t *source, dsv4_messag
         else
             json_incref(function);
         json_t *shown = r->out->is_api ? dsv4_tool_schema(function) : json_incref(function);
-        json_decref(function);
-        if (json_array_append_new(functions, shown) != 0)
+        const bool is_offered = json_array_append_new(r->out->offered, function) == 0;
+        if (json_array_append_new(functions, shown) != 0 || !is_offered)
             return DSV4_NO_MEMORY(r->err);
     }
     return DSV4_OK;
@@ -303,7 +305,11 @@ static dsv4_status choose_tool(const reader *r, const json_t *name)
     if (!tool)
         return DSV4_REFUSE(r->err, "\"tool_choice\" names '%.80s', which is none of the tools",
                            dsv4_json_shown(name));
-    c->called = json_object_get(tool, "name");
+    c->makes_one_call = true;
+    for (size_t i = json_array_size(c->offered); i-- > 0;)
+        if (!json_equal(json_object_get(json_array_get(c->offered, i), "name"),
+                        json_object_get(tool, "name")))
+            json_array_remove(c->offered, i);
     if (!r->out->is_api)
         return DSV4_OK;
     json_t *alone = json_pack("[O]", tool);
@@ -329,6 +335,9 @@ static dsv4_status read_tool_choice(const reader *r, const json_t *request)
     dsv4_conversation *c = r->out;
     const json_t *choice = dsv4_json_member(request, "tool_choice");
     const json_t *name = json_object_get(json_object_get(choice, "function"), "name");
+    c->makes_one_call = json_is_false(json_object_get(request, "parallel_tool_calls"));
+    if (dsv4_json_equals(choice, "none"))
+        c->offered = NULL;
     if (!choice || dsv4_json_equals(choice, "auto") || dsv4_json_equals(choice, "none"))
         return DSV4_OK;
     if (!dsv4_json_equals(choice, "required") && !dsv4_json_is_text(name))

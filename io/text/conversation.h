@@ -40,8 +40,8 @@ typedef struct {
     bool thinking_said; /* or else it is the default */
     dsv4_effort effort;
     bool keep_reasoning; /* of earlier turns, even without tools */
-    bool must_call;
-    const json_t *called; /* the name of the tool that it must call, or NULL for any */
+    json_t *offered;     /* the functions that the reply may call, as they were given; or NULL */
+    bool must_call, makes_one_call;
     json_t *owned;
 } dsv4_conversation;
 

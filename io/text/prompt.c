@@ -22,7 +22,12 @@ dsv4_status dsv4_prompt_of_conversation(const dsv4_conversation *conversation,
 {
     out->default_length = default_length(conversation);
     dsv4_chat_lead_in(conversation, &out->lead_in);
-    if (out->lead_in.failed)
+    dsv4_chat_continued(conversation, &out->continued);
+    out->tools = json_incref(conversation->offered);
+    out->markup = conversation->dialect->markup;
+    out->must_call = conversation->must_call;
+    out->makes_one_call = conversation->makes_one_call;
+    if (out->lead_in.failed || out->continued.failed)
         return DSV4_NO_MEMORY(err);
     return dsv4_chat_encode(conversation, tokenizer, &out->tokens, err);
 }
@@ -53,6 +58,8 @@ void dsv4_prompt_free(dsv4_prompt *prompt)
 {
     dsv4_tokens_free(&prompt->tokens);
     dsv4_buffer_free(&prompt->lead_in);
+    dsv4_buffer_free(&prompt->continued);
+    json_decref(prompt->tools);
     json_decref(prompt->request);
     *prompt = (dsv4_prompt){0};
 }

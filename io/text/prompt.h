@@ -11,6 +11,12 @@ typedef struct {
     size_t default_length; /* DeepSeek's output limit for this mode and effort */
     json_t *request;       /* the object of --messages, for its sampling fields; or NULL */
     dsv4_buffer lead_in;   /* the start of the answer, which it ends with */
+    dsv4_buffer continued; /* or the earlier part of the answer, which is not shown again */
+
+    /* The calls that the reply may make. */
+    json_t *tools; /* an array of functions, or NULL */
+    const dsv4_tool_markup *markup;
+    bool must_call, makes_one_call;
 } dsv4_prompt;
 
 void dsv4_prompt_free(dsv4_prompt *prompt);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/util.h"
+#include "io/text/dialect.h"
 
 enum { NEWLINES_BEFORE_BLOCK = 2 };
 
@@ -61,10 +62,24 @@ static bool begins_value(const dsv4_tag *tag)
 
 /* ---- a call ---- */
 
+static bool may_recover(const dsv4_reply_parser *p, const dsv4_tag *tag)
+{
+    const json_t *tools = p->form.tools;
+    for (size_t i = 0; i < json_array_size(tools) && !p->form.is_literal; i++) {
+        const json_t *tool = json_array_get(tools, i), *name = json_object_get(tool, "name");
+        if (dsv4_spans_equal(tag->name,
+                             (dsv4_span){json_string_value(name), json_string_length(name)}))
+            return !json_is_true(json_object_get(tool, "strict"));
+    }
+    return !tools && !p->form.is_literal;
+}
+
 static void begin_call(dsv4_reply_parser *p, const dsv4_tag *tag)
 {
     dsv4_tool_calls_end(&p->calls);
-    dsv4_tool_calls_begin(&p->calls, tag->name);
+    if (may_recover(p, tag))
+        dsv4_tool_calls_begin(&p->calls, tag->name);
+    p->has_left_reasoning |= p->in_reasoning;
     if (tag->is_unclear)
         dsv4_tool_calls_abandon(&p->calls);
     p->place = DSV4_IN_CALL;
@@ -233,7 +248,7 @@ static void read_tag_in_text(dsv4_reply_parser *p, const dsv4_tag *tag)
 {
     /* Reasoning may speak of the markup, so its tags are held until text or a call follows. So is
      * a block's opener that lacks the token. */
-    if (p->in_reasoning ? !begins_call(tag) : tag->is_plain && !p->in_block)
+    if (p->in_reasoning ? !begins_call(tag) || !may_recover(p, tag) : tag->is_plain && !p->in_block)
         return;
     if (!p->follows_tag && (tag->is_closer || tag->is_bare))
         p->certain = p->read - tag->size;
@@ -306,9 +321,26 @@ static bool find_tag(const dsv4_reply_parser *p, dsv4_tag *tag)
            (!tag->is_plain || opens(tag, DSV4_TAG_BLOCK));
 }
 
+/* An answer in JSON cannot start as a block of calls does. */
+static void read_literally(dsv4_reply_parser *p)
+{
+    const dsv4_span rest = trim(span_of(p, p->settled, p->text.size));
+    const bool may_open =
+        p->form.tools && p->content.size == 0 && (rest.size == 0 || *rest.at == '<');
+    p->read = p->text.size;
+    p->certain = may_open ? p->settled : p->read;
+}
+
 /* Stops before what may be the start of a tag, unless no more text will come. */
 static void advance(dsv4_reply_parser *p, bool is_final)
 {
+    if (p->is_in_checked_block || p->form.has_open_block) {
+        dsv4_block_reader_add(&p->block, span_of(p, 0, p->text.size), p->read, &p->calls);
+        p->settled = p->certain = p->read = p->text.size;
+        p->ends_with_block = p->block.place == DSV4_BLOCK_END;
+    } else if (p->form.is_literal && !p->in_reasoning && p->read < p->text.size) {
+        read_literally(p);
+    }
     while (p->read < p->text.size && p->place != DSV4_IN_QUOTED_CALL) {
         dsv4_tag tag;
         const bool found = find_tag(p, &tag);
@@ -330,14 +362,46 @@ void dsv4_reply_parser_add(dsv4_reply_parser *parser, dsv4_span text)
     advance(parser, false);
 }
 
+/* In reasoning it must follow a block's whole opener. The constraint holds the same. */
+static bool opens_checked_block(const dsv4_reply_parser *p)
+{
+    if (!p->form.tools || (!p->in_reasoning && !p->has_left_reasoning))
+        return p->form.tools;
+    const char *rest = strstr(p->form.calls_open, DSV4_TOKEN_DSML) + strlen(DSV4_TOKEN_DSML);
+    return p->markup_end > 0 && p->text.size == p->markup_end + strlen(rest) + 1 &&
+           memcmp(p->text.data + p->markup_end, rest, strlen(rest)) == 0 &&
+           p->text.data[p->text.size - 1] == '<';
+}
+
+void dsv4_reply_parser_add_markup(dsv4_reply_parser *parser, dsv4_span text)
+{
+    if (parser->text.failed)
+        return;
+    if (parser->is_in_checked_block || parser->form.has_open_block) {
+        dsv4_block_reader_add_markup(&parser->block, span_of(parser, 0, parser->text.size),
+                                     &parser->calls);
+    } else if (opens_checked_block(parser)) {
+        parser->read = parser->text.size;
+        drop_held(parser);
+        dsv4_tool_calls_abandon(&parser->calls);
+        parser->is_in_checked_block = true;
+        parser->in_reasoning = false;
+        parser->place = DSV4_IN_TEXT;
+    }
+    dsv4_reply_parser_add(parser, text);
+    parser->markup_end = parser->text.size;
+}
+
 void dsv4_reply_parser_add_control(dsv4_reply_parser *parser, dsv4_span text)
 {
-    if (parser->in_reasoning || parser->place == DSV4_IN_VALUE)
+    parser->markup_end = 0;
+    if (parser->in_reasoning || parser->place == DSV4_IN_VALUE || parser->form.is_literal)
         dsv4_reply_parser_add(parser, text);
 }
 
 void dsv4_reply_parser_end_reasoning(dsv4_reply_parser *parser)
 {
+    parser->has_left_reasoning = false;
     if (parser->in_reasoning) {
         parser->certain = parser->read = parser->text.size;
         release(parser);
@@ -368,7 +432,7 @@ void dsv4_reply_parser_finish(dsv4_reply_parser *parser, bool is_cut)
         parser->certain = parser->text.size;
     } else if (parser->place == DSV4_IN_TEXT) {
         const bool is_blank = parser->follows_tag && parser->read == parser->text.size;
-        if (!is_blank && !ends_in_tag(parser))
+        if (!is_blank && !ends_in_tag(parser) && !parser->form.is_literal)
             parser->certain = parser->text.size;
     } else if (parser->place == DSV4_IN_VALUE) {
         /* A value without any closer may not be all of it. */

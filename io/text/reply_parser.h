@@ -4,7 +4,7 @@
 #ifndef DSV4_IO_TEXT_REPLY_PARSER_H
 #define DSV4_IO_TEXT_REPLY_PARSER_H
 
-#include "io/text/tool_calls.h"
+#include "io/text/block_reader.h"
 
 typedef enum { DSV4_PART_NONE, DSV4_PART_REASONING, DSV4_PART_CONTENT } dsv4_reply_part;
 
@@ -21,9 +21,20 @@ typedef enum {
     DSV4_IN_QUOTED_CALL, /* a value holds a call, so no later tag can be trusted */
 } dsv4_reply_place;
 
-/* Set `in_reasoning`, and zero the rest. */
+/* What a constraint has made sure of. Zero-initialised, there was none. All is borrowed. */
+typedef struct {
+    /* The functions on offer, or NULL. With them a block that the token opens is well formed. A
+     * call outside one has not been checked, and is kept only if its tool is not strict. */
+    const json_t *tools;
+    const char *calls_open;
+    bool has_open_block; /* the text starts with that opener */
+    bool is_literal;     /* there is no such call, and the content is all that it seems */
+} dsv4_reply_form;
+
+/* Set the first two, and zero the rest. */
 typedef struct {
     bool in_reasoning;
+    dsv4_reply_form form;
     dsv4_buffer reasoning, content;
     dsv4_tool_calls calls;
     dsv4_buffer runs;     /* dsv4_reply_run, in order */
@@ -37,6 +48,9 @@ typedef struct {
     size_t read;
     dsv4_reply_place place;
     bool in_block, follows_tag;
+    bool is_in_checked_block, has_left_reasoning; /* by a call, and </think> has not come */
+    size_t markup_end;                            /* of the last token, or 0 */
+    dsv4_block_reader block;
     struct {
         bool is_doubted; /* its closer may be a part of a value, or a parameter's misspelt one */
         bool may_be_over, is_over;
@@ -50,6 +64,9 @@ typedef struct {
 
 /* `text` is whole UTF-8 characters, and may hold NUL. */
 void dsv4_reply_parser_add(dsv4_reply_parser *parser, dsv4_span text);
+
+/* For the DSML token itself. */
+void dsv4_reply_parser_add_markup(dsv4_reply_parser *parser, dsv4_span text);
 
 /* For a token such as <think>, which is text in the reasoning or a value, and dropped elsewhere. */
 void dsv4_reply_parser_add_control(dsv4_reply_parser *parser, dsv4_span text);

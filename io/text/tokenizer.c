@@ -230,6 +230,14 @@ const char *dsv4_tokenizer_bytes(const dsv4_tokenizer *tokenizer, int32_t id, si
     return tokenizer->bytes.data + tokenizer->starts[id];
 }
 
+bool dsv4_tokenizer_is_added(const dsv4_tokenizer *tokenizer, int32_t id)
+{
+    size_t size;
+    const char *bytes = dsv4_tokenizer_bytes(tokenizer, id, &size);
+    const dsv4_added_token *token = dsv4_added_tokens_match(&tokenizer->added, bytes, size);
+    return token && token->id == id;
+}
+
 bool dsv4_vocabulary_split_merge(dsv4_spelling both, dsv4_vocabulary_merge *out)
 {
     const char *space = both.size ? memchr(both.data, ' ', both.size) : NULL;

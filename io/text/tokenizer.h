@@ -26,6 +26,8 @@ int32_t dsv4_tokenizer_find(const dsv4_tokenizer *tokenizer, const char *text);
 /* The bytes that a token stands for, which need not be whole characters; none for an unknown id. */
 const char *dsv4_tokenizer_bytes(const dsv4_tokenizer *tokenizer, int32_t id, size_t *size);
 
+bool dsv4_tokenizer_is_added(const dsv4_tokenizer *tokenizer, int32_t id);
+
 enum { DSV4_MAX_VOCABULARY = 1 << 24 }; /* of tokens, and of merges */
 
 typedef struct {

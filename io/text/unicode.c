@@ -29,6 +29,15 @@ dsv4_char dsv4_utf8_decode(const char *text, size_t size)
     return (dsv4_char){code, length};
 }
 
+size_t dsv4_utf8_encode(uint32_t code, char *out)
+{
+    const size_t size = code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+    for (size_t i = size - 1; i > 0; i--, code >>= 6)
+        out[i] = (char)(0x80 | (code & 0x3f));
+    out[0] = (char)(size == 1 ? code : (0xf00u >> size & 0xff) | code);
+    return size;
+}
+
 dsv4_status dsv4_utf8_check(const char *text, size_t size, dsv4_error *err)
 {
     for (size_t at = 0, line = 1; at < size;) {
@@ -43,13 +52,27 @@ dsv4_status dsv4_utf8_check(const char *text, size_t size, dsv4_error *err)
     return DSV4_OK;
 }
 
+/* The last one that starts at or before `code`. */
+static size_t run_of(int32_t code)
+{
+    size_t run = 0;
+    for (size_t count = DSV4_COUNT(RUNS); count > 1; count -= count / 2)
+        if (RUNS[run + count / 2] >> 4 <= (uint32_t)code)
+            run += count / 2;
+    return run;
+}
+
 dsv4_char_class dsv4_classify(int32_t code)
 {
     if ((uint32_t)code < DSV4_COUNT(ASCII))
         return (dsv4_char_class)ASCII[code];
-    size_t run = 0; /* the last one that starts at or before `code` */
-    for (size_t count = DSV4_COUNT(RUNS); count > 1; count -= count / 2)
-        if (RUNS[run + count / 2] >> 4 <= (uint32_t)code)
-            run += count / 2;
-    return (dsv4_char_class)(RUNS[run] & 0xf);
+    return (dsv4_char_class)(RUNS[run_of(code)] & 0xf);
+}
+
+int32_t dsv4_end_of_class(int32_t code)
+{
+    if ((uint32_t)code < DSV4_COUNT(ASCII))
+        return code + 1;
+    const size_t next = run_of(code) + 1;
+    return next < DSV4_COUNT(RUNS) ? (int32_t)(RUNS[next] >> 4) : 0x110000;
 }

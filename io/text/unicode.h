@@ -21,6 +21,9 @@ typedef struct {
 /* Decodes the first character of `size` > 0 bytes. */
 dsv4_char dsv4_utf8_decode(const char *text, size_t size);
 
+/* Writes up to 4 bytes for a code point, and returns how many. */
+size_t dsv4_utf8_encode(uint32_t code, char *out);
+
 /* Refuses anything but valid UTF-8, naming the line and offset of the first bad byte. */
 dsv4_status dsv4_utf8_check(const char *text, size_t size, dsv4_error *err);
 
@@ -35,5 +38,8 @@ typedef enum {
 } dsv4_char_class;
 
 dsv4_char_class dsv4_classify(int32_t code);
+
+/* The next code point that may have another class; 0x110000 after the last. */
+int32_t dsv4_end_of_class(int32_t code);
 
 #endif

@@ -154,13 +154,33 @@ static dsv4_status settle_tables(const dsv4_sampling_flags *flags, const dsv4_to
     return DSV4_OK;
 }
 
+static dsv4_status settle_constraint(const dsv4_api_config *config, dsv4_answer_format format,
+                                     const dsv4_prompt *prompt, dsv4_grammar **out, dsv4_error *err)
+{
+    const dsv4_constraint constraint = {format,
+                                        prompt->tools,
+                                        prompt->markup,
+                                        prompt->must_call,
+                                        prompt->makes_one_call,
+                                        prompt->lead_in.size > 0,
+                                        {prompt->continued.data, prompt->continued.size}};
+    if (!dsv4_constrains(&constraint))
+        return DSV4_OK;
+    if (!config->tokenizer || config->model->end_token_count == 0)
+        return DSV4_REFUSE(err, "%s needs a model with a tokenizer and an end token",
+                           prompt->tools ? "a call of a tool" : format.name);
+    return config->grammars ? dsv4_grammar_cache_get(config->grammars, &constraint, out, err)
+                            : dsv4_constraint_compile(&constraint, out, err);
+}
+
 dsv4_status dsv4_admit(const dsv4_api_config *config, const dsv4_sampling_flags *flags,
                        const dsv4_prompt *prompt, dsv4_admission *out, dsv4_error *err)
 {
     *out = (dsv4_admission){
         .params = {.prompt_length = prompt->tokens.count,
                    .wants_logprobs = flags->alternatives != DSV4_UNSET || config->keeps_logprobs,
-                   .alternatives = dsv4_count_or(flags->alternatives, 0)},
+                   .alternatives = dsv4_count_or(flags->alternatives, 0),
+                   .in_reasoning = prompt->in_reasoning},
     };
     dsv4_reply_params *params = &out->params;
     const dsv4_config *model = config->model;
@@ -169,6 +189,7 @@ dsv4_status dsv4_admit(const dsv4_api_config *config, const dsv4_sampling_flags 
     DSV4_TRY(settle_limit(flags->limit, prompt, config->context, &params->limit, err));
     DSV4_TRY(settle_ending(flags, model, params, err));
     DSV4_TRY(settle_budget(flags, prompt, config->tokenizer, model->shape.vocabulary, params, err));
+    DSV4_TRY(settle_constraint(config, flags->format, prompt, &out->grammar, err));
     return settle_seed(flags, &prompt->tokens, &params->seed, err);
 }
 
@@ -191,5 +212,7 @@ void dsv4_admission_free(dsv4_admission *admission)
     dsv4_buffer_free(&admission->biases);
     dsv4_buffer_free(&admission->breakers);
     json_decref(admission->stop_strings);
+    dsv4_grammar_release(admission->grammar);
     admission->stop_strings = NULL;
+    admission->grammar = NULL;
 }

@@ -4,6 +4,7 @@
 
 #include "io/text/prompt.h"
 #include "rank/api/sampling_flags.h"
+#include "rank/sample/constrain/grammar_cache.h"
 #include "rank/sample/reply.h"
 
 #define DSV4_DEFAULT_MODEL_NAME "deepseek-v4"
@@ -20,6 +21,7 @@ typedef struct {
     bool bounds_logprobs; /* as a job of many requests must */
     bool keeps_logprobs;  /* even of requests that do not ask for them */
     bool serves; /* it streams, echoes, takes lists of prompts, and salts each request afresh */
+    dsv4_grammar_cache *grammars; /* or NULL */
 } dsv4_api_config;
 
 /* Refuses flags with which no request could run. */
@@ -33,6 +35,7 @@ typedef struct {
     dsv4_reply_params params; /* its seed is the flags', or the prompt's hash under their salt */
     dsv4_buffer biases, breakers; /* arrays of dsv4_bias and dsv4_breaker */
     json_t *stop_strings;         /* an array, or NULL */
+    dsv4_grammar *grammar;        /* or NULL */
 } dsv4_admission;
 
 /* For a checked prompt. The caller frees `out` whether or not this succeeds. */

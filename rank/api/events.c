@@ -14,9 +14,13 @@ typedef struct dsv4_choice_stream {
 static dsv4_parsed_reply start_parser(const dsv4_choice *choice)
 {
     const dsv4_request *request = choice->request;
+    const dsv4_prompt *prompt = choice->prompt;
+    const dsv4_reply_form form = {prompt->tools, prompt->tools ? prompt->markup->calls_open : NULL,
+                                  prompt->lead_in.size > 0,
+                                  request->has_format || prompt->must_call};
     return dsv4_parsed_reply_start(dsv4_choice_transcript(choice),
                                    request->is_raw_text ? NULL : request->config->chat->dialect,
-                                   request->makes_one_call);
+                                   form, prompt->makes_one_call);
 }
 
 dsv4_status dsv4_choice_parse(const dsv4_choice *choice, dsv4_parsed_reply *out, dsv4_error *err)

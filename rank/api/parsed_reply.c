@@ -3,7 +3,7 @@
 #include "base/util.h"
 #include "io/text/namespaces.h"
 
-typedef enum { TOKEN_TEXT, TOKEN_CONTROL, TOKEN_REASONING_END } token_kind;
+typedef enum { TOKEN_TEXT, TOKEN_MARKUP, TOKEN_CONTROL, TOKEN_REASONING_END } token_kind;
 
 /* The offsets are in the transcript's reasoning and answer, taken as one text, until the token is
  * parsed. Then they are in the parser's text. */
@@ -14,13 +14,14 @@ typedef struct {
 } token_text;
 
 dsv4_parsed_reply dsv4_parsed_reply_start(dsv4_transcript transcript, const dsv4_dialect *dialect,
-                                          bool makes_one_call)
+                                          dsv4_reply_form form, bool makes_one_call)
 {
     const char *const controls[DSV4_CONTROL_TOKENS] = {
         DSV4_TOKEN_BOS,  DSV4_TOKEN_EOS,       DSV4_TOKEN_THINK,    DSV4_TOKEN_THINK_END,
         DSV4_TOKEN_USER, DSV4_TOKEN_ASSISTANT, DSV4_TOKEN_REMINDER, dsv4_dialect_v41.system_token};
     dsv4_parsed_reply reply = {transcript, dialect, transcript.in_reasoning, makes_one_call,
-                               .parser.in_reasoning = transcript.in_reasoning};
+                               .parser = {transcript.in_reasoning, form}};
+    reply.markup = dialect ? dsv4_tokenizer_find(transcript.stream.tokenizer, DSV4_TOKEN_DSML) : -1;
     for (size_t i = 0; dialect && i < DSV4_CONTROL_TOKENS; i++)
         reply.controls[i] = dsv4_tokenizer_find(transcript.stream.tokenizer, controls[i]);
     return reply;
@@ -68,6 +69,8 @@ static void parse_token(dsv4_parsed_reply *reply, token_text *token)
         dsv4_reply_parser_end_reasoning(parser);
     else if (token->kind == TOKEN_CONTROL)
         dsv4_reply_parser_add_control(parser, text);
+    else if (token->kind == TOKEN_MARKUP)
+        dsv4_reply_parser_add_markup(parser, text);
     else
         dsv4_reply_parser_add(parser, text);
     token->end = parser->text.size + token->ends_mid_character;
@@ -129,8 +132,11 @@ dsv4_status dsv4_parsed_reply_add(dsv4_parsed_reply *reply, int32_t token, bool 
     if (!is_end_token && is_control(reply, token)) {
         text.kind =
             was_reasoning && !transcript->in_reasoning ? TOKEN_REASONING_END : TOKEN_CONTROL;
-        text.begin += broken; /* the character that it cut short is not its own text */
+    } else if (!is_end_token && token == reply->markup) {
+        text.kind = TOKEN_MARKUP;
     }
+    if (text.kind != TOKEN_TEXT)
+        text.begin += broken; /* the character that it cut short is not its own text */
     text.end = dsv4_max(text.begin, text_size(transcript));
     text.ends_mid_character = !is_end_token && transcript->stream.held_size > 0;
     dsv4_buffer_append(&reply->tokens, &text, sizeof text);

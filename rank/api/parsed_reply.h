@@ -22,14 +22,14 @@ typedef struct {
     dsv4_buffer token_parts;
 
     /* The rest is private. */
-    int32_t controls[DSV4_CONTROL_TOKENS];
+    int32_t controls[DSV4_CONTROL_TOKENS], markup;
     dsv4_buffer tokens; /* where each one's text is */
     size_t parsed_tokens, parsed_bytes, run;
 } dsv4_parsed_reply;
 
 /* Takes over `transcript`, which has had no tokens yet. The caller frees the result. */
 dsv4_parsed_reply dsv4_parsed_reply_start(dsv4_transcript transcript, const dsv4_dialect *dialect,
-                                          bool makes_one_call);
+                                          dsv4_reply_form form, bool makes_one_call);
 dsv4_status dsv4_parsed_reply_add(dsv4_parsed_reply *reply, int32_t token, bool is_end_token,
                                   dsv4_error *err);
 dsv4_status dsv4_parsed_reply_finish(dsv4_parsed_reply *reply, dsv4_finish finish, dsv4_error *err);

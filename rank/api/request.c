@@ -105,7 +105,10 @@ static dsv4_status on_finish(dsv4_sequence *sequence, dsv4_error *err)
     dsv4_request *request = choice->request;
     const dsv4_reply *reply = &sequence->reply;
     DSV4_TRY(dsv4_record_of_reply(reply, &choice->record, err));
-    choice->finish = reply->finish;
+    /* An answer that a stop string has cut is not in its format, and must not pass for whole. */
+    const bool is_cut = reply->finish == DSV4_FINISH_STOP_STRING &&
+                        (request->has_format || choice->prompt->must_call);
+    choice->finish = is_cut ? DSV4_FINISH_LENGTH : reply->finish;
     choice->fault = reply->fault;
     choice->reasoning_was_cut = dsv4_budget_has_cut(&reply->params.budget, reply->budget);
     choice->cached = sequence->cached;
@@ -119,7 +122,8 @@ dsv4_status dsv4_choice_resume(dsv4_choice *choice, const dsv4_reply_record *rec
                                dsv4_error *err)
 {
     dsv4_reply *reply = &choice->sequence->reply;
-    if (record->columns < dsv4_logprob_columns(&reply->params))
+    if (record->columns < dsv4_logprob_columns(&reply->params) ||
+        dsv4_reply_allowed(reply, record->tokens, record->count) < record->count)
         return DSV4_OK;
     for (size_t i = 0; i < record->count && reply->finish == DSV4_UNFINISHED; i++) {
         if (reply->logprobs) {
@@ -209,6 +213,8 @@ static dsv4_status start_choice(dsv4_choice *choice, const dsv4_admission *admis
     params.seed = choice->seed;
     dsv4_reply *reply = &sequence->reply;
     DSV4_TRY(dsv4_reply_init(reply, &params, prompt->ids, request->config->scratch, err));
+    if (admission->grammar)
+        DSV4_TRY(dsv4_reply_constrain(reply, admission->grammar, err));
     if (admission->biases.size > 0)
         memcpy(reply->sampler.biases, admission->biases.data, admission->biases.size);
     if (admission->breakers.size > 0)
@@ -271,6 +277,7 @@ dsv4_status dsv4_request_admit(dsv4_request *request, const dsv4_sampling_flags 
         if (flags->seed == DSV4_UNSET && request->config->serves)
             DSV4_TRY(dsv4_random_seed((uint64_t *)&a.flags.salt, err));
     }
+    request->has_format = flags->format.kind != DSV4_ANY_ANSWER;
     request->shows_logprobs = flags->alternatives != DSV4_UNSET;
     request->choices = calloc(prompts * request->samples, sizeof *request->choices);
     dsv4_status status = request->choices ? DSV4_OK : DSV4_NO_MEMORY(err);

@@ -59,13 +59,13 @@ struct dsv4_request {
     uint64_t cache_scope; /* or 0; the caller may mix in more before it runs */
     bool is_raw_text;     /* its replies have no reasoning and no calls */
     bool lowers_limit;    /* which is only a default, to what fits */
-    bool has_tools, makes_one_call, echoes, shows_token_ids, streams, streams_usage;
+    bool has_tools, echoes, shows_token_ids, streams, streams_usage;
 
     /* From its admission. */
     dsv4_choice *choices; /* by prompt, then by sample */
     size_t choice_count, unfinished, min_tokens;
     json_t *stop_strings; /* an array, or NULL */
-    bool shows_logprobs;
+    bool shows_logprobs, has_format;
 
     /* While it runs. */
     dsv4_listener *listener;

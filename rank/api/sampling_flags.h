@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "base/options.h"
+#include "rank/sample/constrain/constraint.h"
 
 #define DSV4_UNSET INT64_MIN
 
@@ -25,6 +26,7 @@ typedef struct {
     /* What only a request can say. Its values are borrowed, or NULL, and yield to the flags. */
     json_t *given_biases, *given_breakers, *given_stop_strings, *stop_tokens;
     bool forbids_calls;
+    dsv4_answer_format format; /* or the flags' schema, once that has been read */
 } dsv4_sampling_flags;
 
 extern const dsv4_sampling_flags dsv4_unset_sampling_flags;

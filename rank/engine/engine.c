@@ -1,5 +1,9 @@
 #include "rank/engine/engine.h"
 
+#include <string.h>
+
+#include "rank/engine/forced_drafts.h"
+
 enum { LEAST_QUEUE = 64 };
 
 dsv4_status dsv4_engine_open(const dsv4_engine_config *config, dsv4_arena *arena, dsv4_engine *out,
@@ -7,6 +11,7 @@ dsv4_status dsv4_engine_open(const dsv4_engine_config *config, dsv4_arena *arena
 {
     *out = (dsv4_engine){.forward = config->forward,
                          .drafts = config->drafts,
+                         .tokenizer = config->tokenizer,
                          .draft_length =
                              dsv4_draft_length_start(config->drafts.least, config->drafts.most)};
     dsv4_scheduler_init(&out->scheduler, &config->scheduler, arena);
@@ -144,7 +149,8 @@ static dsv4_status take_tokens(dsv4_engine *engine, const dsv4_planned_round *pl
     counts->rounds += before > 0;
     counts->drafted += round.draft_count;
     counts->accepted += round.accepted;
-    dsv4_draft_length_learn(&engine->draft_length, round.draft_count, round.accepted);
+    if (!sequence->has_forced_drafts)
+        dsv4_draft_length_learn(&engine->draft_length, round.draft_count, round.accepted);
     return DSV4_OK;
 }
 
@@ -166,6 +172,31 @@ static dsv4_status draft(const dsv4_engine *engine, dsv4_sequence *sequence, dsv
     for (size_t i = 0; i < *count; i++)
         sequence->drafts[i] = script->ids[reply->count + i];
     return DSV4_OK;
+}
+
+/* Drafts must not crowd out other sequences. */
+static size_t room_for_drafts(const dsv4_scheduler *s)
+{
+    return dsv4_max(1, s->config.limits.logit_rows / dsv4_max(1, dsv4_scheduler_share(s))) - 1;
+}
+
+/* Drops the drafts that its constraint forbids, and takes the forced ones if those are no fewer. */
+static void constrain_drafts(const dsv4_engine *engine, dsv4_sequence *sequence)
+{
+    dsv4_reply *reply = &sequence->reply;
+    sequence->draft_count = dsv4_reply_allowed(reply, sequence->drafts, sequence->draft_count);
+    const size_t wanted = engine->tokenizer ? dsv4_min(engine->drafts.most_forced,
+                                                       room_for_drafts(&engine->scheduler))
+                                            : 0;
+    int32_t forced[DSV4_MAX_DRAFTS];
+    size_t count = dsv4_forced_drafts(&reply->matcher, engine->tokenizer,
+                                      dsv4_drafts_that_fit(reply, wanted), forced);
+    count = dsv4_reply_allowed(reply, forced, count); /* the model may lack one of the tokens */
+    sequence->has_forced_drafts = count > 0 && count >= sequence->draft_count;
+    if (!sequence->has_forced_drafts)
+        return;
+    memcpy(sequence->drafts, forced, count * sizeof *forced);
+    sequence->draft_count = count;
 }
 
 /* After what only rank 0 sees, the other ranks may hold tokens that it has discarded. */
@@ -206,6 +237,8 @@ static dsv4_status settle_step(dsv4_engine *engine, dsv4_error *err)
         sequence->draft_count = dsv4_drafts_that_fit(reply, scores ? 0 : flight->next_drafts);
         if (sequence->draft_count > 0)
             DSV4_TRY(draft(engine, sequence, committed, err));
+        if (!scores && reply->matcher.grammar)
+            constrain_drafts(engine, sequence);
         DSV4_TRY(finish_if_done(engine, sequence, err));
     }
     return DSV4_OK;
@@ -213,7 +246,7 @@ static dsv4_status settle_step(dsv4_engine *engine, dsv4_error *err)
 
 /* ---- the loop ---- */
 
-/* Decided a round ahead, for a drafter on another rank. They must not crowd out other sequences. */
+/* Decided a round ahead, for a drafter on another rank. */
 static size_t choose_drafts(dsv4_engine *engine)
 {
     const dsv4_scheduler *s = &engine->scheduler;
@@ -223,8 +256,7 @@ static size_t choose_drafts(dsv4_engine *engine)
     if (rounds != engine->priced_rounds)
         engine->forward.price(engine->forward.context, rounds, engine->draft_length.costs);
     engine->priced_rounds = rounds;
-    const size_t rows_each = dsv4_max(1, s->config.limits.logit_rows / rounds);
-    return dsv4_min(dsv4_draft_length_choose(&engine->draft_length), rows_each - 1);
+    return dsv4_min(dsv4_draft_length_choose(&engine->draft_length), room_for_drafts(s));
 }
 
 static dsv4_status submit_step(dsv4_engine *engine, dsv4_scheduled_step *step, dsv4_error *err)

@@ -4,7 +4,7 @@
 #ifndef DSV4_RANK_ENGINE_ENGINE_H
 #define DSV4_RANK_ENGINE_ENGINE_H
 
-#include "io/text/tokens.h"
+#include "io/text/tokenizer.h"
 #include "rank/engine/draft_length.h"
 #include "rank/engine/scheduler/scheduler.h"
 
@@ -17,19 +17,22 @@ typedef struct {
         DSV4_DRAFTS_BY_SCRIPT
     } source;
     size_t least, most; /* in a round */
+    size_t most_forced; /* likewise, of those that a constraint forces */
     dsv4_tokens script; /* a guess at the whole reply */
 } dsv4_draft_config;
 
 typedef struct {
     dsv4_forward forward;
     dsv4_scheduler_config scheduler;
-    dsv4_draft_config drafts; /* borrowed */
+    dsv4_draft_config drafts;        /* borrowed */
+    const dsv4_tokenizer *tokenizer; /* borrowed; without it no drafts are forced */
 } dsv4_engine_config;
 
 typedef struct {
     dsv4_forward forward;
     dsv4_scheduler scheduler;
     dsv4_draft_config drafts;
+    const dsv4_tokenizer *tokenizer;
     dsv4_draft_length draft_length;
     size_t priced_rounds; /* what its costs are for */
 } dsv4_engine;

@@ -19,6 +19,7 @@ void dsv4_many_declare(dsv4_many *many, dsv4_flag_groups *groups)
     dsv4_add_flags(groups, "Defaults, for requests that do not say", dsv4_chat_options,
                    &many->chat_flags);
     dsv4_add_flags(groups, NULL, dsv4_sampling_options, &many->sampling_flags);
+    dsv4_add_flags(groups, NULL, dsv4_schema_options, &many->schema_flags);
     dsv4_add_flags(groups, "Speculation", dsv4_speculation_options, &many->speculation_flags);
     dsv4_add_flags(groups, "Model and ranks", dsv4_executor_options, &many->executor_flags);
 }
@@ -34,6 +35,10 @@ static dsv4_status open_api(dsv4_many *many, bool serves, dsv4_error *err)
         dsv4_log("note: the model has no tokenizer, so prompts and replies are token ids");
     DSV4_TRY(dsv4_reply_scratch_init(&many->scratch, config->shape.vocabulary,
                                      many->executor.context, err));
+    DSV4_TRY(dsv4_schema_flags_read(&many->schema_flags, &many->sampling_flags.format, err));
+    many->executor.tokenizer = many->tokenizer;
+    many->scratch.masker = &many->executor.masker;
+    many->grammars.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     if (!serves && many->sampling_flags.salt == 0) /* which is a batch's default */
         many->sampling_flags.salt = DSV4_UNSET;
     many->api = (dsv4_api_config){
@@ -46,6 +51,7 @@ static dsv4_status open_api(dsv4_many *many, bool serves, dsv4_error *err)
         .scratch = &many->scratch,
         .bounds_logprobs = true,
         .serves = serves,
+        .grammars = &many->grammars,
     };
     return dsv4_api_config_check(&many->api, err);
 }
@@ -79,6 +85,8 @@ dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err)
 void dsv4_many_close(dsv4_many *many, dsv4_status status, const dsv4_error *err)
 {
     dsv4_sampler_free(&many->scratch);
+    dsv4_grammar_cache_free(&many->grammars);
+    json_decref(many->schema_flags.schema);
     json_decref(many->chat.system);
     dsv4_tokenizer_free(many->tokenizer);
     dsv4_executor_close(&many->executor, status, err);

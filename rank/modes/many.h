@@ -4,6 +4,7 @@
 
 #include "io/text/prompt_flags.h"
 #include "rank/api/admission.h"
+#include "rank/api/schema_flags.h"
 #include "rank/engine/executor/control.h"
 #include "rank/engine/executor/speculation.h"
 #include "rank/engine/scheduler/capacity.h"
@@ -15,6 +16,7 @@ typedef struct {
     dsv4_capacity_flags capacity_flags;
     dsv4_prompt_flags chat_flags;
     dsv4_sampling_flags sampling_flags;
+    dsv4_schema_flags schema_flags;
     dsv4_speculation_flags speculation_flags;
     dsv4_executor_flags executor_flags;
 
@@ -25,6 +27,7 @@ typedef struct {
     dsv4_tokenizer *tokenizer;
     dsv4_chat_defaults chat;
     dsv4_sampler scratch;
+    dsv4_grammar_cache grammars;
     dsv4_api_config api;
     dsv4_engine engine;
 } dsv4_many;

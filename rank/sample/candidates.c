@@ -53,6 +53,22 @@ bool dsv4_candidates_load(dsv4_candidate_pool *pool, const float *logits)
     return valid[0] && valid[1] && valid[2] && valid[3];
 }
 
+void dsv4_candidates_restrict(dsv4_candidate_pool *pool, const uint64_t *mask)
+{
+    _Static_assert(BLOCK == 64, "a word of the mask is a block");
+    for (size_t b = 0; b < dsv4_ceil_div(pool->vocabulary, BLOCK); b++) {
+        float *logits = pool->unlisted + b * BLOCK;
+        if (mask[b] == 0) {
+            for (size_t i = 0; i < BLOCK; i++)
+                logits[i] = -INFINITY;
+            pool->ceilings[b] = -INFINITY;
+            continue;
+        }
+        for (uint64_t dropped = ~mask[b]; dropped; dropped &= dropped - 1)
+            logits[__builtin_ctzll(dropped)] = -INFINITY;
+    }
+}
+
 dsv4_candidate *dsv4_candidates_single_out(dsv4_candidate_pool *pool, int32_t token)
 {
     if (pool->blocks == 0 || (size_t)token >= pool->vocabulary ||

@@ -29,6 +29,9 @@ void dsv4_candidates_init(dsv4_candidate_pool *pool, size_t vocabulary, dsv4_are
 /* Starts over, with every token whose logit is not -inf. False if there is a NaN or +inf. */
 bool dsv4_candidates_load(dsv4_candidate_pool *pool, const float *logits);
 
+/* Just after a load: drops the tokens whose bit is clear. A word of the mask is a block. */
+void dsv4_candidates_restrict(dsv4_candidate_pool *pool, const uint64_t *mask);
+
 /* Lists the token if it is an unlisted candidate, and returns it then; otherwise NULL. */
 dsv4_candidate *dsv4_candidates_single_out(dsv4_candidate_pool *pool, int32_t token);
 

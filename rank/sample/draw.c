@@ -40,6 +40,8 @@ dsv4_candidate dsv4_keyed_draw(const dsv4_candidate_pool *pool, uint64_t positio
         challenge(&best, list.at[i], dsv4_token_key(position_key, (uint64_t)list.at[i].token));
 
     for (size_t b = 0; b < pool->blocks; b++) {
+        if (pool->ceilings[b] == -INFINITY)
+            continue;
         const uint64_t least = least_useful_key(pool->ceilings[b] / pool->divisor, best.score);
         for (size_t t = b * DSV4_CANDIDATE_BLOCK; t < (b + 1) * DSV4_CANDIDATE_BLOCK; t++) {
             const uint64_t key = dsv4_token_key(position_key, t);

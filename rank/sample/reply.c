@@ -38,9 +38,55 @@ dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_reply_params *params,
 
 void dsv4_reply_free(dsv4_reply *reply)
 {
+    dsv4_matcher_free(&reply->matcher);
     dsv4_sampler_free(&reply->sampler);
     reply->history = reply->tokens = NULL;
     reply->logprobs = NULL;
+}
+
+static dsv4_end_tokens end_tokens_of(const dsv4_reply *reply)
+{
+    return (dsv4_end_tokens){reply->params.end_tokens, reply->params.end_token_count};
+}
+
+dsv4_status dsv4_reply_constrain(dsv4_reply *reply, dsv4_grammar *grammar, dsv4_error *err)
+{
+    return dsv4_matcher_init(&reply->matcher, grammar, reply->sampler.masker,
+                             reply->params.in_reasoning, err);
+}
+
+/* Moves the matcher over as many as it allows. An end token is the last. */
+static size_t follow(dsv4_reply *reply, const int32_t *tokens, size_t count)
+{
+    for (size_t i = 0; reply->matcher.grammar && i < count; i++) {
+        if (dsv4_is_end_token(end_tokens_of(reply), tokens[i]))
+            return i + dsv4_matcher_may_end(&reply->matcher);
+        if (!dsv4_matcher_add(&reply->matcher, tokens[i]))
+            return i;
+    }
+    return count;
+}
+
+size_t dsv4_reply_allowed(dsv4_reply *reply, const int32_t *tokens, size_t count)
+{
+    const dsv4_mark mark = dsv4_matcher_mark(&reply->matcher);
+    const size_t allowed = follow(reply, tokens, count);
+    dsv4_matcher_rewind(&reply->matcher, &mark);
+    return allowed;
+}
+
+static void follow_committed(dsv4_reply *reply, int32_t token)
+{
+    if (!reply->matcher.grammar)
+        return;
+    follow(reply, &token, 1);
+    dsv4_matcher_settle(&reply->matcher);
+}
+
+void dsv4_reply_catch_up(dsv4_reply *reply)
+{
+    for (size_t i = 0; i < reply->count; i++)
+        follow_committed(reply, reply->tokens[i]);
 }
 
 void dsv4_reply_set_logprobs(dsv4_reply *reply, const dsv4_logprobs *logprobs)
@@ -63,6 +109,9 @@ static dsv4_status sample_after(dsv4_reply *reply, size_t count, const float *lo
     const dsv4_occasion occasion = {
         params->seed, position,           {reply->history, position, count},
         reply->mu,    params->end_tokens, count < params->min_tokens ? params->end_token_count : 0};
+    if (reply->matcher.grammar)
+        return dsv4_sample_constrained(&reply->sampler, &reply->matcher, end_tokens_of(reply),
+                                       logits, occasion, out, err);
     return dsv4_sample(&reply->sampler, logits, &occasion, out, err);
 }
 
@@ -93,9 +142,13 @@ dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32
     if (count > 0)
         memmove(reply->tokens + reply->count, ahead, count * sizeof *ahead);
     dsv4_sampled draw;
-    DSV4_TRY(sample_after(reply, reply->count + count, logits, &draw, err));
-    *token = draw.token;
-    return DSV4_OK;
+    const dsv4_mark mark = dsv4_matcher_mark(&reply->matcher);
+    follow(reply, reply->tokens + reply->count, count);
+    const dsv4_status status = sample_after(reply, reply->count + count, logits, &draw, err);
+    dsv4_matcher_rewind(&reply->matcher, &mark);
+    if (status == DSV4_OK)
+        *token = draw.token;
+    return status;
 }
 
 dsv4_status dsv4_reply_rate(dsv4_reply *reply, size_t position, const float *logits,
@@ -116,14 +169,16 @@ void dsv4_reply_commit(dsv4_reply *reply, int32_t token)
     reply->sampled.token = -1;
     reply->budget =
         dsv4_budget_after(&params->budget, reply->budget, params->limit - reply->count, token);
+    follow_committed(reply, token);
+    /* A call that begins in the reasoning ends it too. */
+    reply->budget.closed |= reply->matcher.grammar && !dsv4_matcher_is_free(&reply->matcher);
 
     reply->tokens[reply->count++] = token;
     reply->digest = dsv4_token_key(dsv4_position_key(reply->digest, reply->count), (uint64_t)token);
     if (reply->count == params->limit)
         reply->finish = DSV4_FINISH_LENGTH;
-    for (size_t i = 0; i < params->end_token_count; i++)
-        if (token == params->end_tokens[i])
-            reply->finish = DSV4_FINISH_END_TOKEN;
+    if (dsv4_is_end_token(end_tokens_of(reply), token))
+        reply->finish = DSV4_FINISH_END_TOKEN;
 }
 
 static dsv4_status token_of_row(dsv4_reply *reply, const dsv4_round_output *output, size_t row,

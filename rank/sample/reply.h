@@ -9,8 +9,8 @@
 
 #include "rank/model/config.h"
 #include "rank/sample/budget.h"
+#include "rank/sample/constrained.h"
 #include "rank/sample/logprobs.h"
-#include "rank/sample/sampler.h"
 
 enum { DSV4_MAX_AHEAD = 16, DSV4_MAX_STOP_TOKENS = 32 };
 
@@ -25,6 +25,7 @@ typedef struct {
     bool wants_logprobs;
     size_t alternatives; /* how many of the likeliest tokens they list */
     size_t min_tokens;   /* before which no end token is drawn */
+    bool in_reasoning;   /* at its start, which a constraint leaves free */
 } dsv4_reply_params;
 
 /* Of a token's packed log-probabilities; 0 if there are none. */
@@ -54,6 +55,7 @@ typedef struct {
     dsv4_logprob
         *logprobs; /* if they are wanted: a packed row for each token that was chosen here */
 
+    dsv4_matcher matcher; /* if it has a constraint */
     dsv4_budget_state budget;
     double mu;
     dsv4_sampled sampled; /* since the last commit; its token is -1 if there was no draw */
@@ -68,6 +70,15 @@ dsv4_status dsv4_reply_scratch_init(dsv4_sampler *scratch, size_t vocabulary, si
 dsv4_status dsv4_reply_init(dsv4_reply *reply, const dsv4_reply_params *params,
                             const int32_t *prompt, const dsv4_sampler *scratch, dsv4_error *err);
 void dsv4_reply_free(dsv4_reply *reply); /* a zeroed or freed one is allowed */
+
+/* Before its first commit, for a reply with an end token and a scratch sampler with a masker. */
+dsv4_status dsv4_reply_constrain(dsv4_reply *reply, dsv4_grammar *grammar, dsv4_error *err);
+
+/* How many of the tokens its constraint, if any, allows next. */
+size_t dsv4_reply_allowed(dsv4_reply *reply, const int32_t *tokens, size_t count);
+
+/* Brings the matcher up to tokens that were written without commits. */
+void dsv4_reply_catch_up(dsv4_reply *reply);
 
 /* The prompt and the tokens together. */
 static inline size_t dsv4_reply_length(const dsv4_reply *reply)

@@ -50,6 +50,20 @@ bool dsv4_sampling_is_greedy(const dsv4_sampling *sampling)
     return sampling->selector == DSV4_SELECT_GREEDY;
 }
 
+bool dsv4_sampling_is_pointwise(const dsv4_sampling *sampling)
+{
+    for (size_t i = 0; i < sampling->filter_count; i++) {
+        const dsv4_filter *filter = &sampling->filters[i];
+        if (filter->kind == DSV4_TEMPERATURE && filter->range <= 0 && filter->value <= 0)
+            return true;
+        const bool is_pointwise = filter->kind == DSV4_PENALTIES || filter->kind == DSV4_DRY ||
+                                  (filter->kind == DSV4_TEMPERATURE && filter->range <= 0);
+        if (!is_pointwise && dsv4_filter_is_on(filter))
+            return false;
+    }
+    return sampling->selector == DSV4_SELECT_KEYED || sampling->selector == DSV4_SELECT_GREEDY;
+}
+
 static void apply_bias(dsv4_candidate_pool *pool, dsv4_bias bias)
 {
     dsv4_candidate *biased = dsv4_candidates_single_out(pool, bias.token);
@@ -132,6 +146,8 @@ static dsv4_sampled run_chain(dsv4_sampler *sampler, const float *logits,
         const dsv4_sample_fault fault = dsv4_logits_fault(logits, sampler->vocabulary, 0);
         return (dsv4_sampled){fault.status, fault.token};
     }
+    if (occasion->allowed)
+        dsv4_candidates_restrict(&sampler->pool, occasion->allowed);
     for (size_t i = 0; i < occasion->banned_count; i++)
         apply_bias(&sampler->pool, (dsv4_bias){occasion->banned[i], -INFINITY});
     for (size_t i = 0; i < sampling->bias_count; i++)
@@ -168,6 +184,8 @@ dsv4_status dsv4_explain_sample_fault(dsv4_sample_fault fault, dsv4_error *err)
                            fault.token);
     case DSV4_ALL_MASKED:
         return DSV4_REFUSE(err, "every token is masked at position %u", fault.position);
+    case DSV4_NO_MATCHER_MEMORY:
+        return DSV4_REFUSE(err, "the constraint ran out of memory at position %u", fault.position);
     default:
         return DSV4_REFUSE(err, "the sampler chain has no stage that selects a token");
     }

@@ -12,12 +12,17 @@ bool dsv4_filter_is_on(const dsv4_filter *filter);
 /* Whether the chain ends by taking the likeliest token that is left. */
 bool dsv4_sampling_is_greedy(const dsv4_sampling *sampling);
 
+/* Whether a token's rank in the draw depends on no other token. Then the token that is drawn from
+ * all is also the one drawn from any part that has it. */
+bool dsv4_sampling_is_pointwise(const dsv4_sampling *sampling);
+
 typedef struct {
     dsv4_sampling sampling;
     size_t vocabulary;
     dsv4_bias *biases; /* at most one for a token */
     dsv4_repetition repetition;
-    dsv4_candidate_pool pool; /* what the last draw chose among */
+    dsv4_candidate_pool pool;   /* what the last draw chose among */
+    struct dsv4_masker *masker; /* borrowed; NULL if no reply has a constraint */
     dsv4_arena arena;
 } dsv4_sampler;
 
@@ -38,6 +43,7 @@ typedef struct {
     double mu;             /* for Mirostat */
     const int32_t *banned; /* for this draw, beside the biases */
     size_t banned_count;
+    const uint64_t *allowed; /* a bit for each token; NULL for all */
 } dsv4_occasion;
 
 typedef enum {
@@ -47,6 +53,7 @@ typedef enum {
     DSV4_INFINITE_LOGIT,
     DSV4_ALL_MASKED,
     DSV4_NO_SELECTION,
+    DSV4_NO_MATCHER_MEMORY,
 } dsv4_sample_status;
 
 typedef struct {

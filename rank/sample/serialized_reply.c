@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-/* Followed by the history, the biases and the breakers. */
+/* Followed by the history, the biases, the breakers and the grammar. */
 typedef struct {
-    size_t slot, count;
+    size_t slot, count, grammar_bytes;
     dsv4_reply_params params;
     uint64_t digest;
     dsv4_budget_state budget;
@@ -30,10 +30,15 @@ static arrays arrays_of(const dsv4_reply *reply)
     }};
 }
 
+static size_t grammar_bytes(const dsv4_reply *reply)
+{
+    return reply->matcher.grammar ? reply->matcher.grammar->size : 0;
+}
+
 size_t dsv4_reply_serialized_bytes(const dsv4_reply *reply)
 {
     const arrays parts = arrays_of(reply);
-    size_t bytes = sizeof(label);
+    size_t bytes = sizeof(label) + grammar_bytes(reply);
     for (size_t i = 0; i < ARRAYS; i++)
         bytes += parts.at[i].bytes;
     return dsv4_round_up(bytes, 8);
@@ -42,11 +47,14 @@ size_t dsv4_reply_serialized_bytes(const dsv4_reply *reply)
 void dsv4_reply_serialize(const dsv4_reply *reply, size_t slot, void *serialized)
 {
     *(label *)serialized =
-        (label){slot, reply->count, reply->params, reply->digest, reply->budget, reply->mu};
+        (label){slot,          reply->count, grammar_bytes(reply), reply->params, reply->digest,
+                reply->budget, reply->mu};
     const arrays parts = arrays_of(reply);
     char *to = (char *)serialized + sizeof(label);
     for (size_t i = 0; i < ARRAYS; to += parts.at[i++].bytes)
         memcpy(to, parts.at[i].data, parts.at[i].bytes);
+    if (reply->matcher.grammar)
+        dsv4_grammar_write(reply->matcher.grammar, to);
 }
 
 size_t dsv4_serialized_slot(const void *serialized)
@@ -67,5 +75,13 @@ dsv4_status dsv4_reply_deserialize(const void *serialized, const dsv4_sampler *s
     const char *from = (const char *)(packed + 1);
     for (size_t i = 0; i < ARRAYS; from += parts.at[i++].bytes)
         memcpy(parts.at[i].data, from, parts.at[i].bytes);
-    return DSV4_OK;
+    if (packed->grammar_bytes == 0)
+        return DSV4_OK;
+    dsv4_grammar *grammar = dsv4_grammar_copy(from, packed->grammar_bytes);
+    const dsv4_status status =
+        grammar ? dsv4_reply_constrain(out, grammar, err) : DSV4_NO_MEMORY(err);
+    dsv4_grammar_release(grammar);
+    if (status == DSV4_OK)
+        dsv4_reply_catch_up(out);
+    return status;
 }

@@ -1,11 +1,11 @@
 # Each harness is a property test, and with DSV4_FUZZ a libFuzzer program too. See docs/fuzzing.md.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_compile_definitions(DSV4_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-set(support fuzz.c model_properties.c mutate.c service.c)
+set(support constraint_properties.c fuzz.c model_properties.c mutate.c service.c)
 
 # How many mutations the tests try: about a second's worth.
 set(runs safetensors=10000 gguf=2000 config=2000 tokenizer=3000 request=2000 reply=1000 state=300
-         resume=150)
+         resume=150 schema=500 pattern=300)
 
 if(DSV4_TESTS)
   add_library(dsv4_fuzz_driver STATIC driver.c ${support})
@@ -16,9 +16,9 @@ endif()
 
 # The libraries themselves would bring MPI and the kernels, so their sources are compiled again.
 if(DSV4_FUZZ)
-  set(sources kernels/blocks.c kernels/cache.c kernels/grids.c kernels/matrix.c rank/modes/serve/ticket.c)
+  set(sources kernels/blocks.c kernels/cache.c kernels/grids.c kernels/matrix.c)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
-  foreach(library base files hdf5 text model decode parsed_reply request batch_flags batch)
+  foreach(library base files hdf5 text model constrain sample engine api batch_flags mode_parts)
     get_target_property(folder dsv4_${library} SOURCE_DIR)
     get_target_property(files dsv4_${library} SOURCES)
     list(TRANSFORM files PREPEND ${folder}/ REGEX "^[^/]")

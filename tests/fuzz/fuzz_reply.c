@@ -48,6 +48,8 @@ static json_t *stream(dsv4_choice *choice, fuzz_bytes text, uint64_t random)
     json_t *elements = json_array();
     while (text.size > 0 && reply->finish == DSV4_UNFINISHED) {
         const int32_t token = take_token(request->config->tokenizer, &text, &random);
+        if (dsv4_reply_allowed(reply, &token, 1) == 0)
+            break;
         const dsv4_logprobs rating = {{token, -1}};
         if (reply->logprobs)
             dsv4_reply_set_logprobs(reply, &rating);
@@ -126,7 +128,8 @@ static json_t *stream_and_compare(dsv4_request *c, fuzz_bytes text, uint64_t cut
     return said;
 }
 
-/* NULL if the request is refused. Sets *fits to false if the reply reaches its limit. */
+/* NULL if the request is refused. Sets *fits to false if a limit or a constraint may cut the reply.
+ */
 static json_t *reply_to(const dsv4_api_config *service, json_t *body, fuzz_bytes text, uint64_t cut,
                         bool *fits)
 {
@@ -136,7 +139,8 @@ static json_t *reply_to(const dsv4_api_config *service, json_t *body, fuzz_bytes
     if (ACCEPTED(dsv4_api_read(json_object_get(body, "messages") ? &dsv4_chat_api
                                                                  : &dsv4_completions_api,
                                service, body, 0, &c, &err))) {
-        *fits &= c.choices->sequence->reply.params.limit >= text.size;
+        const dsv4_reply *reply = &c.choices->sequence->reply;
+        *fits &= reply->params.limit >= text.size && !reply->matcher.grammar;
         said = stream_and_compare(&c, text, cut);
     }
     dsv4_request_free(&c);
@@ -171,6 +175,7 @@ static void add_replies(const char *file, char flags)
         ", \"stop\": [\"ue<\", \"\\n\\n<x\", \"\\ufffd\\ufffd\"]",
         ", \"parallel_tool_calls\": false, \"logprobs\": true",
         ", \"tools\": [{\"function\": {\"name\": \"f\"}}], \"tool_choice\": \"required\"",
+        ", \"tools\": [{\"function\": {\"name\": \"get_weather\"}}]",
     };
     json_t *cases = fuzz_source_json(file);
     for (size_t i = 0; i < json_array_size(cases); i++) {

@@ -10,6 +10,7 @@ static const dsv4_config CONFIG = {.shape.vocabulary = FUZZ_VOCABULARY,
 
 static dsv4_tokenizer *tokenizer;
 static dsv4_sampler scratch;
+static dsv4_masker masker;
 static json_t *system_prompt;
 static float logits[FUZZ_VOCABULARY];
 
@@ -29,6 +30,11 @@ static void set_up(void)
     dsv4_error err;
     REQUIRE_OK(dsv4_tokenizer_load(path.text, &tokenizer, &err));
     REQUIRE_OK(dsv4_reply_scratch_init(&scratch, FUZZ_VOCABULARY, FUZZ_CONTEXT, &err));
+    dsv4_buffer tokens = {0};
+    dsv4_tokens_describe(tokenizer, FUZZ_VOCABULARY, &tokens);
+    REQUIRE_OK(dsv4_masker_open(&tokens, &masker, &err));
+    dsv4_buffer_free(&tokens);
+    scratch.masker = &masker;
     system_prompt = json_string("Be brief.");
     dsv4_random_floats(&(uint64_t){1}, 8, logits, FUZZ_VOCABULARY);
 }

@@ -5,7 +5,7 @@ import json
 import deepseek_recipe as recipe
 import pytest
 from random_requests import PICTURE, Requests
-from text_support import ASSISTANT, BOS, DSML, EOS, HELLO, IMAGE, USER, V41_TOKENS, cases, native
+from text_support import ASSISTANT, BOS, EOS, HELLO, IMAGE, USER, V41_TOKENS, cases, native
 
 RECIPES = {
     "v4": ("DeepSeek-V4-Pro", recipe.DeepseekV4Encoding()),
@@ -27,10 +27,6 @@ def expected(body, chat_format):
     rendered = encoding.render_conversation(request.conversation)
     prompt, image = rendered.prompt, recipe.SpecialToken.Image.default_str()
     controls = [prompt[start:end] for start, end in rendered.special_ranges]
-    if isinstance(body.get("tool_choice"), dict):  # what the library leaves to a grammar
-        space, name = " " * (chat_format == "v41"), body["tool_choice"]["function"]["name"]
-        prompt += f'<{DSML}{space}invoke name="{name}">\n'
-        controls.append(DSML)
     return prompt.replace(image, "[Unsupported Image]"), [c for c in controls if c != image]
 
 

@@ -11,8 +11,6 @@ static dsv4_status read_body(json_t *body, dsv4_request *request, dsv4_sampling_
 {
     DSV4_TRY(dsv4_openai_read(body, request, flags, err));
     request->has_tools = json_array_size(json_object_get(body, "tools")) > 0;
-    request->makes_one_call = json_is_false(json_object_get(body, "parallel_tool_calls")) ||
-                              json_is_object(json_object_get(body, "tool_choice"));
     DSV4_TRY(dsv4_request_make_prompts(request, 1, err));
     return dsv4_prompt_of_messages(body, request->config->chat, request->config->tokenizer,
                                    request->prompts, err);

@@ -7,6 +7,7 @@
 #include "base/log_once.h"
 #include "base/util.h"
 #include "io/text/python_json.h"
+#include "rank/api/openai/format.h"
 #include "rank/api/openai/misspelling.h"
 
 typedef enum {
@@ -80,13 +81,18 @@ static const field FIELDS[] = {
     {"cache_salt", HONOURED},
     {"stream", HONOURED},
     {"stream_options", HONOURED},
+    {"response_format", HONOURED},
+    {"json_schema", HONOURED},
+    {"structured_outputs", HONOURED},
+    {"guided_json", HONOURED},
+    {"guided_regex", HONOURED},
+    {"guided_choice", HONOURED},
 
     {"prompt", TEXT_ONLY},
     {"messages", CHAT_ONLY},
     {"tools", CHAT_ONLY},
     {"tool_choice", CHAT_ONLY},
     {"parallel_tool_calls", CHAT_ONLY},
-    {"response_format", CHAT_ONLY},
     {"thinking", CHAT_ONLY},
     {"thinking_mode", CHAT_ONLY},
     {"enable_thinking", CHAT_ONLY},
@@ -118,11 +124,6 @@ static const field FIELDS[] = {
     {"functions", UNSUPPORTED, .instead = "\"tools\""},
     {"function_call", UNSUPPORTED, .idle = "\"none\"", .instead = "\"tool_choice\""},
     {"grammar", UNSUPPORTED},
-    {"json_schema", UNSUPPORTED},
-    {"structured_outputs", UNSUPPORTED},
-    {"guided_json", UNSUPPORTED},
-    {"guided_regex", UNSUPPORTED},
-    {"guided_choice", UNSUPPORTED},
     {"guided_grammar", UNSUPPORTED},
     {"prompt_logprobs", UNSUPPORTED},
     {"n_probs", UNSUPPORTED, .idle = "0", .instead = "\"logprobs\""},
@@ -298,7 +299,7 @@ dsv4_status dsv4_take_sampling_fields(const json_t *body, dsv4_sampling_flags *f
     flags->given_stop_strings = dsv4_json_member(body, "stop");
     flags->stop_tokens = dsv4_json_member(body, "stop_token_ids");
     flags->forbids_calls = dsv4_json_equals(json_object_get(body, "tool_choice"), "none");
-    return DSV4_OK;
+    return dsv4_take_answer_format(body, &flags->format, err);
 }
 
 void dsv4_yield_to_request(const json_t *body, dsv4_sampling_flags *flags)

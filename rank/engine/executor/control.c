@@ -117,6 +117,7 @@ dsv4_status dsv4_executor_open_engine(dsv4_executor *executor, bool keeps_turns,
                       .tail = executor->tail,
                       .keeps_turns = keeps_turns},
         .drafts = executor->drafts,
+        .tokenizer = executor->tokenizer,
     };
     return dsv4_engine_open(&config, &executor->arena, out, err);
 }

@@ -160,7 +160,8 @@ dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
                                     (dsv4_precision)executor->flags->precision,
                                     !executor->flags->no_cache_rounding,
                                     (dsv4_transport)executor->flags->transport,
-                                    executor->checkpoint.config.drafter};
+                                    executor->checkpoint.config.drafter,
+                                    executor->tokenizer != NULL};
     DSV4_TRY(dsv4_comm_broadcast(executor->comm, settings, sizeof *settings, err));
     executor->checkpoint.config.drafter = settings->drafter;
     DSV4_TRY(agree_on_layout(executor, err));
@@ -173,6 +174,28 @@ dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
         dsv4_comm_allow_polling(executor->comm);
     dsv4_comm_catch_signals();
     return DSV4_OK;
+}
+
+/* Collective. Only rank 0 has read the tokenizer. */
+static dsv4_status open_masker(dsv4_executor *executor, dsv4_error *err)
+{
+    dsv4_sampling_worker *worker = &executor->pipeline.worker;
+    dsv4_buffer tokens = {0};
+    if (dsv4_executor_leads(executor))
+        dsv4_tokens_describe(executor->tokenizer, executor->checkpoint.config.shape.vocabulary,
+                             &tokens);
+    size_t size = tokens.size;
+    dsv4_status status = dsv4_comm_broadcast(executor->comm, &size, sizeof size, err);
+    if (status == DSV4_OK && !dsv4_buffer_reserve(&tokens, size - tokens.size))
+        status = DSV4_NO_MEMORY(err);
+    tokens.size = size;
+    if (status == DSV4_OK)
+        status = dsv4_comm_broadcast(executor->comm, tokens.data, size, err);
+    if (status == DSV4_OK && (dsv4_executor_leads(executor) || worker->replies))
+        status = dsv4_masker_open(&tokens, &executor->masker, err);
+    worker->scratch.masker = &executor->masker;
+    dsv4_buffer_free(&tokens);
+    return status;
 }
 
 dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_error *err)
@@ -190,6 +213,8 @@ dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_error *err)
     DSV4_TRY(dsv4_pipeline_open(executor->stages, executor->stage, executor->links,
                                 &settings->limits, settings->delivery, &executor->arena,
                                 &executor->pipeline, err));
+    if (settings->has_constraints)
+        DSV4_TRY(open_masker(executor, err));
     const dsv4_stage_report report =
         dsv4_describe_stage(dsv4_stage_backend(executor->stage), &executor->site, executor->threads,
                             settings->cache_rounding);
@@ -218,6 +243,7 @@ void dsv4_executor_close(dsv4_executor *executor, dsv4_status status, const dsv4
         (status != DSV4_OK || executor->links.in || executor->links.out))
         dsv4_comm_conclude(executor->comm, status, err);
     dsv4_pipeline_free(&executor->pipeline);
+    dsv4_masker_free(&executor->masker);
     dsv4_links_close(&executor->links);
     dsv4_stage_free(executor->stage);
     dsv4_arena_free(&executor->arena);

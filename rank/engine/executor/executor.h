@@ -17,6 +17,7 @@ typedef struct {
     bool cache_rounding;
     dsv4_transport transport;
     dsv4_drafter_config drafter; /* if there is room */
+    bool has_constraints;
 } dsv4_job_settings;
 
 typedef struct {
@@ -36,13 +37,15 @@ typedef struct {
     dsv4_stage *stage;
     dsv4_links links;
     dsv4_pipeline pipeline;
+    dsv4_masker masker; /* on the ranks that sample, if replies may have constraints */
     dsv4_arena arena;
     double load_seconds; /* on rank 0, until the last rank was through */
 
     /* On rank 0. */
     dsv4_model_sizes sizes;
     bool drafter_required;
-    bool needs_its_limits; /* a mode sets it if steps must not shrink to fit */
+    bool needs_its_limits;           /* a mode sets it if steps must not shrink to fit */
+    const dsv4_tokenizer *tokenizer; /* a mode lends it if replies may have constraints */
     dsv4_draft_config drafts;
     dsv4_buffer arithmetic; /* "0-5:cpu.2-fast+rounding": the id of each run of layers */
 } dsv4_executor;

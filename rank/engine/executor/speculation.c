@@ -92,6 +92,8 @@ static dsv4_status choose(const dsv4_speculation_flags *flags, dsv4_executor *ex
     if (flags->type == TYPE_NONE || flags->most == 0 || executor->flags->chunk == 1)
         return DSV4_OK;
 
+    s->most_forced =
+        dsv4_min(flags->most < 0 ? DSV4_MAX_DRAFTS : (size_t)flags->most, executor->chunk - 1);
     if (by_model)
         DSV4_TRY(choose_drafter(flags, executor, out, err));
     else if (flags->script)

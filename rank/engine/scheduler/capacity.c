@@ -48,7 +48,7 @@ dsv4_status dsv4_capacity_limits(const dsv4_capacity_flags *flags, dsv4_capacity
         /* The largest reply, and as much again as ordinary ones come to. */
         .serialized_bytes = facts.context * sizeof(int32_t) +
                             facts.vocabulary * (sizeof(dsv4_bias) + sizeof(dsv4_breaker)) +
-                            2 * parallel * sizeof(dsv4_reply),
+                            DSV4_MAX_GRAMMAR_BYTES + 2 * parallel * sizeof(dsv4_reply),
     };
     return DSV4_OK;
 }

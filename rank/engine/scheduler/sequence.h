@@ -54,6 +54,7 @@ struct dsv4_sequence {
     bool is_serialized; /* the other ranks have its reply */
     size_t rounds_in_flight, draft_count;
     int32_t drafts[DSV4_MAX_DRAFTS];
+    bool has_forced_drafts;
     dsv4_lookup lookup;
 };
 

@@ -45,6 +45,18 @@ static json_t *value_of(const dsv4_option *option, const void *field)
     return array;
 }
 
+/* As text, since the order of its keys counts. */
+static json_t *digest_of_schema(const json_t *schema)
+{
+    dsv4_buffer text = {0};
+    dsv4_json_print(schema, &text);
+    dsv4_digest digest;
+    const bool is_made =
+        !text.failed && dsv4_sha256_of(text.data, text.size, &digest, &(dsv4_error){0}) == DSV4_OK;
+    dsv4_buffer_free(&text);
+    return is_made ? json_of_digest(&digest) : NULL;
+}
+
 /* Only what was given is listed, so that a flag added later leaves old jobs as they are. */
 static json_t *describe_settings(const dsv4_api_config *config, dsv4_shard shard)
 {
@@ -63,7 +75,8 @@ static json_t *describe_settings(const dsv4_api_config *config, dsv4_shard shard
         if (is_given(option, field))
             settings = dsv4_with_key(settings, name, value_of(option, field));
     }
-    return settings;
+    const json_t *schema = config->sampling->format.value;
+    return schema ? dsv4_with_key(settings, "--json-schema", digest_of_schema(schema)) : settings;
 }
 
 dsv4_status dsv4_manifest_make(const dsv4_batch_input *input, dsv4_shard shard,

@@ -5,6 +5,7 @@
 #include "io/json_build.h"
 #include "io/text/python_json.h"
 #include "rank/api/openai/fields.h"
+#include "rank/api/schema_flags.h"
 #include "rank/engine/executor/speculation.h"
 #include "rank/engine/scheduler/capacity.h"
 #include "rank/modes/generate/printer.h"
@@ -33,6 +34,7 @@ typedef struct {
     dsv4_executor_flags executor_flags;
     dsv4_prompt_flags prompt_flags;
     dsv4_sampling_flags sampling_flags;
+    dsv4_schema_flags schema_flags;
     dsv4_speculation_flags speculation_flags;
     output_flags output;
 
@@ -69,7 +71,7 @@ static json_t *describe_job(const generation *g, dsv4_engine_counts counts)
 {
     json_t *object = g->cache.path ? json_pack("{sI}", "cached_tokens", (json_int_t)g->cache.cached)
                                    : json_object();
-    if (!g->engine.drafts.source)
+    if (!g->engine.drafts.source && counts.drafted == 0)
         return object;
     return dsv4_with_keys(object, json_pack("{sI, sI, sI}", "drafted", (json_int_t)counts.drafted,
                                             "accepted", (json_int_t)counts.accepted, "rounds",
@@ -90,7 +92,7 @@ static void log_timings(const generation *g, dsv4_engine_counts counts)
              g->executor.load_seconds, prompt, reading,
              has_read ? (double)counts.computed / reading : 0, tokens, writing,
              tokens > 1 ? (double)(tokens - 1) / writing : 0, choice->seed);
-    if (g->engine.drafts.source && counts.rounds > 0)
+    if ((g->engine.drafts.source || counts.drafted > 0) && counts.rounds > 0)
         dsv4_log("%zu of %zu drafts were right: %.2f tokens a round", counts.accepted,
                  counts.drafted, (double)(tokens - 1) / (double)counts.rounds);
 }
@@ -140,7 +142,7 @@ static dsv4_status lead(generation *g, dsv4_error *err)
 /* Unlike a batch's defaults, these flags win over the fields of --messages. */
 static dsv4_status admit(generation *g, dsv4_error *err)
 {
-    const dsv4_executor *executor = &g->executor;
+    dsv4_executor *executor = &g->executor;
     const dsv4_config *model = &executor->checkpoint.config;
     DSV4_TRY(dsv4_input_read(executor, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
     const json_t *body = g->input.prompt.request, *samples = dsv4_json_member(body, "n");
@@ -148,6 +150,8 @@ static dsv4_status admit(generation *g, dsv4_error *err)
     dsv4_name_unknown_fields(body, "");
     DSV4_TRY(dsv4_take_sampling_fields(body, &g->sampling_flags, err));
     DSV4_TRY(dsv4_reply_scratch_init(&g->scratch, model->shape.vocabulary, executor->context, err));
+    DSV4_TRY(dsv4_schema_flags_read(&g->schema_flags, &g->sampling_flags.format, err));
+    g->scratch.masker = &executor->masker;
     g->api = (dsv4_api_config){.model = model,
                                .context = executor->context,
                                .tokenizer = g->input.tokenizer,
@@ -176,9 +180,11 @@ static dsv4_status generate(generation *g, dsv4_error *err)
     }
     const dsv4_reply *reply = &g->request.choices->sequence->reply;
     const dsv4_reply_params *params = &reply->params;
-    dsv4_limits limits =
-        dsv4_one_reply_limits(params->prompt_length, params->prompt_length + params->limit,
-                              executor->chunk, executor->drafts.most);
+    executor->tokenizer = reply->matcher.grammar ? g->input.tokenizer : NULL;
+    const size_t drafts =
+        dsv4_max(executor->drafts.most, executor->tokenizer ? executor->drafts.most_forced : 0);
+    dsv4_limits limits = dsv4_one_reply_limits(
+        params->prompt_length, params->prompt_length + params->limit, executor->chunk, drafts);
     limits.serialized_bytes = dsv4_reply_serialized_bytes(reply);
     limits.prefixes = g->cache.path != NULL;
     limits.slots += limits.prefixes;
@@ -202,6 +208,7 @@ static void declare(void *job, dsv4_flag_groups *groups)
     dsv4_add_flags(groups, NULL, dsv4_chat_options, prompt);
     dsv4_add_flags(groups, NULL, dsv4_prompt_cache_options, &g->cache);
     dsv4_add_flags(groups, "Sampling and output", dsv4_sampling_options, &g->sampling_flags);
+    dsv4_add_flags(groups, NULL, dsv4_schema_options, &g->schema_flags);
     dsv4_add_flags(groups, NULL, OUTPUT_OPTIONS, &g->output);
     dsv4_add_flags(groups, "Speculation", dsv4_speculation_options, &g->speculation_flags);
     dsv4_add_flags(groups, "Model and ranks", dsv4_executor_options, &g->executor_flags);
@@ -223,6 +230,7 @@ static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
     dsv4_transcript_free(&g->printer.transcript);
     dsv4_request_free(&g->request);
     dsv4_sampler_free(&g->scratch);
+    json_decref(g->schema_flags.schema);
     dsv4_input_free(&g->input);
     dsv4_executor_close(&g->executor, status, err);
     return status;

@@ -145,14 +145,14 @@ static void check_reply(dsv4_request *request, const json_t *reply)
     json_t *stops = json_pack("[ss]", "\n\n<｜DSML｜x", "ue<");
     for (size_t cut = 0; cut < CUTS; cut++) {
         request->stop_strings = cut % 4 == 3 ? stops : NULL;
-        request->makes_one_call = cut % 4 == 2;
+        request->prompts->makes_one_call = cut % 4 == 2;
         json_t *message = stream_and_compare(request, text_of(reply, "text"), has_slips);
         if (wanted && !request->stop_strings) {
             assert_string_equal(text_of(message, "content"), text_of(wanted, "content"));
             assert_string_equal(text_of(message, "reasoning_content"),
                                 text_of(wanted, "reasoning_content"));
             assert_int_equal(json_array_size(json_object_get(message, "tool_calls")),
-                             request->makes_one_call ? calls > 0 : calls);
+                             request->prompts->makes_one_call ? calls > 0 : calls);
         }
         json_decref(message);
     }
