@@ -11,7 +11,12 @@ typedef enum {
 } dsv4_status;
 
 /* For the few causes that a caller must tell apart. */
-typedef enum { DSV4_NO_CODE, DSV4_CONTEXT_OVERFLOW, DSV4_OTHER_ARITHMETIC } dsv4_error_code;
+typedef enum {
+    DSV4_NO_CODE,
+    DSV4_CONTEXT_OVERFLOW,
+    DSV4_OTHER_ARITHMETIC,
+    DSV4_UNKNOWN_RESPONSE,
+} dsv4_error_code;
 
 typedef struct {
     char message[1024]; /* the cause, then the remedy if there is one; no final newline */

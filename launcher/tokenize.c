@@ -6,6 +6,29 @@
 #include "launcher/commands.h"
 #include "launcher/flags.h"
 #include "launcher/model_tokenizer.h"
+#include "rank/api/anthropic/request.h"
+#include "rank/api/responses/request.h"
+
+static const dsv4_option API_OPTIONS[] = {
+    {"--api", "chat|messages|responses", "whose body --messages has [chat]", DSV4_OPTION_CHOICE, 0},
+    {0},
+};
+
+static dsv4_status of_messages(json_t *body, const dsv4_dialect *dialect, json_t **out,
+                               dsv4_error *err)
+{
+    return dsv4_messages_translate(body, (dsv4_translation){dialect}, out, NULL, err);
+}
+
+static dsv4_status of_responses(json_t *body, const dsv4_dialect *dialect, json_t **out,
+                                dsv4_error *err)
+{
+    json_t *notes;
+    const dsv4_status status =
+        dsv4_responses_translate(body, (dsv4_translation){dialect}, out, &notes, err);
+    json_decref(notes);
+    return status;
+}
 
 static dsv4_status print_ids(const char *given, const dsv4_prompt_flags *flags, dsv4_error *err)
 {
@@ -33,13 +56,18 @@ dsv4_status dsv4_tokenize_command(int count, char *const *args, dsv4_error *err)
 {
     dsv4_tokenizer_flags flags = {0};
     dsv4_prompt_flags prompt_flags = {0};
+    int api = 0;
     const dsv4_option_group groups[] = {
         {"General", dsv4_tokenizer_options, &flags},
         {"Prompt", dsv4_text_options, &prompt_flags},
         {"Chat", dsv4_messages_options, &prompt_flags},
+        {NULL, API_OPTIONS, &api},
         {NULL, dsv4_chat_options, &prompt_flags},
     };
     DSV4_TRY(dsv4_take_flags(groups, DSV4_COUNT(groups), count, args, err));
+    prompt_flags.translate = api == 1 ? of_messages : api == 2 ? of_responses : NULL;
+    if (prompt_flags.translate && !prompt_flags.messages_file && !flags.help)
+        return DSV4_REFUSE(err, "--api says what --messages FILE holds; give that too");
     if (!flags.help)
         return print_ids(flags.model, &prompt_flags, err);
     puts("Usage: dsv4 tokenize [-m PATH] -p TEXT | -f FILE | --messages FILE | --tokens FILE\n\n"

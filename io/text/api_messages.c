@@ -8,7 +8,7 @@
 static bool is_blank(const dsv4_message *message)
 {
     return !dsv4_message_has_content(message) && !message->tools && !message->response_format &&
-           message->task == DSV4_TASK_NONE;
+           message->task == DSV4_TASK_NONE && !message->stays_if_empty;
 }
 
 /* V4 has one system message, at the start. Of a user's messages in a row, the empty ones go. */

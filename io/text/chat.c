@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     const dsv4_dialect *dialect;
     const dsv4_tool_markup *markup;
-    bool is_api, omits_reply_header, thinking, keep_reasoning;
+    bool is_api, omits_reply_header, thinking, keep_reasoning, has_shown_tools;
     dsv4_message *arranged; /* room for the API's order */
     turn *turns;
     size_t turn_count;
@@ -162,14 +162,16 @@ static void write_content(renderer *r, const json_t *content)
 
 static void write_tools(renderer *r, const json_t *tools)
 {
+    const char *more = r->is_api && r->has_shown_tools ? r->dialect->api->more_tools : NULL;
+    r->has_shown_tools = true;
     write_fixed(r, PARAGRAPH);
-    write_fixed(r, r->markup->tools_head);
+    write_fixed(r, more ? more : r->markup->tools_head);
     for (size_t i = 0; i < json_array_size(tools); i++) {
         if (i > 0)
             write_fixed(r, "\n");
         write_json(r, json_array_get(tools, i));
     }
-    write_fixed(r, r->markup->tools_tail);
+    write_fixed(r, more ? "" : r->markup->tools_tail);
 }
 
 static void write_format(renderer *r, const json_t *format)
@@ -416,7 +418,7 @@ static void write_opening(renderer *r, dsv4_effort effort)
 /* A model that reasons first is brought to its call by the constraint alone. */
 static bool opens_block(const dsv4_conversation *conversation)
 {
-    return conversation->must_call && !conversation->thinking;
+    return conversation->must_call && !conversation->thinking && !conversation->leaves_block_closed;
 }
 
 void dsv4_chat_lead_in(const dsv4_conversation *conversation, dsv4_buffer *out)

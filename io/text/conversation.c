@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "io/json_build.h"
 #include "io/text/api_messages.h"
 #include "io/text/call_arguments.h"
 #include "io/text/conversation_options.h"
@@ -135,6 +136,12 @@ static dsv4_status read_tools(const reader *r, const json_t *source, dsv4_messag
         else
             json_incref(function);
         json_t *shown = r->out->is_api ? dsv4_tool_schema(function) : json_incref(function);
+        /* Beside the function, "strict" only constrains it. */
+        if (json_is_true(json_object_get(tool, "strict"))) {
+            json_t *copy = dsv4_with_key(json_copy(function), "strict", json_true());
+            json_decref(function);
+            function = copy;
+        }
         const bool is_offered = json_array_append_new(r->out->offered, function) == 0;
         if (json_array_append_new(functions, shown) != 0 || !is_offered)
             return DSV4_NO_MEMORY(r->err);
@@ -243,6 +250,8 @@ static dsv4_status read_message(const reader *r, const json_t *source, dsv4_mess
         return DSV4_REFUSE(r->err, "the %s chat format has no role developer; use system or user",
                            r->out->dialect->name);
     message->task = (dsv4_task)task;
+    message->stays_if_empty =
+        r->out->dialect->system_token && json_is_true(json_object_get(source, "stays_if_empty"));
     message->call_id = dsv4_json_member(source, "tool_call_id");
     DSV4_TRY(read_content(r, source, message));
     DSV4_TRY(read_extras(r, source, message));
@@ -315,7 +324,7 @@ static dsv4_status choose_tool(const reader *r, const json_t *name)
     json_t *alone = json_pack("[O]", tool);
     DSV4_TRY(keep(r, alone));
     for (size_t m = 0; m < c->count; m++)
-        if (c->messages[m].tools) {
+        if (c->messages[m].tools && (alone || !c->messages[m].stays_if_empty)) {
             c->messages[m].tools = alone;
             alone = NULL;
         }
@@ -340,7 +349,9 @@ static dsv4_status read_tool_choice(const reader *r, const json_t *request)
         c->offered = NULL;
     if (!choice || dsv4_json_equals(choice, "auto") || dsv4_json_equals(choice, "none"))
         return DSV4_OK;
-    if (!dsv4_json_equals(choice, "required") && !dsv4_json_is_text(name))
+    c->leaves_block_closed = dsv4_json_equals(choice, "any");
+    if (!dsv4_json_equals(choice, "required") && !c->leaves_block_closed &&
+        !dsv4_json_is_text(name))
         return DSV4_REFUSE(r->err, "\"tool_choice\" takes auto|none|required, or a \"function\" "
                                    "with a \"name\"");
     for (size_t m = 0; m < c->count; m++)
@@ -366,7 +377,7 @@ static dsv4_status attach_request_extras(const reader *r, const json_t *request)
     /* The API drops empty system messages first. */
     for (const dsv4_message *last = &r->out->messages[r->out->count - 1];
          r->out->is_api && system < last && system[1].role == DSV4_ROLE_SYSTEM &&
-         !dsv4_message_has_content(system);)
+         !dsv4_message_has_content(system) && !system->stays_if_empty;)
         system++;
     if ((extras.tools && system->tools) || (extras.response_format && system->response_format))
         return DSV4_REFUSE(r->err, "both the request and its system message have \"%s\"",

@@ -28,6 +28,7 @@ typedef struct {
     const json_t *calls;           /* assistant: [{"id", "name", "arguments": {...}}], not empty */
     const json_t *call_id;         /* tool */
     bool unfinished;               /* assistant: the model is to continue it */
+    bool stays_if_empty;           /* a system message, which only the chat API would drop */
 } dsv4_message;
 
 typedef struct {
@@ -42,6 +43,7 @@ typedef struct {
     bool keep_reasoning; /* of earlier turns, even without tools */
     json_t *offered;     /* the functions that the reply may call, as they were given; or NULL */
     bool must_call, makes_one_call;
+    bool leaves_block_closed; /* the prompt does not show that it must call */
     json_t *owned;
 } dsv4_conversation;
 

@@ -59,6 +59,7 @@ static const dsv4_api_wording V4_API = {
 static const dsv4_api_wording V41_API = {
     .numbers = DSV4_NUMBERS_API_V41,
     .any_json = FORMAT_HEAD "{\"type\": \"json_object\"}",
+    .more_tools = "### Updated Tool Schemas\n\n",
 };
 
 static const char EFFORT_ABSOLUTE[] =

@@ -50,6 +50,7 @@ typedef struct {
 typedef struct {
     dsv4_number_style numbers;
     const char *any_json;    /* all that the response format json_object says */
+    const char *more_tools;  /* heads those of a later system message; or NULL */
     bool sorts_calls;        /* by their ids */
     bool closes_empty_calls; /* without an empty line */
 } dsv4_api_wording;

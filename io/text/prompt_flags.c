@@ -218,10 +218,11 @@ static dsv4_status read_question(const dsv4_prompt_flags *flags, const dsv4_dial
     return status;
 }
 
-static dsv4_status read_messages_file(const char *path, const dsv4_dialect *dialect,
+static dsv4_status read_messages_file(const dsv4_prompt_flags *flags, const dsv4_dialect *dialect,
                                       dsv4_prompt_use use, dsv4_conversation *out, json_t **request,
                                       dsv4_error *err)
 {
+    const char *path = flags->messages_file;
     dsv4_buffer text = {0};
     DSV4_TRY(dsv4_read_text(path, &text, err));
     json_t *source = NULL;
@@ -229,6 +230,11 @@ static dsv4_status read_messages_file(const char *path, const dsv4_dialect *dial
     dsv4_status status = dsv4_utf8_check(text.data, text.size, err);
     if (status == DSV4_OK)
         status = dsv4_json_parse(text.data, text.size, &source, &malformed, err);
+    if (status == DSV4_OK && flags->translate) {
+        json_t *given = source;
+        status = flags->translate(given, dialect, &source, err);
+        json_decref(given);
+    }
     if (status == DSV4_OK)
         status = dsv4_conversation_read(source, dialect, use == DSV4_PROMPT_TO_SHOW, out, err);
     if (status == DSV4_OK && json_is_object(source))
@@ -288,9 +294,9 @@ static dsv4_status build_from_chat(const dsv4_prompt_flags *flags, dsv4_prompt_u
     const dsv4_dialect *dialect;
     DSV4_TRY(choose_dialect(flags->chat_format, tokenizer, model, &dialect, err));
     dsv4_conversation conversation = {0};
-    DSV4_TRY(flags->messages_file ? read_messages_file(flags->messages_file, dialect, use,
-                                                       &conversation, &out->request, err)
-                                  : read_question(flags, dialect, &conversation, err));
+    DSV4_TRY(flags->messages_file
+                 ? read_messages_file(flags, dialect, use, &conversation, &out->request, err)
+                 : read_question(flags, dialect, &conversation, err));
     if (flags->chat_format != FORMAT_AUTO)
         conversation.dialect = dialect; /* the flag beats "revision" */
     dsv4_status status = apply_system_flags(flags, &conversation, err);

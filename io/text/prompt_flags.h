@@ -13,6 +13,9 @@ typedef struct {
     int chat_format; /* auto|v4-preview|v4|v41 */
     int reasoning;   /* auto|on|off */
     const char *reasoning_effort;
+    /* Optional: makes a chat completion's body, which the caller releases, of another API's. */
+    dsv4_status (*translate)(json_t *body, const dsv4_dialect *dialect, json_t **out,
+                             dsv4_error *err);
 } dsv4_prompt_flags;
 
 /* Tables whose target is a dsv4_prompt_flags. */

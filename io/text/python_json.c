@@ -218,3 +218,21 @@ size_t dsv4_json_nesting(const char *text, size_t size)
     }
     return deepest;
 }
+
+json_t *dsv4_json_without_nan(const json_t *value)
+{
+    if (json_is_string(value) && !dsv4_json_is_text(value) &&
+        strpbrk(json_string_value(value) + 1, "NI"))
+        return json_null();
+    json_t *copy = json_copy((json_t *)value);
+    bool failed = false;
+    for (size_t i = 0; i < json_array_size(copy); i++)
+        failed |= json_array_set_new(copy, i, dsv4_json_without_nan(json_array_get(copy, i))) != 0;
+    for (void *at = json_object_iter(copy); at; at = json_object_iter_next(copy, at))
+        failed |= json_object_iter_set_new(copy, at,
+                                           dsv4_json_without_nan(json_object_iter_value(at))) != 0;
+    if (!failed)
+        return copy;
+    json_decref(copy);
+    return NULL;
+}

@@ -33,12 +33,17 @@ void dsv4_json_print(const json_t *value, dsv4_buffer *out);
  * 0.00001 and 1e-7 where Python has 1e-05 and 1e-07. */
 typedef enum { DSV4_NUMBERS_PYTHON, DSV4_NUMBERS_API_V4, DSV4_NUMBERS_API_V41 } dsv4_number_style;
 void dsv4_json_print_styled(const json_t *value, dsv4_number_style style, dsv4_buffer *out);
+/* Without spaces. */
+void dsv4_json_print_compact(const json_t *value, dsv4_buffer *out);
 
 /* Appends what stands between the quotes of the string `text`. */
 void dsv4_json_escape(const char *text, size_t size, dsv4_buffer *out);
 
 /* As dsv4_json_print, with a newline at its end and nothing else that any program takes for one. */
 void dsv4_json_print_line(const json_t *value, dsv4_buffer *out);
+
+/* A copy that any JSON parser takes: NaN and the infinities become null. NULL without memory. */
+json_t *dsv4_json_without_nan(const json_t *value);
 
 /* These take NULL, and values of any type. */
 bool dsv4_json_is_text(const json_t *value);

@@ -104,17 +104,24 @@ static void print_literal(const char *text, dsv4_number_style style, dsv4_buffer
         print_real(real, style, out);
 }
 
-static void print_array(const json_t *array, dsv4_number_style style, dsv4_buffer *out)
+typedef struct {
+    dsv4_number_style numbers;
+    const char *comma, *colon;
+} json_style;
+
+static void print_value(const json_t *value, const json_style *style, dsv4_buffer *out);
+
+static void print_array(const json_t *array, const json_style *style, dsv4_buffer *out)
 {
     dsv4_buffer_append_text(out, "[");
     for (size_t i = 0; i < json_array_size(array); i++) {
-        dsv4_buffer_append_text(out, i > 0 ? ", " : "");
-        dsv4_json_print_styled(json_array_get(array, i), style, out);
+        dsv4_buffer_append_text(out, i > 0 ? style->comma : "");
+        print_value(json_array_get(array, i), style, out);
     }
     dsv4_buffer_append_text(out, "]");
 }
 
-static void print_object(const json_t *value, dsv4_number_style style, dsv4_buffer *out)
+static void print_object(const json_t *value, const json_style *style, dsv4_buffer *out)
 {
     json_t *object = (json_t *)value; /* jansson has no iterator over a const object */
     const char *separator = "";
@@ -123,19 +130,14 @@ static void print_object(const json_t *value, dsv4_number_style style, dsv4_buff
         const char *key = json_object_iter_key(at);
         dsv4_buffer_append_text(out, separator);
         print_string(key, strlen(key), out);
-        dsv4_buffer_append_text(out, ": ");
-        dsv4_json_print_styled(json_object_iter_value(at), style, out);
-        separator = ", ";
+        dsv4_buffer_append_text(out, style->colon);
+        print_value(json_object_iter_value(at), style, out);
+        separator = style->comma;
     }
     dsv4_buffer_append_text(out, "}");
 }
 
-void dsv4_json_print(const json_t *value, dsv4_buffer *out)
-{
-    dsv4_json_print_styled(value, DSV4_NUMBERS_PYTHON, out);
-}
-
-void dsv4_json_print_styled(const json_t *value, dsv4_number_style style, dsv4_buffer *out)
+static void print_value(const json_t *value, const json_style *style, dsv4_buffer *out)
 {
     char integer[24];
     switch (json_typeof(value)) {
@@ -149,14 +151,14 @@ void dsv4_json_print_styled(const json_t *value, dsv4_number_style style, dsv4_b
         if (dsv4_json_is_text(value))
             print_string(json_string_value(value), json_string_length(value), out);
         else
-            print_literal(json_string_value(value) + 1, style, out);
+            print_literal(json_string_value(value) + 1, style->numbers, out);
         break;
     case JSON_INTEGER:
         snprintf(integer, sizeof integer, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
         dsv4_buffer_append_text(out, integer);
         break;
     case JSON_REAL:
-        print_real(json_real_value(value), style, out);
+        print_real(json_real_value(value), style->numbers, out);
         break;
     case JSON_TRUE:
         dsv4_buffer_append_text(out, "true");
@@ -168,6 +170,21 @@ void dsv4_json_print_styled(const json_t *value, dsv4_number_style style, dsv4_b
         dsv4_buffer_append_text(out, "null");
         break;
     }
+}
+
+void dsv4_json_print(const json_t *value, dsv4_buffer *out)
+{
+    dsv4_json_print_styled(value, DSV4_NUMBERS_PYTHON, out);
+}
+
+void dsv4_json_print_styled(const json_t *value, dsv4_number_style style, dsv4_buffer *out)
+{
+    print_value(value, &(json_style){style, ", ", ": "}, out);
+}
+
+void dsv4_json_print_compact(const json_t *value, dsv4_buffer *out)
+{
+    print_value(value, &(json_style){DSV4_NUMBERS_PYTHON, ",", ":"}, out);
 }
 
 /* JSON lets a string hold these, but many programs end a line at them. */

@@ -21,7 +21,8 @@ typedef struct {
     bool bounds_logprobs; /* as a job of many requests must */
     bool keeps_logprobs;  /* even of requests that do not ask for them */
     bool serves; /* it streams, echoes, takes lists of prompts, and salts each request afresh */
-    dsv4_grammar_cache *grammars; /* or NULL */
+    dsv4_grammar_cache *grammars;          /* or NULL */
+    struct dsv4_response_store *responses; /* or NULL */
 } dsv4_api_config;
 
 /* Refuses flags with which no request could run. */

@@ -4,12 +4,15 @@
 #include <string.h>
 
 #include "io/text/python_json.h"
+#include "rank/api/anthropic/messages.h"
 #include "rank/api/openai/chat.h"
 #include "rank/api/openai/completions.h"
+#include "rank/api/responses/responses.h"
 
 enum { PIECE_BYTES = 256 << 10 };
 
-static const dsv4_api *const APIS[] = {&dsv4_chat_api, &dsv4_completions_api};
+static const dsv4_api *const APIS[] = {&dsv4_chat_api, &dsv4_completions_api, &dsv4_responses_api,
+                                       &dsv4_messages_api, &dsv4_count_tokens_api};
 
 const dsv4_api *dsv4_api_of_route(const char *path, size_t size)
 {
@@ -21,13 +24,27 @@ const dsv4_api *dsv4_api_of_route(const char *path, size_t size)
     return NULL;
 }
 
+dsv4_status dsv4_api_translate(const dsv4_api *api, json_t **body, dsv4_request *out,
+                               dsv4_error *err)
+{
+    if (!api->translate)
+        return DSV4_OK;
+    const dsv4_translation context = {out->config->chat->dialect, out->config->responses,
+                                      out->caller};
+    json_t *chat = NULL;
+    const dsv4_status status = api->translate(*body, context, &chat, &out->notes, err);
+    json_decref(*body);
+    *body = chat;
+    return status;
+}
+
 dsv4_status dsv4_api_read(const dsv4_api *api, const dsv4_api_config *config, json_t *body,
                           size_t earlier, dsv4_request *out, dsv4_error *err)
 {
     out->config = config;
     dsv4_sampling_flags flags;
     DSV4_TRY(api->read(body, out, &flags, err));
-    return dsv4_request_admit(out, &flags, earlier, err);
+    return api->only_counts ? DSV4_OK : dsv4_request_admit(out, &flags, earlier, err);
 }
 
 static void write_event(void *context, const dsv4_event *event)
@@ -61,6 +78,8 @@ dsv4_status dsv4_response_write(dsv4_response *response, dsv4_error *err)
 void dsv4_response_free(dsv4_response *response)
 {
     dsv4_events_free(&response->events);
+    dsv4_items_free(&response->item_stream);
+    json_decref(response->items);
     free(response->characters);
     dsv4_parsed_reply_free(&response->at.reply);
     dsv4_buffer_free(&response->piece);

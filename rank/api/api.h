@@ -7,7 +7,13 @@
 /* With or without /v1. NULL if there is none. */
 const dsv4_api *dsv4_api_of_route(const char *path, size_t size);
 
-/* Reads and admits; see dsv4_request_admit. The caller frees `out` whether or not this succeeds. */
+/* Replaces *body, which the caller releases, by a chat completion's if the API is translated to
+ * that. Here and below the caller frees `out`, which has its config, whether or not this succeeds.
+ */
+dsv4_status dsv4_api_translate(const dsv4_api *api, json_t **body, dsv4_request *out,
+                               dsv4_error *err);
+
+/* Reads a body that has been through that, and admits it; see dsv4_request_admit. */
 dsv4_status dsv4_api_read(const dsv4_api *api, const dsv4_api_config *config, json_t *body,
                           size_t earlier, dsv4_request *out, dsv4_error *err);
 

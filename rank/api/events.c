@@ -38,7 +38,8 @@ dsv4_ending dsv4_choice_ending(const dsv4_choice *choice, const dsv4_parsed_repl
 {
     const bool ran_out = choice->finish == DSV4_FINISH_LENGTH && choice->record.count > 0 &&
                          reply->parser.in_reasoning;
-    return (dsv4_ending){dsv4_parsed_reply_reason(reply), choice->reasoning_was_cut || ran_out};
+    return (dsv4_ending){dsv4_parsed_reply_reason(reply), choice->reasoning_was_cut || ran_out,
+                         reply->transcript.stop.found};
 }
 
 dsv4_usage dsv4_request_usage(const dsv4_request *request, size_t reasoning_tokens)
@@ -46,7 +47,7 @@ dsv4_usage dsv4_request_usage(const dsv4_request *request, size_t reasoning_toke
     dsv4_usage usage = {.reasoning = reasoning_tokens};
     for (size_t i = 0; i < request->prompt_count; i++) {
         usage.prompt += request->prompts[i].tokens.count;
-        usage.cached += request->choices[i * request->samples].cached;
+        usage.cached += request->choices ? request->choices[i * request->samples].cached : 0;
     }
     for (size_t i = 0; i < request->choice_count; i++)
         usage.generated += request->choices[i].record.count;
@@ -160,10 +161,27 @@ dsv4_status dsv4_events_add(dsv4_event_stream *stream, const dsv4_output *output
     if (!c->choice) { /* by its first token, an echoed prompt has been rated */
         c->choice = &request->choices[output->choice];
         c->reply = start_parser(c->choice);
-        emit(stream, c, (dsv4_event){DSV4_EVENT_START});
+        emit(stream, c, (dsv4_event){DSV4_EVENT_START, .usage.cached = output->cached});
     }
     return output->kind == DSV4_OUTPUT_TOKEN ? add_token(stream, c, output, err)
                                              : finish(stream, c, err);
+}
+
+dsv4_status dsv4_events_replay(dsv4_event_stream *stream, dsv4_error *err)
+{
+    const dsv4_request *request = stream->request;
+    for (const dsv4_choice *c = request->choices; c < request->choices + request->choice_count;
+         c++) {
+        dsv4_output output = {.kind = DSV4_OUTPUT_TOKEN, .choice = c->index, .cached = c->cached};
+        for (size_t i = 0; i < c->record.count; i++) {
+            output.token = c->record.tokens[i];
+            output.is_end_token = i + 1 == c->record.count && c->finish == DSV4_FINISH_END_TOKEN;
+            DSV4_TRY(dsv4_events_add(stream, &output, err));
+        }
+        output.kind = DSV4_OUTPUT_CHOICE;
+        DSV4_TRY(dsv4_events_add(stream, &output, err));
+    }
+    return dsv4_events_add(stream, &(dsv4_output){.kind = DSV4_OUTPUT_END}, err);
 }
 
 void dsv4_events_free(dsv4_event_stream *stream)

@@ -9,6 +9,7 @@
 typedef struct {
     dsv4_reason reason;
     bool reasoning_truncated;
+    const json_t *stop_string; /* of the request, that has ended it; or NULL */
 } dsv4_ending;
 
 /* In tokens. A prompt counts once, as its first choice found it. */
@@ -35,7 +36,7 @@ typedef struct {
     const dsv4_logprobs *logprobs; /* of one token of the reasoning or the text, or NULL */
     dsv4_parsed_call call;
     dsv4_ending ending;
-    dsv4_usage usage;
+    dsv4_usage usage; /* at a start, only `cached` */
 } dsv4_event;
 
 /* Set the first three, and zero the rest. */
@@ -52,6 +53,9 @@ dsv4_status dsv4_events_add(dsv4_event_stream *stream, const dsv4_output *output
 void dsv4_events_free(dsv4_event_stream *stream);
 
 /* ---- all at once, of what is finished ---- */
+
+/* Gives a new stream all the outputs of a request that shows no log-probabilities. */
+dsv4_status dsv4_events_replay(dsv4_event_stream *stream, dsv4_error *err);
 
 /* The caller frees `out` whether or not this succeeds. */
 dsv4_status dsv4_choice_parse(const dsv4_choice *choice, dsv4_parsed_reply *out, dsv4_error *err);

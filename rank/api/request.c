@@ -75,6 +75,7 @@ static dsv4_status on_token(dsv4_sequence *sequence, dsv4_error *err)
         (request->has_tools && config->serves && ends_a_part(reply, config->tokenizer));
     dsv4_output output = {request, DSV4_OUTPUT_TOKEN, choice->index,
                           reply->tokens[reply->count - 1], reply->finish == DSV4_FINISH_END_TOKEN};
+    output.cached = sequence->cached;
     if (request->shows_logprobs)
         output.logprobs = dsv4_reply_logprobs(reply, reply->count - 1);
     DSV4_TRY(tell(&output, err));
@@ -137,6 +138,19 @@ dsv4_status dsv4_choice_resume(dsv4_choice *choice, const dsv4_reply_record *rec
     return DSV4_OK;
 }
 
+static dsv4_turn_tokens turn_tokens_of(const dsv4_request *request)
+{
+    const char *const texts[] = {DSV4_TOKEN_USER, DSV4_TOKEN_ASSISTANT,
+                                 dsv4_dialect_v41.system_token};
+    dsv4_turn_tokens tokens = {0};
+    while (request->config->serves && !request->is_raw_text && tokens.count < DSV4_COUNT(texts)) {
+        tokens.at[tokens.count] =
+            dsv4_tokenizer_find(request->config->tokenizer, texts[tokens.count]);
+        tokens.count++;
+    }
+    return tokens;
+}
+
 dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4_listener *listener,
                                 void *context, dsv4_error *err)
 {
@@ -145,6 +159,7 @@ dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4
     for (size_t i = 0; i < request->choice_count; i++) {
         dsv4_sequence *sequence = request->choices[i].sequence;
         sequence->scope = request->cache_scope;
+        sequence->turn_tokens = turn_tokens_of(request);
         sequence->group = request->config->serves ? &request->group : NULL;
         if (request->caches_prompt && sequence->reply.params.limit == 0) {
             sequence->score_end = sequence->reply.params.prompt_length;
@@ -316,6 +331,7 @@ void dsv4_request_free(dsv4_request *request)
     free(request->choices);
     free(request->prompts);
     json_decref(request->model);
+    json_decref(request->notes);
     json_decref(request->stop_strings);
     *request = (dsv4_request){0};
 }

@@ -43,6 +43,7 @@ typedef struct {
     int32_t token;
     bool is_end_token;
     dsv4_logprobs logprobs; /* if the request shows them */
+    size_t cached;          /* tokens of the prompt */
 } dsv4_output;
 
 typedef dsv4_status dsv4_listener(void *context, const dsv4_output *output, dsv4_error *err);
@@ -51,12 +52,14 @@ typedef dsv4_status dsv4_listener(void *context, const dsv4_output *output, dsv4
 struct dsv4_request {
     const dsv4_api_config *config;
     void *owner;
+    uint64_t caller; /* tells the keys of a server apart */
 
     /* What a translator reads. */
     dsv4_prompt *prompts;
     size_t prompt_count, samples;
     json_t *model;        /* the name to answer with */
     uint64_t cache_scope; /* or 0; the caller may mix in more before it runs */
+    json_t *notes;        /* the translator's own, for the answer; or NULL */
     bool is_raw_text;     /* its replies have no reasoning and no calls */
     bool lowers_limit;    /* which is only a default, to what fits */
     bool has_tools, echoes, shows_token_ids, streams, streams_usage;

@@ -9,14 +9,15 @@ static bool ends_with(const char *text, size_t size, const char *ending, size_t 
     return length <= size && memcmp(text + size - length, ending, length) == 0;
 }
 
-/* The length of the longest stop string that the text ends with, or 0. */
-static size_t whole_at_end(const json_t *strings, const char *text, size_t size)
+/* The longest stop string that the text ends with, or NULL. */
+static const json_t *whole_at_end(const json_t *strings, const char *text, size_t size)
 {
-    size_t longest = 0;
+    const json_t *longest = NULL;
     for (size_t i = 0; i < json_array_size(strings); i++) {
         const json_t *stop = json_array_get(strings, i);
-        if (ends_with(text, size, json_string_value(stop), json_string_length(stop)))
-            longest = dsv4_max(longest, json_string_length(stop));
+        if (json_string_length(stop) > json_string_length(longest) &&
+            ends_with(text, size, json_string_value(stop), json_string_length(stop)))
+            longest = stop;
     }
     return longest;
 }
@@ -37,9 +38,8 @@ static size_t begun_at_end(const json_t *strings, const char *text, size_t size)
 void dsv4_stop_scan_advance(dsv4_stop_scan *scan, const char *text, size_t size)
 {
     while (!scan->found && scan->scanned < size) {
-        const size_t length = whole_at_end(scan->strings, text, ++scan->scanned);
-        scan->found = length > 0;
-        scan->safe = scan->scanned - length;
+        scan->found = whole_at_end(scan->strings, text, ++scan->scanned);
+        scan->safe = scan->scanned - json_string_length(scan->found);
     }
     if (!scan->found)
         scan->safe = size - begun_at_end(scan->strings, text, size);

@@ -9,8 +9,9 @@
 typedef struct {
     const json_t *strings; /* an array of strings that are not empty; or NULL */
     size_t scanned;
-    size_t safe; /* so many bytes of the text can be no part of a stop string */
-    bool found;  /* one starts at `safe`: the first to be complete, and of those the longest */
+    size_t safe;         /* so many bytes of the text can be no part of a stop string */
+    const json_t *found; /* or NULL. It starts at `safe`: the first to be complete, and of those the
+                            longest */
 } dsv4_stop_scan;
 
 /* `text` is the whole text so far. */

@@ -3,13 +3,14 @@
 #include "io/text/detokenizer.h"
 #include "io/text/python_json.h"
 #include "rank/api/openai/answer.h"
-#include "rank/api/openai/chat.h"
-#include "rank/api/openai/completions.h"
+#include "rank/api/responses/store.h"
 #include "rank/modes/batch/input.h"
 #include "rank/modes/serve/body.h"
 #include "tests/fuzz/service.h"
 
-enum { TO_SERVER = 16, AS_TEXT = 32 };
+enum { TO_SERVER = 16, FIRST_ROUTE = 32 };
+static const char *const ROUTES[] = {"/v1/chat/completions", "/v1/completions", "/v1/messages",
+                                     "/v1/responses"};
 
 static void check_json_round_trip(fuzz_bytes text)
 {
@@ -79,7 +80,10 @@ static void check_refusal(const dsv4_error *why)
 
 static bool try_body(dsv4_api_config *service, fuzz_bytes body, const dsv4_api *api)
 {
+    dsv4_response_store store;
+    dsv4_response_store_init(&store, 4096);
     service->serves = true;
+    service->responses = &store;
     const dsv4_serve_config rules = {service, &(dsv4_texts){1, {"ignored"}}};
     dsv4_error err;
     dsv4_request request = {0};
@@ -90,6 +94,8 @@ static bool try_body(dsv4_api_config *service, fuzz_bytes body, const dsv4_api *
     else
         check_refusal(&err);
     dsv4_request_free(&request);
+    dsv4_response_store_free(&store);
+    service->responses = NULL;
     return accepted;
 }
 
@@ -98,7 +104,7 @@ static bool try_next_line(const dsv4_api_config *service, dsv4_batch_input *inpu
 {
     dsv4_error err = {""};
     dsv4_envelope envelope;
-    dsv4_request request = {0};
+    dsv4_request request = {.config = service};
     REQUIRE_OK(dsv4_batch_input_take(input, &envelope, &err));
     REQUIRE(envelope.line > *last_line && strlen(envelope.id) == DSV4_ID_DIGITS);
     *last_line = envelope.line;
@@ -106,6 +112,7 @@ static bool try_next_line(const dsv4_api_config *service, dsv4_batch_input *inpu
         fuzz_check_printable(envelope.custom_id);
     const bool accepted =
         !envelope.fault &&
+        ACCEPTED(dsv4_api_translate(envelope.api, &envelope.body, &request, &err)) &&
         ACCEPTED(dsv4_api_read(envelope.api, service, envelope.body, 0, &request, &err));
     if (accepted)
         answer(envelope.api, &request);
@@ -135,9 +142,9 @@ bool fuzz_try(fuzz_bytes input)
     const uint8_t flags = fuzz_take_byte(&input);
     dsv4_api_config *service = fuzz_service(flags);
     check_json_round_trip(input);
-    return flags & TO_SERVER
-               ? try_body(service, input, flags & AS_TEXT ? &dsv4_completions_api : &dsv4_chat_api)
-               : try_batch(service, input);
+    const char *route = ROUTES[flags / FIRST_ROUTE % DSV4_COUNT(ROUTES)];
+    return flags & TO_SERVER ? try_body(service, input, dsv4_api_of_route(route, strlen(route)))
+                             : try_batch(service, input);
 }
 
 /* Those that a job can run; the others' prompts are too long, or have images. */
@@ -147,7 +154,7 @@ static void add_conversations(const char *file, unsigned dialect)
     size_t added = 0;
     for (size_t i = 0; i < json_array_size(cases); i++) {
         dsv4_buffer seed = {0};
-        dsv4_buffer_print(&seed, "%c", (int)('@' | dialect | (i % 2 ? TO_SERVER : 0)));
+        dsv4_buffer_print(&seed, "%c", (int)(0x80 | dialect | (i % 2 ? TO_SERVER : 0)));
         dsv4_json_print(json_object_get(json_array_get(cases, i), "input"), &seed);
         if (fuzz_try((fuzz_bytes){seed.data, seed.size})) {
             fuzz_add_seed(seed.data, seed.size);
@@ -169,16 +176,20 @@ void fuzz_set_up(void)
     dsv4_buffer_append_text(&batch, "M\xef\xbb\xbf");
     for (size_t i = 0; i < json_array_size(bodies); i++) {
         const json_t *body = json_array_get(bodies, i);
-        const bool is_chat = json_object_get(body, "messages");
-        const char flags = (char)('A' | TO_SERVER | (is_chat ? 0 : AS_TEXT));
+        const unsigned route = json_object_get(body, "input") ? 3
+                               : json_object_get(body, "system")
+                                   ? 2
+                                   : !json_object_get(body, "messages");
+        const char flags = (char)(1 | TO_SERVER | route * FIRST_ROUTE);
         fuzz_add_json_seed((char[]){flags, 0}, body);
         if (json_object_get(body, "echo"))
             continue;
-        fuzz_add_json_seed("A", body);
+        if (route < 2)
+            fuzz_add_json_seed("A", body);
         dsv4_buffer_print(&batch,
                           "{\"custom_id\": \"%zu\", \"method\": \"POST\", \"url\": "
-                          "\"/v1/%scompletions\", \"body\": ",
-                          i, is_chat ? "chat/" : "");
+                          "\"%s\", \"body\": ",
+                          i, ROUTES[route]);
         dsv4_json_print(body, &batch);
         dsv4_buffer_append_text(&batch, "}\r\n\n");
     }

@@ -91,7 +91,13 @@ void fuzz_check_printable(const json_t *value)
     dsv4_buffer line = {0};
     dsv4_json_print_line(value, &line);
     REQUIRE(!line.failed && strchr(line.data, '\n') == line.data + line.size - 1);
-    json_t *parsed = json_loadb(line.data, line.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
+    json_error_t error;
+    json_t *parsed = json_loadb(line.data, line.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &error);
+    /* A response repeats fields of its request, with numbers of any size. */
+    REQUIRE(parsed || json_error_code(&error) == json_error_numeric_overflow);
+    json_decref(parsed);
+    dsv4_error err;
+    REQUIRE_OK(dsv4_json_parse(line.data, line.size, &parsed, &(bool){false}, &err));
     REQUIRE(json_equal(parsed, value));
     json_decref(parsed);
     dsv4_buffer_free(&line);

@@ -205,7 +205,7 @@ def test_control_tokens_in_a_message_stay_text(server):
         ({"temprature": 0}, 'did you mean "temperature"'),
         ({"modalities": ["text", "audio"]}, '"modalities" is not supported'),
         ({"n": 128, "logprobs": True, "top_logprobs": 20}, "set max_tokens to 6241 or less"),
-        ({"guided_json": {}}, "not supported"),
+        ({"guided_grammar": "root ::= a"}, "not supported"),
         ({"echo": True}, "text completions"),
         ({"prompt": "x"}, "/v1/completions"),
         ({"stream_options": 3}, "stream_options"),

@@ -7,6 +7,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from apis import ROUTES, ask, body_for, counts_of
 from harness import ROOT, TINY, TINY_V41, wait_for
 from servers import CALCULATOR, ENDLESS, SUM, asking, essence, serving
 
@@ -200,3 +201,40 @@ def test_metrics_count_the_experts_that_a_gpu_caches(emu):
         server.ask({"prompt": [5], "max_tokens": 1})
         server.await_metric("expert_cache_hits_total", misses)
         assert server.metric("expert_cache_misses_total") == misses
+
+
+@pytest.mark.cases(quick=1)
+@pytest.mark.parametrize("api", ROUTES)
+def test_an_edit_in_the_middle_costs_only_what_follows_it(serve, api):
+    server = serve("--cache-prefixes", 32)
+
+    def counts(messages):
+        return counts_of(api, ask(server, api, body_for(api, messages, 1, thinking=False)))[:2]
+
+    history, ends = [], [0]
+    for turn in range(24):
+        history += asking(f"Tell me a story about a fox, number {turn}. " * 3)["messages"]
+        length, cached = counts(history)
+        assert cached >= ends[-1]
+        ends.append(length)
+        history.append({"role": "assistant", "content": f"Story {turn}."})
+    for other in range(60):
+        server.ask({"prompt": [100 + other] * 12, "max_tokens": 1})
+    for turn in 20, 12, 6:
+        history[2 * turn] = {"role": "user", "content": "[cleared]"}
+        assert counts(history[:-1])[1] >= ends[turn] - ends[-1] // 6
+
+
+def test_a_history_that_came_whole_can_be_edited_too(serve):
+    server = serve()
+    history = [
+        {"role": role, "content": f"Tell me a story about a fox, number {turn}. " * 6}
+        for turn in range(30)
+        for role in ("user", "assistant")
+    ][:-1]
+    length = server.ask({"messages": history, "max_tokens": 1})["usage"]["prompt_tokens"]
+    history[30] = {"role": "user", "content": "[cleared]"}
+    edited = {"messages": history, "max_tokens": 20}
+    answer = server.ask(edited)
+    assert hits(answer) > 0.4 * length
+    assert essence(answer) == essence(server.ask(edited | {"cache_salt": "cold"}))

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from apis import ROUTES, ask, body_for, counts_of, parts_of
 from harness import rank_process
-from servers import CALCULATOR, asking, essence, route_of
+from servers import CALCULATOR, SUM, asking, essence, route_of
 
 CLIENTS = 64
 
@@ -19,27 +20,41 @@ def make_bodies():
         bodies.append(asking(f"What is {n + 10} + 38?", max_tokens=1 + n, temperature=1 + n % 3))
         text = {"prompt": [7] * 40 + [20 + n] * n, "max_tokens": 1 + n % 7, "n": 1 + n % 2}
         bodies.append(text | ({"echo": True, "logprobs": 1} if n % 10 == 0 else {}))
-    return bodies
+    others = [
+        (api, body_for(api, f"What is {n + 10} + 38?", 5 * n or 200, tools=n == 0))
+        for api in ("messages", "responses")
+        for n in range(8)
+    ]
+    return [(None, body) for body in bodies] + others
+
+
+def outcome(server, api, body, streams=False):
+    if not api:
+        return essence((server.stream if streams else server.ask)(body))
+    answer = ask(server, api, body, streams)
+    return parts_of(api, answer), counts_of(api, answer)[::2]
 
 
 def act(server, bodies, wanted, seed):
     chance = random.Random(seed)
     index, kind = chance.randrange(len(bodies)), chance.random()
-    body = bodies[index]
+    api, body = bodies[index]
+    route = ROUTES[api] if api else route_of(body)
     if kind < 0.15:
         text = json.dumps(body).encode()
-        status, answer = server.request(text[: chance.randrange(len(text))], route_of(body))
+        status, answer = server.request(text[: chance.randrange(len(text))], route)
         assert status == 400 and "error" in json.loads(answer)
     elif kind < 0.3:
         streams = chance.random() < 0.7
-        connection = server.send(body | {"max_tokens": 999, "ignore_eos": True, "stream": streams})
+        length = "max_output_tokens" if api == "responses" else "max_tokens"
+        connection = server.send(body | {length: 999, "ignore_eos": True, "stream": streams}, route)
         if streams:
             response = connection.getresponse()
             response.read(chance.randrange(1500))
             response.close()
         connection.close()
     else:
-        assert essence((server.ask if kind < 0.65 else server.stream)(body)) == wanted[index]
+        assert outcome(server, api, body, streams=kind >= 0.65) == wanted[index]
 
 
 def footprint(server):
@@ -59,7 +74,7 @@ def soak(server, bodies, wanted, seeds):
 @pytest.fixture
 def bodies(server):
     bodies = make_bodies()
-    return bodies, [essence(server.ask(body)) for body in bodies]
+    return bodies, [outcome(server, *each) for each in bodies]
 
 
 def test_a_brief_soak(serve, bodies):
@@ -74,15 +89,13 @@ def test_a_brief_soak_with_tls(serve, bodies, certificate):
 def test_nothing_leaks(serve, bodies, leak_check, tmp_path):
     server = serve("--cache-dir", tmp_path / "states", env=leak_check, ranks=2)
     soak(server, *bodies, range(40))
-    server.send(
-        bodies[0][1] | {"max_tokens": 9999, "ignore_eos": True, "stream": True}
-    ).getresponse()
+    server.send(SUM | {"max_tokens": 9999, "ignore_eos": True, "stream": True}).getresponse()
     server.stop()
 
 
 @pytest.mark.release
 def test_ten_thousand_requests(serve, bodies):
-    server = serve(ranks=2)
+    server = serve("--response-store-size", "64K", ranks=2)
     soak(server, *bodies, range(3000))
     memory, descriptors = footprint(server)
     soak(server, *bodies, range(3000, 10000))

@@ -1,9 +1,10 @@
-"""An OpenAI request gives the prompt of DeepSeek's serving library, `deepseek-recipe`."""
+"""A request of any API gives the prompt of DeepSeek's serving library, `deepseek-recipe`."""
 
 import json
 
 import deepseek_recipe as recipe
 import pytest
+from random_agent_requests import Messages, Responses
 from random_requests import PICTURE, Requests
 from text_support import ASSISTANT, BOS, EOS, HELLO, IMAGE, USER, V41_TOKENS, cases, native
 
@@ -11,39 +12,79 @@ RECIPES = {
     "v4": ("DeepSeek-V4-Pro", recipe.DeepseekV4Encoding()),
     "v41": ("DeepSeek-V4.1-Flash", recipe.DeepseekV41Encoding()),
 }
+APIS = {
+    "chat": (Requests, recipe.ChatCompletionRequest),
+    "messages": (Messages, recipe.MessagesRequest),
+    "responses": (Responses, recipe.ResponsesRequest),
+}
 REPORTS = {case["name"]: case for case in cases("../reports/prompts.json")}
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
 BEGUN = {"role": "assistant", "reasoning_content": "r", "content": "c"}
 
 
-def expected(body, chat_format):
+def with_low_effort(body, api):
+    """In V4 no effort means no opening paragraph, which the library gives for "low"."""
+    if api == "chat":
+        effort = body.get("reasoning_effort")
+        is_unsaid = effort is None or (effort == "none" and "thinking" in body)
+        return body | ({"reasoning_effort": "low"} if is_unsaid else {})
+    return {"output_config" if api == "messages" else "reasoning": {"effort": "low"}} | body
+
+
+def expected(body, api, chat_format):
     """The library's prompt, and the control tokens in it, but for the manual's differences."""
     model, encoding = RECIPES[chat_format]
-    body = body | {"model": model}
-    effort = body.get("reasoning_effort")
-    if chat_format == "v4" and (effort is None or (effort == "none" and "thinking" in body)):
-        body["reasoning_effort"] = "low"  # no effort, no opening paragraph
-    request = recipe.ChatCompletionRequest(json.dumps(body)).convert(recipe.ConversionOptions())
+    body = (with_low_effort(body, api) if chat_format == "v4" else body) | {"model": model}
+    request = APIS[api][1](json.dumps(body)).convert(recipe.ConversionOptions())
     rendered = encoding.render_conversation(request.conversation)
     prompt, image = rendered.prompt, recipe.SpecialToken.Image.default_str()
     controls = [prompt[start:end] for start, end in rendered.special_ranges]
     return prompt.replace(image, "[Unsupported Image]"), [c for c in controls if c != image]
 
 
+@pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("chat_format", RECIPES)
 @pytest.mark.parametrize(
     "seeds",
     [range(100), pytest.param(range(100, 2000), marks=pytest.mark.release)],
     ids=["few", "many"],
 )
-def test_random_requests(small_v41, chat_format, seeds):
+def test_random_requests(small_v41, api, chat_format, seeds):
     reference = small_v41.reference()
     for seed in seeds:
-        body = Requests(seed).request()
-        prompt, controls = expected(body, chat_format)
-        ids = small_v41.ids("--messages", small_v41.file(body), "--chat-format", chat_format)
+        body = APIS[api][0](seed).request()
+        prompt, controls = expected(body, api, chat_format)
+        flags = ["--api", api, "--chat-format", chat_format]
+        ids = small_v41.ids("--messages", small_v41.file(body), *flags)
         assert reference.decode(ids, skip_special_tokens=False) == prompt, seed
         assert [V41_TOKENS[id_] for id_ in ids if id_ < len(V41_TOKENS)] == controls, seed
+
+
+def test_tools_that_a_search_has_found(small_v41):
+    def tool(name):
+        return {
+            "type": "function",
+            "name": name,
+            "description": "d",
+            "parameters": {"type": "object"},
+        }
+
+    found = [
+        tool("b"),
+        {"type": "namespace", "name": "n", "description": "e", "tools": [tool("c")]},
+    ]
+    search = {"call_id": "c", "execution": "client"}
+    body = {
+        "tools": [tool("a"), tool("") | {"type": "tool_search", "execution": "client"}],
+        "input": [
+            *HELLO,
+            search | {"type": "tool_search_call", "arguments": {"query": "x"}},
+            search | {"type": "tool_search_output", "status": "completed", "tools": found},
+        ],
+    }
+    for chat_format in RECIPES:
+        prompt = small_v41.render(body, "--api", "responses", "--chat-format", chat_format)
+        assert prompt == expected(body, "responses", chat_format)[0]
 
 
 @pytest.mark.parametrize("name", REPORTS)

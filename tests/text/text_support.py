@@ -1,6 +1,7 @@
 """A small tokenizer with DeepSeek's structure, and a way to run `dsv4 tokenize`."""
 
 import json
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ CHAT_TOKENS = [BOS, EOS, USER, ASSISTANT, DSML, "<think>", "</think>", "<｜late
 SYSTEM, IMAGE = "<｜System｜>", "<｜deepseek_image｜>"
 V41_TOKENS = [*CHAT_TOKENS, SYSTEM, IMAGE]
 HELLO = [{"role": "user", "content": "Hello"}]
+LEFT_OUT = rb'dsv4: warning: tools of the type "\w+" are left out\n'
 BYTES = sorted(ByteLevel.alphabet())
 SPLITS = [
     r"\p{N}{1,3}",
@@ -87,7 +89,7 @@ class Tokenize:
 
     def ids(self, *flags, stdin=b""):
         done = self.run(*flags, stdin=stdin)
-        assert (done.returncode, done.stderr) == (0, b"")
+        assert (done.returncode, re.sub(LEFT_OUT, b"", done.stderr)) == (0, b"")
         return [int(word) for word in done.stdout.split()]
 
     def raw(self, text):

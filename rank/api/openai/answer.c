@@ -25,6 +25,13 @@ void dsv4_print_event(json_t *value, dsv4_buffer *out)
     dsv4_buffer_append_text(out, "\n\n");
 }
 
+void dsv4_print_named_event(json_t *value, dsv4_buffer *out)
+{
+    if (value)
+        dsv4_buffer_print(out, "event: %s\n", json_string_value(json_object_get(value, "type")));
+    dsv4_print_event(value, out);
+}
+
 json_t *dsv4_json_of_error(const dsv4_error *error)
 {
     dsv4_error valid = *error;
@@ -38,6 +45,26 @@ json_t *dsv4_json_of_error(const dsv4_error *error)
     return json_string(valid.message);
 }
 
+json_t *dsv4_openai_describe_error(int status, const char *code, const dsv4_error *error)
+{
+    const char *type = status >= 500   ? "server_error"
+                       : status == 429 ? "rate_limit_error"
+                                       : "invalid_request_error";
+    return json_pack("{s{so, ss, sn, ss?}}", "error", "message", dsv4_json_of_error(error), "type",
+                     type, "param", "code", code);
+}
+
+void dsv4_openai_write_error(int status, const char *code, const dsv4_error *error,
+                             dsv4_buffer *out)
+{
+    dsv4_print_event(dsv4_openai_describe_error(status, code, error), out);
+}
+
+void dsv4_openai_write_ping(dsv4_response *response)
+{
+    dsv4_buffer_append_text(&response->piece, ": keep-alive\n\n");
+}
+
 const char *dsv4_openai_reason(dsv4_reason reason)
 {
     static const char *const NAMES[] = {[DSV4_REASON_STOP] = "stop",
@@ -46,15 +73,20 @@ const char *dsv4_openai_reason(dsv4_reason reason)
     return NAMES[reason];
 }
 
-static json_t *describe_ending(const dsv4_choice *choice, dsv4_ending ending)
+json_t *dsv4_describe_sample(const dsv4_choice *choice, dsv4_ending ending)
 {
-    json_t *object = json_pack("{ss, sI, so*}", "finish_reason", dsv4_openai_reason(ending.reason),
-                               "seed", (json_int_t)choice->seed, "reasoning_truncated",
+    json_t *object = json_pack("{sI, so*}", "seed", (json_int_t)choice->seed, "reasoning_truncated",
                                ending.reasoning_truncated ? json_true() : NULL);
     if (!choice->request->shows_token_ids)
         return object;
     return dsv4_with_key(object, "token_ids",
                          dsv4_json_of_ids(choice->record.tokens, choice->record.count));
+}
+
+static json_t *describe_ending(const dsv4_choice *choice, dsv4_ending ending)
+{
+    return dsv4_with_keys(json_pack("{ss}", "finish_reason", dsv4_openai_reason(ending.reason)),
+                          dsv4_describe_sample(choice, ending));
 }
 
 /* What a batch writes must not depend on what happened to be cached. */

@@ -24,13 +24,23 @@ dsv4_status dsv4_openai_write_whole(const dsv4_openai_form *form, dsv4_response 
 void dsv4_openai_write_chunk(const dsv4_openai_form *form, dsv4_response *response,
                              const dsv4_event *event, json_t *delta, json_t *logprobs);
 
+/* A translator's functions of these names. */
+void dsv4_openai_write_ping(dsv4_response *response);
+json_t *dsv4_openai_describe_error(int status, const char *code, const dsv4_error *error);
+void dsv4_openai_write_error(int status, const char *code, const dsv4_error *error,
+                             dsv4_buffer *out);
+
 const char *dsv4_openai_reason(dsv4_reason reason);
+
+/* What every API adds to a choice: its seed, whether its reasoning was cut, and perhaps its ids. */
+json_t *dsv4_describe_sample(const dsv4_choice *choice, dsv4_ending ending);
 
 /* Appends the value, less its `first` and `last` bytes, with nothing in it that could end a line.
  * It takes the value over, and NULL fails the buffer. */
 void dsv4_print_trimmed(json_t *value, size_t first, size_t last, dsv4_buffer *out);
-/* Likewise, as a server-sent event. */
+/* Likewise, as a server-sent event. The second names that after the value's "type". */
 void dsv4_print_event(json_t *value, dsv4_buffer *out);
+void dsv4_print_named_event(json_t *value, dsv4_buffer *out);
 
 /* A string of the message, in which bytes that are not UTF-8 have become '?'. */
 json_t *dsv4_json_of_error(const dsv4_error *error);

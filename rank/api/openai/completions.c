@@ -125,4 +125,12 @@ static void write_event(dsv4_response *r, const dsv4_event *event)
     dsv4_openai_write_chunk(&FORM, r, event, text, describe_logprobs(r, event));
 }
 
-const dsv4_api dsv4_completions_api = {"/completions", read_body, write_event, write_whole};
+const dsv4_api dsv4_completions_api = {
+    .route = "/completions",
+    .read = read_body,
+    .write_event = write_event,
+    .write_ping = dsv4_openai_write_ping,
+    .write_whole = write_whole,
+    .describe_error = dsv4_openai_describe_error,
+    .write_error = dsv4_openai_write_error,
+};

@@ -4,7 +4,7 @@
 
 /* V4's prompt has a reply's calls in the order of their ids. So that they come back as they were
  * written, and hit the prefix cache, a longer number sorts later: 9, x10, xx100. */
-static json_t *call_id(const char *id, size_t choice, size_t index)
+json_t *dsv4_call_id(const char *id, size_t choice, size_t index)
 {
     const int digits = snprintf(NULL, 0, "%zu", index);
     return json_sprintf("call_%s_%zu_%.*s%zu", id, choice, digits - 1, "xxxxxxxxxxxxxxxxxxx",
@@ -13,8 +13,8 @@ static json_t *call_id(const char *id, size_t choice, size_t index)
 
 json_t *dsv4_call_json(dsv4_parsed_call call, const char *id, size_t choice)
 {
-    json_t *out = json_pack("{so, ss, s{ss%, ss%}}", "id", call_id(id, choice, call.index), "type",
-                            "function", "function", "name", call.name.at, call.name.size,
+    json_t *out = json_pack("{so, ss, s{ss%, ss%}}", "id", dsv4_call_id(id, choice, call.index),
+                            "type", "function", "function", "name", call.name.at, call.name.size,
                             "arguments", call.arguments.at, call.arguments.size);
     if (call.space.size == 0)
         return out;

@@ -9,4 +9,7 @@ json_t *dsv4_message_json(const dsv4_parsed_reply *reply, const char *id, size_t
 
 json_t *dsv4_call_json(dsv4_parsed_call call, const char *id, size_t choice);
 
+/* `id` is the answer's. */
+json_t *dsv4_call_id(const char *id, size_t choice, size_t index);
+
 #endif

@@ -11,7 +11,8 @@ static size_t shared_length(const dsv4_sequence *a, const dsv4_sequence *b, size
     return dsv4_common_length(a->reply.history, b->reply.history, dsv4_min(shorter - 1, most));
 }
 
-size_t dsv4_next_checkpoint(const dsv4_run_queue *queue, const dsv4_sequence *sequence)
+/* The nearest place ahead where a waiting sequence parts from this one, or an earlier one did. */
+static size_t next_shared(const dsv4_run_queue *queue, const dsv4_sequence *sequence)
 {
     if (dsv4_sequence_scores(sequence))
         return 0;
@@ -23,6 +24,32 @@ size_t dsv4_next_checkpoint(const dsv4_run_queue *queue, const dsv4_sequence *se
             nearest = shared;
     }
     return nearest == SIZE_MAX ? 0 : nearest;
+}
+
+/* Each ends a chunk early, and has an exact tail before it. So they are few, and far apart. */
+static size_t next_message(const dsv4_scheduler *s, const dsv4_sequence *sequence)
+{
+    enum { MOST_IN_A_PROMPT = 16, LEAST_GAP = 48, PARTS_OF_A_STEP = 10, TAILS = 4 };
+    const size_t length = sequence->reply.params.prompt_length;
+    const size_t most = dsv4_min(MOST_IN_A_PROMPT, s->config.limits.prefixes / 4);
+    if (most == 0)
+        return 0;
+    const size_t gap = dsv4_max(dsv4_max(LEAST_GAP, length / most),
+                                dsv4_max(s->step_rows / PARTS_OF_A_STEP, TAILS * s->config.tail));
+    const dsv4_turn_tokens *turns = &sequence->turn_tokens;
+    /* Nearer to its end, the prompt's own prefix serves. */
+    for (size_t at = sequence->fed + gap; turns->count > 0 && at + DSV4_MAX_REWIND < length; at++)
+        for (size_t i = 0; i < turns->count; i++)
+            if (sequence->reply.history[at - 1] == turns->at[i])
+                return at;
+    return 0;
+}
+
+void dsv4_choose_checkpoint(const dsv4_scheduler *s, dsv4_sequence *sequence)
+{
+    const size_t shared = next_shared(&s->queue, sequence), message = next_message(s, sequence);
+    sequence->is_spare_checkpoint = message > 0 && (shared == 0 || message + LEAST_SHARED < shared);
+    sequence->checkpoint = sequence->is_spare_checkpoint ? message : shared;
 }
 
 size_t dsv4_count_checkpoints(const dsv4_run_queue *queue)

@@ -47,6 +47,14 @@ static bool continues_turn(const dsv4_prefix *earlier, size_t common)
     return earlier->stem > 0 && common + 1 >= earlier->stem;
 }
 
+static void touch(dsv4_prefix_cache *prefixes, dsv4_prefix *prefix)
+{
+    prefix->used = ++prefixes->clock;
+    prefix->credit = prefixes->floor;
+    if (prefix->touched != prefixes->touches || prefix->touched == 0)
+        prefix->touched = ++prefixes->touches;
+}
+
 dsv4_prefix_match dsv4_prefix_cache_match(dsv4_prefix_cache *prefixes, dsv4_prefix_query query)
 {
     dsv4_prefix_match best = {0};
@@ -59,11 +67,14 @@ dsv4_prefix_match dsv4_prefix_cache_match(dsv4_prefix_cache *prefixes, dsv4_pref
         }
         if (each->stem == 0)
             each->used = prefixes->clock;
+        each->credit = prefixes->floor;
         if (common > best.length)
             best = (dsv4_prefix_match){each, common, best.branch};
     }
-    if (best.prefix)
-        best.prefix->used = prefixes->clock;
+    if (best.prefix) {
+        touch(prefixes, best.prefix);
+        best.prefix->is_spare = false;
+    }
     return best;
 }
 
@@ -77,7 +88,7 @@ bool dsv4_prefix_cache_cover(dsv4_prefix_cache *prefixes, const dsv4_prefix *wan
 {
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
         if (dsv4_prefix_covers(each, wanted)) {
-            each->used = ++prefixes->clock;
+            touch(prefixes, each);
             return true;
         }
     return false;
@@ -91,16 +102,66 @@ dsv4_prefix *dsv4_prefix_cache_empty_place(dsv4_prefix_cache *prefixes)
     return NULL;
 }
 
-dsv4_prefix *dsv4_prefix_cache_stalest(dsv4_prefix_cache *prefixes, const dsv4_prefix *kept)
+/* ---- eviction ----
+ *
+ * Outdated prefixes go first, and the recently touched ones last. Between them it is GreedyDual: a
+ * prefix is worth the tokens that it spares beyond its parent, on top of a floor that each eviction
+ * raises. So the checkpoints of a long conversation thin out evenly, and outlast short requests.
+ * Its latest turn, which is far likelier to be wanted, is worth all its tokens,
+ * and a checkpoint that only an edit would need is worth less. */
+
+typedef enum { OUTDATED, WEIGHED, RECENT } standing;
+
+static standing standing_of(const dsv4_prefix_cache *prefixes, const dsv4_prefix *prefix)
 {
-    dsv4_prefix *stalest = NULL;
-    for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
-        if (each != kept && each->length > 0 &&
-            (!stalest || each->used < stalest->used ||
-             (each->used == stalest->used && each->length < stalest->length)))
-            stalest = each;
-    return stalest;
+    if (prefix->used == 0)
+        return OUTDATED;
+    const bool is_old = prefixes->touches - prefix->touched >= prefixes->count / 2;
+    return prefixes->weighs && (is_old || prefix->is_spare) ? WEIGHED : RECENT;
 }
+
+static uint64_t worth_of(const dsv4_prefix *prefix)
+{
+    enum { TURNS_FOR_AN_EDIT = 4 };
+    const size_t own = prefix->length - prefix->inherited;
+    return prefix->credit + (prefix->is_spare   ? own / TURNS_FOR_AN_EDIT
+                             : prefix->stem > 0 ? prefix->length
+                                                : own);
+}
+
+static bool goes_before(const dsv4_prefix_cache *prefixes, const dsv4_prefix *a,
+                        const dsv4_prefix *b)
+{
+    const standing first = standing_of(prefixes, a), second = standing_of(prefixes, b);
+    if (first != second)
+        return first < second;
+    if (first == WEIGHED && worth_of(a) != worth_of(b))
+        return worth_of(a) < worth_of(b);
+    return a->used != b->used ? a->used < b->used : a->length < b->length;
+}
+
+dsv4_prefix *dsv4_prefix_cache_victim(dsv4_prefix_cache *prefixes, const dsv4_prefix *kept)
+{
+    dsv4_prefix *victim = NULL;
+    for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
+        if (each != kept && each->length > 0 && (!victim || goes_before(prefixes, each, victim)))
+            victim = each;
+    if (victim && standing_of(prefixes, victim) == WEIGHED && worth_of(victim) > prefixes->floor)
+        prefixes->floor = worth_of(victim);
+    return victim;
+}
+
+void dsv4_prefix_cache_remove(dsv4_prefix_cache *prefixes, dsv4_prefix *prefix)
+{
+    for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
+        if (each->parent == prefix) {
+            each->parent = prefix->parent;
+            each->inherited = dsv4_min(each->inherited, prefix->inherited);
+        }
+    *prefix = (dsv4_prefix){prefix->tokens};
+}
+
+/* ---- new prefixes ---- */
 
 bool dsv4_prefix_leads_to(const dsv4_prefix *earlier, const dsv4_prefix *later)
 {
@@ -108,31 +169,35 @@ bool dsv4_prefix_leads_to(const dsv4_prefix *earlier, const dsv4_prefix *later)
            continues_turn(earlier, in_common(earlier, start_of(later, earlier->stem)));
 }
 
-/* The one that the turn could start from stays, in case its last message is edited. */
-static void outdate_turns(dsv4_prefix_cache *prefixes, const dsv4_prefix *later)
+/* A parent is shorter than its child, or as long and older, so there is no circle. */
+static void relate(dsv4_prefix *old, dsv4_prefix *added, size_t common)
 {
-    dsv4_prefix *start = NULL;
-    size_t most = 0;
-    for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++) {
-        if (each->used == 0 || !dsv4_prefix_leads_to(each, later))
-            continue;
-        const size_t hit = dsv4_prefix_hit(each, start_of(later, later->stem));
-        dsv4_prefix *loser = hit > most ? start : each;
-        if (hit > most) {
-            start = each;
-            most = hit;
-        }
-        if (loser)
-            loser->used = 0;
+    dsv4_prefix *parent = old->length <= added->length ? old : added;
+    dsv4_prefix *child = parent == old ? added : old;
+    if (common >= parent->least && common > child->inherited) {
+        child->parent = parent;
+        child->inherited = common;
     }
 }
 
 void dsv4_prefix_cache_keep(dsv4_prefix_cache *prefixes, dsv4_prefix *place,
                             const dsv4_prefix *wanted)
 {
-    outdate_turns(prefixes, wanted);
     int32_t *tokens = memcpy(place->tokens, wanted->tokens, wanted->length * sizeof *tokens);
-    *place = *wanted;
-    place->tokens = tokens;
-    place->used = ++prefixes->clock;
+    *place = (dsv4_prefix){
+        tokens,       wanted->length,         wanted->least,          wanted->stem,
+        wanted->slot, .saved = wanted->saved, .scope = wanted->scope, .is_spare = wanted->is_spare};
+    touch(prefixes, place);
+    for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++) {
+        const size_t common = each == place ? 0 : in_common(each, start_of(place, place->length));
+        if (common == 0)
+            continue;
+        relate(each, place, common);
+        if (each->used == 0 || each->stem >= place->stem || !continues_turn(each, common))
+            continue;
+        if (common < each->least)
+            each->used = 0;
+        else
+            each->is_spare = true; /* an earlier turn serves on as a checkpoint */
+    }
 }

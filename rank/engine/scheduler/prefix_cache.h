@@ -6,8 +6,9 @@
 
 #include "base/arena.h"
 
-/* Either a start that several prompts share, or a place in one *turn*: a prompt and its reply. */
-typedef struct {
+/* Either a start that prompts share or may come to, or a place in one *turn*: a prompt and its
+ * reply. */
+typedef struct dsv4_prefix {
     int32_t *tokens; /* the arena's in a dsv4_prefix_cache; anywhere else borrowed */
     size_t length;   /* 0 if the place is empty */
     size_t least;    /* a copy can go on from here up to `length`; the sliding windows have lost the
@@ -17,6 +18,13 @@ typedef struct {
     uint64_t used;  /* when, by the clock; 0 once a later turn has outdated it */
     bool saved;     /* nothing more is to be gained by writing it to a file */
     uint64_t scope; /* only sequences of the same scope can tell that it is there */
+    bool is_spare;  /* only an edit of its conversation would need it; not worth a file */
+
+    /* The rest is the cache's. */
+    struct dsv4_prefix *parent; /* the best to start from without this one; or NULL */
+    size_t inherited;           /* how many tokens that would spare */
+    uint64_t touched;           /* the cache's `touches` when it was kept or started from */
+    uint64_t credit;            /* the cache's `floor` when it was last of use */
 } dsv4_prefix;
 
 /* Borrowed tokens to look for. */
@@ -29,7 +37,9 @@ typedef struct {
 typedef struct {
     dsv4_prefix *at;
     size_t count;
-    uint64_t clock;
+    uint64_t clock, touches;
+    bool weighs;    /* what a prefix spares; or else it evicts by age alone */
+    uint64_t floor; /* the worth of the last that was evicted */
 } dsv4_prefix_cache;
 
 /* Running out of memory shows in the arena. */
@@ -47,7 +57,7 @@ typedef struct {
     size_t branch;       /* the furthest place where the tokens leave a prompt that is of no use */
 } dsv4_prefix_match;
 
-/* The longest hit. It and all other hits on shared prefixes count as just used. */
+/* The longest hit. It and all other hits count as just used. */
 dsv4_prefix_match dsv4_prefix_cache_match(dsv4_prefix_cache *prefixes, dsv4_prefix_query query);
 
 /* Whether the prefix can do all that `wanted` could. */
@@ -58,12 +68,15 @@ bool dsv4_prefix_cache_cover(dsv4_prefix_cache *prefixes, const dsv4_prefix *wan
 
 /* Both may give NULL. */
 dsv4_prefix *dsv4_prefix_cache_empty_place(dsv4_prefix_cache *prefixes);
-dsv4_prefix *dsv4_prefix_cache_stalest(dsv4_prefix_cache *prefixes, const dsv4_prefix *kept);
+dsv4_prefix *dsv4_prefix_cache_victim(dsv4_prefix_cache *prefixes, const dsv4_prefix *kept);
+
+void dsv4_prefix_cache_remove(dsv4_prefix_cache *prefixes, dsv4_prefix *prefix);
 
 /* Whether they are turns of one conversation. */
 bool dsv4_prefix_leads_to(const dsv4_prefix *earlier, const dsv4_prefix *later);
 
-/* Copies `wanted` into an empty place, and outdates all but one of those that lead to it. */
+/* Copies `wanted` into an empty place, and outdates the earlier turns that it does not go through.
+ */
 void dsv4_prefix_cache_keep(dsv4_prefix_cache *prefixes, dsv4_prefix *place,
                             const dsv4_prefix *wanted);
 

@@ -93,7 +93,7 @@ static void start(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_prefix_match 
     sequence->branch = !s->config.keeps_turns      ? 0
                        : sequence->reply.count > 0 ? sequence->reply.params.prompt_length
                                                    : match.branch;
-    sequence->checkpoint = dsv4_next_checkpoint(&s->queue, sequence);
+    dsv4_choose_checkpoint(s, sequence);
     dsv4_scheduler_feed(s, sequence, match.prefix, row_limit);
 }
 
@@ -230,12 +230,12 @@ static void keep_prefixes(dsv4_scheduler *s)
     for (size_t age = 0; age < s->queue.running_count; age++) {
         dsv4_sequence *sequence = s->queue.running[age];
         if (sequence->checkpoint > 0 && sequence->fed == sequence->checkpoint) {
-            dsv4_slots_keep_copy(
-                &s->slots, sequence->slot,
-                dsv4_sequence_prefix(sequence,
-                                     sequence->checkpoint == sequence->reply.params.prompt_length &&
-                                         s->config.keeps_turns));
-            sequence->checkpoint = dsv4_next_checkpoint(&s->queue, sequence);
+            dsv4_prefix prefix = dsv4_sequence_prefix(
+                sequence, sequence->checkpoint == sequence->reply.params.prompt_length &&
+                              s->config.keeps_turns);
+            prefix.is_spare = sequence->is_spare_checkpoint;
+            dsv4_slots_keep_copy(&s->slots, sequence->slot, prefix);
+            dsv4_choose_checkpoint(s, sequence);
         } else if (sequence->keeps) {
             dsv4_slots_keep_copy(&s->slots, sequence->slot, dsv4_sequence_prefix(sequence, true));
         }
@@ -319,6 +319,7 @@ void dsv4_scheduler_init(dsv4_scheduler *s, const dsv4_scheduler_config *config,
     *s = (dsv4_scheduler){.config = *config, .step_rows = limits->rows};
     dsv4_run_queue_init(&s->queue, parallel, arena);
     s->slots = dsv4_slots_plan(limits, config->page_positions, config->tail, arena);
+    s->slots.prefixes.weighs = config->keeps_turns;
     s->flights = dsv4_arena_take(arena, dsv4_flight_count(s), sizeof *s->flights);
     for (size_t i = 0; s->flights && i < dsv4_flight_count(s); i++)
         s->flights[i].rounds = dsv4_arena_take(arena, parallel, sizeof(dsv4_planned_round));

@@ -17,6 +17,12 @@ typedef struct dsv4_sequence_group {
     bool was_served; /* its prompts have rows in the step that is being planned */
 } dsv4_sequence_group;
 
+/* Those that begin a message of a conversation, where its client may later edit it. */
+typedef struct {
+    size_t count;
+    int32_t at[3];
+} dsv4_turn_tokens;
+
 typedef struct dsv4_sequence dsv4_sequence;
 
 /* A failure fails the engine, unless it has set the reply's `fault`: that ends only the sequence.
@@ -41,15 +47,17 @@ struct dsv4_sequence {
     size_t score_first, score_end;
     uint64_t scope;             /* of the prefixes that it uses and leaves */
     dsv4_sequence_group *group; /* borrowed; NULL for all sequences if they simply go in order */
-    bool keeps;                 /* a hook may set it, to put what is fed in the prefix cache */
-    bool is_paused;             /* a hook may set it, as long as others have work */
-    size_t cached;              /* tokens of its prompt that came from there */
+    dsv4_turn_tokens turn_tokens;
+    bool keeps;     /* a hook may set it, to put what is fed in the prefix cache */
+    bool is_paused; /* a hook may set it, as long as others have work */
+    size_t cached;  /* tokens of its prompt that came from there */
 
     /* The rest is the engine's. */
     dsv4_sequence *next; /* among those that wait */
     size_t slot;
     size_t fed;                /* positions that steps have been planned for */
     size_t checkpoint, branch; /* see checkpoints.h and dsv4_prefix_match; or 0 */
+    bool is_spare_checkpoint;  /* no other sequence is known to need it */
     bool running;
     bool is_serialized; /* the other ranks have its reply */
     size_t rounds_in_flight, draft_count;

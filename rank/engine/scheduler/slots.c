@@ -22,7 +22,7 @@ void dsv4_slots_release(dsv4_slots *slots, size_t slot)
 void dsv4_slots_release_prefix(dsv4_slots *slots, dsv4_prefix *prefix)
 {
     dsv4_slots_release(slots, prefix->slot);
-    *prefix = (dsv4_prefix){prefix->tokens};
+    dsv4_prefix_cache_remove(&slots->prefixes, prefix);
 }
 
 static void forget(dsv4_slots *slots, dsv4_prefix *prefix)
@@ -35,7 +35,7 @@ static dsv4_prefix *find_place(dsv4_slots *slots, void (*evict)(dsv4_slots *, ds
 {
     dsv4_prefix *place = dsv4_prefix_cache_empty_place(&slots->prefixes);
     if (!place) {
-        place = dsv4_prefix_cache_stalest(&slots->prefixes, NULL);
+        place = dsv4_prefix_cache_victim(&slots->prefixes, NULL);
         evict(slots, place);
     }
     return place;
@@ -120,7 +120,7 @@ bool dsv4_slots_free_pages(dsv4_slots *slots, size_t pages, const dsv4_prefix *k
     if (slots->pages.free_count + gain < pages)
         return false;
     while (slots->pages.free_count < pages)
-        forget(slots, dsv4_prefix_cache_stalest(&slots->prefixes, kept));
+        forget(slots, dsv4_prefix_cache_victim(&slots->prefixes, kept));
     return true;
 }
 

@@ -40,7 +40,7 @@ size_t dsv4_slots_take(dsv4_slots *slots);
 void dsv4_slots_add(dsv4_slots *slots, dsv4_segment segment);
 void dsv4_slots_clear(dsv4_slots *slots, size_t slot);
 
-/* Forgets the stalest prefixes but `kept`, which may be NULL, until so many pages are free. If
+/* Evicts prefixes but `kept`, which may be NULL, until so many pages are free. If
  * forgetting all would not do, it forgets none. */
 bool dsv4_slots_free_pages(dsv4_slots *slots, size_t pages, const dsv4_prefix *kept);
 

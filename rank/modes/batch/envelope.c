@@ -25,8 +25,10 @@ static dsv4_status read_url(const json_t *url, const dsv4_api **api, dsv4_error 
 {
     *api = json_is_string(url) ? dsv4_api_of_route(json_string_value(url), json_string_length(url))
                                : NULL;
-    return *api ? DSV4_OK
-                : DSV4_REFUSE(why, "\"url\" must be /v1/chat/completions or /v1/completions");
+    return *api && !(*api)->only_counts
+               ? DSV4_OK
+               : DSV4_REFUSE(why, "\"url\" must be /v1/chat/completions, /v1/completions, "
+                                  "/v1/responses or /v1/messages");
 }
 
 static bool asks(const json_t *object)
@@ -45,7 +47,7 @@ static dsv4_status unwrap(json_t *object, dsv4_envelope *out, dsv4_error *why)
 
     /* A data set's own columns may be called "url", "body" or "prompt". */
     json_t *body = json_object_get(object, "body");
-    const bool bare = asks(object) && !asks(body);
+    const bool bare = asks(object) && !asks(body) && !dsv4_json_member(body, "input");
     body = bare ? object : body;
     const json_t *method = dsv4_json_member(object, "method"),
                  *url = dsv4_json_member(object, "url");

@@ -28,16 +28,17 @@ typedef struct {
     dsv4_repeats *prompts;
 } survey;
 
-static dsv4_status note_body(survey *s, const dsv4_envelope *envelope, dsv4_error *err)
+static dsv4_status note_body(survey *s, dsv4_envelope *envelope, dsv4_error *err)
 {
     char place[48];
     snprintf(place, sizeof place, " (first on line %zu)", envelope->line);
-    dsv4_name_unknown_fields(envelope->body, place);
-    if (s->config->sampling->seed != DSV4_UNSET)
-        return DSV4_OK;
     dsv4_request request = {s->config};
-    dsv4_sampling_flags flags;
-    dsv4_status status = envelope->api->read(envelope->body, &request, &flags, err);
+    dsv4_sampling_flags flags = *s->config->sampling;
+    dsv4_status status = dsv4_api_translate(envelope->api, &envelope->body, &request, err);
+    if (status == DSV4_OK)
+        dsv4_name_unknown_fields(envelope->body, place);
+    if (status == DSV4_OK && flags.seed == DSV4_UNSET)
+        status = envelope->api->read(envelope->body, &request, &flags, err);
     if (status == DSV4_OK && flags.seed == DSV4_UNSET)
         status = dsv4_repeats_add(s->prompts, envelope->index, &request.prompts->tokens,
                                   request.samples, err);

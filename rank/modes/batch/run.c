@@ -85,10 +85,12 @@ static dsv4_status read_request(batch *b, dsv4_error *err)
     DSV4_TRY(dsv4_batch_input_take(b->store->input, envelope, err));
     dsv4_request *request = &entry->request;
     const size_t earlier = dsv4_repeats_before(&b->store->input->prompts, envelope->index);
-    const dsv4_status status =
-        envelope->fault
-            ? DSV4_BAD_INPUT
-            : dsv4_api_read(envelope->api, b->api, envelope->body, earlier, request, err);
+    request->config = b->api;
+    dsv4_status status = envelope->fault
+                             ? DSV4_BAD_INPUT
+                             : dsv4_api_translate(envelope->api, &envelope->body, request, err);
+    if (status == DSV4_OK)
+        status = dsv4_api_read(envelope->api, b->api, envelope->body, earlier, request, err);
     json_decref(envelope->body);
     envelope->body = NULL;
     if (status == DSV4_BAD_INPUT)

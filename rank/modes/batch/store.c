@@ -137,7 +137,8 @@ static bool bodies_agree(const json_t *a, const json_t *b)
     const json_t *my_usage = json_object_get(a, "usage"),
                  *their_usage = json_object_get(b, "usage");
     bool same = json_array_size(mine) == json_array_size(theirs) &&
-                agree_on(my_usage, their_usage, "prompt_tokens") &&
+                (mine || !my_usage == !their_usage) && agree_on(a, b, "content") &&
+                agree_on(a, b, "output") && agree_on(my_usage, their_usage, "prompt_tokens") &&
                 agree_on(my_usage, their_usage, "completion_tokens");
     for (size_t i = 0; i < json_array_size(mine); i++)
         for (size_t key = 0; key < DSV4_COUNT(SHOWN); key++)

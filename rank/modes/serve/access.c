@@ -57,7 +57,7 @@ dsv4_verdict dsv4_access_check(const dsv4_access *access, dsv4_http_call *call, 
     uint64_t id = 0;
     if (needs_key && !dsv4_keys_accept(access->keys, offered_key(call), &id))
         return (dsv4_verdict){401, "invalid_api_key", "the API key is missing or wrong"};
-    return (dsv4_verdict){.cache_scope = access->shares_cache ? 0 : id};
+    return (dsv4_verdict){.caller = id, .cache_scope = access->shares_cache ? 0 : id};
 }
 
 uint64_t dsv4_access_default_scope(const dsv4_access *access)

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     int status; /* 0 if the call may go on; otherwise the next two say why not */
     const char *code, *message;
-    uint64_t cache_scope;
+    uint64_t caller, cache_scope; /* the first tells keys apart, even where they share a cache */
 } dsv4_verdict;
 
 dsv4_verdict dsv4_access_check(const dsv4_access *access, dsv4_http_call *call, bool needs_key);

@@ -23,12 +23,19 @@ static dsv4_status check_strings(const json_t *body, const char *key, dsv4_error
                              MOST_STRINGS, LONGEST_STRING);
 }
 
-static dsv4_status check_body(const dsv4_serve_config *config, json_t *body, dsv4_error *err)
+static dsv4_status prepare(const dsv4_serve_config *config, const dsv4_api *api, json_t **body,
+                           dsv4_request *out, dsv4_error *err)
 {
-    if (!json_is_object(body))
+    if (!json_is_object(*body))
         return DSV4_REFUSE(err, "the body must be a JSON object");
     for (size_t i = 0; i < config->ignored_fields->count; i++)
-        json_object_del(body, config->ignored_fields->at[i]);
+        json_object_del(*body, config->ignored_fields->at[i]);
+    out->config = config->api;
+    return dsv4_api_translate(api, body, out, err);
+}
+
+static dsv4_status check_body(const json_t *body, dsv4_error *err)
+{
     dsv4_name_unknown_fields(body, "");
     DSV4_TRY(check_strings(body, "stop", err));
     DSV4_TRY(check_strings(body, "dry_sequence_breakers", err));
@@ -81,7 +88,9 @@ dsv4_status dsv4_read_body(const dsv4_serve_config *config, const dsv4_api *api,
 {
     json_t *json;
     DSV4_TRY(parse(body, size, &json, err));
-    dsv4_status status = check_body(config, json, err);
+    dsv4_status status = prepare(config, api, &json, out, err);
+    if (status == DSV4_OK)
+        status = check_body(json, err);
     if (status == DSV4_OK)
         status = dsv4_api_read(api, config->api, json, 0, out, err);
     json_decref(json);

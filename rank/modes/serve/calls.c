@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "rank/api/openai/answer.h"
 #include "rank/sample/seed.h"
 
 enum { LARGE_BODY_BYTES = 1 << 20, UNREAD_BYTES = 256 << 20, UNSENT_BYTES = 1 << 20 };
@@ -71,12 +70,13 @@ static dsv4_http_call *let_go(open_call *a)
 static void fail(open_call *a, int status, const char *code, const dsv4_error *error)
 {
     if (!a->has_begun) {
-        dsv4_answer_error(let_go(a), a->all->metrics, status, code, error);
+        dsv4_answer_error(let_go(a), a->response.api, a->all->metrics, status, code, error);
         return;
     }
     dsv4_note_error(a->call, a->all->metrics, status, code, error);
     dsv4_buffer event = {0};
-    dsv4_print_event(dsv4_error_object(status, code, error), &event);
+    if (a->request.streams)
+        a->response.api->write_error(status, code, error, &event);
     if (a->request.streams && !event.failed)
         dsv4_http_send(a->call, event.data, event.size);
     else
@@ -94,10 +94,9 @@ static void submit(open_call *a, void (*run)(void *), void (*done)(void *))
 
 /* ---- writing ---- */
 
-static void send_text(open_call *a, const char *text, size_t size)
+static void await_ping(open_call *a)
 {
     const double seconds = a->all->ping_seconds;
-    dsv4_http_send(a->call, text, size);
     if (a->request.streams && seconds > 0)
         event_add(a->timer,
                   &(struct timeval){(time_t)seconds, (suseconds_t)(1e6 * fmod(seconds, 1))});
@@ -108,6 +107,8 @@ static void note_success(const open_call *a)
     const dsv4_usage counts = dsv4_request_usage(&a->request, 0);
     const double seconds = dsv4_now() - a->arrived;
     a->all->metrics->requests[200]++;
+    if (a->response.api->only_counts)
+        return;
     dsv4_histogram_add(&a->all->metrics->duration, seconds);
     dsv4_log("%s: prompt %zu tokens, %zu of them cached | reply %zu tokens | %.2f s", a->id,
              counts.prompt, counts.cached, counts.generated, seconds);
@@ -127,7 +128,9 @@ static void send_piece(open_call *a)
         dsv4_http_begin(a->call, JSON);
     a->has_begun = true;
     if (piece->size > 0)
-        send_text(a, piece->data, piece->size);
+        dsv4_http_send(a->call, piece->data, piece->size);
+    if (piece->size > 0 || !evtimer_pending(a->timer, NULL))
+        await_ping(a);
     piece->size = 0;
     if (a->response.is_finished)
         dsv4_http_end(let_go(a));
@@ -188,13 +191,14 @@ static void go_on(open_call *a)
 
 static void on_timer(evutil_socket_t socket, short events, void *context)
 {
-    static const char PING[] = ": keep-alive\n\n";
     (void)socket, (void)events;
     open_call *a = context;
-    if (a->request.streams)
-        send_text(a, PING, sizeof PING - 1);
-    else
+    if (a->request.streams && !a->is_busy) {
+        a->response.api->write_ping(&a->response);
+        send_piece(a);
+    } else {
         go_on(a);
+    }
 }
 
 static void on_gone(void *context)
@@ -252,7 +256,8 @@ static void hand_in(open_call *a)
         dsv4_http_set_header(a->call, "X-Accel-Buffering", "no"); /* for nginx */
         dsv4_http_begin(a->call, "text/event-stream; charset=utf-8");
         a->has_begun = true;
-        send_text(a, "", 0);
+        dsv4_http_send(a->call, "", 0);
+        await_ping(a);
     }
     a->is_in_loop = true;
     dsv4_queue_add(a->all->queue, &a->request);
@@ -278,17 +283,24 @@ static bool take_places(open_call *a)
     return more == 0 || all->places <= all->most_places - all->most_places / QUEUE_PARTS;
 }
 
+static const char *code_of(const dsv4_error *error)
+{
+    return error->code == DSV4_CONTEXT_OVERFLOW   ? "context_length_exceeded"
+           : error->code == DSV4_UNKNOWN_RESPONSE ? "previous_response_not_found"
+                                                  : NULL;
+}
+
 static void on_read(void *context)
 {
     open_call *a = context;
     a->is_busy = false;
     forget_body(a);
+    const bool runs = a->call && !a->response.api->only_counts;
     if (a->call && a->status != DSV4_OK)
-        fail(a, a->status == DSV4_BAD_INPUT ? 400 : 500,
-             a->err.code == DSV4_CONTEXT_OVERFLOW ? "context_length_exceeded" : NULL, &a->err);
-    else if (a->call && !take_places(a))
+        fail(a, a->status == DSV4_BAD_INPUT ? 400 : 500, code_of(&a->err), &a->err);
+    else if (runs && !take_places(a))
         fail(a, 429, "queue_full", &QUEUE_IS_FULL);
-    else if (a->call)
+    else if (runs)
         hand_in(a);
     go_on(a);
 }
@@ -310,25 +322,25 @@ static dsv4_status prepare(open_call *a, const char *body, size_t size, dsv4_err
 }
 
 void dsv4_calls_begin(dsv4_calls *calls, dsv4_http_call *call, const dsv4_api *api,
-                      uint64_t cache_scope)
+                      const dsv4_verdict *verdict)
 {
     size_t size;
     const char *body = dsv4_http_body(call, &size);
     if (calls->places >= calls->most_places ||
         (size >= LARGE_BODY_BYTES && calls->unread_bytes >= UNREAD_BYTES)) {
-        dsv4_answer_error(call, calls->metrics, 429, "queue_full", &QUEUE_IS_FULL);
+        dsv4_answer_error(call, api, calls->metrics, 429, "queue_full", &QUEUE_IS_FULL);
         return;
     }
     open_call *a = malloc(sizeof *a);
     if (!a) {
-        dsv4_answer_error(call, calls->metrics, 500, NULL, &(dsv4_error){"out of memory"});
+        dsv4_answer_error(call, api, calls->metrics, 500, NULL, &(dsv4_error){"out of memory"});
         return;
     }
     *a = (open_call){.all = calls,
                      .call = call,
-                     .request.owner = a,
+                     .request = {.owner = a, .caller = verdict->caller},
                      .response = {api, &a->request, a->id, time(NULL)},
-                     .cache_scope = cache_scope,
+                     .cache_scope = verdict->cache_scope,
                      .arrived = dsv4_now(),
                      .places = 1};
     LIST_INSERT_HEAD(&calls->open, a, link);

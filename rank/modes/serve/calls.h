@@ -5,6 +5,7 @@
 
 #include <sys/queue.h>
 
+#include "rank/modes/serve/access.h"
 #include "rank/modes/serve/body.h"
 #include "rank/modes/serve/errors.h"
 #include "rank/modes/serve/workers.h"
@@ -25,7 +26,7 @@ typedef struct {
 
 /* Takes over the call: it ends with an error at once, or as the outputs of its request come. */
 void dsv4_calls_begin(dsv4_calls *calls, dsv4_http_call *call, const dsv4_api *api,
-                      uint64_t cache_scope);
+                      const dsv4_verdict *verdict);
 
 void dsv4_calls_hear(const dsv4_output *output);
 

@@ -6,15 +6,6 @@
 #include "io/text/python_json.h"
 #include "rank/api/openai/answer.h"
 
-json_t *dsv4_error_object(int status, const char *code, const dsv4_error *error)
-{
-    const char *type = status >= 500   ? "server_error"
-                       : status == 429 ? "rate_limit_error"
-                                       : "invalid_request_error";
-    return json_pack("{s{so, ss, sn, ss?}}", "error", "message", dsv4_json_of_error(error), "type",
-                     type, "param", "code", code);
-}
-
 void dsv4_answer_json(dsv4_http_call *call, int status, json_t *body)
 {
     static const char NO_MEMORY[] = "{\"error\": {\"message\": \"out of memory\", \"type\": "
@@ -43,13 +34,14 @@ void dsv4_note_error(const dsv4_http_call *call, dsv4_metrics *metrics, int stat
              code ? ", " : "", code ? code : "", (int)shown, message);
 }
 
-void dsv4_answer_error(dsv4_http_call *call, dsv4_metrics *metrics, int status, const char *code,
-                       const dsv4_error *error)
+void dsv4_answer_error(dsv4_http_call *call, const dsv4_api *api, dsv4_metrics *metrics, int status,
+                       const char *code, const dsv4_error *error)
 {
     dsv4_note_error(call, metrics, status, code, error);
     if (status == 429 || status == 503)
         dsv4_http_set_header(call, "Retry-After", "1");
     if (status == 401)
         dsv4_http_set_header(call, "WWW-Authenticate", "Bearer");
-    dsv4_answer_json(call, status, dsv4_error_object(status, code, error));
+    dsv4_answer_json(call, status,
+                     (api ? api->describe_error : dsv4_openai_describe_error)(status, code, error));
 }

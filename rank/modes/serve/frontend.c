@@ -28,12 +28,18 @@ struct dsv4_frontend {
 
 /* ---- routes ---- */
 
+static const dsv4_api *api_of(const char *path)
+{
+    const size_t size = strlen(path);
+    return dsv4_api_of_route(path, size - (size > 0 && path[size - 1] == '/'));
+}
+
 static void refuse(dsv4_frontend *f, dsv4_http_call *call, int status, const char *code,
                    const char *message)
 {
     dsv4_error error;
     dsv4_error_set(&error, "%s", message);
-    dsv4_answer_error(call, &f->metrics, status, code, &error);
+    dsv4_answer_error(call, api_of(dsv4_http_path(call)), &f->metrics, status, code, &error);
 }
 
 static json_t *describe_model(const dsv4_frontend *f)
@@ -82,7 +88,6 @@ typedef struct {
 } route;
 
 static const route ROUTES[] = {
-
     {"GET", "/models", list_models},
     {"GET", "/models/", show_model},
     {"GET", "/metrics", show_metrics},
@@ -92,8 +97,7 @@ static const route ROUTES[] = {
 static const route *find_route(const char *path, const dsv4_api **api)
 {
     static const route API = {"POST"};
-    const size_t size = strlen(path);
-    *api = dsv4_api_of_route(path, size - (size > 0 && path[size - 1] == '/'));
+    *api = api_of(path);
     if (*api)
         return &API;
     path += strncmp(path, "/v1/", 4) == 0 ? 3 : 0;
@@ -120,7 +124,8 @@ static void on_call(void *context, dsv4_http_call *call)
         refuse(f, call, verdict.status, verdict.code, verdict.message);
     } else if (!r) {
         refuse(f, call, 404, "unknown_url",
-               "there is no such route; try /v1/chat/completions, /v1/completions or /v1/models");
+               "there is no such route; try /v1/chat/completions, /v1/responses, /v1/messages, "
+               "/v1/completions or /v1/models");
     } else if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, r->method) != 0) {
         dsv4_http_set_header(call, "Allow", r->method);
         refuse(f, call, 405, NULL,
@@ -132,7 +137,7 @@ static void on_call(void *context, dsv4_http_call *call)
     } else if (r->serve) {
         r->serve(f, call);
     } else {
-        dsv4_calls_begin(&f->calls, call, api, verdict.cache_scope);
+        dsv4_calls_begin(&f->calls, call, api, &verdict);
     }
 }
 

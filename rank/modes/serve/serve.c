@@ -1,17 +1,18 @@
-/* dsv4-rank serve: OpenAI's API over HTTP. */
+/* dsv4-rank serve: OpenAI's and Anthropic's APIs over HTTP. */
 #include <signal.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "base/sizes.h"
 #include "io/http/keys.h"
+#include "rank/api/responses/store.h"
 #include "rank/modes/many.h"
 #include "rank/modes/serve/frontend.h"
 #include "rank/modes/serve/loop.h"
 
 typedef struct {
     const char *host, *alias, *key_file, *key, *certificates, *private_key;
-    const char *body_size, *folder, *folder_size;
+    const char *body_size, *folder, *folder_size, *store_size;
     int64_t port, connections, queue;
     double client_timeout, ping_seconds;
     bool needs_no_key, shares_cache, metrics;
@@ -22,6 +23,7 @@ static const serve_flags DEFAULT_FLAGS = {.host = "127.0.0.1",
                                           .alias = DSV4_DEFAULT_MODEL_NAME,
                                           .body_size = "16M",
                                           .folder_size = "32G",
+                                          .store_size = "256M",
                                           .port = 9931,
                                           .connections = 1024,
                                           .queue = 256,
@@ -51,6 +53,8 @@ static const dsv4_option SERVE_OPTIONS[] = {
      DSV4_OPTION_TEXT, FIELD(folder)},
     {"--cache-dir-size", "SIZE", "beyond this its stalest files are deleted [32G]",
      DSV4_OPTION_TEXT, FIELD(folder_size)},
+    {"--response-store-size", "SIZE", "memory for what previous_response_id can name [256M]",
+     DSV4_OPTION_TEXT, FIELD(store_size)},
     {"--max-body", "SIZE", "of a request [16M]", DSV4_OPTION_TEXT, FIELD(body_size)},
     {"--max-connections", "N", "further ones get 503 [1024]", DSV4_OPTION_INTEGER,
      FIELD(connections), 1, 65536},
@@ -74,6 +78,7 @@ typedef struct {
     dsv4_http_options http;
     dsv4_buffer keys;
     dsv4_state_folder folder;
+    dsv4_response_store responses;
     dsv4_frontend *frontend;
 } server;
 
@@ -107,9 +112,13 @@ static dsv4_status read_flags(server *s, dsv4_error *err)
     };
     s->folder = (dsv4_state_folder){
         flags->folder, dsv4_parse_size(flags->folder_size, strlen(flags->folder_size))};
-    if (s->http.body_bytes == 0 || s->folder.most_bytes == 0)
+    dsv4_response_store_init(&s->responses,
+                             dsv4_parse_size(flags->store_size, strlen(flags->store_size)));
+    if (s->http.body_bytes == 0 || s->folder.most_bytes == 0 || s->responses.most_bytes == 0)
         return DSV4_REFUSE(err, "%s takes a size with a unit, such as 64M or 100G",
-                           s->http.body_bytes == 0 ? "--max-body" : "--cache-dir-size");
+                           s->http.body_bytes == 0     ? "--max-body"
+                           : s->folder.most_bytes == 0 ? "--cache-dir-size"
+                                                       : "--response-store-size");
     if (!flags->certificates != !flags->private_key)
         return DSV4_REFUSE(err, "HTTPS needs both --ssl-cert-file and --ssl-key-file");
     json_t *alias = json_string(flags->alias);
@@ -131,6 +140,7 @@ static dsv4_status open_frontend(server *s, dsv4_error *err)
     if (s->folder.path)
         DSV4_TRY(dsv4_state_origin_of(&s->many.executor, &s->folder.origin, err));
     s->many.api.model_name = s->flags.alias;
+    s->many.api.responses = &s->responses;
     const dsv4_frontend_options options = {
         s->http,
         access,
@@ -195,6 +205,7 @@ static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
     const dsv4_status status = serve(s, call->comm, err);
     dsv4_frontend_stop(s->frontend, "the server has failed; its log says why");
     dsv4_state_folder_free(&s->folder);
+    dsv4_response_store_free(&s->responses);
     dsv4_buffer_free(&s->keys);
     dsv4_many_close(&s->many, status, err);
     return status;
@@ -204,7 +215,7 @@ const dsv4_mode dsv4_serve_mode = {
     "serve",
     "serve [-m MODEL] [--host ADDRESS] [--port N] [--api-key-file FILE] [--cache-dir FOLDER] "
     "[FLAGS]",
-    "answer OpenAI's API over HTTP",
+    "answer OpenAI's and Anthropic's APIs over HTTP",
     sizeof(server),
     declare,
     run,

@@ -126,7 +126,7 @@ static json_t *add_tests(checker *c, const trial *t, json_t *list, const char *t
         if (number_at(test, "n_prompt") == 0 || number_at(test, "n_parallel") == 1)
             list = dsv4_with_item(list, scale(c, t, test, json_array_get(shorter, i)));
     }
-    expect(c, count > 0, tests, "%zu tests finished", count);
+    expect(c, count > 0, "results", "%zu tests of %s finished", count, tests);
     json_decref(shorter);
     json_decref(longer);
     return list;

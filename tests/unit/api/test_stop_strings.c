@@ -26,7 +26,7 @@ static void the_cut_does_not_depend_on_the_tokens(void **state)
                 assert_in_range(scan.safe, released, CASES[i].safe);
             }
             assert_int_equal(scan.safe, CASES[i].safe);
-            assert_int_equal(scan.found, CASES[i].found);
+            assert_int_equal(scan.found != NULL, CASES[i].found);
         }
         json_decref(strings);
     }

@@ -1,4 +1,9 @@
 dsv4_unit_test(deadline dsv4_mode_parts)
 dsv4_unit_test(timing dsv4_mode_parts)
 dsv4_unit_test(diagnosis dsv4_mode_parts dsv4_no_gpu dsv4_no_link)
-dsv4_unit_test(scripted dsv4_mode_parts dsv4_scratch dsv4_no_gpu dsv4_no_link)
+
+add_library(dsv4_scripted STATIC scripted.c)
+target_link_libraries(dsv4_scripted PUBLIC dsv4_mode_parts dsv4_no_gpu dsv4_no_link)
+dsv4_unit_test(scripted dsv4_scripted dsv4_scratch dsv4_no_gpu dsv4_no_link)
+add_executable(scripted_server scripted_server.c)
+target_link_libraries(scripted_server PRIVATE dsv4_scripted dsv4_no_gpu dsv4_no_link)

@@ -3,103 +3,35 @@
 #include <pthread.h>
 
 #include "io/http/client.h"
-#include "io/text/encoder.h"
-#include "rank/engine/scheduler/capacity.h"
 #include "rank/modes/batch/manifest.h"
 #include "rank/modes/batch/run.h"
 #include "rank/modes/serve/frontend.h"
 #include "rank/modes/serve/loop.h"
 #include "tests/unit/io/scratch.h"
+#include "tests/unit/modes/scripted.h"
 
 #define REPLY "47 + 38"
 #define QUESTION "{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}], \"thinking\": false"
 
-enum { VOCABULARY = 1280, END = 1, CONTEXT = 512, STAGES = 3, ROWS = 16 };
-
-static struct {
-    dsv4_tokenizer *tokenizer;
-    dsv4_tokens reply;
-    dsv4_sampler scratch;
-    dsv4_api_config api;
-    dsv4_arena arena;
-    dsv4_engine engine;
-    float logits[STAGES][ROWS][VOCABULARY];
-    size_t submitted, collected, steps_until_stop;
-    atomic_bool stops;
-} job;
-
-/* Any other token is followed by the reply's first. */
-static int32_t follower(int32_t token)
-{
-    for (size_t i = 0; i < job.reply.count; i++)
-        if (job.reply.ids[i] == token)
-            return i + 1 < job.reply.count ? job.reply.ids[i + 1] : END;
-    return job.reply.ids[0];
-}
-
-static dsv4_status submit(void *context, const dsv4_scheduled_step *scheduled, dsv4_error *err)
-{
-    (void)context, (void)err;
-    const dsv4_step *step = &scheduled->step;
-    float *logits = job.logits[job.submitted++ % STAGES][0];
-    for (size_t i = 0, end = 0; i < step->segment_count; i++) {
-        end += step->segments[i].count;
-        for (size_t row = end - step->segments[i].logit_rows; row < end; row++)
-            for (int32_t t = 0, next = follower(step->tokens[row]); t < VOCABULARY; t++)
-                *logits++ = t == next ? 0 : -INFINITY;
-    }
-    if (job.submitted == job.steps_until_stop)
-        atomic_store(&job.stops, true);
-    return DSV4_OK;
-}
-
-static dsv4_status collect(void *context, dsv4_step_output *out, dsv4_error *err)
-{
-    (void)context, (void)err;
-    *out = (dsv4_step_output){job.logits[job.collected++ % STAGES][0]};
-    return DSV4_OK;
-}
-
-static dsv4_status poll_script(void *context, dsv4_error *err)
-{
-    (void)context, (void)err;
-    return atomic_load(&job.stops) ? DSV4_STOPPED : DSV4_OK;
-}
+static scripted_job job;
 
 static void open_job(bool serves, size_t steps_until_stop)
 {
-    static const dsv4_config MODEL = {.shape.vocabulary = VOCABULARY,
-                                      .context = CONTEXT,
-                                      .end_token_count = 1,
-                                      .end_tokens = {END}};
-    static const dsv4_chat_defaults CHAT = {.dialect = &dsv4_dialect_v4};
+    const script given = {DSV4_SOURCE_DIR "/demo/model/tokenizer.json",
+                          &dsv4_dialect_v4,
+                          (const char *[]){REPLY, NULL},
+                          .context = 512,
+                          .rows = 16,
+                          serves,
+                          steps_until_stop};
     dsv4_error err;
-    memset(&job, 0, sizeof job);
-    job.steps_until_stop = steps_until_stop;
-    assert_ok(
-        dsv4_tokenizer_load(DSV4_SOURCE_DIR "/demo/model/tokenizer.json", &job.tokenizer, &err));
-    dsv4_encoder encoder = {.tokenizer = job.tokenizer};
-    dsv4_encoder_write_text(&encoder, REPLY, strlen(REPLY));
-    assert_ok(dsv4_encoder_finish(&encoder, &job.reply, &err));
-    assert_ok(dsv4_reply_scratch_init(&job.scratch, VOCABULARY, CONTEXT, &err));
-    job.api = (dsv4_api_config){&MODEL,        "scripted",      CONTEXT,
-                                job.tokenizer, &CHAT,           &dsv4_unset_sampling_flags,
-                                &job.scratch,  .serves = serves};
-    dsv4_engine_config config = {{.submit = submit, .collect = collect, .poll = poll_script},
-                                 {.page_positions = 8, .stages = STAGES, .keeps_turns = serves}};
-    const dsv4_capacity_facts facts = {STAGES, CONTEXT, ROWS, VOCABULARY, .serves = serves};
-    assert_ok(
-        dsv4_capacity_limits(&(dsv4_capacity_flags){4}, facts, &config.scheduler.limits, &err));
-    assert_ok(dsv4_engine_open(&config, &job.arena, &job.engine, &err));
+    assert_ok(scripted_open(&given, &job, &err));
 }
 
 static void close_job(void)
 {
     assert_int_equal(job.submitted, job.collected);
-    dsv4_arena_free(&job.arena);
-    dsv4_sampler_free(&job.scratch);
-    dsv4_tokens_free(&job.reply);
-    dsv4_tokenizer_free(job.tokenizer);
+    scripted_close(&job);
 }
 
 static size_t occurrences(const char *text, const char *part)
@@ -122,7 +54,7 @@ static dsv4_status run_batch(size_t steps_until_stop)
     assert_ok(dsv4_batch_input_open("in.jsonl", whole, &job.api, &input, &err));
     assert_ok(dsv4_manifest_make(&input, whole, &MODEL, &job.api, &manifest, &err));
     const dsv4_store_options options = {"in.jsonl", "out.jsonl", "scripted", .fingerprint = &MODEL};
-    assert_ok(dsv4_store_open(options, &input, manifest, VOCABULARY, &store, &err));
+    assert_ok(dsv4_store_open(options, &input, manifest, job.model.shape.vocabulary, &store, &err));
     assert_ok(dsv4_store_begin(&store, "scripted", &err));
     const dsv4_status status =
         dsv4_batch_run(&(dsv4_batch){&job.engine, &job.api, &store, INFINITY}, &err);
@@ -199,7 +131,7 @@ static void a_server(void **state)
     dsv4_frontend_stop(frontend, "the test is over");
 
     assert_true(c.whole.data && occurrences(c.whole.data, "\"content\": \"" REPLY "\"") == 1);
-    assert_true(c.stream.data && occurrences(c.stream.data, "\"content\"") == job.reply.count);
+    assert_true(c.stream.data && occurrences(c.stream.data, "\"content\"") == job.replies->count);
     assert_true(dsv4_engine_count(&job.engine).cached > 0);
     dsv4_buffer_free(&c.whole);
     dsv4_buffer_free(&c.stream);
