@@ -321,12 +321,12 @@ static bool find_tag(const dsv4_reply_parser *p, dsv4_tag *tag)
            (!tag->is_plain || opens(tag, DSV4_TAG_BLOCK));
 }
 
-/* An answer in JSON cannot start as a block of calls does. */
+/* Only what may come before the token of a block's opener is held. */
 static void read_literally(dsv4_reply_parser *p)
 {
     const dsv4_span rest = trim(span_of(p, p->settled, p->text.size));
-    const bool may_open =
-        p->form.tools && p->content.size == 0 && (rest.size == 0 || *rest.at == '<');
+    const bool may_open = p->form.tools && p->content.size == 0 &&
+                          (rest.size == 0 || (rest.size == 1 && *rest.at == '<'));
     p->read = p->text.size;
     p->certain = may_open ? p->settled : p->read;
 }
@@ -432,7 +432,7 @@ void dsv4_reply_parser_finish(dsv4_reply_parser *parser, bool is_cut)
         parser->certain = parser->text.size;
     } else if (parser->place == DSV4_IN_TEXT) {
         const bool is_blank = parser->follows_tag && parser->read == parser->text.size;
-        if (!is_blank && !ends_in_tag(parser) && !parser->form.is_literal)
+        if (!is_blank && !ends_in_tag(parser) && !(parser->form.is_literal && is_cut))
             parser->certain = parser->text.size;
     } else if (parser->place == DSV4_IN_VALUE) {
         /* A value without any closer may not be all of it. */

@@ -189,6 +189,8 @@ dsv4_reason dsv4_parsed_reply_reason(const dsv4_parsed_reply *reply)
     const bool all_whole = count > 0 && whole == count;
     if (reply->finish == DSV4_FINISH_LENGTH) /* only the end token may be missing */
         return all_whole && reply->parser.ends_with_block ? DSV4_REASON_CALLS : DSV4_REASON_LENGTH;
+    if (reply->finish == DSV4_FINISH_STOP_STRING && whole < count)
+        return DSV4_REASON_LENGTH;
     return all_whole || (whole > 0 && reply->finish == DSV4_FINISH_END_TOKEN) ? DSV4_REASON_CALLS
                                                                               : DSV4_REASON_STOP;
 }

@@ -238,6 +238,35 @@ def test_only_what_is_not_strict_goes_unenforced(batch):
     assert choice_of(lines[4])["finish_reason"] == "length"
 
 
+def test_a_hard_pattern_costs_only_itself_where_nothing_is_strict(batch):
+    hard = closed(a={"const": 1}, b={"type": "string", "maxLength": 2, "pattern": "a.{40}$"})
+    tools = [tool(name, hard) for name in "fgh"]
+    requests = [
+        chat(
+            "Hello", **PLAIN, tools=tools, tool_choice="required", parallel_tool_calls=False, seed=i
+        )
+        for i in range(6)
+    ]
+    *calls, answer = map(
+        choice_of,
+        batch.answers([*requests, chat("Hello", **PLAIN, **formatted(hard, strict=False))]),
+    )
+    texts = [call["message"]["tool_calls"][0]["function"]["arguments"] for call in calls]
+    for value in map(json.loads, [*texts, answer["message"]["content"]]):
+        assert value["a"] == 1 and len(value["b"]) <= 2
+
+
+def test_with_tools_nothing_is_lost_or_passes_for_whole(batch):
+    markup = Tokenizer.from_file(str(TOY / "tokenizer.json")).token_to_id("｜DSML｜")
+    tools = [tool("f", closed(a={"const": "one STOP two"}), strict=True)]
+    continued = chat("Hello", tools=tools, **formatted(closed(a={"const": "<b>hi</b>"})))
+    continued["messages"].append({"role": "assistant", "content": '{"a":"', "prefix": True})
+    stopped = chat("Hello", **PLAIN, tools=tools, stop="STOP", logit_bias={markup: 100})
+    text, call = map(choice_of, batch.answers([continued, stopped]))
+    assert json.loads('{"a":"' + text["message"]["content"]) == {"a": "<b>hi</b>"}
+    assert call["finish_reason"] == "length" and call["message"]["tool_calls"]
+
+
 def test_refusals(batch):
     cases = [
         ({"json_schema": {}, "guided_regex": "a"}, "both json_schema and guided_regex"),
@@ -248,6 +277,16 @@ def test_refusals(batch):
         ({"structured_outputs": {"regex": "(a)\\1"}}, "structured_outputs.regex: it has a backref"),
         ({"structured_outputs": {"json": "{"}}, "structured_outputs.json: invalid JSON"),
         ({"guided_regex": "a", "tools": [tool("f", {})]}, "cannot go with tools"),
+        (
+            {
+                "tools": [
+                    tool(
+                        "f", {"minProperties": 1, "propertyNames": {"pattern": '^a"'}}, strict=True
+                    )
+                ]
+            },
+            "no object matches",
+        ),
         ({"tools": [tool('a"b', {})]}, "tools[0] needs a name"),
     ]
     lines = batch.answers([chat("Hello", **fields) for fields, _ in cases])

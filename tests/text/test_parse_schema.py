@@ -102,6 +102,41 @@ CASES = [
         ['"a-b.example"', '"a--b"'],
         ['"-a"', '"xn--a"', '"' + "a." * 127 + 'a"'],
     ),
+    ({"enum": [-1.5e-05, 0.5]}, ["-1.5e-05", "-0.000015"], ["-0.00015"]),
+    (
+        {"anyOf": [closed(kind={"const": "rest"}), closed(a={}, kind={"const": "go"})]},
+        ['{"kind": "go", "a": 1}', '{"a": 1, "kind": "go"}'],
+        ['{"kind": "go"}'],
+    ),
+    (
+        {
+            "type": "object",
+            "required": ["kind"],
+            "properties": {"kind": {"enum": list(range(40))}},
+            "allOf": [
+                {"if": {"properties": {"kind": {"const": i}}}, "then": {"required": [f"x{i}"]}}
+                for i in range(40)
+            ],
+        },
+        ['{"kind": 39, "x39": 1}'],
+        ['{"kind": 39, "x3": 1}'],
+    ),
+    (
+        {"anyOf": [{"pattern": f"^a{{{i}}}$"} for i in range(1, 200, 2)]},
+        ['"' + "a" * 199 + '"'],
+        ['"aa"'],
+    ),
+    ({"oneOf": [{"const": i, "title": "T"} for i in range(600)]}, ["599"], ["600"]),
+    ({"pattern": "^[^]$"}, ['"]"'], ['""']),
+    (
+        {
+            "$defs": {"a": {"type": "null"}},
+            "items": {"id": "b", "$defs": {"a": {}}, "$ref": "#/$defs/a"},
+        },
+        ["[null]"],
+        ["[1]"],
+    ),
+    ({"not": {"type": "object", "dependencies": {"a": ["b"]}}}, ["1"], ['{"a": 1}']),
     ({"format": "int32"}, ['"a"'], []),
     ({"pattern": "^(?!^[-+.]*$)[+-]?0*\\d*\\.?\\d*$"}, ['"-1.5"'], ['"-"', '""']),
     (
@@ -136,6 +171,12 @@ REFUSALS = [
             ]
         },
         "too complex",
+    ),
+    ({"pattern": "^[^]]*$"}, "dialects differ"),
+    ({"$schema": "http://json-schema.org/draft-07/schema#", "prefixItems": [{}]}, '"prefixItems"'),
+    (
+        {"anyOf": [{"pattern": "^.*$", "minLength": n, "maxLength": n} for n in range(40)]},
+        "patterns with different lengths",
     ),
     ({"format": "regex"}, '"format" at #'),
     ({"type": "str"}, '"type" at #: it must be null, boolean'),

@@ -11,11 +11,12 @@ typedef struct {
     const dsv4_constraint *constraint;
     dsv4_buffer grammar;
     size_t work_left;
-    json_t *any_object, *empty_object; /* schemas */
+    json_t *any_object, *empty_object, *tag_keys; /* schemas */
     dsv4_draft_word *tools;
 
     /* Of the part at hand. */
     bool is_tool;
+    bool has_key_automaton; /* of a tool's parameters. It is compiled again, with `tag_keys` */
     dsv4_offset node;
 } compiling;
 
@@ -29,9 +30,11 @@ static dsv4_status compile_part(compiling *job, void (*run)(dsv4_compiler *, voi
                                 const json_t *root, bool is_lenient, dsv4_error *err)
 {
     const size_t size = job->grammar.size;
-    dsv4_compiler c = {root, job->work_left, is_lenient};
+    /* A tool that is not strict must leave work for the others. */
+    const size_t reserved = job->is_tool && is_lenient ? job->work_left / 2 : 0;
+    dsv4_compiler c = {root, job->work_left - reserved, is_lenient};
     const dsv4_status status = dsv4_compiler_run(&c, run, job, err);
-    job->work_left = c.work_left;
+    job->work_left = c.work_left + reserved;
     if (status != DSV4_OK)
         job->grammar.size = size;
     return status;
@@ -48,14 +51,18 @@ static bool fits_in_tag(dsv4_span name)
 
 /* ---- schemas ---- */
 
-static void check_parameter_names(dsv4_compiler *c, const dsv4_draft_node *node)
+/* Returns whether an automaton allows further names. */
+static bool check_parameter_names(dsv4_compiler *c, const dsv4_draft_node *node)
 {
+    bool has_automaton = false;
     for (size_t i = 0; i < node->alternatives.count; i++) {
         const dsv4_key_rules *keys = &node->alternatives.at[i].keys;
+        has_automaton |= keys->automaton != NULL;
         for (size_t k = 0; k < keys->properties.count; k++)
             if (!fits_in_tag(dsv4_span_of_text(keys->properties.at[k].name.name)))
                 dsv4_compiler_refuse(c, "a parameter's name has a quote or a control character");
     }
+    return has_automaton;
 }
 
 static void compile_schema(dsv4_compiler *c, void *context)
@@ -64,14 +71,18 @@ static void compile_schema(dsv4_compiler *c, void *context)
     if (!json_is_object(c->root) && !json_is_boolean(c->root))
         dsv4_compiler_refuse(c, "a schema must be an object, true or false");
     dsv4_resolve_references(c);
-    dsv4_term terms[] = {{job->is_tool ? job->any_object : json_true()}, {c->root}};
+    dsv4_term terms[] = {{!job->is_tool            ? json_true()
+                          : job->has_key_automaton ? job->tag_keys
+                                                   : job->any_object},
+                         {c->root}};
     const dsv4_conjunctions all =
         dsv4_draft_nodes(c, dsv4_conjunction_of(c, (dsv4_terms){terms, DSV4_COUNT(terms)}));
     if (!all.at[0]->node->has_value)
         dsv4_compiler_refuse(c, "no %s matches the schema", job->is_tool ? "object" : "value");
-    if (job->is_tool)
-        check_parameter_names(c, all.at[0]->node);
-    job->node = dsv4_write_nodes(&(dsv4_writer){c, &job->grammar, !job->is_tool}, all);
+    if (job->is_tool && check_parameter_names(c, all.at[0]->node) && !job->has_key_automaton)
+        job->has_key_automaton = true;
+    else
+        job->node = dsv4_write_nodes(&(dsv4_writer){c, &job->grammar, !job->is_tool}, all);
 }
 
 /* ---- other answers ---- */
@@ -122,8 +133,6 @@ static dsv4_status compile_answer(compiling *job, dsv4_error *err)
                                                             : compile_schema,
                               root, format->is_lenient, err);
     json_decref(parsed);
-    if (status == DSV4_OK && is_text && job->constraint->tools)
-        status = DSV4_REFUSE(err, "it cannot go with tools; only JSON can");
     if (status == DSV4_BAD_INPUT)
         dsv4_error_prefix(err, "%s", format->name);
     DSV4_TRY(status);
@@ -180,8 +189,11 @@ static dsv4_status compile_tool(compiling *job, size_t index, dsv4_error *err)
     const bool is_strict = json_is_true(json_object_get(tool, "strict"));
     if (!parameters && !is_strict)
         return DSV4_OK;
-    const dsv4_status status = compile_part(
-        job, compile_schema, parameters ? parameters : job->empty_object, !is_strict, err);
+    job->has_key_automaton = false;
+    dsv4_status status = compile_part(job, compile_schema,
+                                      parameters ? parameters : job->empty_object, !is_strict, err);
+    if (status == DSV4_OK && job->has_key_automaton)
+        status = compile_part(job, compile_schema, parameters, !is_strict, err);
     if (status == DSV4_OK)
         job->tools[index].node = job->node;
     else if (status == DSV4_BAD_INPUT)
@@ -232,11 +244,16 @@ static dsv4_status compile(compiling *job, dsv4_error *err)
     const dsv4_constraint *constraint = job->constraint;
     const size_t tools = json_array_size(constraint->tools);
     job->tools = calloc(tools + 1, sizeof *job->tools);
-    if (!job->any_object || !job->empty_object || !job->tools ||
+    if (!job->any_object || !job->empty_object || !job->tag_keys || !job->tools ||
         !dsv4_buffer_reserve(&job->grammar, sizeof(dsv4_grammar)))
         return DSV4_NO_MEMORY(err);
     job->grammar.size = sizeof(dsv4_grammar);
     memset(header(job), 0, sizeof(dsv4_grammar));
+    const bool is_text =
+        constraint->answer.kind == DSV4_BY_REGEX || constraint->answer.kind == DSV4_BY_CHOICE;
+    if (is_text && constraint->tools)
+        return DSV4_REFUSE(err, "%s: it cannot go with tools; only JSON can",
+                           constraint->answer.name);
     if (constraint->must_call) {
         header(job)->answer_kind = DSV4_ANSWER_CALLS;
     } else if (constraint->answer.kind != DSV4_ANY_ANSWER) {
@@ -258,7 +275,9 @@ dsv4_status dsv4_constraint_compile(const dsv4_constraint *constraint, dsv4_gram
 {
     compiling job = {constraint, .work_left = DSV4_MAX_WORK,
                      .any_object = json_pack("{ss}", "type", "object"),
-                     .empty_object = json_pack("{sb}", "additionalProperties", false)};
+                     .empty_object = json_pack("{sb}", "additionalProperties", false),
+                     .tag_keys = json_pack("{ss, s{ss}}", "type", "object", "propertyNames",
+                                           "pattern", "^[^\"\\x00-\\x1f]*$")};
     dsv4_status status = compile(&job, err);
     *out = status == DSV4_OK ? dsv4_grammar_copy(job.grammar.data, job.grammar.size) : NULL;
     if (status == DSV4_OK && !*out)
@@ -266,6 +285,7 @@ dsv4_status dsv4_constraint_compile(const dsv4_constraint *constraint, dsv4_gram
     dsv4_buffer_free(&job.grammar);
     json_decref(job.any_object);
     json_decref(job.empty_object);
+    json_decref(job.tag_keys);
     free(job.tools);
     return status;
 }

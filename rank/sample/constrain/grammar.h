@@ -14,6 +14,9 @@
 
 enum { DSV4_MAX_GRAMMAR_BYTES = 8 << 20, DSV4_MAX_ALTERNATIVES_OF_NODE = 1024 };
 
+/* Each automaton that follows a text can cost a walk of the vocabulary for a token. */
+enum { DSV4_MAX_STRING_AUTOMATA = 32, DSV4_MAX_KEY_AUTOMATA = 128 };
+
 /* UTF-8 has neither byte. The first stands for the DSML token, the second for other added ones. */
 enum { DSV4_MARKUP_BYTE = 0xff, DSV4_CONTROL_BYTE = 0xfe };
 

@@ -1,6 +1,7 @@
 #include "rank/sample/constrain/compile/clause.h"
 
 #include "base/util.h"
+#include "rank/sample/constrain/compile/conjunction.h"
 #include "rank/sample/constrain/compile/formats.h"
 
 enum { DEEPEST = 200, MOST_CLAUSES = 4 * DSV4_MAX_ALTERNATIVES_OF_NODE };
@@ -220,12 +221,24 @@ static void split_one(const applying *a, dsv4_clause clause, const json_t *value
     }
 }
 
+/* Conditions on one property mostly exclude each other, and would double the clauses in vain. */
+static bool is_surely_empty(dsv4_compiler *c, const dsv4_clause *clause)
+{
+    if (c->is_pruning || clause->types != DSV4_TYPE_OBJECT)
+        return false;
+    c->is_pruning = true;
+    const unsigned possible = dsv4_possible_types(c, clause, 1);
+    c->is_pruning = false;
+    return possible == 0;
+}
+
 static void split_if(const applying *a, dsv4_clause clause, const json_t *value, dsv4_clauses *out)
 {
     dsv4_clauses met = {0};
     apply_part(a, clause, value, &met);
     for (size_t i = 0; i < met.count; i++)
-        apply_part(a, met.at[i], a->schema->then, out);
+        if (!is_surely_empty(a->c, &met.at[i]))
+            apply_part(a, met.at[i], a->schema->then, out);
     exclude(a, value, "if", &clause);
     apply_part(a, clause, a->schema->otherwise, out);
 }

@@ -28,6 +28,23 @@ dsv4_status dsv4_compiler_run(dsv4_compiler *c, void (*run)(dsv4_compiler *, voi
     return c->status;
 }
 
+bool dsv4_compiler_attempt(dsv4_compiler *c, void (*run)(dsv4_compiler *, void *), void *context)
+{
+    const size_t reserved = c->work_left - c->work_left / 4;
+    jmp_buf outer;
+    memcpy(outer, c->exit, sizeof outer);
+    c->work_left -= reserved;
+    if (setjmp(c->exit) == 0)
+        run(c, context);
+    c->work_left += reserved;
+    memcpy(c->exit, outer, sizeof outer);
+    if (c->status != DSV4_OK && c->status != DSV4_BAD_INPUT)
+        longjmp(c->exit, 1);
+    const bool has_finished = c->status == DSV4_OK;
+    c->status = DSV4_OK;
+    return has_finished;
+}
+
 /* ---- refusals ---- */
 
 void dsv4_compiler_refuse(dsv4_compiler *c, const char *format, ...)

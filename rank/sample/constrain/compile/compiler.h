@@ -32,7 +32,8 @@ typedef struct {
     dsv4_place busy_with; /* blamed if the work runs out */
     /* What has been made once, by what it was made from. */
     dsv4_map schemas, targets, nodes, values, value_sets, patterns[2][2], categories, products,
-        tables;
+        tables, hopeless_patterns;
+    bool is_pruning;       /* a clause, by a proof that may itself make clauses */
     bool ignores_siblings; /* of $ref, as drafts 4 to 7 do */
 
     dsv4_arena arena;
@@ -53,6 +54,9 @@ dsv4_status dsv4_compiler_run(dsv4_compiler *c, void (*run)(dsv4_compiler *, voi
 
 _Noreturn void dsv4_compiler_refuse(dsv4_compiler *c, const char *format, ...) DSV4_PRINTF(2);
 _Noreturn void dsv4_compiler_lacks_memory(dsv4_compiler *c);
+
+/* Calls `run` with a quarter of the work that is left. False if that was refused. */
+bool dsv4_compiler_attempt(dsv4_compiler *c, void (*run)(dsv4_compiler *, void *), void *context);
 
 /* For a limit that has been passed, which `what` names. */
 _Noreturn void dsv4_too_complex(dsv4_compiler *c, const char *what);

@@ -62,15 +62,15 @@ static void add_pattern(classifier *k, const json_t *owner, const char *pattern,
     const dsv4_place place = c->busy_with = (dsv4_place){owner, "patternProperties"};
     const dsv4_span text = dsv4_span_of_text(pattern);
     const dsv4_automaton *sure = dsv4_schema_pattern(c, place, text, DSV4_SURE_MATCH);
-    if (!sure) {
+    const dsv4_automaton *possible = dsv4_schema_pattern(c, place, text, DSV4_POSSIBLE_MATCH);
+    if (!sure || !possible) {
         DSV4_PUSH(c, k->unsure, owner);
         return;
     }
     if (k->patterns.count == MOST_PATTERNS)
         dsv4_too_complex(c, "an object's patterns");
     DSV4_PUSH(c, k->patterns, (key_pattern){owner, schema});
-    const dsv4_automaton *doubtful = dsv4_automaton_product(
-        c, dsv4_schema_pattern(c, place, text, DSV4_POSSIBLE_MATCH), sure, DSV4_ONLY_FIRST);
+    const dsv4_automaton *doubtful = dsv4_automaton_product(c, possible, sure, DSV4_ONLY_FIRST);
     k->automaton = dsv4_automaton_product(c, k->automaton, sure, DSV4_APPEND_BIT);
     if (dsv4_automaton_has_length(c, doubtful, ANY_LENGTH))
         k->automaton = dsv4_automaton_product(c, k->automaton, doubtful, DSV4_ONLY_FIRST);

@@ -274,7 +274,8 @@ static void negate_objects(negating *n, dsv4_clause clause)
         refuse(n, &clause, DSV4_TYPE_OBJECT,
                s->property_names ? "propertyNames" : s->unsupported_for_objects);
     for (size_t i = 0; i < DSV4_DEPENDENCY_KEYWORDS; i++)
-        DSV4_FOR_MEMBERS (at, s->dependencies[i]) {
+        /* Validators pass over another draft's keyword, so to break it is not enough. */
+        DSV4_FOR_MEMBERS (at, (i == 0) == n->c->ignores_siblings ? s->dependencies[i] : NULL) {
             const dsv4_clause with = requiring(n, clause, json_object_iter_key(at));
             const json_t *consequence = json_object_iter_value(at);
             if (json_is_array(consequence))

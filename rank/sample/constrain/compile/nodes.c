@@ -1,6 +1,7 @@
 #include "rank/sample/constrain/compile/nodes.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/util.h"
 #include "rank/sample/constrain/compile/negation.h"
@@ -33,6 +34,21 @@ static void add(drafting *d, dsv4_draft_alternative alternative, const void *det
         DSV4_PUSH(d->c, d->node->alternatives, alternative);
 }
 
+/* 1.5e-05 as 0.000015, which is how a model may well write it. */
+static void add_without_exponent(drafting *d, const char *text)
+{
+    enum { MOST_ZEROS = 20 };
+    const char *exponent = strstr(text, "e-"), *digits = text + (*text == '-');
+    const long zeros = exponent ? strtol(exponent + 2, NULL, 10) - 1 : MOST_ZEROS;
+    if (zeros >= MOST_ZEROS)
+        return;
+    const char *rest = digits + 1 + (digits[1] == '.');
+    DSV4_PUSH(d->c, d->literals,
+              dsv4_span_of_text(dsv4_take_text(d->c, "%.*s0.%0*d%.*s", (int)(digits - text), text,
+                                               (int)zeros + 1, *digits - '0',
+                                               (int)(exponent - rest), rest)));
+}
+
 static void add_values(drafting *d, const dsv4_clause *clause)
 {
     for (size_t i = 0; i < clause->values->count; i++) {
@@ -41,6 +57,8 @@ static void add_values(drafting *d, const dsv4_clause *clause)
             continue;
         dsv4_spans *list = value->type == DSV4_TYPE_STRING ? &d->words : &d->literals;
         DSV4_PUSH(d->c, *list, value->text);
+        if (value->type == DSV4_TYPE_FRACTION)
+            add_without_exponent(d, value->text.at);
         if (value->type == DSV4_TYPE_INTEGER && (clause->types & DSV4_TYPE_FRACTION) &&
             fabsl(value->number) < 0x1p53L)
             DSV4_PUSH(d->c, *list, dsv4_span_of_text(dsv4_take_text(d->c, "%s.0", value->text.at)));
@@ -116,6 +134,39 @@ static void add_clause(drafting *d, const dsv4_clause *clause)
         add_objects(d, clause);
 }
 
+static bool has_automaton(const dsv4_draft_alternative *a)
+{
+    return a->kind == DSV4_STRINGS && a->text;
+}
+
+/* Joins the automata of strings of equal lengths, if there are many. */
+static void join_automata(dsv4_compiler *c, dsv4_draft_node *node)
+{
+    enum { FEW = 4 };
+    dsv4_draft_alternative *at = node->alternatives.at;
+    size_t automata = 0, kept = 0;
+    for (size_t i = 0; i < node->alternatives.count; i++)
+        automata += has_automaton(&at[i]);
+    if (automata <= FEW)
+        return;
+    for (size_t i = 0; i < node->alternatives.count; i++) {
+        size_t same = has_automaton(&at[i]) ? 0 : kept;
+        while (same < kept && !(has_automaton(&at[same]) &&
+                                memcmp(&at[same].size, &at[i].size, sizeof at->size) == 0))
+            same++;
+        dsv4_spend(c, same);
+        if (same == kept) {
+            at[kept++] = at[i];
+        } else {
+            at[same].text = dsv4_automaton_product(c, at[same].text, at[i].text, DSV4_EITHER);
+            automata--;
+        }
+    }
+    node->alternatives.count = kept;
+    if (automata > DSV4_MAX_STRING_AUTOMATA)
+        dsv4_too_complex(c, "a string's patterns with different lengths");
+}
+
 static void draft_node(dsv4_compiler *c, dsv4_conjunction *conjunction, dsv4_conjunctions *all)
 {
     drafting d = {c, all, conjunction->node};
@@ -126,6 +177,7 @@ static void draft_node(dsv4_compiler *c, dsv4_conjunction *conjunction, dsv4_con
         add(&d, (dsv4_draft_alternative){DSV4_LITERALS, .words = d.literals}, "", 0);
     if (d.words.count > 0)
         add(&d, (dsv4_draft_alternative){DSV4_WORDS, .words = d.words}, "", 0);
+    join_automata(c, d.node);
     if (d.node->alternatives.count > DSV4_MAX_ALTERNATIVES_OF_NODE)
         dsv4_too_complex(c, "a value's alternatives");
 }

@@ -194,7 +194,8 @@ static uint32_t take_character(parser *p)
 static sets take_brackets(parser *p)
 {
     const bool is_negated = take(p, "^");
-    if (peek(p) == ']' && !is_negated)
+    /* Python takes [^] only as the start of a class that a later ] ends. */
+    if (peek(p) == ']' && (!is_negated || memchr(p->at + 1, ']', (size_t)(p->end - p->at - 1))))
         fail(p, "dialects differ on a class that starts with ]");
     sets all = {0};
     while (!take(p, "]") && !p->why) {

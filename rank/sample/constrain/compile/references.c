@@ -14,6 +14,7 @@ typedef struct {
     dsv4_map named;  /* schemas by their URI, which has a fragment for an anchor */
     dsv4_map strays; /* likewise, under unknown keywords, where an id may be only data */
     bool is_astray;
+    bool has_plain_ids; /* "id" sets the base, as up to draft 4 */
     DSV4_VECTOR(reference) references;
 } survey;
 
@@ -69,8 +70,10 @@ static const char *note_schema(survey *s, const json_t *schema, const char *base
     const bool refers = text_at(schema, "$ref") != NULL;
     const char *id = text_at(schema, "$id") ? text_at(schema, "$id") : text_at(schema, "id");
     if (id && !(refers && s->c->ignores_siblings && schema != s->c->root)) {
-        base = join(s->c, base, id);
-        name(s, base, strchr(id, '#') && schema != s->c->root ? strchr(id, '#') + 1 : "", schema);
+        const char *own = join(s->c, base, id);
+        name(s, own, strchr(id, '#') && schema != s->c->root ? strchr(id, '#') + 1 : "", schema);
+        if (text_at(schema, "$id") || s->has_plain_ids || schema == s->c->root)
+            base = own;
     }
     if (text_at(schema, "$anchor"))
         name(s, base, text_at(schema, "$anchor"), schema);
@@ -172,7 +175,8 @@ void dsv4_resolve_references(dsv4_compiler *c)
 {
     const char *draft = text_at(c->root, "$schema");
     c->ignores_siblings = draft && strstr(draft, "/draft-0");
-    survey s = {c};
+    survey s = {c, .has_plain_ids =
+                       draft && (strstr(draft, "/draft-03") || strstr(draft, "/draft-04"))};
     name(&s, "", "", c->root);
     visit(&s, (json_t *)c->root, SCHEMA, "", 0);
     for (size_t i = 0; i < s.references.count; i++) {

@@ -187,6 +187,8 @@ static void take_scalars(reader *r, dsv4_schema *s)
     s->types = type ? types_named(type) : DSV4_TYPE_ANY;
     for (size_t i = 0; i < json_array_size(type); i++)
         s->types |= types_named(json_array_get(type, i));
+    if (r->c->is_lenient && json_is_true(json_object_get(r->json, "nullable"))) /* OpenAPI's */
+        s->types |= DSV4_TYPE_NULL;
     s->enumeration = take(r, "enum", ARRAY);
     s->constant = json_object_get(r->json, "const");
     r->keywords += s->constant != NULL;
@@ -220,6 +222,9 @@ static void take_arrays(reader *r, dsv4_schema *s)
     s->items = take_range(r, "minItems", "maxItems");
     const bool is_old_tuple = json_is_array(json_object_get(r->json, "items"));
     s->first_items = take(r, is_old_tuple ? "items" : "prefixItems", SCHEMAS);
+    if (s->first_items && !is_old_tuple && r->c->ignores_siblings)
+        dsv4_cannot_enforce(r->c, (dsv4_place){r->json, "prefixItems"},
+                            "the draft in \"$schema\" lacks it; make \"items\" an array");
     s->other_items = take(r, is_old_tuple ? "additionalItems" : "items", SCHEMA);
     s->has_unique_items = json_is_true(take(r, "uniqueItems", BOOLEAN));
     s->unsupported_for_arrays =
@@ -286,15 +291,33 @@ const dsv4_schema *dsv4_schema_read(dsv4_compiler *c, const json_t *json)
     return s;
 }
 
+typedef struct {
+    dsv4_span text;
+    dsv4_reading reading;
+    const dsv4_automaton *automaton;
+    const char *why;
+} pattern_task;
+
+static void compile_pattern(dsv4_compiler *c, void *context)
+{
+    pattern_task *t = context;
+    t->automaton = dsv4_regex(c, t->text, DSV4_MATCH_ANYWHERE, t->reading, &t->why);
+}
+
 const dsv4_automaton *dsv4_schema_pattern(dsv4_compiler *c, dsv4_place place, dsv4_span pattern,
                                           dsv4_reading reading)
 {
     const dsv4_place outer = c->busy_with;
     c->busy_with = place;
-    const char *why;
-    const dsv4_automaton *automaton = dsv4_regex(c, pattern, DSV4_MATCH_ANYWHERE, reading, &why);
+    pattern_task task = {pattern, reading};
+    void **hopeless =
+        c->is_lenient ? dsv4_map_at(c, &c->hopeless_patterns, pattern.at, pattern.size) : NULL;
+    if (!hopeless)
+        compile_pattern(c, &task);
+    else if (!*hopeless && !dsv4_compiler_attempt(c, compile_pattern, &task))
+        *hopeless = c;
     c->busy_with = outer;
-    if (!automaton)
-        dsv4_cannot_enforce(c, place, "%s", why);
-    return automaton;
+    if (!task.automaton)
+        dsv4_cannot_enforce(c, place, "%s", task.why);
+    return task.automaton;
 }

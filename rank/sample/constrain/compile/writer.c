@@ -161,7 +161,16 @@ static dsv4_offset write_other_keys(dsv4_writer *w, const dsv4_key_rules *keys)
     return a->distances[DSV4_START_STATE] == DSV4_UNLIMITED ? 0 : write_automaton(w, a);
 }
 
-static void write_keys(dsv4_writer *w, const dsv4_key_rules *keys, dsv4_alternative *out)
+static bool is_enumeration(const dsv4_draft_node *node)
+{
+    return node->alternatives.count == 1 &&
+           (node->alternatives.at->kind & (DSV4_WORDS | DSV4_LITERALS));
+}
+
+/* In a union, a key that may tell the branches apart can always come first. Otherwise to write it
+ * first would rule out the branches that list it later. */
+static void write_keys(dsv4_writer *w, const dsv4_key_rules *keys, bool is_in_union,
+                       dsv4_alternative *out)
 {
     if (keys->automaton)
         out->dfa = write_other_keys(w, keys);
@@ -170,7 +179,10 @@ static void write_keys(dsv4_writer *w, const dsv4_key_rules *keys, dsv4_alternat
     dsv4_draft_word *words = dsv4_take(w->c, keys->properties.count, sizeof *words);
     for (size_t i = 0; i < keys->properties.count; i++) {
         const dsv4_property *property = &keys->properties.at[i];
-        const uint32_t rank = w->orders_keys ? out->required : 0;
+        const uint32_t rank =
+            w->orders_keys && !(is_in_union && is_enumeration(property->value->node))
+                ? out->required
+                : 0;
         words[i] =
             (dsv4_draft_word){dsv4_span_of_text(property->name.name), property->value->node->offset,
                               property->name.is_required ? rank : DSV4_UNLIMITED};
@@ -195,7 +207,8 @@ static void add_to_node(dsv4_writer *w, dsv4_alternative alternative)
     node->alternatives[node->count++] = alternative;
 }
 
-static void write_alternative(dsv4_writer *w, const dsv4_draft_alternative *draft, dsv4_offset node)
+static void write_alternative(dsv4_writer *w, const dsv4_draft_alternative *draft, dsv4_offset node,
+                              bool is_in_union)
 {
     dsv4_alternative out = {draft->kind, node, draft->size};
     if (draft->kind == DSV4_LITERALS || draft->kind == DSV4_WORDS)
@@ -205,7 +218,7 @@ static void write_alternative(dsv4_writer *w, const dsv4_draft_alternative *draf
     else if (draft->kind == DSV4_ARRAYS)
         write_items(w, draft->items, &out);
     else if (draft->kind == DSV4_OBJECTS)
-        write_keys(w, &draft->keys, &out);
+        write_keys(w, &draft->keys, is_in_union, &out);
     else if (draft->text)
         write_strings(w, draft->text, &out);
     add_to_node(w, out);
@@ -218,9 +231,12 @@ dsv4_offset dsv4_write_nodes(dsv4_writer *w, dsv4_conjunctions all)
             all.at[i]->node->offset = start_node(w, all.at[i]->node->alternatives.count);
     for (size_t i = 0; i < all.count; i++) {
         const dsv4_draft_node *node = all.at[i]->node;
+        size_t objects = 0;
+        for (size_t k = 0; k < node->alternatives.count; k++)
+            objects += node->alternatives.at[k].kind == DSV4_OBJECTS;
         for (size_t k = 0; k < node->alternatives.count; k++)
             if (node->alternatives.at[k].has_value)
-                write_alternative(w, &node->alternatives.at[k], node->offset);
+                write_alternative(w, &node->alternatives.at[k], node->offset, objects > 1);
     }
     return all.at[0]->node->offset;
 }
@@ -228,7 +244,7 @@ dsv4_offset dsv4_write_nodes(dsv4_writer *w, dsv4_conjunctions all)
 dsv4_offset dsv4_write_lone_node(dsv4_writer *w, const dsv4_draft_alternative *alternative)
 {
     const dsv4_offset node = start_node(w, 1);
-    write_alternative(w, alternative, node);
+    write_alternative(w, alternative, node, false);
     return node;
 }
 

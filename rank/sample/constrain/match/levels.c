@@ -33,13 +33,16 @@ dsv4_branches dsv4_begin_value(dsv4_cursor_store *store, const dsv4_level *level
 {
     dsv4_branches out = dsv4_new_branches(store, 0); /* it grows at the store's end */
     dsv4_offset last = 0;
+    size_t automata = 0;
     DSV4_FOR_BRANCHES (outer, store, level->branches) {
         if (outer->expected == last)
             continue;
         const dsv4_node *node = dsv4_grammar_at(store->grammar, last = outer->expected);
         for (size_t i = 0; i < node->count && out.count < DSV4_MAX_BRANCHES; i++) {
             const dsv4_alternative *a = &node->alternatives[i];
-            if (a->kind & kinds)
+            const size_t most =
+                a->kind == DSV4_STRINGS ? DSV4_MAX_STRING_AUTOMATA : DSV4_MAX_KEY_AUTOMATA;
+            if ((a->kind & kinds) && (!a->dfa || automata++ < most))
                 dsv4_add_branch(
                     store, &out,
                     (dsv4_branch){(dsv4_offset)((const char *)a - (const char *)store->grammar),
