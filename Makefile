@@ -51,6 +51,7 @@ test-sanitize: test-build
 test-full: SANITIZED_CASES = --one-case --ignore tests/cluster --ignore tests/check
 test-full: SANITIZED_PROGRAMS = -E "^(drafters|v41|products)$$"
 test-full: test test-sanitize
+	@scripts/install-python tests/requirements-slow.txt
 	$(call ctest,build) -L slow
 	$(PYTEST) -m "slow and not release"
 

@@ -22,24 +22,25 @@ static double nearest_integer(double x)
     return (x + 0x1.8p52) - 0x1.8p52;
 }
 
+static const double TAYLOR[] = {
+    1.0,
+    1.0,
+    1.0 / 2,
+    1.0 / 6,
+    1.0 / 24,
+    1.0 / 120,
+    1.0 / 720,
+    1.0 / 5040,
+    1.0 / 40320,
+    1.0 / 362880,
+    1.0 / 3628800,
+    1.0 / 39916800,
+    1.0 / 479001600,
+    1.0 / 6227020800,
+};
+
 double dsv4_exp(double x)
 {
-    static const double TAYLOR[] = {
-        1.0,
-        1.0,
-        1.0 / 2,
-        1.0 / 6,
-        1.0 / 24,
-        1.0 / 120,
-        1.0 / 720,
-        1.0 / 5040,
-        1.0 / 40320,
-        1.0 / 362880,
-        1.0 / 3628800,
-        1.0 / 39916800,
-        1.0 / 479001600,
-        1.0 / 6227020800,
-    };
     if (isnan(x))
         return x;
     if (x > 710)
@@ -49,6 +50,36 @@ double dsv4_exp(double x)
     const double twos = nearest_integer(x * M_LOG2E);
     const double rest = (x - twos * LN2_HEAD) - twos * LN2_TAIL;
     return ldexp(polynomial(TAYLOR, DSV4_COUNT(TAYLOR), rest), (int)twos);
+}
+
+enum { LANES = 8, CHAINS = 4 }; /* several polynomials at once hide each other's latency */
+typedef double lanes __attribute__((vector_size(LANES * sizeof(double))));
+typedef uint64_t bit_lanes __attribute__((vector_size(LANES * sizeof(double))));
+
+#ifdef __x86_64__
+__attribute__((target_clones("avx512f", "avx2", "default")))
+#endif
+void dsv4_exp_block(double x[DSV4_EXP_BLOCK])
+{
+    _Static_assert(DSV4_EXP_BLOCK == LANES * CHAINS, "a block is one pass");
+    lanes shifted[CHAINS], rest[CHAINS], sum[CHAINS];
+    memcpy(rest, x, sizeof rest);
+#pragma GCC unroll 4
+    for (size_t c = 0; c < CHAINS; c++) {
+        shifted[c] = rest[c] * M_LOG2E + 0x1.8p52; /* whose low bits are the nearest integer */
+        const lanes twos = shifted[c] - 0x1.8p52;
+        rest[c] = (rest[c] - twos * LN2_HEAD) - twos * LN2_TAIL;
+        sum[c] = (lanes){0} + TAYLOR[DSV4_COUNT(TAYLOR) - 1];
+    }
+    for (size_t i = DSV4_COUNT(TAYLOR) - 1; i-- > 0;)
+#pragma GCC unroll 4
+        for (size_t c = 0; c < CHAINS; c++)
+            sum[c] = sum[c] * rest[c] + TAYLOR[i];
+            /* The first product is exact, so a subnormal result is rounded once, as by ldexp. */
+#pragma GCC unroll 4
+    for (size_t c = 0; c < CHAINS; c++)
+        sum[c] = sum[c] * (lanes)(((bit_lanes)shifted[c] + 1023 + 128) << 52) * 0x1p-128;
+    memcpy(x, sum, sizeof sum);
 }
 
 double dsv4_ln(double x)

@@ -11,6 +11,11 @@
 double dsv4_exp(double x);
 double dsv4_ln(double x);
 
+/* In place, with the bits of dsv4_exp, for arguments from DSV4_EXP_FLOOR, which gives 0, up to 0.
+ */
+enum { DSV4_EXP_BLOCK = 32, DSV4_EXP_FLOOR = -750 };
+void dsv4_exp_block(double x[DSV4_EXP_BLOCK]);
+
 /* For |angle| up to 2^31, which covers every position. */
 void dsv4_sincos(double angle, double *sine, double *cosine);
 

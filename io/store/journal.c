@@ -134,11 +134,10 @@ static const char *objection(const file_header *found, size_t size, const file_h
 {
     if (memcmp(found->magic, ours->magic, dsv4_min(size, sizeof ours->magic)) != 0)
         return "is not a journal of dsv4";
-    if (size >= offsetof(file_header, job) && found->version != ours->version)
-        return found->version > ours->version ? "was written by a newer dsv4"
-                                              : "was written by an older dsv4";
+    if (size >= offsetof(file_header, job) && found->version > ours->version)
+        return "was written by a newer dsv4";
     if (size == sizeof *found && memcmp(&found->job, &ours->job, sizeof ours->job) != 0)
-        return "belongs to another job";
+        return "belongs to another job, or has other activations";
     return NULL;
 }
 
@@ -169,6 +168,7 @@ static dsv4_status recover(dsv4_journal *journal, const char *job, dsv4_journal_
                            reason);
     if (got < sizeof found)
         return write_header(journal, err);
+    journal->header = found; /* its checksums cover its version */
     DSV4_TRY(walk(journal, size, visit, context, &end, err));
     if (end < size && ftruncate(journal->descriptor, end) != 0)
         return failure(journal, "write", err);

@@ -15,9 +15,10 @@ typedef dsv4_status dsv4_journal_visitor(void *context, const void *record, size
                                          dsv4_error *err);
 
 /* Creates or opens the journal, locks it where the file system has locks, and cuts it at the first
- * torn or damaged record. Those before it go to `visit`. `version` is that of the records' format.
- * A file that is in use, or is not a journal of this version and job, is refused and left alone.
- * The caller closes *out, which is NULL on failure. */
+ * torn or damaged record. Those before it go to `visit`. `version` is that of the records' format,
+ * which must take the records of earlier ones too.
+ * A file that is in use, or is not a journal of this job and of at most this version, is refused
+ * and left alone. The caller closes *out, which is NULL on failure. */
 dsv4_status dsv4_journal_open(const char *path, uint32_t version, const char *job,
                               dsv4_journal_visitor *visit, void *context, dsv4_journal **out,
                               dsv4_error *err);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "io/store/journal.h"
 #include "io/store/results_layout.h"
 #include "io/store/results_record.h"
@@ -20,6 +21,9 @@ struct dsv4_results_file {
     size_t count;
     uint64_t last_index;
     bool has_gaps; /* between the indices of earlier runs */
+    dsv4_track_datasets tracks;
+    size_t records;   /* that the journal had when it was opened */
+    dsv4_buffer ends; /* size_t: how many of those there are up to and with each request */
     dsv4_buffer scratch;
     dsv4_results_writer *writer; /* while publishing */
 };
@@ -37,17 +41,28 @@ static dsv4_status count_record(void *context, const void *bytes, size_t size, d
 {
     dsv4_results_file *file = context;
     dsv4_request_record record;
+    dsv4_track_rows_record rows;
+    file->records++;
+    if (dsv4_rows_decode(bytes, size, &rows))
+        return dsv4_fits_track(file->tracks, &rows)
+                   ? DSV4_OK
+                   : DSV4_REFUSE(err, "%s has a malformed record; delete it or choose another name",
+                                 file->journal_path.text);
     DSV4_TRY(decode(file, bytes, size, &record, err));
+    dsv4_buffer_append(&file->ends, &file->records, sizeof file->records);
     file->has_gaps |= file->count > 0 && record.index != file->last_index + 1;
     file->count++;
     file->last_index = record.index;
-    return DSV4_OK;
+    return file->ends.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
 static dsv4_status write_record(void *context, const void *bytes, size_t size, dsv4_error *err)
 {
     dsv4_results_file *file = context;
     dsv4_request_record record;
+    dsv4_track_rows_record rows;
+    if (dsv4_rows_decode(bytes, size, &rows))
+        return dsv4_results_writer_add_rows(file->writer, &rows, err);
     DSV4_TRY(decode(file, bytes, size, &record, err));
     return dsv4_results_writer_add(file->writer, &record, err);
 }
@@ -75,13 +90,14 @@ static dsv4_status start(dsv4_results_file *file, const char *name, dsv4_error *
     return DSV4_OK;
 }
 
-dsv4_status dsv4_results_file_open(const char *path, const char *job, dsv4_results_file **out,
-                                   dsv4_error *err)
+dsv4_status dsv4_results_file_open(const char *path, const char *job, dsv4_track_datasets tracks,
+                                   dsv4_results_file **out, dsv4_error *err)
 {
     *out = NULL;
     dsv4_results_file *file = calloc(1, sizeof *file);
     if (!file)
         return DSV4_NO_MEMORY(err);
+    file->tracks = tracks;
     file->job = strdup(job);
     const dsv4_status status = file->job ? start(file, path, err) : DSV4_NO_MEMORY(err);
     if (status == DSV4_OK)
@@ -109,9 +125,12 @@ dsv4_status dsv4_results_file_expect(const dsv4_results_file *file, uint64_t fir
 
 dsv4_status dsv4_results_file_keep(dsv4_results_file *file, size_t count, dsv4_error *err)
 {
-    if (file->finished || count >= file->count)
+    if (file->finished)
         return DSV4_OK;
-    DSV4_TRY(dsv4_journal_keep(file->journal, count, err));
+    count = dsv4_min(count, file->count);
+    const size_t *ends = (const void *)file->ends.data;
+    DSV4_TRY(dsv4_journal_keep(file->journal, count > 0 ? ends[count - 1] : 0, err));
+    dsv4_buffer_free(&file->ends);
     file->last_index -= file->count - count;
     file->count = count;
     return DSV4_OK;
@@ -133,6 +152,13 @@ dsv4_status dsv4_results_file_append(dsv4_results_file *file, const dsv4_request
     return DSV4_OK;
 }
 
+dsv4_status dsv4_results_file_append_rows(dsv4_results_file *file,
+                                          const dsv4_track_rows_record *rows, dsv4_error *err)
+{
+    DSV4_TRY(dsv4_rows_encode(rows, &file->scratch, err));
+    return dsv4_journal_append(file->journal, file->scratch.data, file->scratch.size, err);
+}
+
 dsv4_status dsv4_results_file_sync(dsv4_results_file *file, dsv4_error *err)
 {
     return file->finished ? DSV4_OK : dsv4_journal_sync(file->journal, err);
@@ -142,7 +168,7 @@ static dsv4_status build(dsv4_results_file *file, const dsv4_provenance *provena
                          dsv4_error *err)
 {
     DSV4_TRY(dsv4_journal_sync(file->journal, err));
-    DSV4_TRY(dsv4_results_writer_create(&file->draft, &file->writer, err));
+    DSV4_TRY(dsv4_results_writer_create(&file->draft, file->tracks, &file->writer, err));
     dsv4_status status = dsv4_journal_replay(file->journal, write_record, file, err);
     if (status == DSV4_OK)
         status = dsv4_results_writer_commit(file->writer, provenance, err);
@@ -181,6 +207,7 @@ void dsv4_results_file_close(dsv4_results_file *file)
         return;
     dsv4_journal_close(file->journal);
     dsv4_buffer_free(&file->scratch);
+    dsv4_buffer_free(&file->ends);
     free(file->job);
     free(file);
 }

@@ -4,6 +4,7 @@
 #ifndef DSV4_IO_STORE_RESULTS_FILE_H
 #define DSV4_IO_STORE_RESULTS_FILE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,7 +27,27 @@ typedef struct {
     size_t prompt_count;
     const dsv4_choice_record *choices;
     size_t choice_count;
+    const double *prompt_logprobs; /* [prompt_count], the first NAN; or NULL */
 } dsv4_request_record;
+
+/* A dataset of activations, with a row of [height][width] for a token, or of [width]. */
+typedef struct {
+    char name[32];        /* GROUP/NUMBER */
+    bool has_integers;    /* int32, and not float32 */
+    size_t height, width; /* the first may be 0 */
+} dsv4_track_dataset;
+
+typedef struct {
+    const dsv4_track_dataset *at;
+    size_t count;
+} dsv4_track_datasets;
+
+/* Whole rows for one of them. */
+typedef struct {
+    size_t track;
+    const void *bytes;
+    size_t size;
+} dsv4_track_rows_record;
 
 typedef struct {
     const char *job; /* hex digest of all that decides the results */
@@ -40,9 +61,10 @@ typedef struct dsv4_results_file dsv4_results_file;
 
 /* Refuses a path that cannot be written or is in use, and a file or journal that is not ours, is
  * newer or is another job's; these are left alone. A finished file needs no writing, so it opens
- * in a read-only folder too. The caller closes *out, which is NULL on failure. */
-dsv4_status dsv4_results_file_open(const char *path, const char *job, dsv4_results_file **out,
-                                   dsv4_error *err);
+ * in a read-only folder too. It borrows `tracks`. The caller closes *out, which is NULL on failure.
+ */
+dsv4_status dsv4_results_file_open(const char *path, const char *job, dsv4_track_datasets tracks,
+                                   dsv4_results_file **out, dsv4_error *err);
 
 /* The requests that it holds, from earlier runs too. After a crash that may be more than were
  * synced, and after damage or the loss of the journal fewer. */
@@ -52,12 +74,17 @@ size_t dsv4_results_file_count(const dsv4_results_file *file);
 dsv4_status dsv4_results_file_expect(const dsv4_results_file *file, uint64_t first, size_t most,
                                      dsv4_error *err);
 
-/* After that check. Drops all but the first `count` requests, unless the file is finished. */
+/* Once, after that check. Drops all that follows the first `count` requests, unless the file is
+ * finished. */
 dsv4_status dsv4_results_file_keep(dsv4_results_file *file, size_t count, dsv4_error *err);
 
 /* Each index must be above the last. A failure adds nothing, and the call may be repeated. */
 dsv4_status dsv4_results_file_append(dsv4_results_file *file, const dsv4_request_record *record,
                                      dsv4_error *err);
+
+/* They belong to the next request, and count only once that has been appended. */
+dsv4_status dsv4_results_file_append_rows(dsv4_results_file *file,
+                                          const dsv4_track_rows_record *rows, dsv4_error *err);
 
 dsv4_status dsv4_results_file_sync(dsv4_results_file *file, dsv4_error *err);
 

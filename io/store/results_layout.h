@@ -10,13 +10,17 @@
 
 typedef struct dsv4_results_writer dsv4_results_writer;
 
-/* Creates the draft, which it borrows. The caller closes *out, which is NULL on failure. */
-dsv4_status dsv4_results_writer_create(dsv4_draft *draft, dsv4_results_writer **out,
-                                       dsv4_error *err);
+bool dsv4_fits_track(dsv4_track_datasets tracks, const dsv4_track_rows_record *rows);
 
-/* After a failure of either, the writer may only be closed. */
+/* Creates the draft, which it borrows. The caller closes *out, which is NULL on failure. */
+dsv4_status dsv4_results_writer_create(dsv4_draft *draft, dsv4_track_datasets tracks,
+                                       dsv4_results_writer **out, dsv4_error *err);
+
+/* After a failure of any, the writer may only be closed. */
 dsv4_status dsv4_results_writer_add(dsv4_results_writer *writer, const dsv4_request_record *record,
                                     dsv4_error *err);
+dsv4_status dsv4_results_writer_add_rows(dsv4_results_writer *writer,
+                                         const dsv4_track_rows_record *rows, dsv4_error *err);
 dsv4_status dsv4_results_writer_commit(dsv4_results_writer *writer,
                                        const dsv4_provenance *provenance, dsv4_error *err);
 

@@ -5,13 +5,20 @@
 #include "base/util.h"
 
 /* A record is a request's head, its custom id and its prompt, then for each choice a head, the
- * tokens and the log-probabilities. Each part is padded to 8 bytes, so that it is read in place. */
+ * tokens and the log-probabilities, and last any of the prompt's. Each part is padded to 8 bytes,
+ * so that it is read in place. Version 1 lacks the prompt's, and records of rows. */
 enum { ALIGNMENT = 8 };
 
 typedef struct {
     uint64_t index, custom_id_size, prompt_count, choice_count;
     int32_t status, has_custom_id;
 } request_head;
+
+/* Followed by the rows. Its mark is no request's index. */
+typedef struct {
+    uint64_t mark, track;
+} rows_head;
+static const uint64_t ROWS_MARK = UINT64_MAX;
 
 typedef struct {
     uint64_t seed, finish_reason, count;
@@ -55,7 +62,27 @@ dsv4_status dsv4_record_encode(const dsv4_request_record *record, dsv4_buffer *o
     put(out, record->prompt, record->prompt_count, sizeof *record->prompt);
     for (size_t i = 0; i < record->choice_count; i++)
         DSV4_TRY(put_choice(&record->choices[i], out, err));
+    if (record->prompt_logprobs)
+        put(out, record->prompt_logprobs, record->prompt_count, sizeof *record->prompt_logprobs);
     return out->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+dsv4_status dsv4_rows_encode(const dsv4_track_rows_record *rows, dsv4_buffer *out, dsv4_error *err)
+{
+    out->size = 0;
+    out->failed = false;
+    put(out, &(rows_head){ROWS_MARK, rows->track}, 1, sizeof(rows_head));
+    dsv4_buffer_append(out, rows->bytes, rows->size);
+    return out->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+bool dsv4_rows_decode(const void *bytes, size_t size, dsv4_track_rows_record *out)
+{
+    const rows_head *head = bytes;
+    if (size < sizeof *head || head->mark != ROWS_MARK)
+        return false;
+    *out = (dsv4_track_rows_record){head->track, head + 1, size - sizeof *head};
+    return true;
 }
 
 typedef struct {
@@ -107,6 +134,8 @@ static bool take_request(reader *from, dsv4_buffer *choices, dsv4_request_record
         .choices = (const void *)choices->data,
         .choice_count = head->choice_count,
     };
+    if (from->left > 0)
+        out->prompt_logprobs = take(from, head->prompt_count, sizeof(double));
     return custom_id && prompt && from->left == 0;
 }
 

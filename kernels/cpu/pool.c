@@ -19,7 +19,7 @@ enum { SPINS_PER_YIELD = 128 };
 /* The counters that threads spin on have cache lines of their own. */
 struct dsv4_pool { // NOLINT(clang-analyzer-optin.performance.Padding)
     /* Read only by a thread that holds a task, so they cannot change under it. */
-    dsv4_task *task;
+    dsv4_pool_task *task;
     const void *context;
     size_t count;
     atomic_size_t unclaimed;
@@ -100,7 +100,7 @@ static void *work(void *argument)
     return NULL;
 }
 
-void dsv4_pool_run(dsv4_pool *pool, size_t count, dsv4_task *task, const void *context)
+void dsv4_pool_run(dsv4_pool *pool, size_t count, dsv4_pool_task *task, const void *context)
 {
     if (count == 1 || pool->worker_count == 0) {
         for (size_t index = 0; index < count; index++)

@@ -9,7 +9,7 @@
 typedef struct dsv4_pool dsv4_pool;
 
 /* `thread` is below the pool's size, and no two running tasks have the same one. */
-typedef void dsv4_task(const void *context, size_t index, size_t thread);
+typedef void dsv4_pool_task(const void *context, size_t index, size_t thread);
 
 /* The thread that calls dsv4_pool_run counts as one of `threads`. The caller frees *out, which
  * is NULL on failure. */
@@ -19,6 +19,6 @@ void dsv4_pool_free(dsv4_pool *pool); /* NULL is allowed */
 /* Runs tasks 0 to count - 1, each on whichever thread is free, and returns when all are done.
  * They see what the caller wrote before, and it then sees what they wrote. One thread at a time may
  * use a pool, and never from within a task. */
-void dsv4_pool_run(dsv4_pool *pool, size_t count, dsv4_task *task, const void *context);
+void dsv4_pool_run(dsv4_pool *pool, size_t count, dsv4_pool_task *task, const void *context);
 
 #endif

@@ -18,9 +18,9 @@ typedef struct {
     const dsv4_chat_defaults *chat;
     const dsv4_sampling_flags *sampling; /* a request's own fields win */
     const dsv4_sampler *scratch;
-    bool bounds_logprobs; /* as a job of many requests must */
+    bool bounds_logprobs; /* as a job of many requests must. Only that rates prompts */
     bool keeps_logprobs;  /* even of requests that do not ask for them */
-    bool serves; /* it streams, echoes, takes lists of prompts, and salts each request afresh */
+    bool serves;          /* it streams, takes lists of prompts, and salts each request afresh */
     dsv4_grammar_cache *grammars;          /* or NULL */
     struct dsv4_response_store *responses; /* or NULL */
 } dsv4_api_config;

@@ -8,11 +8,13 @@
 #include "rank/api/openai/chat.h"
 #include "rank/api/openai/completions.h"
 #include "rank/api/responses/responses.h"
+#include "rank/api/vllm/tokenizer.h"
 
 enum { PIECE_BYTES = 256 << 10 };
 
-static const dsv4_api *const APIS[] = {&dsv4_chat_api, &dsv4_completions_api, &dsv4_responses_api,
-                                       &dsv4_messages_api, &dsv4_count_tokens_api};
+static const dsv4_api *const APIS[] = {
+    &dsv4_chat_api,         &dsv4_completions_api, &dsv4_responses_api, &dsv4_messages_api,
+    &dsv4_count_tokens_api, &dsv4_tokenize_api,    &dsv4_detokenize_api};
 
 const dsv4_api *dsv4_api_of_route(const char *path, size_t size)
 {
@@ -44,7 +46,7 @@ dsv4_status dsv4_api_read(const dsv4_api *api, const dsv4_api_config *config, js
     out->config = config;
     dsv4_sampling_flags flags;
     DSV4_TRY(api->read(body, out, &flags, err));
-    return api->only_counts ? DSV4_OK : dsv4_request_admit(out, &flags, earlier, err);
+    return api->is_query ? DSV4_OK : dsv4_request_admit(out, &flags, earlier, err);
 }
 
 static void write_event(void *context, const dsv4_event *event)

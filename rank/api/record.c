@@ -21,11 +21,6 @@ dsv4_status dsv4_record_of_reply(const dsv4_reply *reply, dsv4_reply_record *out
     return DSV4_OK;
 }
 
-void dsv4_record_put(dsv4_reply_record *record, size_t index, const dsv4_logprobs *from)
-{
-    dsv4_logprobs_pack(from, record->columns, record->logprobs + index * record->columns);
-}
-
 void dsv4_record_free(dsv4_reply_record *record)
 {
     free(record->tokens);

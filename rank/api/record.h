@@ -17,7 +17,6 @@ dsv4_status dsv4_record_init(size_t count, size_t columns, dsv4_reply_record *ou
 dsv4_status dsv4_record_of_reply(const dsv4_reply *reply, dsv4_reply_record *out, dsv4_error *err);
 void dsv4_record_free(dsv4_reply_record *record);
 
-void dsv4_record_put(dsv4_reply_record *record, size_t index, const dsv4_logprobs *from);
 dsv4_logprobs dsv4_record_logprobs(const dsv4_reply_record *record, size_t index);
 
 #endif

@@ -1,6 +1,5 @@
 #include "rank/api/request.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -85,18 +84,17 @@ static dsv4_status on_token(dsv4_sequence *sequence, dsv4_error *err)
 static dsv4_status on_scores(dsv4_sequence *sequence, size_t position, size_t rows,
                              const dsv4_round_output *output, dsv4_error *err)
 {
-    dsv4_choice *choice = sequence->owner;
-    sequence->keeps |= choice->request->caches_prompt;
-    for (size_t row = 0; row < rows && choice->prompt_record.count > 0; row++) {
-        dsv4_logprobs own;
-        if (output->logits)
-            DSV4_TRY(dsv4_reply_rate(&sequence->reply, position + row + 1,
-                                     output->logits + row * sequence->reply.sampler.vocabulary,
-                                     &own, err));
-        dsv4_record_put(&choice->prompt_record, position + row + 1,
-                        output->logits ? &own : &output->logprobs[row]);
-    }
+    (void)position, (void)rows, (void)output, (void)err;
+    sequence->keeps = true; /* a prompt is scored only to be cached */
     return DSV4_OK;
+}
+
+static dsv4_status on_capture(dsv4_sequence *sequence, size_t track, size_t end, size_t rows,
+                              const void *items, dsv4_error *err)
+{
+    const dsv4_choice *choice = sequence->owner;
+    return tell(
+        &(dsv4_output){choice->request, DSV4_OUTPUT_TRACK, .track = track, end, rows, items}, err);
 }
 
 /* A finished choice may wait long for the others, and should be small meanwhile. */
@@ -159,6 +157,10 @@ dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4
     for (size_t i = 0; i < request->choice_count; i++) {
         dsv4_sequence *sequence = request->choices[i].sequence;
         sequence->scope = request->cache_scope;
+        sequence->captures = request->captures && i == 0;
+        sequence->preamble = request->preamble;
+        sequence->is_last_of_preamble =
+            request->is_last_of_preamble && i + 1 == request->choice_count;
         sequence->turn_tokens = turn_tokens_of(request);
         sequence->group = request->config->serves ? &request->group : NULL;
         if (request->caches_prompt && sequence->reply.params.limit == 0) {
@@ -201,23 +203,27 @@ static dsv4_status count_logprobs(const dsv4_request *request, const dsv4_reply_
     const size_t echoed = request->echoes ? params->prompt_length : 0;
     a->logprobs += each * (params->limit + echoed);
     a->echoed += dsv4_max(each, request->samples) * echoed;
+    if (request->shows_prompt_logprobs)
+        a->echoed += request->samples * (1 + request->prompt_alternatives) * params->prompt_length;
     if (each > 0 && request->config->bounds_logprobs && a->logprobs > DSV4_MAX_LOGPROBS)
         return DSV4_REFUSE(err,
                            "a request takes at most %d log-probabilities, and this one could come "
                            "to %zu; lower n or top_logprobs, or set max_tokens to %zu or less",
                            DSV4_MAX_LOGPROBS, a->logprobs,
                            DSV4_MAX_LOGPROBS / each / request->prompt_count);
-    if (a->echoed > MOST_ECHOED)
-        return DSV4_REFUSE(
-            err, "an echo has at most %d tokens, alternatives included; ask for fewer at once",
-            MOST_ECHOED);
+    const size_t most = request->config->serves ? MOST_ECHOED : DSV4_MAX_LOGPROBS;
+    if (a->echoed > most)
+        return DSV4_REFUSE(err,
+                           "an echo has at most %zu tokens, alternatives and prompt_logprobs "
+                           "included; ask for fewer at once",
+                           most);
     return DSV4_OK;
 }
 
 static dsv4_status start_choice(dsv4_choice *choice, const dsv4_admission *admission,
                                 dsv4_error *err)
 {
-    static const dsv4_sequence_hooks HOOKS = {on_token, on_scores, on_finish};
+    static const dsv4_sequence_hooks HOOKS = {on_token, on_scores, on_finish, on_capture};
     const dsv4_request *request = choice->request;
     const dsv4_tokens *prompt = &choice->prompt->tokens;
     dsv4_sequence *sequence = choice->sequence = malloc(sizeof *sequence);
@@ -237,13 +243,14 @@ static dsv4_status start_choice(dsv4_choice *choice, const dsv4_admission *admis
                admission->breakers.size);
     if (json_array_size(request->stop_strings) > 0)
         choice->stop_search = dsv4_choice_transcript(choice);
-    if (!request->echoes || !request->shows_logprobs)
+    const bool is_echoed = dsv4_echoed_logprobs(choice) > 0;
+    if (!is_echoed && !request->shows_prompt_logprobs)
         return DSV4_OK;
-    sequence->score_end = prompt->count - 1;
-    DSV4_TRY(dsv4_record_init(prompt->count, dsv4_logprob_columns(&params), &choice->prompt_record,
-                              err));
-    dsv4_record_put(&choice->prompt_record, 0, &(dsv4_logprobs){{*prompt->ids, NAN}});
-    return DSV4_OK;
+    const size_t alternatives =
+        dsv4_max(is_echoed ? request->alternatives : 0, request->prompt_alternatives);
+    sequence->ratings = choice->ratings =
+        dsv4_ratings_make(*prompt->ids, prompt->count, alternatives);
+    return choice->ratings ? DSV4_OK : DSV4_NO_MEMORY(err);
 }
 
 static dsv4_status start_choices(dsv4_request *request, const dsv4_prompt *prompt,
@@ -294,6 +301,7 @@ dsv4_status dsv4_request_admit(dsv4_request *request, const dsv4_sampling_flags 
     }
     request->has_format = flags->format.kind != DSV4_ANY_ANSWER;
     request->shows_logprobs = flags->alternatives != DSV4_UNSET;
+    request->alternatives = dsv4_count_or(flags->alternatives, 0);
     request->choices = calloc(prompts * request->samples, sizeof *request->choices);
     dsv4_status status = request->choices ? DSV4_OK : DSV4_NO_MEMORY(err);
 
@@ -323,7 +331,7 @@ void dsv4_request_free(dsv4_request *request)
 {
     for (size_t i = 0; i < request->choice_count; i++) {
         free_sequence(&request->choices[i]);
-        dsv4_record_free(&request->choices[i].prompt_record);
+        dsv4_ratings_release(request->choices[i].ratings);
         dsv4_record_free(&request->choices[i].record);
     }
     for (size_t i = 0; i < request->prompt_count; i++)

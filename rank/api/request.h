@@ -19,8 +19,7 @@ typedef struct {
     size_t index;
     const dsv4_prompt *prompt;
     uint64_t seed;
-    dsv4_reply_record
-        prompt_record;           /* if that is echoed with log-probabilities; the first is NAN */
+    dsv4_ratings *ratings;       /* of the prompt, if the request asks for them */
     dsv4_transcript stop_search; /* if there are stop strings */
 
     dsv4_sequence *sequence; /* NULL once it is finished; then the rest is set */
@@ -36,6 +35,7 @@ typedef struct {
     dsv4_request *request;
     enum {
         DSV4_OUTPUT_TOKEN,
+        DSV4_OUTPUT_TRACK,
         DSV4_OUTPUT_CHOICE,
         DSV4_OUTPUT_END
     } kind; /* the last two: finished */
@@ -44,6 +44,9 @@ typedef struct {
     bool is_end_token;
     dsv4_logprobs logprobs; /* if the request shows them */
     size_t cached;          /* tokens of the prompt */
+    /* As in a sequence's on_capture. The items last only during the listener's call. */
+    size_t track, end, rows;
+    const void *items;
 } dsv4_output;
 
 typedef dsv4_status dsv4_listener(void *context, const dsv4_output *output, dsv4_error *err);
@@ -63,17 +66,23 @@ struct dsv4_request {
     bool is_raw_text;     /* its replies have no reasoning and no calls */
     bool lowers_limit;    /* which is only a default, to what fits */
     bool has_tools, echoes, shows_token_ids, streams, streams_usage;
+    bool shows_prompt_logprobs; /* as vLLM's field of that name does, with so many alternatives */
+    size_t prompt_alternatives;
 
     /* From its admission. */
     dsv4_choice *choices; /* by prompt, then by sample */
     size_t choice_count, unfinished, min_tokens;
     json_t *stop_strings; /* an array, or NULL */
     bool shows_logprobs, has_format;
+    size_t alternatives;
 
     /* While it runs. */
     dsv4_listener *listener;
     void *listener_context;
     bool caches_prompt; /* even in an engine that keeps no turns */
+    bool captures;      /* the job's tracks, of its first choice's prompt */
+    size_t preamble;    /* as in a sequence */
+    bool is_last_of_preamble;
     dsv4_sequence_group group;
     dsv4_request *next; /* for whoever has it in a list */
     atomic_bool abandoned;
@@ -100,6 +109,13 @@ dsv4_status dsv4_request_cancel(dsv4_request *request, dsv4_engine *engine, dsv4
 dsv4_status dsv4_request_check(const dsv4_request *request, dsv4_error *err);
 
 void dsv4_request_free(dsv4_request *request); /* after a failure too */
+
+/* How many of the prompt's tokens come before the reply's in its log-probabilities. */
+static inline size_t dsv4_echoed_logprobs(const dsv4_choice *choice)
+{
+    return choice->request->echoes && choice->request->shows_logprobs ? choice->prompt->tokens.count
+                                                                      : 0;
+}
 
 /* A transcript that splits and ends the choice's text as the request asks. */
 dsv4_transcript dsv4_choice_transcript(const dsv4_choice *choice);

@@ -123,7 +123,8 @@ dsv4_status dsv4_read_translated(json_t *chat, dsv4_request *request, dsv4_sampl
                                  dsv4_error *err)
 {
     DSV4_TRY(dsv4_chat_api.read(chat, request, flags, err));
-    const bool rates = json_is_true(json_object_get(chat, "logprobs")) ||
+    const bool rates = request->shows_prompt_logprobs ||
+                       json_is_true(json_object_get(chat, "logprobs")) ||
                        json_number_value(json_object_get(chat, "top_logprobs")) > 0;
     if (request->samples > 1 || rates)
         return DSV4_REFUSE(err, "only /v1/chat/completions gives %s",

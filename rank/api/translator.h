@@ -26,7 +26,7 @@ typedef struct {
      * borrow from the body. A refusal is the request's fault. */
     dsv4_status (*read)(json_t *body, dsv4_request *request, dsv4_sampling_flags *flags,
                         dsv4_error *err);
-    bool only_counts; /* the request gets no choices, and does not run */
+    bool is_query; /* the request gets no choices, and does not run */
 
     /* These append to response->piece, where a lack of memory shows. The last writes the next
      * small part of a whole answer, and in the end sets `is_finished`. */
@@ -59,7 +59,7 @@ struct dsv4_response {
 
     /* Where a whole answer is: in a choice, in an array of log-probabilities, and at a token. */
     struct {
-        size_t choice, array, token, characters, reasoning_tokens;
+        size_t choice, array, token, characters, reasoning_tokens, rated;
         bool is_in_choice, has_item;
         dsv4_parsed_reply reply;
     } at;

@@ -1,7 +1,7 @@
 add_library(dsv4_engine STATIC
-  draft_length.c engine.c forced_drafts.c lookup.c saved_state.c scheduler/capacity.c
+  draft_length.c engine.c forced_drafts.c lookup.c readouts.c saved_state.c scheduler/capacity.c
   scheduler/checkpoints.c scheduler/fair_share.c scheduler/feed.c scheduler/prefix_cache.c
-  scheduler/run_queue.c scheduler/scheduler.c scheduler/slots.c)
+  scheduler/ratings.c scheduler/run_queue.c scheduler/scheduler.c scheduler/slots.c)
 target_link_libraries(dsv4_engine PUBLIC dsv4_sample dsv4_hdf5 dsv4_model dsv4_text)
 
 add_library(dsv4_placement STATIC

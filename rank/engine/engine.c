@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "rank/engine/forced_drafts.h"
+#include "rank/engine/readouts.h"
 
 enum { LEAST_QUEUE = 64 };
 
@@ -16,6 +17,11 @@ dsv4_status dsv4_engine_open(const dsv4_engine_config *config, dsv4_arena *arena
                              dsv4_draft_length_start(config->drafts.least, config->drafts.most)};
     dsv4_scheduler_init(&out->scheduler, &config->scheduler, arena);
     return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+}
+
+void dsv4_engine_free(dsv4_engine *engine)
+{
+    dsv4_prefix_cache_free(&engine->scheduler.slots.prefixes);
 }
 
 dsv4_engine_counts dsv4_engine_count(const dsv4_engine *engine)
@@ -58,7 +64,8 @@ void dsv4_engine_limit_sequences(dsv4_engine *engine, size_t sequences)
 static bool is_done(const dsv4_sequence *sequence)
 {
     return sequence->reply.finish != DSV4_UNFINISHED && !dsv4_sequence_scores(sequence) &&
-           sequence->rounds_in_flight == 0;
+           !dsv4_sequence_rates(sequence) && !dsv4_sequence_captures(sequence) &&
+           !dsv4_sequence_is_in_flight(sequence);
 }
 
 static dsv4_status give_back(dsv4_sequence *sequence, dsv4_error *err)
@@ -77,11 +84,18 @@ static dsv4_status finish_if_done(dsv4_engine *engine, dsv4_sequence *sequence, 
 static void cut_short(dsv4_sequence *sequence, dsv4_finish why)
 {
     sequence->reply.finish = why;
-    sequence->score_end = 0;
+    sequence->score_end = sequence->rate_end = sequence->capture_end = 0;
+    sequence->checkpoint = 0;
 }
 
 dsv4_status dsv4_engine_add(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_error *err)
 {
+    const size_t length = sequence->reply.params.prompt_length;
+    sequence->rate_end = sequence->ratings ? length - 1 : 0;
+    if (sequence->captures) {
+        sequence->capture_next = engine->scheduler.config.tracks->has_all_rows ? 0 : length - 1;
+        sequence->capture_end = length;
+    }
     if (is_done(sequence))
         return give_back(sequence, err);
     dsv4_reply *reply = &sequence->reply;
@@ -120,8 +134,6 @@ static dsv4_status take_scores(const dsv4_planned_round *round, const dsv4_round
     dsv4_sequence *sequence = round->sequence;
     if (!dsv4_sequence_scores(sequence))
         return DSV4_OK;
-    sequence->reply.fault = output->fault;
-    DSV4_TRY(dsv4_explain_sample_fault(output->fault, err));
     const size_t position = sequence->score_first, rows = round->segment.logit_rows;
     sequence->score_first += rows;
     return sequence->hooks->on_scores(sequence, position, rows, output, err);
@@ -206,6 +218,22 @@ static bool is_same_on_all_ranks(const dsv4_reply *reply)
            reply->finish == DSV4_FINISH_LENGTH;
 }
 
+/* Before the step's rounds, since a prompt is rated by the time of its first token. */
+static dsv4_status settle_readouts(dsv4_engine *engine, const dsv4_flight *flight,
+                                   const dsv4_step_output *output, dsv4_error *err)
+{
+    dsv4_take_ratings(flight, output);
+    DSV4_TRY(dsv4_take_tracks(flight, engine->scheduler.config.tracks, output, err));
+    for (size_t i = 0; i < flight->readout_count; i++) {
+        dsv4_sequence *sequence = flight->readouts[i].sequence;
+        sequence->readouts_in_flight--;
+        if (sequence->reply.fault.status != DSV4_SAMPLED)
+            cut_short(sequence, DSV4_FINISH_ERROR);
+        DSV4_TRY(finish_if_done(engine, sequence, err));
+    }
+    return DSV4_OK;
+}
+
 static dsv4_status settle_step(dsv4_engine *engine, dsv4_error *err)
 {
     const dsv4_forward *forward = &engine->forward;
@@ -214,6 +242,7 @@ static dsv4_status settle_step(dsv4_engine *engine, dsv4_error *err)
     engine->scheduler.counts.expert_hits = all.expert_counts.hits;
     engine->scheduler.counts.expert_misses = all.expert_counts.misses;
     const dsv4_flight *flight = dsv4_scheduler_land(&engine->scheduler);
+    DSV4_TRY(settle_readouts(engine, flight, &all, err));
     for (size_t i = 0, row = 0; i < flight->round_count; i++) {
         const dsv4_planned_round *round = &flight->rounds[i];
         dsv4_sequence *sequence = round->sequence;

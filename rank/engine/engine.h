@@ -41,6 +41,9 @@ typedef struct {
 dsv4_status dsv4_engine_open(const dsv4_engine_config *config, dsv4_arena *arena, dsv4_engine *out,
                              dsv4_error *err);
 
+/* Needed only if sequences had ratings, and before the arena goes. A zeroed one is allowed. */
+void dsv4_engine_free(dsv4_engine *engine);
+
 /* Borrows a sequence until it is finished, which may be at once. Its reply may have tokens. */
 dsv4_status dsv4_engine_add(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_error *err);
 /* Finishes it at once, or when its rounds in flight are settled. */

@@ -29,6 +29,8 @@ typedef struct {
     const float *logits;              /* of all rows that need them; NULL if only tokens travel */
     const dsv4_round_result *rounds;  /* NULL if the last rank has not sampled yet */
     const dsv4_logprobs *logprobs;    /* by logit row; NULL if no round wants them */
+    const dsv4_logprob *ratings;      /* of the rated rows; see rating.h */
+    const char *captured;             /* the step's tracks */
     dsv4_expert_counts expert_counts; /* of all GPUs, since the job began */
 } dsv4_step_output;
 

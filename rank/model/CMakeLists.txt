@@ -1,5 +1,6 @@
 add_library(dsv4_model STATIC
-  config.c cut.c stage.c stage_run.c draft/drafter.c draft/drafter_files.c kv_cache/kv_cache.c
+  capture.c config.c cut.c stage.c stage_readout.c stage_run.c
+  draft/drafter.c draft/drafter_files.c kv_cache/kv_cache.c
   kv_cache/pages.c kv_cache/snapshot.c layers/engram.c layers/engram_constants.c
   layers/engram_hash.c layers/engram_reader.c layers/engram_table.c layers/layer.c
   layers/weights.c layers/workspace.c load/checkpoint.c load/config_gguf.c load/config_json.c

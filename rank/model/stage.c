@@ -226,6 +226,11 @@ const dsv4_config *dsv4_stage_config(const dsv4_stage *stage)
     return stage->config;
 }
 
+size_t dsv4_stage_end_layer(const dsv4_stage *stage)
+{
+    return stage->first_layer + stage->layer_count;
+}
+
 const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage)
 {
     return stage->backend;

@@ -4,6 +4,7 @@
 #ifndef DSV4_RANK_MODEL_STAGE_H
 #define DSV4_RANK_MODEL_STAGE_H
 
+#include "rank/model/capture.h"
 #include "rank/model/draft/drafter.h"
 
 typedef struct dsv4_stage dsv4_stage;
@@ -34,6 +35,7 @@ dsv4_status dsv4_measure_working_memory(const dsv4_config *config, dsv4_stage_op
                                         dsv4_model_sizes *sizes, dsv4_error *err);
 
 const dsv4_config *dsv4_stage_config(const dsv4_stage *stage);
+size_t dsv4_stage_end_layer(const dsv4_stage *stage);
 const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage);
 const dsv4_kv_cache *dsv4_stage_kv_cache(const dsv4_stage *stage);
 const dsv4_workspace *dsv4_stage_workspace(const dsv4_stage *stage);
@@ -50,6 +52,18 @@ size_t dsv4_stage_output_bytes(const dsv4_stage *stage, const dsv4_step *step);
  * started afresh. Fails if a weight file that the stage uses has changed. */
 dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const void *input,
                            void *output, dsv4_error *err);
+
+/* Where a stage puts what segments want read out. All is borrowed. */
+typedef struct {
+    const dsv4_tracks *tracks;
+    char *captured; /* host memory for a step's tracks, in which the stage fills in its layers' */
+    /* On the last stage: takes the logits of the step's next rated rows. */
+    void (*rate)(void *context, const float *logits, size_t rows);
+    void *context;
+} dsv4_readout;
+
+/* For the steps from now on. */
+void dsv4_stage_read_out(dsv4_stage *stage, dsv4_readout readout);
 
 /* For the last stage of a model with a drafter, after a step. */
 dsv4_status dsv4_stage_draft(dsv4_stage *stage, const dsv4_draft_request *request, int32_t *drafts,

@@ -1,4 +1,5 @@
-/* Shared by stage.c, which makes a stage, and stage_run.c, which takes steps through it. */
+/* Shared by stage.c, which makes a stage, stage_run.c, which takes steps through it, and
+ * stage_readout.c, which gives the host what they ask for. */
 #ifndef DSV4_RANK_MODEL_STAGE_INTERNAL_H
 #define DSV4_RANK_MODEL_STAGE_INTERNAL_H
 
@@ -37,8 +38,16 @@ struct dsv4_stage {
     dsv4_row *host_rows, *rows;                  /* the deep ones first */
     float *head_streams, *head_carried, *logits; /* [logit_rows] each */
 
+    dsv4_readout readout;
+    const dsv4_step *capturing; /* the step under way, if it captures any rows */
     dsv4_stage_watcher *watcher;
     void *watcher_context;
 };
+
+/* Right after the layer has run. */
+void dsv4_stage_capture(const dsv4_stage *stage, size_t layer);
+
+/* After the last layer: rates rows, and leaves in `output` the logits that the step asks for. */
+void dsv4_stage_run_head(dsv4_stage *stage, const dsv4_step *step, float *output);
 
 #endif

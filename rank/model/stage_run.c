@@ -85,12 +85,14 @@ static void run_span(const dsv4_span *span, row_counts rows)
                                   &stage->embedding, stage->work.streams, stage->work.carried);
     for (size_t i = span->first; i < span->end; i++) {
         run_layer(stage, i, rows);
+        if (stage->capturing)
+            dsv4_stage_capture(stage, stage->first_layer + i);
         if (stage->watcher)
             stage->watcher(stage->watcher_context, (double)(i + 1) / (double)stage->layer_count);
     }
 }
 
-/* This and run_head are the same operations for every step of so many rows. */
+/* It is the same operations for every step of so many rows. */
 static void run_deep_span(void *span, size_t rows)
 {
     run_span(span, (row_counts){rows, rows});
@@ -112,54 +114,12 @@ static dsv4_status run_layers(dsv4_stage *stage, row_counts rows, dsv4_error *er
     for (dsv4_span *span = stage->spans; span < stage->spans + stage->span_count; span++) {
         const size_t layer = stage->first_layer + span->first;
         DSV4_TRY(upload_engram_rows(stage, layer, rows_entering(stage, layer, rows), err));
-        if (rows.deep == rows.all)
+        if (rows.deep == rows.all && !stage->capturing)
             stage->backend->ops.repeat(stage->backend, run_deep_span, span, rows.all);
         else
             run_span(span, rows);
     }
     return DSV4_OK;
-}
-
-static void run_head(void *context, size_t rows)
-{
-    dsv4_stage *stage = context;
-    dsv4_head_forward(&stage->head, &stage->work, rows, stage->head_streams, stage->head_carried,
-                      stage->logits);
-}
-
-static void gather_for_head(const dsv4_stage *stage, size_t to, size_t from, size_t rows)
-{
-    dsv4_backend *backend = stage->backend;
-    const size_t width = stage->stream_floats;
-    backend->ops.copy(backend, stage->head_streams + to * width, stage->work.streams + from * width,
-                      rows * width * sizeof(float));
-    if (stage->head_carried)
-        backend->ops.copy(backend, stage->head_carried + to * DSV4_STREAMS,
-                          stage->work.carried + from * DSV4_STREAMS,
-                          rows * DSV4_STREAMS * sizeof(float));
-}
-
-static void find_logits(dsv4_stage *stage, const dsv4_step *step, float *output)
-{
-    dsv4_backend *backend = stage->backend;
-    size_t end = 0, gathered = 0, wanted = 0;
-    for (size_t s = 0; s < step->segment_count; s++) {
-        const dsv4_segment *segment = &step->segments[s];
-        end += segment->shallow ? 0 : segment->count;
-        wanted += segment->logit_rows;
-        const bool run_goes_on =
-            s + 1 < step->segment_count && segment[1].logit_rows == segment[1].count;
-        if (run_goes_on || wanted == 0)
-            continue;
-        gather_for_head(stage, gathered, end - wanted, wanted);
-        gathered += wanted;
-        wanted = 0;
-    }
-    if (gathered == 0)
-        return;
-    backend->ops.repeat(backend, run_head, stage, gathered);
-    backend->ops.download(backend, output, stage->logits,
-                          gathered * backend->shape.vocabulary * sizeof(float));
 }
 
 void *dsv4_stage_cut(const dsv4_stage *stage)
@@ -202,11 +162,15 @@ dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const void 
     if (rows.all == 0)
         return backend->ops.check(backend, err);
 
+    stage->capturing = NULL;
+    for (size_t s = 0; s < step->segment_count; s++)
+        if (step->segments[s].captured.count > 0)
+            stage->capturing = step;
     if (!stage->is_first)
         take_input(stage, step, input);
     DSV4_TRY(run_layers(stage, rows, err));
     if (stage->is_last)
-        find_logits(stage, step, output);
+        dsv4_stage_run_head(stage, step, output);
     else
         give_output(stage, step, output);
     if (stage->drafter && rows.deep > 0)

@@ -9,6 +9,11 @@
 /* How far behind the furthest position that it has reached a sequence can go on. */
 enum { DSV4_MAX_REWIND = 16, DSV4_MAX_DRAFTS = DSV4_MAX_REWIND - 1 };
 
+/* Some of a segment's rows, counted from its first. */
+typedef struct {
+    uint32_t first, count;
+} dsv4_row_range;
+
 /* Consecutive tokens of one sequence. Position 0 starts the slot afresh, so without tokens it frees
  * the slot's pages. A position before the sequence's end first undoes the tokens from there on. */
 typedef struct {
@@ -19,7 +24,15 @@ typedef struct {
     uint32_t forks, parent;
     uint32_t shallow; /* its tokens only make entries and keys; see tail.h */
     uint32_t scores;  /* nothing is sampled from its logits */
-    uint32_t rates;   /* but they give the log-probabilities of the prompt's next tokens */
+
+    /* Rows whose logits stay on the last stage, and give the log-probability of the next token with
+     * so many alternatives. `next_token` follows the segment. */
+    dsv4_row_range rated;
+    uint32_t alternatives;
+    int32_t next_token;
+    /* Rows whose activations are captured: the experts of all, and the streams of the last few. */
+    dsv4_row_range captured;
+    uint32_t stream_rows;
 } dsv4_segment;
 
 /* Consecutive tokens that the next step is likely to bring, no more than it can hold. They change
@@ -58,6 +71,11 @@ static inline size_t dsv4_step_logit_rows(const dsv4_step *step)
     for (size_t i = 0; i < step->segment_count; i++)
         rows += step->segments[i].logit_rows;
     return rows;
+}
+
+static inline bool dsv4_segment_reads_out(const dsv4_segment *segment)
+{
+    return segment->rated.count + segment->captured.count > 0;
 }
 
 /* What memory is planned for. */

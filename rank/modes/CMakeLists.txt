@@ -5,7 +5,8 @@ add_library(dsv4_batch_flags STATIC batch/deadline.c batch/paths.c batch/shard.c
 target_link_libraries(dsv4_batch_flags PUBLIC dsv4_files)
 
 add_library(dsv4_mode_parts STATIC
-  command_line.c input.c many.c mode.c one_sequence.c batch/batch.c batch/envelope.c batch/input.c
+  command_line.c input.c many.c mode.c one_sequence.c batch/activations.c batch/preambles.c
+  batch/batch.c batch/envelope.c batch/input.c
   batch/manifest.c batch/output.c batch/progress.c batch/resume.c batch/run.c batch/store.c
   bench/bench.c bench/details.c bench/latency.c bench/limit.c bench/model_summary.c
   bench/profile_table.c bench/record.c bench/report.c bench/results.c bench/runner.c bench/suite.c

@@ -63,14 +63,22 @@ dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_e
     DSV4_TRY(dsv4_choose_drafts(&many->speculation_flags, executor, err));
     if (!dsv4_executor_leads(executor))
         return DSV4_OK;
+    DSV4_TRY(open_api(many, serves, err));
+    return dsv4_many_plan(many, false, 0, err);
+}
+
+dsv4_status dsv4_many_plan(dsv4_many *many, bool rates, size_t preambles, dsv4_error *err)
+{
+    const dsv4_executor *executor = &many->executor;
     const dsv4_capacity_facts facts = {dsv4_comm_size(executor->stages),
                                        executor->context,
                                        executor->chunk,
                                        executor->checkpoint.config.shape.vocabulary,
                                        executor->drafts.most,
-                                       serves};
-    DSV4_TRY(dsv4_capacity_limits(&many->capacity_flags, facts, &many->limits, err));
-    return open_api(many, serves, err);
+                                       many->api.serves,
+                                       rates,
+                                       preambles};
+    return dsv4_capacity_limits(&many->capacity_flags, facts, &many->limits, err);
 }
 
 dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err)
@@ -84,6 +92,7 @@ dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err)
 
 void dsv4_many_close(dsv4_many *many, dsv4_status status, const dsv4_error *err)
 {
+    dsv4_engine_free(&many->engine);
     dsv4_sampler_free(&many->scratch);
     dsv4_grammar_cache_free(&many->grammars);
     json_decref(many->schema_flags.schema);

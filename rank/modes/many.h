@@ -40,6 +40,9 @@ void dsv4_many_declare(dsv4_many *many, dsv4_flag_groups *groups);
 dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_error *err);
 dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err);
 
+/* On rank 0, between those: sets the limits anew, by what is known of the requests. */
+dsv4_status dsv4_many_plan(dsv4_many *many, bool rates, size_t preambles, dsv4_error *err);
+
 /* As dsv4_executor_close. */
 void dsv4_many_close(dsv4_many *many, dsv4_status status, const dsv4_error *err);
 

@@ -2,23 +2,52 @@
 
 #include "base/maths.h"
 
-void dsv4_logprobs_of(dsv4_candidate_pool *scratch, const float *logits, int32_t chosen,
-                      size_t alternatives, dsv4_logprobs *out)
+/* The likeliest `most`, and of equal ones the lowest ids. For now they hold their logits. */
+static void find_leaders(const float *logits, size_t vocabulary, size_t most, dsv4_logprobs *out)
 {
-    dsv4_candidates_load(scratch, logits);
-    const dsv4_softmax softmax = dsv4_candidates_softmax(scratch);
-    const double ln_total = dsv4_ln(softmax.total);
-    out->chosen = (dsv4_logprob){chosen, logits[chosen] - softmax.top - ln_total};
+    float least = -INFINITY;
     out->top_count = 0;
-    if (alternatives == 0)
-        return;
+    for (size_t token = 0; token < vocabulary; token++) {
+        if (!(logits[token] > least))
+            continue;
+        out->top_count += out->top_count < most;
+        size_t place = out->top_count - 1;
+        for (; place > 0 && out->top[place - 1].logprob < logits[token]; place--)
+            out->top[place] = out->top[place - 1];
+        out->top[place] = (dsv4_logprob){(int32_t)token, .logprob = logits[token]};
+        least = out->top_count == most ? (float)out->top[most - 1].logprob : least;
+    }
+}
 
-    dsv4_candidates_load(scratch, logits); /* unlisted, the first few are quicker to find */
-    dsv4_candidates_keep_first(scratch, dsv4_min(alternatives, DSV4_MAX_ALTERNATIVES));
-    const dsv4_candidates top = dsv4_first_sorted(scratch->list, SIZE_MAX);
-    for (size_t i = 0; i < top.count; i++)
-        out->top[i] = (dsv4_logprob){top.at[i].token, top.at[i].logit - softmax.top - ln_total};
-    out->top_count = top.count;
+/* Summed in the order of the tokens. */
+static double sum_of_exps(const float *logits, size_t vocabulary, double top)
+{
+    double total = 0, block[DSV4_EXP_BLOCK] = {0};
+    for (size_t first = 0; first < vocabulary; first += DSV4_EXP_BLOCK) {
+        const size_t count = dsv4_min(DSV4_EXP_BLOCK, vocabulary - first);
+        for (size_t i = 0; i < DSV4_EXP_BLOCK; i++) {
+            const double x = i < count ? logits[first + i] - top : DSV4_EXP_FLOOR;
+            block[i] = x > DSV4_EXP_FLOOR ? x : DSV4_EXP_FLOOR;
+        }
+        dsv4_exp_block(block);
+        for (size_t i = 0; i < count; i++)
+            total += block[i];
+    }
+    return total;
+}
+
+void dsv4_logprobs_of(const float *logits, size_t vocabulary, int32_t chosen, size_t alternatives,
+                      dsv4_logprobs *out)
+{
+    find_leaders(logits, vocabulary, dsv4_max(1, dsv4_min(alternatives, DSV4_MAX_ALTERNATIVES)),
+                 out);
+    const double top = out->top_count > 0 ? out->top->logprob : -INFINITY;
+    const double ln_total = dsv4_ln(sum_of_exps(logits, vocabulary, top));
+    out->chosen = (dsv4_logprob){chosen, .logprob = logits[chosen] - top - ln_total};
+    out->top_count = dsv4_min(out->top_count, alternatives);
+    for (size_t i = 0; i < out->top_count; i++)
+        out->top[i] =
+            (dsv4_logprob){out->top[i].token, (int32_t)i + 1, out->top[i].logprob - top - ln_total};
 }
 
 void dsv4_logprobs_pack(const dsv4_logprobs *from, size_t columns, dsv4_logprob *row)

@@ -8,6 +8,7 @@ enum { DSV4_MAX_ALTERNATIVES = 20 };
 
 typedef struct {
     int32_t token;
+    int32_t rank; /* from 1 for the likeliest; only in the rating of a prompt */
     double logprob;
 } dsv4_logprob;
 
@@ -21,8 +22,8 @@ typedef struct {
 void dsv4_logprobs_pack(const dsv4_logprobs *from, size_t columns, dsv4_logprob *row);
 dsv4_logprobs dsv4_logprobs_unpack(const dsv4_logprob *row, size_t columns);
 
-/* For logits that a token has been drawn from. It overwrites the pool. */
-void dsv4_logprobs_of(dsv4_candidate_pool *scratch, const float *logits, int32_t chosen,
-                      size_t alternatives, dsv4_logprobs *out);
+/* For logits without NaN or +inf. */
+void dsv4_logprobs_of(const float *logits, size_t vocabulary, int32_t chosen, size_t alternatives,
+                      dsv4_logprobs *out);
 
 #endif

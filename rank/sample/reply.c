@@ -128,7 +128,8 @@ dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *t
         dsv4_budget_apply(&params->budget, reply->budget, params->limit - reply->count, draw.token);
     if (reply->logprobs) {
         dsv4_logprobs logprobs;
-        dsv4_logprobs_of(&reply->sampler.pool, logits, *token, params->alternatives, &logprobs);
+        dsv4_logprobs_of(logits, reply->sampler.vocabulary, *token, params->alternatives,
+                         &logprobs);
         dsv4_reply_set_logprobs(reply, &logprobs);
     }
     return DSV4_OK;
@@ -149,16 +150,6 @@ dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32
     if (status == DSV4_OK)
         *token = draw.token;
     return status;
-}
-
-dsv4_status dsv4_reply_rate(dsv4_reply *reply, size_t position, const float *logits,
-                            dsv4_logprobs *out, dsv4_error *err)
-{
-    reply->fault = dsv4_logits_fault(logits, reply->sampler.vocabulary, position);
-    DSV4_TRY(dsv4_explain_sample_fault(reply->fault, err));
-    dsv4_logprobs_of(&reply->sampler.pool, logits, reply->history[position],
-                     reply->params.alternatives, out);
-    return DSV4_OK;
 }
 
 void dsv4_reply_commit(dsv4_reply *reply, int32_t token)

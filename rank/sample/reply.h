@@ -51,7 +51,7 @@ typedef struct {
     size_t count;
     uint64_t digest; /* of the tokens, for ranks to compare */
     dsv4_finish finish;
-    dsv4_sample_fault fault; /* of the last choice or rating */
+    dsv4_sample_fault fault; /* of the last choice, or of a rating */
     dsv4_logprob
         *logprobs; /* if they are wanted: a packed row for each token that was chosen here */
 
@@ -99,10 +99,6 @@ dsv4_status dsv4_reply_choose(dsv4_reply *reply, const float *logits, int32_t *t
  * It uses the present mu, ignores the budget, and has no effect on later choices and commits. */
 dsv4_status dsv4_reply_guess(dsv4_reply *reply, const float *logits, const int32_t *ahead,
                              size_t count, int32_t *token, dsv4_error *err);
-
-/* The log-probabilities of the prompt's token at `position`, from the logits of the one before. */
-dsv4_status dsv4_reply_rate(dsv4_reply *reply, size_t position, const float *logits,
-                            dsv4_logprobs *out, dsv4_error *err);
 
 /* Only for an unfinished reply, which this may finish. */
 void dsv4_reply_commit(dsv4_reply *reply, int32_t token);

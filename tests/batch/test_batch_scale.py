@@ -9,13 +9,16 @@ from batch_support import chat, count_in_log, wrapped
 from harness import finish
 
 
-def measure(batch, count):
+def measure(batch, count, scores):
     """The peak memory in bytes, and the steps."""
     questions = (f"What is {i % 97} + {i % 89}?" for i in range(count))
-    batch.write(wrapped(f"sum-{i}", chat(text, max_tokens=2)) for i, text in enumerate(questions))
+    fields = {"max_tokens": 1, "prompt_logprobs": 1} if scores else {"max_tokens": 2}
+    batch.write(wrapped(f"sum-{i}", chat(text, **fields)) for i, text in enumerate(questions))
     for path in (batch.output, batch.h5):
         path.unlink(missing_ok=True)
-    job = batch.start("--h5", batch.h5, "-t", 1)
+    job = batch.start(
+        "--h5", batch.h5, "-t", 1, *(["--h5-hidden", 0, "--h5-experts"] if scores else [])
+    )
     # What wait() reports would include the memory of this process at the fork.
     peak = 0
     while job.poll() is None:
@@ -29,8 +32,10 @@ def measure(batch, count):
 
 
 @pytest.mark.cases(quick=0, full=1)
-@pytest.mark.parametrize("count", [20000, 100000])
-def test_many_requests_run_in_flat_memory(batch, count):
-    (small_memory, small_steps), (memory, steps) = measure(batch, 5000), measure(batch, count)
+@pytest.mark.parametrize(("count", "scores"), [(20000, False), (100000, False), (100000, True)])
+def test_many_requests_run_in_flat_memory(batch, count, scores):
+    (small_memory, small_steps), (memory, steps) = (
+        measure(batch, n, scores) for n in (5000, count)
+    )
     assert memory < small_memory + count * 100
     assert steps < 1.05 * count / 5000 * small_steps

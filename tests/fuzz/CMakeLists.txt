@@ -16,7 +16,7 @@ endif()
 
 # The libraries themselves would bring MPI and the kernels, so their sources are compiled again.
 if(DSV4_FUZZ)
-  set(sources kernels/blocks.c kernels/cache.c kernels/grids.c kernels/matrix.c)
+  set(sources kernels/blocks.c kernels/cache.c kernels/cpu/pool.c kernels/grids.c kernels/matrix.c)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
   foreach(library base files hdf5 text model constrain sample engine api batch_flags mode_parts)
     get_target_property(folder dsv4_${library} SOURCE_DIR)

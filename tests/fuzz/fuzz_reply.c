@@ -50,7 +50,7 @@ static json_t *stream(dsv4_choice *choice, fuzz_bytes text, uint64_t random)
         const int32_t token = take_token(request->config->tokenizer, &text, &random);
         if (dsv4_reply_allowed(reply, &token, 1) == 0)
             break;
-        const dsv4_logprobs rating = {{token, -1}};
+        const dsv4_logprobs rating = {{token, .logprob = -1}};
         if (reply->logprobs)
             dsv4_reply_set_logprobs(reply, &rating);
         fuzz_commit(choice, token);

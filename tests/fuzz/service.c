@@ -62,9 +62,21 @@ static dsv4_status ignore(void *context, const dsv4_output *output, dsv4_error *
     return DSV4_OK;
 }
 
+static void rate_prompt(const dsv4_choice *choice)
+{
+    for (dsv4_ratings *r = choice->ratings; r && r->count < r->length;) {
+        dsv4_logprob row[1 + DSV4_MAX_ALTERNATIVES];
+        const dsv4_logprobs rating = {
+            {choice->prompt->tokens.ids[r->count], 2, -1}, 1, {{5, 1, 0}}};
+        dsv4_logprobs_pack(&rating, r->columns, row);
+        dsv4_ratings_add(r, row);
+    }
+}
+
 void fuzz_commit(dsv4_choice *choice, int32_t token)
 {
     dsv4_error err;
+    rate_prompt(choice);
     choice->request->listener = ignore;
     dsv4_reply_commit(&choice->sequence->reply, token);
     REQUIRE_OK(choice->sequence->hooks->on_token(choice->sequence, &err));
@@ -74,6 +86,7 @@ void fuzz_draw(dsv4_choice *choice, size_t most)
 {
     dsv4_error err;
     dsv4_reply *reply = &choice->sequence->reply;
+    rate_prompt(choice);
     for (size_t i = 0; i < most && reply->finish == DSV4_UNFINISHED; i++) {
         int32_t token;
         REQUIRE_OK(dsv4_reply_choose(reply, logits, &token, &err));

@@ -202,7 +202,7 @@ const dsv4_api dsv4_count_tokens_api = {
     .route = "/messages/count_tokens",
     .translate = dsv4_messages_translate,
     .read = read_to_count,
-    .only_counts = true,
+    .is_query = true,
     .write_whole = write_count,
     .describe_error = describe_error,
 };

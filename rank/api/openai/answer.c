@@ -5,6 +5,7 @@
 #include "io/json_build.h"
 #include "io/text/python_json.h"
 #include "io/text/unicode.h"
+#include "rank/api/openai/logprobs_json.h"
 
 void dsv4_print_trimmed(json_t *value, size_t first, size_t last, dsv4_buffer *out)
 {
@@ -163,7 +164,7 @@ static void write_logprob(const dsv4_openai_form *form, dsv4_response *r, const 
                           const char *key)
 {
     dsv4_buffer *out = &r->piece;
-    const size_t token = r->at.token, echoed = choice->prompt_record.count;
+    const size_t token = r->at.token, echoed = dsv4_echoed_logprobs(choice);
     if (token == 0)
         dsv4_buffer_print(out, "%s\"%s\": [", r->at.array > 0 ? ", " : "", key);
     if (token == echoed + choice->record.count) {
@@ -172,9 +173,9 @@ static void write_logprob(const dsv4_openai_form *form, dsv4_response *r, const 
         r->at.has_item = false;
         return;
     }
-    const dsv4_logprobs row = token < echoed
-                                  ? dsv4_record_logprobs(&choice->prompt_record, token)
-                                  : dsv4_record_logprobs(&choice->record, token - echoed);
+    const dsv4_logprobs row =
+        token < echoed ? dsv4_ratings_at(choice->ratings, token, r->request->alternatives)
+                       : dsv4_record_logprobs(&choice->record, token - echoed);
     json_t *item;
     if (form->logprob_item(r, &row, &item)) {
         dsv4_buffer_append_text(out, r->at.has_item ? ", " : "");
@@ -182,6 +183,20 @@ static void write_logprob(const dsv4_openai_form *form, dsv4_response *r, const 
         r->at.has_item = true;
     }
     r->at.token++;
+}
+
+/* One item at a time. False once there is none left. */
+static bool write_prompt_logprob(dsv4_response *r, const dsv4_choice *choice)
+{
+    const size_t position = r->at.rated, length = choice->prompt->tokens.count;
+    if (!r->request->shows_prompt_logprobs || position == length)
+        return false;
+    const dsv4_logprobs row =
+        dsv4_ratings_at(choice->ratings, position, r->request->prompt_alternatives);
+    dsv4_buffer_append_text(&r->piece, position == 0 ? ", \"prompt_logprobs\": [" : ", ");
+    dsv4_print_trimmed(dsv4_prompt_logprob(&row, r->request->config->tokenizer), 0, 0, &r->piece);
+    dsv4_buffer_append_text(&r->piece, ++r->at.rated == length ? "]" : "");
+    return true;
 }
 
 static void end_choice(dsv4_response *r, const dsv4_choice *choice)
@@ -193,18 +208,22 @@ static void end_choice(dsv4_response *r, const dsv4_choice *choice)
     r->at.reasoning_tokens += r->at.reply.reasoning_tokens;
     dsv4_parsed_reply_free(&r->at.reply);
     r->at.is_in_choice = false;
-    r->is_finished = ++r->at.choice == r->request->choice_count;
-    if (!r->is_finished)
+    r->at.rated = 0;
+    if (++r->at.choice < r->request->choice_count)
         return;
     dsv4_buffer_append_text(out, "], \"usage\": ");
     dsv4_print_trimmed(
         describe_usage(r->request, dsv4_request_usage(r->request, r->at.reasoning_tokens)), 0, 0,
         out);
-    dsv4_buffer_append_text(out, "}");
 }
 
 dsv4_status dsv4_openai_write_whole(const dsv4_openai_form *form, dsv4_response *r, dsv4_error *err)
 {
+    if (r->at.choice == r->request->choice_count) {
+        r->is_finished = form->rates_each_choice || !write_prompt_logprob(r, r->request->choices);
+        dsv4_buffer_append_text(&r->piece, r->is_finished ? "}" : "");
+        return DSV4_OK;
+    }
     const dsv4_choice *choice = &r->request->choices[r->at.choice];
     if (!r->at.is_in_choice)
         return begin_choice(form, r, choice, err);
@@ -212,7 +231,7 @@ dsv4_status dsv4_openai_write_whole(const dsv4_openai_form *form, dsv4_response 
         r->request->shows_logprobs ? form->logprob_key(&r->at.reply, r->at.array) : NULL;
     if (key)
         write_logprob(form, r, choice, key);
-    else
+    else if (!form->rates_each_choice || !write_prompt_logprob(r, choice))
         end_choice(r, choice);
     return DSV4_OK;
 }

@@ -14,6 +14,7 @@ typedef struct {
     const char *(*logprob_key)(const dsv4_parsed_reply *, size_t array);
     /* Its item for the token at response->at; false if it has none. */
     bool (*logprob_item)(dsv4_response *, const dsv4_logprobs *, json_t **out);
+    bool rates_each_choice; /* "prompt_logprobs" is in the choices, and not beside them */
 } dsv4_openai_form;
 
 /* A translator's `write_whole`. */

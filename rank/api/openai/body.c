@@ -13,11 +13,38 @@ static dsv4_status read_switches(const json_t *body, dsv4_request *request, dsv4
         if (dsv4_json_member(body, KEYS[i]) && !json_is_boolean(json_object_get(body, KEYS[i])))
             return DSV4_REFUSE(err, "\"%s\" must be true or false", KEYS[i]);
     request->echoes = json_is_true(json_object_get(body, "echo"));
-    if (request->echoes && !(request->is_raw_text && request->config->serves))
-        return DSV4_REFUSE(
-            err, "\"echo\" is not supported here; a server takes it for text completions");
     request->shows_token_ids =
         !request->config->tokenizer || json_is_true(json_object_get(body, "return_token_ids"));
+    return DSV4_OK;
+}
+
+/* A chat's echo stands for prompt_logprobs, as in vLLM. */
+static dsv4_status read_scoring(const json_t *body, dsv4_request *request,
+                                const dsv4_sampling_flags *flags, dsv4_error *err)
+{
+    const json_t *given = dsv4_json_member(body, "prompt_logprobs");
+    json_int_t count = 0;
+    request->shows_prompt_logprobs = given && !json_is_false(given);
+    if (request->shows_prompt_logprobs &&
+        (!dsv4_json_whole(given, &count) || count < 0 || count > DSV4_MAX_ALTERNATIVES))
+        return DSV4_REFUSE(err,
+                           "prompt_logprobs in the request must be a whole number from 0 to %d",
+                           DSV4_MAX_ALTERNATIVES);
+    if (request->echoes && !request->is_raw_text) {
+        if (!request->shows_prompt_logprobs && flags->alternatives == DSV4_UNSET)
+            return DSV4_REFUSE(err, "only text completions repeat their prompt; in a chat, "
+                                    "\"echo\" needs \"logprobs\"");
+        count = request->shows_prompt_logprobs ? count : flags->alternatives;
+        request->shows_prompt_logprobs = true;
+        request->echoes = false;
+    }
+    request->prompt_alternatives = (size_t)count;
+    if ((request->echoes || request->shows_prompt_logprobs) && !request->config->bounds_logprobs)
+        return DSV4_REFUSE(
+            err,
+            "\"echo\" and \"prompt_logprobs\" are not supported here; batch and serve take them");
+    if (request->shows_prompt_logprobs && request->streams)
+        return DSV4_REFUSE(err, "a stream has no place for prompt_logprobs; turn \"stream\" off");
     return DSV4_OK;
 }
 
@@ -85,5 +112,6 @@ dsv4_status dsv4_openai_read(const json_t *body, dsv4_request *request, dsv4_sam
     json_t *model = dsv4_json_member(body, "model");
     request->model =
         dsv4_json_is_text(model) ? json_incref(model) : json_string(request->config->model_name);
-    return request->model ? read_sampling(body, request, flags, err) : DSV4_NO_MEMORY(err);
+    DSV4_TRY(request->model ? read_sampling(body, request, flags, err) : DSV4_NO_MEMORY(err));
+    return read_scoring(body, request, flags, err);
 }

@@ -86,7 +86,8 @@ static const dsv4_openai_form FORM = {.id_prefix = "cmpl-",
                                       .delta_key = "text",
                                       .said = said,
                                       .logprob_key = logprob_key,
-                                      .logprob_item = logprob_item};
+                                      .logprob_item = logprob_item,
+                                      .rates_each_choice = true};
 
 static dsv4_status write_whole(dsv4_response *r, dsv4_error *err)
 {
@@ -98,14 +99,14 @@ static json_t *describe_logprobs(dsv4_response *r, const dsv4_event *event)
 {
     const dsv4_choice *choice = event->choice;
     const size_t count =
-        event->kind == DSV4_EVENT_START ? choice->prompt_record.count : event->logprobs != NULL;
+        event->kind == DSV4_EVENT_START ? dsv4_echoed_logprobs(choice) : event->logprobs != NULL;
     json_t *all = count > 0 ? json_object() : json_null();
     for (size_t array = 0; count > 0 && dsv4_text_logprob_keys[array]; array++) {
         json_t *items = json_array();
         for (size_t i = 0; i < count; i++) {
-            const dsv4_logprobs row = event->logprobs
-                                          ? *event->logprobs
-                                          : dsv4_record_logprobs(&choice->prompt_record, i);
+            const dsv4_logprobs row =
+                event->logprobs ? *event->logprobs
+                                : dsv4_ratings_at(choice->ratings, i, r->request->alternatives);
             items =
                 dsv4_with_item(items, dsv4_text_logprob(&row, array, r->request->config->tokenizer,
                                                         &r->characters[choice->index]));

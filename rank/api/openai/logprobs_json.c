@@ -49,6 +49,23 @@ json_t *dsv4_chat_logprob(const dsv4_logprobs *row, const dsv4_tokenizer *tokeni
     return dsv4_with_key(describe(row->chosen, tokenizer), "top_logprobs", top);
 }
 
+json_t *dsv4_prompt_logprob(const dsv4_logprobs *row, const dsv4_tokenizer *tokenizer)
+{
+    if (isnan(row->chosen.logprob))
+        return json_null();
+    json_t *by_id = json_object();
+    for (size_t i = 0; i <= row->top_count; i++) {
+        const dsv4_logprob entry = i == 0 ? row->chosen : row->top[i - 1];
+        char id[16];
+        snprintf(id, sizeof id, "%d", entry.token);
+        by_id = dsv4_with_key(by_id, id,
+                              json_pack("{so, si, so}", "logprob", number_of(entry), "rank",
+                                        entry.rank, "decoded_token",
+                                        tokenizer ? text_of(tokenizer, entry.token) : json_null()));
+    }
+    return by_id;
+}
+
 /* A spelling must serve as a key, so a token that is not whole characters goes by its id too. */
 static json_t *spelling_of(const dsv4_tokenizer *tokenizer, int32_t token)
 {

@@ -10,6 +10,9 @@
 /* Without a tokenizer, tokens have only ids. */
 json_t *dsv4_chat_logprob(const dsv4_logprobs *row, const dsv4_tokenizer *tokenizer);
 
+/* An item of vLLM's prompt_logprobs: the token and its alternatives by id, or null for a NAN. */
+json_t *dsv4_prompt_logprob(const dsv4_logprobs *row, const dsv4_tokenizer *tokenizer);
+
 /* A text completion has four arrays, and their keys end with NULL. *offset is where the token's
  * text starts; the last array moves it on. A NAN is null. Without a tokenizer, a token is spelt
  * "token_id:5". */

@@ -11,6 +11,8 @@
 #include "rank/engine/placement/fitting.h"
 #include "rank/model/kv_cache/tail.h"
 
+enum { MOST_GPU_RATERS = 16 };
+
 dsv4_status dsv4_executor_open(dsv4_comm *comm, const dsv4_executor_flags *flags,
                                dsv4_executor *out, dsv4_error *err)
 {
@@ -161,9 +163,11 @@ dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
                                     !executor->flags->no_cache_rounding,
                                     (dsv4_transport)executor->flags->transport,
                                     executor->checkpoint.config.drafter,
-                                    executor->tokenizer != NULL};
+                                    executor->tokenizer != NULL,
+                                    executor->capture};
     DSV4_TRY(dsv4_comm_broadcast(executor->comm, settings, sizeof *settings, err));
     executor->checkpoint.config.drafter = settings->drafter;
+    dsv4_tracks_of(&executor->checkpoint.config, &settings->capture, &executor->tracks);
     DSV4_TRY(agree_on_layout(executor, err));
     settings->limits = dsv4_limit_steps(settings->limits, executor->layout.step_rows);
     executor->checkpoint.config.drafter = executor->layout.drafter;
@@ -211,8 +215,14 @@ dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_error *err)
                              dsv4_cut_bytes(&executor->checkpoint.config, &settings->limits),
                              dsv4_stage_backend(executor->stage)->stream, &executor->links, err));
     DSV4_TRY(dsv4_pipeline_open(executor->stages, executor->stage, executor->links,
-                                &settings->limits, settings->delivery, &executor->arena,
-                                &executor->pipeline, err));
+                                &settings->limits, settings->delivery, &executor->tracks,
+                                &executor->arena, &executor->pipeline, err));
+    /* A GPU's rank computes with one thread, and has its other cores to spare. */
+    const dsv4_assignment *mine = &executor->layout.ranks[dsv4_comm_rank(executor->comm)];
+    dsv4_pipeline_set_raters(
+        &executor->pipeline,
+        dsv4_max(executor->threads,
+                 executor->site.gpu.present ? dsv4_min(mine->own_cpus, MOST_GPU_RATERS) : 1));
     if (settings->has_constraints)
         DSV4_TRY(open_masker(executor, err));
     const dsv4_stage_report report =

@@ -18,6 +18,7 @@ typedef struct {
     dsv4_transport transport;
     dsv4_drafter_config drafter; /* if there is room */
     bool has_constraints;
+    dsv4_capture capture;
 } dsv4_job_settings;
 
 typedef struct {
@@ -36,6 +37,7 @@ typedef struct {
     size_t threads;
     dsv4_stage *stage;
     dsv4_links links;
+    dsv4_tracks tracks;
     dsv4_pipeline pipeline;
     dsv4_masker masker; /* on the ranks that sample, if replies may have constraints */
     dsv4_arena arena;
@@ -46,6 +48,7 @@ typedef struct {
     bool drafter_required;
     bool needs_its_limits;           /* a mode sets it if steps must not shrink to fit */
     const dsv4_tokenizer *tokenizer; /* a mode lends it if replies may have constraints */
+    dsv4_capture capture;            /* a mode may set it before the start */
     dsv4_draft_config drafts;
     dsv4_buffer arithmetic; /* "0-5:cpu.2-fast+rounding": the id of each run of layers */
 } dsv4_executor;

@@ -21,10 +21,15 @@ typedef struct {
     const dsv4_reply_digest *digests; /* of what rank 0 has committed since its last frame */
     size_t digest_count;
     dsv4_expert_counts expert_counts; /* of the stages so far, since the job began */
+    const char *captured;             /* the tracks of those stages, in this step */
+    size_t captured_bytes;
 } dsv4_frame;
 
 size_t dsv4_frame_bytes(const dsv4_frame *frame);
-size_t dsv4_frame_most_bytes(const dsv4_limits *limits);
+size_t dsv4_frame_most_bytes(const dsv4_limits *limits, size_t captured_bytes);
+
+/* Where in the message the captured tracks lie. The next function leaves them be. */
+size_t dsv4_frame_captured_offset(const dsv4_frame *frame);
 
 void dsv4_frame_write(const dsv4_frame *frame, void *message);
 
@@ -35,11 +40,12 @@ dsv4_frame dsv4_frame_read(const void *message);
  * ---- */
 
 /* Followed by room for each round's result, perhaps for each row's log-probabilities, and for
- * the logits. */
+ * the logits. What was read out follows the last of those that is used. */
 typedef struct {
     alignas(DSV4_MESSAGE_ALIGNMENT) uint64_t number;
     uint64_t round_count, logprob_rows;
     uint64_t logit_count; /* 0 if the step asked for none, or only tokens travel */
+    uint64_t rating_bytes, captured_bytes;
     dsv4_expert_counts expert_counts;
 } dsv4_result;
 
@@ -49,7 +55,12 @@ typedef struct {
 } dsv4_result_layout;
 
 dsv4_result_layout dsv4_result_lay_out(const dsv4_limits *limits, size_t vocabulary,
-                                       bool with_logprobs);
+                                       bool with_logprobs, size_t captured_bytes);
+
+static inline size_t dsv4_most_rating_bytes(const dsv4_limits *limits)
+{
+    return limits->rows * (1 + DSV4_MAX_ALTERNATIVES) * sizeof(dsv4_logprob);
+}
 
 typedef struct {
     dsv4_round_result *rounds;
@@ -58,7 +69,10 @@ typedef struct {
 } dsv4_result_room;
 
 dsv4_result_room dsv4_result_room_of(dsv4_result *result, dsv4_result_layout layout);
-size_t dsv4_result_bytes(const dsv4_result *result, dsv4_result_layout layout);
+
+/* The last thing to do to a result, whose sizes are set. Returns how much of it is to be sent. */
+size_t dsv4_result_finish(dsv4_result *result, dsv4_result_layout layout,
+                          const dsv4_logprob *ratings, const char *captured);
 
 /* It points into the result. */
 dsv4_step_output dsv4_result_read(const dsv4_result *result, dsv4_result_layout layout);

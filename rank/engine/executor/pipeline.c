@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "rank/engine/placement/fitting.h"
+#include "rank/sample/rating.h"
 
 enum { FRAMES, RESULTS, LOGITS };
 _Static_assert(LOGITS + 1 == DSV4_PIPELINE_LABELS, "the labels are counted");
@@ -25,7 +26,8 @@ static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
     dsv4_comm *comm = p->comm;
     const dsv4_limits *limits = &p->limits;
     const size_t rank = dsv4_comm_rank(comm), last = dsv4_comm_size(comm) - 1;
-    const size_t frame_bytes = dsv4_frame_most_bytes(limits), result_bytes = p->result_layout.end;
+    const size_t frame_bytes = dsv4_frame_most_bytes(limits, dsv4_capture_capacity(p->tracks)),
+                 result_bytes = p->result_layout.end;
     const size_t cut_bytes = dsv4_cut_bytes(dsv4_stage_config(p->stage), limits);
     const bool middle_samples = p->delivery == DSV4_LOGITS_TO_ALL && last > 1;
 
@@ -49,8 +51,9 @@ static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
 }
 
 dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
-                               const dsv4_limits *limits, dsv4_delivery delivery, dsv4_arena *arena,
-                               dsv4_pipeline *out, dsv4_error *err)
+                               const dsv4_limits *limits, dsv4_delivery delivery,
+                               const dsv4_tracks *tracks, dsv4_arena *arena, dsv4_pipeline *out,
+                               dsv4_error *err)
 {
     *out = (dsv4_pipeline){
         .comm = comm,
@@ -58,10 +61,16 @@ dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links li
         .links = links,
         .delivery = delivery,
         .limits = *limits,
+        .tracks = tracks,
+        .rater_count = 1,
         .vocabulary = dsv4_stage_backend(stage)->shape.vocabulary,
     };
-    out->result_layout =
-        dsv4_result_lay_out(limits, out->vocabulary, delivery == DSV4_TOKEN_TO_FIRST);
+    out->result_layout = dsv4_result_lay_out(
+        limits, out->vocabulary, delivery == DSV4_TOKEN_TO_FIRST, dsv4_capture_capacity(tracks));
+    if (is_last(out)) {
+        out->captured = dsv4_arena_take(arena, dsv4_capture_capacity(tracks), 1);
+        out->ratings = dsv4_arena_take(arena, dsv4_most_rating_bytes(limits), 1);
+    }
     out->digests = dsv4_arena_take(arena, limits->slots, sizeof *out->digests);
     if (dsv4_comm_size(comm) > 1)
         DSV4_TRY(open_channels(out, err));
@@ -78,6 +87,12 @@ dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links li
 void dsv4_pipeline_free(dsv4_pipeline *pipeline)
 {
     dsv4_sampling_worker_free(&pipeline->worker);
+    dsv4_pool_free(pipeline->raters);
+}
+
+void dsv4_pipeline_set_raters(dsv4_pipeline *pipeline, size_t threads)
+{
+    pipeline->rater_count = threads;
 }
 
 static void note_gpu_end(void *timeline)
@@ -115,6 +130,29 @@ static dsv4_expert_counts with_own_counts(const dsv4_pipeline *p, dsv4_expert_co
                : counts;
 }
 
+/* By this stage and those before it. */
+static size_t captured_bytes(const dsv4_pipeline *p, const dsv4_step *step)
+{
+    return dsv4_captured_bytes(p->tracks, dsv4_stage_end_layer(p->stage), step->segments,
+                               step->segment_count);
+}
+
+/* The stage adds its tracks to those that came with the frame, at `captured`. */
+static dsv4_status run_stage(dsv4_pipeline *p, const dsv4_frame *frame, const void *input,
+                             char *captured, void *output, dsv4_error *err)
+{
+    const dsv4_step *step = &frame->scheduled.step;
+    if (p->ratings && !p->raters && dsv4_rating_bytes(step) > 0)
+        DSV4_TRY(dsv4_pool_create(p->rater_count, &p->raters, err));
+    dsv4_rater rater = {p->raters, p->vocabulary, step, p->ratings};
+    if (frame->captured_bytes > 0)
+        memcpy(captured, frame->captured, frame->captured_bytes);
+    dsv4_stage_read_out(p->stage, (dsv4_readout){p->tracks, captured, dsv4_rate_rows, &rater});
+    const dsv4_status status = dsv4_stage_run(p->stage, step, input, output, err);
+    dsv4_stage_read_out(p->stage, (dsv4_readout){0});
+    return status;
+}
+
 /* Runs this rank's stage, unless the frame is the closing one, and sends the frame on. */
 static dsv4_status pass_on(dsv4_pipeline *p, const dsv4_frame *frame, const void *input,
                            dsv4_error *err)
@@ -122,16 +160,18 @@ static dsv4_status pass_on(dsv4_pipeline *p, const dsv4_frame *frame, const void
     void *message;
     DSV4_TRY(dsv4_channel_draft(p->frames_out, &message, err));
     const dsv4_step *step = &frame->scheduled.step;
-    const size_t frame_bytes = dsv4_frame_bytes(frame);
+    dsv4_frame next = *frame;
+    next.captured_bytes = captured_bytes(p, step);
+    const size_t frame_bytes = dsv4_frame_bytes(&next);
     const size_t cut_bytes = dsv4_stage_output_bytes(p->stage, step);
     const double started = dsv4_now();
     if (step->segment_count > 0) {
         void *output = p->links.out ? NULL : (char *)message + frame_bytes;
-        DSV4_TRY(dsv4_stage_run(p->stage, step, input, output, err));
+        DSV4_TRY(run_stage(p, frame, input, (char *)message + dsv4_frame_captured_offset(&next),
+                           output, err));
         if (p->links.out && cut_bytes > 0)
             DSV4_TRY(dsv4_link_send(p->links.out, dsv4_stage_cut(p->stage), cut_bytes, err));
     }
-    dsv4_frame next = *frame;
     next.expert_counts = with_own_counts(p, frame->expert_counts);
     dsv4_frame_write(&next, message);
     DSV4_TRY(note_work(p, step, started, frame_bytes + cut_bytes, err));
@@ -180,7 +220,7 @@ dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_scheduled_s
     if (!is_last(pipeline))
         return pass_on(pipeline, &frame, NULL, err);
     const double started = dsv4_now();
-    DSV4_TRY(dsv4_stage_run(pipeline->stage, &scheduled->step, NULL, pipeline->own_logits, err));
+    DSV4_TRY(run_stage(pipeline, &frame, NULL, pipeline->captured, pipeline->own_logits, err));
     return note_work(pipeline, &scheduled->step, started, 0, err);
 }
 
@@ -189,7 +229,8 @@ dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_step_output *out
     const uint64_t expected = pipeline->collected++;
     if (is_last(pipeline)) {
         pipeline->expert_counts = with_own_counts(pipeline, (dsv4_expert_counts){0});
-        *out = (dsv4_step_output){pipeline->own_logits, .expert_counts = pipeline->expert_counts};
+        *out = (dsv4_step_output){pipeline->own_logits, .ratings = pipeline->ratings,
+                                  pipeline->captured, pipeline->expert_counts};
         return DSV4_OK;
     }
     const void *message;
@@ -264,11 +305,12 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const dsv4_frame *in, const v
     DSV4_TRY(dsv4_channel_draft(p->results_out, &message, err));
     const dsv4_step *step = &in->scheduled.step;
     dsv4_result *out = message;
-    *out = (dsv4_result){in->number, .logit_count = dsv4_step_logit_rows(step) * p->vocabulary};
+    *out = (dsv4_result){in->number, .logit_count = dsv4_step_logit_rows(step) * p->vocabulary,
+                         dsv4_rating_bytes(step), captured_bytes(p, step)};
     const dsv4_result_room room = dsv4_result_room_of(out, p->result_layout);
     const double started = dsv4_now();
     if (step->segment_count > 0)
-        DSV4_TRY(dsv4_stage_run(p->stage, step, input, room.logits, err));
+        DSV4_TRY(run_stage(p, in, input, p->captured, room.logits, err));
     out->expert_counts = with_own_counts(p, in->expert_counts);
 
     const bool samples = out->logit_count > 0 && p->worker.replies;
@@ -280,7 +322,7 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const dsv4_frame *in, const v
     const bool samples_first = samples && (out->logit_count == 0 || in->scheduled.next_drafts > 0);
     if (samples_first)
         DSV4_TRY(dsv4_sampling_worker_report(&p->worker, &in->scheduled, out, room, err));
-    const size_t bytes = dsv4_result_bytes(out, p->result_layout);
+    const size_t bytes = dsv4_result_finish(out, p->result_layout, p->ratings, p->captured);
     DSV4_TRY(note_work(p, step, started, bytes, err));
     dsv4_channel_send(p->results_out, bytes);
     if (samples && !samples_first)

@@ -1,15 +1,17 @@
 /* Carries steps from stage to stage.
  *
  * Rank 0 submits a step, which passes down the stages as a *frame*: the plan, any new replies,
- * then the activations, unless a link carries those from GPU to GPU. The last stage answers each
- * with a *result*. The others just follow. A frame has its step number and digests of the tokens
- * that rank 0 has committed, so a rank that sampled differently is named at once.
+ * what has been captured, then the activations, unless a link carries those from GPU to GPU. The
+ * last stage answers each with a *result*. The others just follow. A frame has its step number and
+ * digests of the tokens that rank 0 has committed, so a rank that sampled differently is named at
+ * once.
  *
  * A failure ends the job: the pipeline can then only be freed. */
 #ifndef DSV4_RANK_ENGINE_EXECUTOR_PIPELINE_H
 #define DSV4_RANK_ENGINE_EXECUTOR_PIPELINE_H
 
 #include "comm/channel.h"
+#include "kernels/cpu/pool.h"
 #include "rank/engine/executor/messages.h"
 #include "rank/engine/executor/sampling_worker.h"
 #include "rank/engine/executor/timeline.h"
@@ -37,18 +39,28 @@ typedef struct {
     uint64_t submitted, collected;
     dsv4_reply_digest *digests; /* [slots], for the next frame */
     size_t digest_count;
+    const dsv4_tracks *tracks;
+    char *captured; /* on the last stage, as are the next three */
+    dsv4_logprob *ratings;
+    dsv4_pool *raters; /* made when they are first needed */
+    size_t rater_count;
     float *own_logits;                /* of a lone stage */
     dsv4_timeline *timeline;          /* optional */
     dsv4_expert_counts expert_counts; /* on rank 0, as of the last step collected */
 } dsv4_pipeline;
 
-/* Every stage opens one, with the same limits and delivery, though none waits for another. All
- * arguments are borrowed. The caller frees `out` whether or not this succeeds, and `arena` later.
+/* Every stage opens one, with the same limits, delivery and tracks, though none waits for another.
+ * All arguments are borrowed. The caller frees `out` whether or not this succeeds, and `arena`
+ * later.
  */
 dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
-                               const dsv4_limits *limits, dsv4_delivery delivery, dsv4_arena *arena,
-                               dsv4_pipeline *out, dsv4_error *err);
+                               const dsv4_limits *limits, dsv4_delivery delivery,
+                               const dsv4_tracks *tracks, dsv4_arena *arena, dsv4_pipeline *out,
+                               dsv4_error *err);
 void dsv4_pipeline_free(dsv4_pipeline *pipeline); /* a zeroed one is allowed */
+
+/* How many threads may rate prompts. Without this call, one does. */
+void dsv4_pipeline_set_raters(dsv4_pipeline *pipeline, size_t threads);
 
 /* ---- rank 0. The first four are as in dsv4_forward. ---- */
 

@@ -81,18 +81,6 @@ void dsv4_sampling_worker_follow(dsv4_sampling_worker *worker, const dsv4_step *
             commit(&worker->replies[w.round->slot], &w, logits);
 }
 
-static dsv4_sample_fault rate(dsv4_reply *reply, const walk *w, dsv4_result_room room)
-{
-    const size_t end = (size_t)w->round->position + w->round->count;
-    for (size_t back = w->round->logit_rows; back > 0; back--) {
-        const size_t row = w->logit_rows - back;
-        if (dsv4_reply_rate(reply, end - back + 1, room.logits + row * reply->sampler.vocabulary,
-                            &room.logprobs[row], &(dsv4_error){0}) != DSV4_OK)
-            break;
-    }
-    return reply->fault;
-}
-
 dsv4_status dsv4_sampling_worker_report(dsv4_sampling_worker *worker,
                                         const dsv4_scheduled_step *scheduled, dsv4_result *result,
                                         dsv4_result_room room, dsv4_error *err)
@@ -100,13 +88,10 @@ dsv4_status dsv4_sampling_worker_report(dsv4_sampling_worker *worker,
     for (walk w = {&scheduled->step}; next_round(&w);) {
         dsv4_reply *reply = &worker->replies[w.round->slot];
         dsv4_round_result *out = &room.rounds[result->round_count++];
-        const bool has_logprobs =
-            room.logprobs && (w.round->scores ? w.round->rates : reply->logprobs != NULL);
+        const bool has_logprobs = room.logprobs && !w.round->scores && reply->logprobs;
         if (has_logprobs)
             result->logprob_rows = w.logit_rows;
         *out = (dsv4_round_result){0};
-        if (w.round->scores && has_logprobs)
-            out->fault = rate(reply, &w, room);
         if (w.round->scores)
             continue;
 

@@ -33,13 +33,14 @@ dsv4_status dsv4_capacity_limits(const dsv4_capacity_flags *flags, dsv4_capacity
                            tokens, facts.context);
     const size_t rows = dsv4_min(facts.chunk, parallel * facts.context);
     const size_t sampled_rows = dsv4_ceil_div(parallel, facts.ranks) * (1 + facts.most_drafts);
-    const size_t prefixes =
-        flags->prefixes > 0
-            ? (size_t)flags->prefixes
-            : dsv4_max(BATCH_PREFIXES, facts.serves * (PREFIXES_FOR_A_CLIENT * parallel));
+    const size_t prefixes = flags->prefixes > 0
+                                ? (size_t)flags->prefixes
+                                : dsv4_max(BATCH_PREFIXES + facts.preambles,
+                                           facts.serves * (PREFIXES_FOR_A_CLIENT * parallel));
     *out = (dsv4_limits){
         .rows = rows,
-        .logit_rows = dsv4_min(rows, dsv4_max(sampled_rows, facts.serves ? SCORED_ROWS : 0)),
+        .logit_rows =
+            dsv4_min(rows, dsv4_max(sampled_rows, facts.serves || facts.rates ? SCORED_ROWS : 0)),
         .slots = parallel + prefixes,
         .prefixes = prefixes,
         .positions = facts.context,

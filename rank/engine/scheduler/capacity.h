@@ -15,7 +15,9 @@ extern const dsv4_option dsv4_capacity_options[];
 typedef struct {
     size_t ranks, context, chunk, vocabulary;
     size_t most_drafts; /* in a round */
-    bool serves;        /* it keeps conversations, and scores prompts */
+    bool serves;        /* it keeps conversations, and may rate prompts */
+    bool rates;
+    size_t preambles; /* that are to stay in the prefix cache at once */
 } dsv4_capacity_facts;
 
 /* Refuses a cache that a single sequence could overflow. */

@@ -8,7 +8,14 @@ static size_t shared_length(const dsv4_sequence *a, const dsv4_sequence *b, size
     if (a->scope != b->scope)
         return 0;
     const size_t shorter = dsv4_min(dsv4_reply_length(&a->reply), dsv4_reply_length(&b->reply));
-    return dsv4_common_length(a->reply.history, b->reply.history, dsv4_min(shorter - 1, most));
+    return dsv4_common_length(a->reply.history, b->reply.history,
+                              dsv4_min(dsv4_min(shorter - 1, dsv4_sequence_first_needed(b)), most));
+}
+
+/* Then no prefix can spare it, or any other sequence of its job, a token. */
+static bool captures_all(const dsv4_scheduler *s, const dsv4_sequence *sequence)
+{
+    return sequence->captures && s->config.tracks->has_all_rows;
 }
 
 /* The nearest place ahead where a waiting sequence parts from this one, or an earlier one did. */
@@ -45,11 +52,29 @@ static size_t next_message(const dsv4_scheduler *s, const dsv4_sequence *sequenc
     return 0;
 }
 
+/* A harness sends the options of a question one by one, and they part near their ends. */
+static size_t next_before_options(const dsv4_sequence *sequence)
+{
+    static const size_t DISTANCES[] = {256, 48};
+    const size_t length = sequence->reply.params.prompt_length;
+    for (size_t i = 0; i < DSV4_COUNT(DISTANCES); i++)
+        if (sequence->fed + 3 * DISTANCES[i] <= length)
+            return length - DISTANCES[i];
+    return 0;
+}
+
 void dsv4_choose_checkpoint(const dsv4_scheduler *s, dsv4_sequence *sequence)
 {
-    const size_t shared = next_shared(&s->queue, sequence), message = next_message(s, sequence);
-    sequence->is_spare_checkpoint = message > 0 && (shared == 0 || message + LEAST_SHARED < shared);
-    sequence->checkpoint = sequence->is_spare_checkpoint ? message : shared;
+    const bool is_rated_by_server = s->config.keeps_turns && dsv4_sequence_rates(sequence);
+    const size_t shared = next_shared(&s->queue, sequence);
+    const size_t spare =
+        is_rated_by_server ? next_before_options(sequence) : next_message(s, sequence);
+    sequence->is_spare_checkpoint = spare > 0 && (shared == 0 || spare + LEAST_SHARED < shared);
+    sequence->checkpoint = sequence->is_spare_checkpoint ? spare : shared;
+    /* A place just before the preamble's end is not worth a stop of its own. */
+    if (sequence->preamble >= sequence->fed + LEAST_SHARED && !sequence->is_last_of_preamble &&
+        !captures_all(s, sequence) && (shared == 0 || shared + LEAST_SHARED > sequence->preamble))
+        sequence->checkpoint = sequence->preamble;
 }
 
 size_t dsv4_count_checkpoints(const dsv4_run_queue *queue)

@@ -72,7 +72,7 @@ dsv4_sequence *dsv4_beyond_share(const dsv4_run_queue *queue, size_t most)
     dsv4_sequence *found = NULL;
     for (size_t age = queue->running_count; age-- > 0;) {
         dsv4_sequence *sequence = queue->running[age];
-        if (sequence->rounds_in_flight == 0 && sequence->group->running > most) {
+        if (!dsv4_sequence_is_in_flight(sequence) && sequence->group->running > most) {
             found = sequence;
             most = sequence->group->running;
         }

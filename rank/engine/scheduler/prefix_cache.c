@@ -12,6 +12,12 @@ dsv4_prefix_cache dsv4_prefix_cache_plan(size_t count, size_t longest, dsv4_aren
     return plan;
 }
 
+void dsv4_prefix_cache_free(dsv4_prefix_cache *prefixes)
+{
+    for (size_t i = 0; prefixes->at && i < prefixes->count; i++)
+        dsv4_ratings_release(prefixes->at[i].ratings);
+}
+
 size_t dsv4_common_length(const int32_t *a, const int32_t *b, size_t most)
 {
     enum { STRIDE = 256 };
@@ -35,10 +41,27 @@ static dsv4_prefix_query start_of(const dsv4_prefix *prefix, size_t count)
     return (dsv4_prefix_query){prefix->tokens, count, prefix->scope};
 }
 
+static size_t in_common_to_rate(const dsv4_prefix *prefix, dsv4_prefix_query query)
+{
+    query.count = dsv4_max(query.count, query.rated_count > 0 ? query.rated_count + 1 : 0);
+    return in_common(prefix, query);
+}
+
+/* To skip a token is to need the rating of the next, which must be the same too. */
+static size_t hit_of(const dsv4_prefix *prefix, dsv4_prefix_query query, size_t common)
+{
+    const bool has_ratings =
+        prefix->ratings && query.columns > 0 && prefix->ratings->columns >= query.columns;
+    const size_t rated = has_ratings && common > 0
+                             ? dsv4_min(dsv4_min(common, prefix->rated) - 1, query.rated_count)
+                             : 0;
+    const size_t hit = dsv4_max(dsv4_min(common, query.count), rated);
+    return hit >= prefix->least ? hit : 0;
+}
+
 size_t dsv4_prefix_hit(const dsv4_prefix *prefix, dsv4_prefix_query query)
 {
-    const size_t common = in_common(prefix, query);
-    return common >= prefix->least ? common : 0;
+    return hit_of(prefix, query, in_common_to_rate(prefix, query));
 }
 
 /* A chat format may rewrite a prompt's last token in the next turn. */
@@ -60,16 +83,16 @@ dsv4_prefix_match dsv4_prefix_cache_match(dsv4_prefix_cache *prefixes, dsv4_pref
     dsv4_prefix_match best = {0};
     prefixes->clock++;
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++) {
-        const size_t common = in_common(each, query);
-        if (common == 0 || common < each->least) {
+        const size_t common = in_common_to_rate(each, query), hit = hit_of(each, query, common);
+        if (hit == 0) {
             best.branch = dsv4_max(best.branch, continues_turn(each, common) ? 0 : common);
             continue;
         }
         if (each->stem == 0)
             each->used = prefixes->clock;
         each->credit = prefixes->floor;
-        if (common > best.length)
-            best = (dsv4_prefix_match){each, common, best.branch};
+        if (hit > best.length)
+            best = (dsv4_prefix_match){each, hit, best.branch};
     }
     if (best.prefix) {
         touch(prefixes, best.prefix);
@@ -80,7 +103,11 @@ dsv4_prefix_match dsv4_prefix_cache_match(dsv4_prefix_cache *prefixes, dsv4_pref
 
 bool dsv4_prefix_covers(const dsv4_prefix *prefix, const dsv4_prefix *wanted)
 {
-    return prefix->length >= wanted->length && prefix->least <= wanted->least &&
+    const bool rates_as_much =
+        !wanted->ratings ||
+        (prefix->ratings && prefix->ratings->columns >= wanted->ratings->columns &&
+         prefix->rated >= dsv4_min(wanted->rated, wanted->length));
+    return rates_as_much && prefix->length >= wanted->length && prefix->least <= wanted->least &&
            in_common(prefix, start_of(wanted, wanted->length)) == wanted->length;
 }
 
@@ -89,9 +116,16 @@ bool dsv4_prefix_cache_cover(dsv4_prefix_cache *prefixes, const dsv4_prefix *wan
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
         if (dsv4_prefix_covers(each, wanted)) {
             touch(prefixes, each);
+            each->is_pinned |= wanted->is_pinned;
             return true;
         }
     return false;
+}
+
+void dsv4_prefix_cache_unpin(dsv4_prefix_cache *prefixes, dsv4_prefix_query query)
+{
+    for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++)
+        each->is_pinned &= each->length != query.count || in_common(each, query) != query.count;
 }
 
 dsv4_prefix *dsv4_prefix_cache_empty_place(dsv4_prefix_cache *prefixes)
@@ -110,12 +144,12 @@ dsv4_prefix *dsv4_prefix_cache_empty_place(dsv4_prefix_cache *prefixes)
  * Its latest turn, which is far likelier to be wanted, is worth all its tokens,
  * and a checkpoint that only an edit would need is worth less. */
 
-typedef enum { OUTDATED, WEIGHED, RECENT } standing;
+typedef enum { OUTDATED, WEIGHED, RECENT, PINNED } standing;
 
 static standing standing_of(const dsv4_prefix_cache *prefixes, const dsv4_prefix *prefix)
 {
-    if (prefix->used == 0)
-        return OUTDATED;
+    if (prefix->is_pinned || prefix->used == 0)
+        return prefix->is_pinned ? PINNED : OUTDATED;
     const bool is_old = prefixes->touches - prefix->touched >= prefixes->count / 2;
     return prefixes->weighs && (is_old || prefix->is_spare) ? WEIGHED : RECENT;
 }
@@ -158,6 +192,7 @@ void dsv4_prefix_cache_remove(dsv4_prefix_cache *prefixes, dsv4_prefix *prefix)
             each->parent = prefix->parent;
             each->inherited = dsv4_min(each->inherited, prefix->inherited);
         }
+    dsv4_ratings_release(prefix->ratings);
     *prefix = (dsv4_prefix){prefix->tokens};
 }
 
@@ -184,9 +219,11 @@ void dsv4_prefix_cache_keep(dsv4_prefix_cache *prefixes, dsv4_prefix *place,
                             const dsv4_prefix *wanted)
 {
     int32_t *tokens = memcpy(place->tokens, wanted->tokens, wanted->length * sizeof *tokens);
-    *place = (dsv4_prefix){
-        tokens,       wanted->length,         wanted->least,          wanted->stem,
-        wanted->slot, .saved = wanted->saved, .scope = wanted->scope, .is_spare = wanted->is_spare};
+    *place = *wanted;
+    place->tokens = tokens;
+    place->parent = NULL;
+    place->inherited = place->touched = 0;
+    dsv4_ratings_retain(place->ratings);
     touch(prefixes, place);
     for (dsv4_prefix *each = prefixes->at; each < prefixes->at + prefixes->count; each++) {
         const size_t common = each == place ? 0 : in_common(each, start_of(place, place->length));

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/arena.h"
+#include "rank/engine/scheduler/ratings.h"
 
 /* Either a start that prompts share or may come to, or a place in one *turn*: a prompt and its
  * reply. */
@@ -15,10 +16,13 @@ typedef struct dsv4_prefix {
                         rest */
     size_t stem;     /* of a turn: how many of the tokens are its prompt. Otherwise 0 */
     size_t slot;
-    uint64_t used;  /* when, by the clock; 0 once a later turn has outdated it */
-    bool saved;     /* nothing more is to be gained by writing it to a file */
-    uint64_t scope; /* only sequences of the same scope can tell that it is there */
-    bool is_spare;  /* only an edit of its conversation would need it; not worth a file */
+    uint64_t used;         /* when, by the clock; 0 once a later turn has outdated it */
+    bool saved;            /* nothing more is to be gained by writing it to a file */
+    uint64_t scope;        /* only sequences of the same scope can tell that it is there */
+    bool is_spare;         /* only an edit of its conversation would need it; not worth a file */
+    bool is_pinned;        /* sequences that have yet to come will start from it */
+    dsv4_ratings *ratings; /* or NULL. The cache retains them */
+    size_t rated;          /* how many of those it can give */
 
     /* The rest is the cache's. */
     struct dsv4_prefix *parent; /* the best to start from without this one; or NULL */
@@ -32,6 +36,9 @@ typedef struct {
     const int32_t *tokens;
     size_t count;
     uint64_t scope;
+    /* A hit may go on beyond `count`, up to here, as far as it has ratings of so many columns. The
+     * token at this place is there to be compared. */
+    size_t rated_count, columns;
 } dsv4_prefix_query;
 
 typedef struct {
@@ -44,6 +51,8 @@ typedef struct {
 
 /* Running out of memory shows in the arena. */
 dsv4_prefix_cache dsv4_prefix_cache_plan(size_t count, size_t longest, dsv4_arena *arena);
+
+void dsv4_prefix_cache_free(dsv4_prefix_cache *prefixes); /* a zeroed one is allowed */
 
 /* How many of their first `most` tokens two sequences have in common. */
 size_t dsv4_common_length(const int32_t *a, const int32_t *b, size_t most);
@@ -65,6 +74,9 @@ bool dsv4_prefix_covers(const dsv4_prefix *prefix, const dsv4_prefix *wanted);
 
 /* Whether any does. If so, it counts as just used. */
 bool dsv4_prefix_cache_cover(dsv4_prefix_cache *prefixes, const dsv4_prefix *wanted);
+
+/* For the prefix that has just these tokens. */
+void dsv4_prefix_cache_unpin(dsv4_prefix_cache *prefixes, dsv4_prefix_query query);
 
 /* Both may give NULL. */
 dsv4_prefix *dsv4_prefix_cache_empty_place(dsv4_prefix_cache *prefixes);

@@ -22,15 +22,17 @@ typedef struct {
 
 /* What is remembered of a step until it is settled. */
 typedef struct {
-    dsv4_planned_round *rounds; /* [sequences] */
-    size_t round_count, rows, next_drafts;
+    dsv4_planned_round *rounds;   /* [sequences] */
+    dsv4_planned_round *readouts; /* likewise, the segments that rate or capture */
+    size_t round_count, readout_count, rows, next_drafts;
 } dsv4_flight;
 
 typedef struct {
     dsv4_limits limits;
     size_t page_positions, stages;
-    size_t tail;      /* the exact tail, or 0 */
-    bool keeps_turns; /* in the prefix cache: each prompt's end, and each reply's */
+    size_t tail;               /* the exact tail, or 0 */
+    bool keeps_turns;          /* in the prefix cache: each prompt's end, and each reply's */
+    const dsv4_tracks *tracks; /* borrowed; may be NULL if no sequence captures */
 } dsv4_scheduler_config;
 
 typedef struct {
@@ -48,7 +50,7 @@ typedef struct {
     int32_t *tokens;
     dsv4_prefetch_hint prefetch; /* the rest of a prompt that did not fit */
     char *serialized;
-    size_t rows, logit_rows, serialized_bytes;
+    size_t rows, logit_rows, serialized_bytes, captured_bytes;
 } dsv4_scheduler;
 
 static inline size_t dsv4_flight_count(const dsv4_scheduler *s)

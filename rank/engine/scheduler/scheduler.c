@@ -11,7 +11,8 @@ enum { STEP_ROWS = 32 };
 
 static bool is_decoding(const dsv4_sequence *sequence)
 {
-    return dsv4_sequence_unfed(sequence) <= 1 && !dsv4_sequence_scores(sequence);
+    return dsv4_sequence_unfed(sequence) <= 1 && !dsv4_sequence_scores(sequence) &&
+           sequence->reply.finish == DSV4_UNFINISHED;
 }
 
 /* Only what is sampled must wait for the round before. */
@@ -72,8 +73,13 @@ static bool find_start(dsv4_scheduler *s, const dsv4_sequence *sequence, dsv4_pr
                                        other->fed + dsv4_sequence_unfed(other) + 1);
     }
     const size_t length = dsv4_reply_length(&sequence->reply);
-    const dsv4_prefix_query query = {sequence->reply.history, dsv4_sequence_first_logits(sequence),
-                                     sequence->scope};
+    dsv4_prefix_query query = {sequence->reply.history, dsv4_sequence_first_needed(sequence),
+                               sequence->scope};
+    if (dsv4_sequence_rates(sequence)) { /* one row is left to rate, so that it ends with a step */
+        query.rated_count = dsv4_min(query.count, sequence->rate_end - 1);
+        query.columns = sequence->ratings->columns;
+        query.count = dsv4_min(query.count, sequence->rate_next);
+    }
     *out = dsv4_prefix_cache_match(&s->slots.prefixes, query);
     const size_t pages = promised + dsv4_pages_spanned(&s->slots.pages, out->length, length);
     return dsv4_slots_free_pages(&s->slots, pages, out->prefix);
@@ -87,6 +93,16 @@ static void start(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_prefix_match 
     if (sequence->reply.count == 0)
         sequence->cached = match.length;
     sequence->fed = match.length;
+    for (; dsv4_sequence_rates(sequence) && sequence->rate_next < match.length;
+         sequence->rate_next++) {
+        const dsv4_ratings *known = match.prefix->ratings;
+        dsv4_ratings_add(sequence->ratings,
+                         known->rows + sequence->ratings->count * known->columns);
+    }
+    if (sequence->is_last_of_preamble)
+        dsv4_prefix_cache_unpin(
+            &s->slots.prefixes,
+            (dsv4_prefix_query){sequence->reply.history, sequence->preamble, sequence->scope});
     sequence->is_serialized = sequence->keeps = false;
     sequence->draft_count = 0;
     /* One that was preempted has lost the prefix at its prompt's end, and passes there again. */
@@ -229,11 +245,16 @@ static void keep_prefixes(dsv4_scheduler *s)
 {
     for (size_t age = 0; age < s->queue.running_count; age++) {
         dsv4_sequence *sequence = s->queue.running[age];
-        if (sequence->checkpoint > 0 && sequence->fed == sequence->checkpoint) {
+        /* The prefix is to have the ratings of all its tokens. */
+        const bool awaits_ratings =
+            sequence->ratings && sequence->ratings->count <= sequence->rate_next;
+        if (sequence->checkpoint > 0 && sequence->fed == sequence->checkpoint && !awaits_ratings) {
             dsv4_prefix prefix = dsv4_sequence_prefix(
                 sequence, sequence->checkpoint == sequence->reply.params.prompt_length &&
                               s->config.keeps_turns);
             prefix.is_spare = sequence->is_spare_checkpoint;
+            prefix.is_pinned =
+                sequence->checkpoint == sequence->preamble && !sequence->is_last_of_preamble;
             dsv4_slots_keep_copy(&s->slots, sequence->slot, prefix);
             dsv4_choose_checkpoint(s, sequence);
         } else if (sequence->keeps) {
@@ -246,8 +267,8 @@ static void keep_prefixes(dsv4_scheduler *s)
 static void begin_step(dsv4_scheduler *s)
 {
     s->flight = &s->flights[s->counts.steps % dsv4_flight_count(s)];
-    s->flight->round_count = s->flight->next_drafts = 0;
-    s->rows = s->logit_rows = s->serialized_bytes = s->prefetch.count = 0;
+    s->flight->round_count = s->flight->readout_count = s->flight->next_drafts = 0;
+    s->rows = s->logit_rows = s->serialized_bytes = s->captured_bytes = s->prefetch.count = 0;
     dsv4_slots_begin_step(&s->slots);
 }
 
@@ -321,8 +342,10 @@ void dsv4_scheduler_init(dsv4_scheduler *s, const dsv4_scheduler_config *config,
     s->slots = dsv4_slots_plan(limits, config->page_positions, config->tail, arena);
     s->slots.prefixes.weighs = config->keeps_turns;
     s->flights = dsv4_arena_take(arena, dsv4_flight_count(s), sizeof *s->flights);
-    for (size_t i = 0; s->flights && i < dsv4_flight_count(s); i++)
+    for (size_t i = 0; s->flights && i < dsv4_flight_count(s); i++) {
         s->flights[i].rounds = dsv4_arena_take(arena, parallel, sizeof(dsv4_planned_round));
+        s->flights[i].readouts = dsv4_arena_take(arena, parallel, sizeof(dsv4_planned_round));
+    }
     s->tokens = dsv4_arena_take(arena, limits->rows, sizeof *s->tokens);
     s->serialized = dsv4_arena_take(arena, limits->serialized_bytes, 1);
 }

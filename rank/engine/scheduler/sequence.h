@@ -4,7 +4,7 @@
 
 #include "rank/engine/lookup.h"
 #include "rank/engine/scheduler/prefix_cache.h"
-#include "rank/model/step.h"
+#include "rank/model/capture.h"
 #include "rank/sample/reply.h"
 
 /* The sequences of one request, which together get one share of the slots and the steps. It is the
@@ -35,6 +35,10 @@ typedef struct {
                              const dsv4_round_output *, dsv4_error *);
     /* Optional. It is finished, and the caller's again. */
     dsv4_status (*on_finish)(dsv4_sequence *, dsv4_error *);
+    /* For a sequence that captures: so many items of a track, the last of which is for the position
+     * before `end`. */
+    dsv4_status (*on_capture)(dsv4_sequence *, size_t track, size_t end, size_t rows,
+                              const void *items, dsv4_error *);
 } dsv4_sequence_hooks;
 
 /* Set what comes before `keeps`, and zero the rest. */
@@ -45,6 +49,11 @@ struct dsv4_sequence {
     /* The prompt's positions whose logits have yet to go to `on_scores`. They include the last only
      * if nothing is to be generated. */
     size_t score_first, score_end;
+    dsv4_ratings *ratings; /* borrowed; NULL, or to be filled in for the prompt */
+    bool captures;         /* the job's tracks, of its prompt */
+    /* A start of its prompt that many others have, or 0; and whether it is the last to have it. */
+    size_t preamble;
+    bool is_last_of_preamble;
     uint64_t scope;             /* of the prefixes that it uses and leaves */
     dsv4_sequence_group *group; /* borrowed; NULL for all sequences if they simply go in order */
     dsv4_turn_tokens turn_tokens;
@@ -60,7 +69,9 @@ struct dsv4_sequence {
     bool is_spare_checkpoint;  /* no other sequence is known to need it */
     bool running;
     bool is_serialized; /* the other ranks have its reply */
-    size_t rounds_in_flight, draft_count;
+    size_t rounds_in_flight, readouts_in_flight, draft_count;
+    size_t rate_next, rate_end, capture_next,
+        capture_end; /* the rows that have yet to be planned */
     int32_t drafts[DSV4_MAX_DRAFTS];
     bool has_forced_drafts;
     dsv4_lookup lookup;
@@ -71,11 +82,33 @@ static inline bool dsv4_sequence_scores(const dsv4_sequence *sequence)
     return sequence->score_first < sequence->score_end;
 }
 
-/* The first position whose logits it still needs. */
+static inline bool dsv4_sequence_rates(const dsv4_sequence *sequence)
+{
+    return sequence->rate_next < sequence->rate_end;
+}
+
+static inline bool dsv4_sequence_captures(const dsv4_sequence *sequence)
+{
+    return sequence->capture_next < sequence->capture_end;
+}
+
+static inline bool dsv4_sequence_is_in_flight(const dsv4_sequence *sequence)
+{
+    return sequence->rounds_in_flight + sequence->readouts_in_flight > 0;
+}
+
+/* The first position whose logits it still needs whole, if it is not finished. */
 static inline size_t dsv4_sequence_first_logits(const dsv4_sequence *sequence)
 {
     return dsv4_sequence_scores(sequence) ? sequence->score_first
                                           : dsv4_reply_length(&sequence->reply) - 1;
+}
+
+/* The first position that no prefix can spare it, whatever ratings that has. */
+static inline size_t dsv4_sequence_first_needed(const dsv4_sequence *sequence)
+{
+    const size_t first = dsv4_sequence_first_logits(sequence);
+    return dsv4_sequence_captures(sequence) ? dsv4_min(first, sequence->capture_next) : first;
 }
 
 static inline size_t dsv4_sequence_unfed(const dsv4_sequence *sequence)
@@ -87,9 +120,12 @@ static inline size_t dsv4_sequence_unfed(const dsv4_sequence *sequence)
 static inline dsv4_prefix dsv4_sequence_prefix(const dsv4_sequence *sequence, bool as_turn)
 {
     const size_t prompt = sequence->reply.params.prompt_length;
-    return (dsv4_prefix){sequence->reply.history, sequence->fed,
+    return (dsv4_prefix){sequence->reply.history,
+                         sequence->fed,
                          .stem = as_turn ? dsv4_min(prompt, sequence->fed) : 0,
-                         .scope = sequence->scope};
+                         .scope = sequence->scope,
+                         .ratings = sequence->ratings,
+                         .rated = sequence->ratings ? sequence->ratings->count : 0};
 }
 
 #endif

@@ -1,12 +1,15 @@
 /* dsv4-rank batch: a file of requests, answered in order and resumable. */
+#include <libgen.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/statvfs.h>
 #include <time.h>
 
 #include "base/log.h"
 #include "rank/engine/executor/identity.h"
 #include "rank/modes/batch/deadline.h"
 #include "rank/modes/batch/manifest.h"
+#include "rank/modes/batch/paths.h"
 #include "rank/modes/batch/progress.h"
 #include "rank/modes/batch/run.h"
 #include "rank/modes/many.h"
@@ -14,6 +17,7 @@
 typedef struct {
     const char *shard, *deadline;
     dsv4_store_options store;
+    dsv4_activation_flags activations;
 } batch_flags;
 
 #define FIELD(name) offsetof(batch_flags, name)
@@ -42,10 +46,11 @@ typedef struct {
     double deadline; /* on dsv4_now's clock */
     dsv4_fingerprint model;
     dsv4_batch_input input;
+    dsv4_activations activations;
     dsv4_store store;
 } batch_job;
 
-/* This and the next two: on rank 0. */
+/* This and those down to `lead`: on rank 0. */
 static dsv4_status read_flags(batch_job *job, dsv4_error *err)
 {
     if (!job->flags.store.input || !job->flags.store.output)
@@ -60,13 +65,53 @@ static dsv4_status read_flags(batch_job *job, dsv4_error *err)
     return DSV4_OK;
 }
 
+/* Preambles get places of their own, unless the number of places is given. */
+static dsv4_status plan_capacity(batch_job *job, dsv4_error *err)
+{
+    const int64_t given = job->many.capacity_flags.prefixes;
+    const size_t most = job->activations.tracks.has_all_rows ? 0
+                        : given > 0                          ? (size_t)given * 3 / 4
+                                                             : SIZE_MAX;
+    return dsv4_many_plan(&job->many, job->input.has_scoring,
+                          dsv4_preambles_limit(&job->input.preambles, most), err);
+}
+
+static void tell_size(const batch_job *job)
+{
+    const char *path = job->flags.store.h5;
+    const uint64_t bytes =
+        dsv4_activation_bytes(&job->activations, job->input.count, job->input.tokens);
+    dsv4_log("%s will hold about %s of activations, and needs twice that room while it is built",
+             path, DSV4_AMOUNT(bytes));
+    dsv4_path folder;
+    snprintf(folder.text, sizeof folder.text, "%s", path);
+    struct statvfs disk;
+    if (statvfs(dirname(folder.text), &disk) == 0 && disk.f_bavail * disk.f_frsize / 2 < bytes)
+        dsv4_log("warning: its disk has %s free", DSV4_AMOUNT(disk.f_bavail * disk.f_frsize));
+}
+
+static dsv4_status open_activations(batch_job *job, dsv4_error *err)
+{
+    dsv4_store_options *store = &job->flags.store;
+    dsv4_executor *executor = &job->many.executor;
+    DSV4_TRY(dsv4_check_batch_paths(store->input, store->output, store->h5, err));
+    DSV4_TRY(dsv4_activations_open(&job->flags.activations, &executor->checkpoint.config, store->h5,
+                                   &executor->capture, &job->activations, err));
+    store->activations = job->activations.tracks.count > 0 ? &job->activations : NULL;
+    return DSV4_OK;
+}
+
 static dsv4_status open_files(batch_job *job, dsv4_error *err)
 {
     const dsv4_checkpoint *checkpoint = &job->many.executor.checkpoint;
     job->many.api.keeps_logprobs = job->flags.store.h5 != NULL;
     signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
+    DSV4_TRY(open_activations(job, err));
     DSV4_TRY(dsv4_batch_input_open(job->flags.store.input, job->shard, &job->many.api, &job->input,
                                    err));
+    DSV4_TRY(plan_capacity(job, err));
+    if (job->flags.store.activations)
+        tell_size(job);
     json_t *manifest;
     DSV4_TRY(dsv4_model_fingerprint(checkpoint, &job->model, err));
     DSV4_TRY(
@@ -108,6 +153,7 @@ static void declare(void *context, dsv4_flag_groups *groups)
 {
     batch_job *job = context;
     dsv4_add_flags(groups, "The batch", BATCH_OPTIONS, &job->flags);
+    dsv4_add_flags(groups, NULL, dsv4_activation_options, &job->flags.activations);
     dsv4_many_declare(&job->many, groups);
 }
 
@@ -119,6 +165,7 @@ static dsv4_status run(void *context, const dsv4_call *call, dsv4_error *err)
 
     const dsv4_status status = batch(job, call->comm, err);
     dsv4_store_close(&job->store);
+    dsv4_activations_close(&job->activations);
     dsv4_batch_input_close(&job->input);
     dsv4_many_close(&job->many, status, err);
     return status;

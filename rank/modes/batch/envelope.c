@@ -25,7 +25,7 @@ static dsv4_status read_url(const json_t *url, const dsv4_api **api, dsv4_error 
 {
     *api = json_is_string(url) ? dsv4_api_of_route(json_string_value(url), json_string_length(url))
                                : NULL;
-    return *api && !(*api)->only_counts
+    return *api && !(*api)->is_query
                ? DSV4_OK
                : DSV4_REFUSE(why, "\"url\" must be /v1/chat/completions, /v1/completions, "
                                   "/v1/responses or /v1/messages");
@@ -36,14 +36,32 @@ static bool asks(const json_t *object)
     return dsv4_json_member(object, "messages") || dsv4_json_member(object, "prompt");
 }
 
+static dsv4_status read_id(json_t *id, dsv4_envelope *out, dsv4_error *why)
+{
+    json_int_t number;
+    const char *literal =
+        json_is_string(id) && !dsv4_json_is_text(id) ? json_string_value(id) + 1 : "N";
+    if (!id || dsv4_json_is_text(id)) {
+        out->custom_id = id ? json_incref(id) : json_sprintf("request-%zu", out->index + 1);
+    } else if (dsv4_json_whole(id, &number)) {
+        out->numeric_id = json_incref(id);
+        out->custom_id = json_sprintf("%" JSON_INTEGER_FORMAT, number);
+    } else if (!literal[strspn(literal, "-0123456789")]) { /* beyond int64, as a hash may be */
+        out->numeric_id = json_incref(id);
+        out->custom_id = json_string(literal);
+    } else {
+        return DSV4_REFUSE(why, "\"custom_id\" must be a string or an integer");
+    }
+    return out->custom_id ? DSV4_OK : DSV4_NO_MEMORY(why);
+}
+
 static dsv4_status unwrap(json_t *object, dsv4_envelope *out, dsv4_error *why)
 {
-    json_t *id = dsv4_json_member(object, "custom_id");
-    if (id && !dsv4_json_is_text(id))
-        return DSV4_REFUSE(why, "\"custom_id\" must be a string");
-    out->custom_id = id ? json_incref(id) : json_sprintf("request-%zu", out->index + 1);
-    if (!out->custom_id)
+    const json_t *metadata = dsv4_json_member(object, "metadata");
+    metadata = metadata ? metadata : dsv4_json_member(json_object_get(object, "body"), "metadata");
+    if (metadata && !(out->metadata = dsv4_json_without_nan(metadata)))
         return DSV4_NO_MEMORY(why);
+    DSV4_TRY(read_id(dsv4_json_member(object, "custom_id"), out, why));
 
     /* A data set's own columns may be called "url", "body" or "prompt". */
     json_t *body = json_object_get(object, "body");
@@ -94,7 +112,8 @@ dsv4_status dsv4_envelope_read(const dsv4_line *line, size_t index, dsv4_envelop
         status = unwrap(object, out, why);
         out->fault = status == DSV4_OK ? NULL : "invalid_request";
     }
-    const bool named = dsv4_json_is_text(json_object_get(object, "custom_id"));
+    const bool named = out->numeric_id || dsv4_json_is_text(json_object_get(object, "custom_id"));
+    out->metadata_bytes = out->metadata ? line->size : 0;
     json_decref(object);
     return status == DSV4_FAILED ? status : dsv4_envelope_id(line, index, named, out->id, why);
 }
@@ -103,5 +122,7 @@ void dsv4_envelope_free(dsv4_envelope *envelope)
 {
     json_decref(envelope->custom_id);
     json_decref(envelope->body);
-    envelope->custom_id = envelope->body = NULL;
+    json_decref(envelope->numeric_id);
+    json_decref(envelope->metadata);
+    envelope->custom_id = envelope->numeric_id = envelope->metadata = envelope->body = NULL;
 }

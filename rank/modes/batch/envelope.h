@@ -13,6 +13,9 @@ typedef struct {
     size_t index, line;          /* among the requests from 0, and in the file from 1 */
     char id[DSV4_ID_DIGITS + 1]; /* of the line's text and, if that has no custom_id, its index */
     json_t *custom_id;           /* a string, or NULL if the line is past reading */
+    json_t *numeric_id;          /* the same as a number, if the line has it so; or NULL */
+    json_t *metadata;            /* or NULL */
+    size_t metadata_bytes;       /* at most */
     json_t *body;                /* NULL if there is a fault */
     const dsv4_api *api;
     const char *fault; /* its code, or NULL */

@@ -25,7 +25,7 @@ typedef struct {
     dsv4_jsonl_outline outline;
     dsv4_buffer sightings;
     const dsv4_api_config *config;
-    dsv4_repeats *prompts;
+    dsv4_batch_input *input;
 } survey;
 
 static dsv4_status note_body(survey *s, dsv4_envelope *envelope, dsv4_error *err)
@@ -37,10 +37,16 @@ static dsv4_status note_body(survey *s, dsv4_envelope *envelope, dsv4_error *err
     dsv4_status status = dsv4_api_translate(envelope->api, &envelope->body, &request, err);
     if (status == DSV4_OK)
         dsv4_name_unknown_fields(envelope->body, place);
-    if (status == DSV4_OK && flags.seed == DSV4_UNSET)
+    if (status == DSV4_OK)
         status = envelope->api->read(envelope->body, &request, &flags, err);
+    if (status == DSV4_OK && request.prompts->tokens.count <= s->config->context) {
+        s->input->tokens += request.prompts->tokens.count;
+        s->input->has_scoring |= request.echoes || request.shows_prompt_logprobs;
+        status = dsv4_preambles_add(&s->input->preambles, envelope->index, &request.prompts->tokens,
+                                    request.cache_scope, err);
+    }
     if (status == DSV4_OK && flags.seed == DSV4_UNSET)
-        status = dsv4_repeats_add(s->prompts, envelope->index, &request.prompts->tokens,
+        status = dsv4_repeats_add(&s->input->prompts, envelope->index, &request.prompts->tokens,
                                   request.samples, err);
     dsv4_request_free(&request);
     return status == DSV4_BAD_INPUT ? DSV4_OK : status;
@@ -116,6 +122,7 @@ static dsv4_status run_survey(survey *s, dsv4_batch_input *input, dsv4_error *er
     }
     DSV4_TRY(dsv4_jsonl_outline_check(&s->outline, s->path, err));
     dsv4_repeats_count(&input->prompts);
+    dsv4_preambles_choose(&input->preambles);
     find_repeats(&s->sightings, &input->repeats);
     if (input->repeats.failed)
         return DSV4_NO_MEMORY(err);
@@ -139,13 +146,14 @@ dsv4_status dsv4_batch_input_open(const char *path, dsv4_shard shard, const dsv4
                                   dsv4_batch_input *out, dsv4_error *err)
 {
     DSV4_TRY(dsv4_lines_open(path, &out->lines, err));
-    survey s = {path, dsv4_sha256_start(), .config = config, .prompts = &out->prompts};
+    survey s = {path, dsv4_sha256_start(), .config = config, .input = out};
     const dsv4_status status = run_survey(&s, out, err);
     dsv4_sha256_abandon(&s.hash);
     dsv4_buffer_free(&s.sightings);
     DSV4_TRY(status);
     out->first = s.requests * shard.index / shard.count;
     out->count = s.requests * (shard.index + 1) / shard.count - out->first;
+    out->tokens /= shard.count;
     return dsv4_batch_input_seek(out, 0, err);
 }
 
@@ -154,6 +162,7 @@ void dsv4_batch_input_close(dsv4_batch_input *input)
     dsv4_lines_close(input->lines);
     dsv4_buffer_free(&input->repeats);
     dsv4_repeats_free(&input->prompts);
+    dsv4_preambles_free(&input->preambles);
     input->lines = NULL;
 }
 

@@ -7,12 +7,16 @@
 #include "base/sha256.h"
 #include "rank/api/repeats.h"
 #include "rank/modes/batch/envelope.h"
+#include "rank/modes/batch/preambles.h"
 #include "rank/modes/batch/shard.h"
 
 typedef struct {
     dsv4_digest digest;  /* of all its lines, whatever lies between them */
     size_t first, count; /* the shard's requests */
     size_t taken;        /* of those */
+    uint64_t tokens;     /* of their prompts; for a shard, its share of the whole file's */
+    bool has_scoring;    /* some prompt is to be rated */
+    dsv4_preambles preambles;
 
     dsv4_lines *lines;
     dsv4_buffer repeats;  /* by rising line */

@@ -14,7 +14,7 @@
 #include "rank/api/openai/answer.h"
 
 #define ID_PREFIX "batch_req_"
-#define ANSWER_END "}, \"error\": null}"
+#define ANSWER_END "}, \"error\": null"
 
 static dsv4_status write_failure(const dsv4_batch_output *output, dsv4_error *err)
 {
@@ -65,12 +65,13 @@ void dsv4_batch_output_close(dsv4_batch_output *output)
 
 static const char LINE_START[] = "{\"id\": \"" ID_PREFIX;
 
-/* Quotes inside a string are escaped, so no text can pass for the status. */
+/* Quotes inside a string are escaped, so no custom_id can pass for the key. */
 static void count_line(dsv4_batch_output *output, const char *line, size_t size)
 {
-    static const char SUCCESS[] = ", \"response\": {\"status_code\": 200, ";
+    static const char KEY[] = ", \"response\": ", SUCCESS[] = "{\"status_code\": 200, ";
+    const char *key = memmem(line, size, KEY, strlen(KEY));
     output->lines++;
-    output->errors += !memmem(line, size, SUCCESS, strlen(SUCCESS));
+    output->errors += !key || strncmp(key + strlen(KEY), SUCCESS, strlen(SUCCESS)) != 0;
     output->bytes += (off_t)size;
 }
 
@@ -115,12 +116,6 @@ static dsv4_status check_line(const dsv4_batch_output *output, size_t number,
     return answers && intact ? DSV4_OK : refuse_line(output, number, err);
 }
 
-static bool ends_with(const dsv4_buffer *text, const char *end)
-{
-    const size_t size = strlen(end);
-    return text->size >= size && memcmp(text->data + text->size - size, end, size) == 0;
-}
-
 /* A kill leaves the start of a line, and a node that goes down can leave zeros in place of what was
  * not yet synced. Anything else is someone's edit, such as a line that lacks only its newline. */
 static dsv4_status check_torn_line(dsv4_batch_output *output, size_t number,
@@ -130,7 +125,7 @@ static dsv4_status check_torn_line(dsv4_batch_output *output, size_t number,
     dsv4_buffer *line = &output->line;
     if (strncmp(line->data, LINE_START, strnlen(line->data, strlen(LINE_START))) != 0)
         return refuse_line(output, number, err);
-    if (!(ends_with(line, "null}") || ends_with(line, "}}")) || !is_json(line))
+    if (line->data[line->size - 1] != '}' || !is_json(line))
         return DSV4_OK;
     dsv4_buffer_append_text(line, "\n");
     return line->failed ? DSV4_NO_MEMORY(err) : check_line(output, number, input, resume, err);
@@ -202,7 +197,7 @@ static dsv4_status write_piece(dsv4_batch_output *output, dsv4_buffer *piece, of
 /* The body's piece, or without one output->line, has the line's start. Its checksum is stored
  * before its last piece. */
 static dsv4_status write_line(dsv4_batch_output *output, dsv4_resume *resume, dsv4_response *body,
-                              dsv4_sha256 *hash, off_t *written, dsv4_error *err)
+                              json_t *metadata, dsv4_sha256 *hash, off_t *written, dsv4_error *err)
 {
     dsv4_buffer *piece = body ? &body->piece : &output->line;
     while (body) {
@@ -212,7 +207,12 @@ static dsv4_status write_line(dsv4_batch_output *output, dsv4_resume *resume, ds
         dsv4_sha256_add(hash, piece->data, piece->size);
         DSV4_TRY(write_piece(output, piece, written, err));
     }
-    dsv4_buffer_append_text(piece, body ? ANSWER_END "\n" : "\n");
+    dsv4_buffer_append_text(piece, body ? ANSWER_END : "");
+    if (metadata) {
+        dsv4_buffer_append_text(piece, ", \"metadata\": ");
+        dsv4_print_trimmed(json_incref(metadata), 0, 0, piece);
+    }
+    dsv4_buffer_append_text(piece, "}\n");
     if (piece->failed)
         return DSV4_NO_MEMORY(err);
     dsv4_digest digest;
@@ -223,11 +223,11 @@ static dsv4_status write_line(dsv4_batch_output *output, dsv4_resume *resume, ds
 }
 
 static dsv4_status append(dsv4_batch_output *output, dsv4_resume *resume, dsv4_response *body,
-                          dsv4_error *err)
+                          json_t *metadata, dsv4_error *err)
 {
     dsv4_sha256 hash = dsv4_sha256_start();
     off_t written = 0;
-    const dsv4_status status = write_line(output, resume, body, &hash, &written, err);
+    const dsv4_status status = write_line(output, resume, body, metadata, &hash, &written, err);
     dsv4_sha256_abandon(&hash);
     if (status != DSV4_OK) { /* the next run cuts the torn line off, if this cannot */
         dsv4_batch_output_cut(output, &(dsv4_error){0});
@@ -246,7 +246,8 @@ static json_t *describe_line(const dsv4_envelope *envelope, int status, json_t *
                                    : json_pack("{si, ss+, so}", "status_code", status, "request_id",
                                                "req_", envelope->id, "body", body);
     return json_pack("{ss+, sO?, so, so}", "id", ID_PREFIX, envelope->id, "custom_id",
-                     envelope->custom_id, "response", response, "error", error);
+                     envelope->numeric_id ? envelope->numeric_id : envelope->custom_id, "response",
+                     response, "error", error);
 }
 
 dsv4_status dsv4_batch_output_answer(dsv4_batch_output *output, dsv4_resume *resume,
@@ -255,8 +256,8 @@ dsv4_status dsv4_batch_output_answer(dsv4_batch_output *output, dsv4_resume *res
 {
     dsv4_response body = {envelope->api, request, envelope->id};
     dsv4_print_trimmed(describe_line(envelope, 200, json_null(), json_null()), 0,
-                       strlen("null" ANSWER_END), &body.piece);
-    const dsv4_status status = append(output, resume, &body, err);
+                       strlen("null" ANSWER_END "}"), &body.piece);
+    const dsv4_status status = append(output, resume, &body, envelope->metadata, err);
     dsv4_response_free(&body);
     return status;
 }
@@ -275,8 +276,8 @@ dsv4_status dsv4_batch_output_refuse(dsv4_batch_output *output, dsv4_resume *res
         envelope->fault
             ? describe_line(envelope, 0, NULL, error)
             : describe_line(envelope, status, json_pack("{so}", "error", error), json_null()),
-        0, 0, &output->line);
-    return append(output, resume, NULL, err);
+        0, strlen("}"), &output->line);
+    return append(output, resume, NULL, envelope->metadata, err);
 }
 
 dsv4_status dsv4_batch_output_sync(dsv4_batch_output *output, dsv4_error *err)

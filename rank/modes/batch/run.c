@@ -30,11 +30,14 @@ typedef struct {
 static size_t bytes_of(const dsv4_entry *entry)
 {
     const dsv4_request *r = &entry->request;
-    size_t bytes = sizeof *entry + json_string_length(entry->envelope.custom_id);
+    size_t bytes = sizeof *entry + json_string_length(entry->envelope.custom_id) +
+                   entry->envelope.metadata_bytes;
     for (size_t i = 0; i < r->prompt_count; i++)
         bytes += r->prompts[i].tokens.capacity * sizeof(int32_t);
     for (size_t i = 0; i < r->choice_count; i++) {
         const dsv4_reply_record *record = &r->choices[i].record;
+        const dsv4_ratings *ratings = r->choices[i].ratings;
+        bytes += ratings ? ratings->length * ratings->columns * sizeof(dsv4_logprob) : 0;
         bytes += sizeof *r->choices +
                  record->count * (sizeof(int32_t) + record->columns * sizeof(dsv4_logprob));
     }
@@ -49,9 +52,13 @@ static void note_finished(batch *b, const dsv4_entry *entry)
 
 static dsv4_status on_output(void *context, const dsv4_output *output, dsv4_error *err)
 {
-    (void)err;
+    batch *b = context;
+    const dsv4_entry *entry = output->request->owner;
+    if (output->kind == DSV4_OUTPUT_TRACK)
+        return dsv4_activations_put(b->store->options.activations, entry->tracks, output->track,
+                                    output->end, output->rows, output->items, err);
     if (output->kind == DSV4_OUTPUT_END)
-        note_finished(context, output->request->owner);
+        note_finished(b, entry);
     return DSV4_OK;
 }
 
@@ -75,6 +82,24 @@ static dsv4_status refuse(batch *b, dsv4_entry *entry, dsv4_error *err)
     return DSV4_OK;
 }
 
+static void prepare(batch *b, dsv4_entry *entry)
+{
+    const dsv4_store *store = b->store;
+    dsv4_request *request = &entry->request;
+    const dsv4_tokens *prompt = &request->prompts->tokens;
+    const dsv4_preamble *preamble =
+        dsv4_preamble_of(&store->input->preambles, prompt, request->cache_scope);
+    request->owner = entry;
+    request->preamble = preamble ? preamble->length : 0;
+    request->is_last_of_preamble = preamble && preamble->last == entry->envelope.index;
+    /* A finished file has its rows, though the output may lack lines. */
+    request->captures =
+        store->options.activations &&
+        dsv4_results_file_count(store->h5) <= entry->envelope.index - store->input->first;
+    if (request->captures)
+        entry->tracks = dsv4_activations_expect(store->options.activations, prompt->count);
+}
+
 static dsv4_status read_request(batch *b, dsv4_error *err)
 {
     dsv4_entry *entry = *b->entries_end = calloc(1, sizeof *entry);
@@ -96,7 +121,7 @@ static dsv4_status read_request(batch *b, dsv4_error *err)
     if (status == DSV4_BAD_INPUT)
         return refuse(b, entry, err);
     DSV4_TRY(status);
-    request->owner = entry;
+    prepare(b, entry);
     for (size_t i = 0; i < request->choice_count; i++) {
         const dsv4_reply_record *saved = dsv4_resume_find(&b->store->resume, envelope->index, i);
         if (saved)

@@ -9,7 +9,6 @@
 #include "io/text/python_json.h"
 #include "rank/api/openai/answer.h"
 #include "rank/modes/batch/manifest.h"
-#include "rank/modes/batch/paths.h"
 
 /* A row's status in the HDF5 file. */
 enum { ANSWERED = 200, REFUSED = 400, UNMATCHED = 409, FAILED = 500 };
@@ -42,7 +41,6 @@ dsv4_status dsv4_store_open(dsv4_store_options options, dsv4_batch_input *input,
     out->options = options;
     out->input = input;
     out->manifest = manifest;
-    DSV4_TRY(dsv4_check_batch_paths(options.input, options.output, options.h5, err));
     DSV4_TRY(dsv4_batch_output_open(options.output, &out->output, err));
     const dsv4_status status =
         dsv4_resume_open(options.output, out->output.created, vocabulary, &out->resume, err);
@@ -66,14 +64,37 @@ static const char *manifest_text(const dsv4_store *store, const char *key)
     return json_string_value(json_object_get(store->manifest, key));
 }
 
+/* Activations change no line, so only the HDF5 file is bound to them. */
+static dsv4_status name_job(dsv4_store *store, dsv4_error *err)
+{
+    const dsv4_activations *activations = store->options.activations;
+    snprintf(store->job, sizeof store->job, "%s", manifest_text(store, "id"));
+    if (!activations)
+        return DSV4_OK;
+    dsv4_sha256 hash = dsv4_sha256_start();
+    dsv4_sha256_add(&hash, store->job, strlen(store->job));
+    dsv4_sha256_add(&hash, &activations->tracks.has_all_streams, sizeof(bool));
+    for (size_t i = 0; i < activations->tracks.count; i++)
+        dsv4_sha256_add(&hash, activations->datasets[i].name,
+                        strlen(activations->datasets[i].name));
+    dsv4_digest digest;
+    DSV4_TRY(dsv4_sha256_finish(&hash, &digest, err));
+    dsv4_digest_hex(&digest, store->job);
+    return DSV4_OK;
+}
+
 /* After a kill, either file may be ahead of the other. The output decides: rows beyond its lines
  * are dropped, and rows that are missing are computed again and compared with their lines. */
 static dsv4_status open_h5(dsv4_store *store, dsv4_error *err)
 {
     const dsv4_store_options *options = &store->options;
     const size_t lines = store->output.lines;
-    snprintf(store->job, sizeof store->job, "%s", manifest_text(store, "id"));
-    DSV4_TRY(dsv4_results_file_open(options->h5, store->job, &store->h5, err));
+    const dsv4_track_datasets tracks =
+        options->activations ? (dsv4_track_datasets){options->activations->datasets,
+                                                     options->activations->tracks.count}
+                             : (dsv4_track_datasets){0};
+    DSV4_TRY(name_job(store, err));
+    DSV4_TRY(dsv4_results_file_open(options->h5, store->job, tracks, &store->h5, err));
     DSV4_TRY(dsv4_results_file_expect(store->h5, store->input->first, store->input->count, err));
     DSV4_TRY(dsv4_results_file_keep(store->h5, lines, err));
     const size_t rows = dsv4_results_file_count(store->h5);
@@ -131,14 +152,15 @@ static bool agree_on(const json_t *a, const json_t *b, const char *key)
 /* In all that a row could contradict. Either may be NULL, for a refusal. */
 static bool bodies_agree(const json_t *a, const json_t *b)
 {
-    static const char *const SHOWN[] = {"seed", "finish_reason", "message",
-                                        "text", "token_ids",     "logprobs"};
+    static const char *const SHOWN[] = {"seed",      "finish_reason", "message",        "text",
+                                        "token_ids", "logprobs",      "prompt_logprobs"};
     const json_t *mine = json_object_get(a, "choices"), *theirs = json_object_get(b, "choices");
     const json_t *my_usage = json_object_get(a, "usage"),
                  *their_usage = json_object_get(b, "usage");
     bool same = json_array_size(mine) == json_array_size(theirs) &&
                 (mine || !my_usage == !their_usage) && agree_on(a, b, "content") &&
-                agree_on(a, b, "output") && agree_on(my_usage, their_usage, "prompt_tokens") &&
+                agree_on(a, b, "output") && agree_on(a, b, "prompt_logprobs") &&
+                agree_on(my_usage, their_usage, "prompt_tokens") &&
                 agree_on(my_usage, their_usage, "completion_tokens");
     for (size_t i = 0; i < json_array_size(mine); i++)
         for (size_t key = 0; key < DSV4_COUNT(SHOWN); key++)
@@ -208,7 +230,11 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, dsv4_e
     DSV4_TRY(find_row_status(store, entry, &row_status, err));
     static const dsv4_request NOTHING;
     const dsv4_request *c = row_status == ANSWERED ? &entry->request : &NOTHING;
-    size_t tokens = 0;
+    if (store->options.activations)
+        DSV4_TRY(dsv4_activations_store(store->options.activations, entry->tracks,
+                                        row_status == ANSWERED, store->h5, err));
+    const dsv4_ratings *ratings = c->choices ? c->choices->ratings : NULL;
+    size_t tokens = ratings ? ratings->length : 0;
     const char *reasons[DSV4_MAX_SAMPLES];
     for (size_t i = 0; i < c->choice_count; i++) {
         tokens += c->choices[i].record.count;
@@ -218,6 +244,8 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, dsv4_e
     if (!logprobs)
         return DSV4_NO_MEMORY(err);
 
+    for (size_t t = 0; ratings && t < ratings->length; t++)
+        *next++ = ratings->rows[t * ratings->columns].logprob;
     dsv4_choice_record choices[DSV4_MAX_SAMPLES];
     for (size_t i = 0; i < c->choice_count; i++) {
         const dsv4_reply_record *record = &c->choices[i].record;
@@ -236,6 +264,7 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, dsv4_e
         .prompt_count = c->prompts ? c->prompts->tokens.count : 0,
         .choices = choices,
         .choice_count = c->choice_count,
+        .prompt_logprobs = ratings ? logprobs : NULL,
     };
     const dsv4_status status = dsv4_results_file_append(store->h5, &record, err);
     free(logprobs);

@@ -5,6 +5,7 @@
 
 #include "io/store/results_file.h"
 #include "io/weights/weight_digests.h"
+#include "rank/modes/batch/activations.h"
 #include "rank/modes/batch/output.h"
 #include "rank/modes/batch/resume.h"
 
@@ -14,6 +15,7 @@ typedef struct dsv4_entry {
     dsv4_envelope envelope;
     json_t *refusal; /* the message, or NULL */
     bool has_failed; /* it was taken, but met logits that cannot be drawn from */
+    dsv4_request_tracks tracks;
     struct dsv4_entry *next;
 } dsv4_entry;
 
@@ -21,6 +23,7 @@ typedef struct {
     const char *input, *output, *model, *h5; /* paths, borrowed; the last may be NULL */
     bool allow_mixed;
     const dsv4_fingerprint *fingerprint; /* borrowed by dsv4_store_open */
+    dsv4_activations *activations;       /* borrowed; NULL if there are none */
 } dsv4_store_options;
 
 typedef struct {
@@ -30,13 +33,14 @@ typedef struct {
     dsv4_batch_output output;
     dsv4_resume resume;
     dsv4_results_file *h5; /* or NULL */
-    char job[65];          /* the manifest's id */
+    char job[65];          /* the manifest's id, and what is captured */
     size_t unmatched;      /* rows of `h5` that this run left empty, as their lines say otherwise */
     size_t done;           /* of the input's requests, from its first */
 } dsv4_store;
 
-/* Locks the output, and refuses one that is another job's. It borrows `input` and takes over
- * `manifest`. The caller closes `out`, zero-initialised, whether or not this succeeds. */
+/* For paths that have been checked. Locks the output, and refuses one that is another job's. It
+ * borrows `input` and takes over `manifest`. The caller closes `out`, zero-initialised, whether or
+ * not this succeeds. */
 dsv4_status dsv4_store_open(dsv4_store_options options, dsv4_batch_input *input, json_t *manifest,
                             size_t vocabulary, dsv4_store *out, dsv4_error *err);
 void dsv4_store_close(dsv4_store *store);

@@ -89,7 +89,7 @@ dsv4_status dsv4_read_body(const dsv4_serve_config *config, const dsv4_api *api,
     json_t *json;
     DSV4_TRY(parse(body, size, &json, err));
     dsv4_status status = prepare(config, api, &json, out, err);
-    if (status == DSV4_OK)
+    if (status == DSV4_OK && !api->is_query)
         status = check_body(json, err);
     if (status == DSV4_OK)
         status = dsv4_api_read(api, config->api, json, 0, out, err);

@@ -107,7 +107,7 @@ static void note_success(const open_call *a)
     const dsv4_usage counts = dsv4_request_usage(&a->request, 0);
     const double seconds = dsv4_now() - a->arrived;
     a->all->metrics->requests[200]++;
-    if (a->response.api->only_counts)
+    if (a->response.api->is_query)
         return;
     dsv4_histogram_add(&a->all->metrics->duration, seconds);
     dsv4_log("%s: prompt %zu tokens, %zu of them cached | reply %zu tokens | %.2f s", a->id,
@@ -295,7 +295,7 @@ static void on_read(void *context)
     open_call *a = context;
     a->is_busy = false;
     forget_body(a);
-    const bool runs = a->call && !a->response.api->only_counts;
+    const bool runs = a->call && !a->response.api->is_query;
     if (a->call && a->status != DSV4_OK)
         fail(a, a->status == DSV4_BAD_INPUT ? 400 : 500, code_of(&a->err), &a->err);
     else if (runs && !take_places(a))

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/log.h"
+#include "rank/api/vllm/tokenizer.h"
 #include "rank/modes/serve/calls.h"
 
 /* After a failure the process has a second to live. */
@@ -62,6 +63,14 @@ static void show_model(dsv4_frontend *f, dsv4_http_call *call)
     dsv4_answer_json(call, 200, describe_model(f));
 }
 
+static void show_tokenizer(dsv4_frontend *f, dsv4_http_call *call)
+{
+    if (f->options.config.api->tokenizer)
+        dsv4_answer_json(call, 200, dsv4_tokenizer_info(f->options.config.api));
+    else
+        refuse(f, call, 404, NULL, "the model has no tokenizer");
+}
+
 static void show_health(dsv4_frontend *f, dsv4_http_call *call)
 {
     (void)f;
@@ -90,6 +99,7 @@ typedef struct {
 static const route ROUTES[] = {
     {"GET", "/models", list_models},
     {"GET", "/models/", show_model},
+    {"GET", "/tokenizer_info", show_tokenizer},
     {"GET", "/metrics", show_metrics},
     {"GET", "/health", show_health, .is_public = true},
 };

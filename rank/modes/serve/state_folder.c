@@ -244,8 +244,10 @@ static dsv4_status save(dsv4_state_folder *folder, dsv4_engine *engine, dsv4_pre
     DSV4_TRY(name_of(folder, prefix, name, err));
     size_t count;
     entry *all = entries_of(folder, &count), *namesake = NULL;
+    dsv4_prefix unrated = *prefix; /* a file keeps no ratings */
+    unrated.ratings = NULL;
     for (size_t i = 0; i < count; i++) {
-        if (dsv4_prefix_covers(&all[i].prefix, prefix))
+        if (dsv4_prefix_covers(&all[i].prefix, &unrated))
             return DSV4_OK;
         namesake = strcmp(all[i].name, name) == 0 ? &all[i] : namesake;
     }

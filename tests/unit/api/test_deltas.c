@@ -108,8 +108,8 @@ static json_t *stream_and_compare(dsv4_request *request, const char *text, bool 
     for (size_t size = 0; *text && choice.finish == DSV4_FINISH_LENGTH; text += size) {
         const int32_t token = choice.record.tokens[choice.record.count++] = some_token(text, &size);
         const bool ends = token == dsv4_tokenizer_find(tokenizer, DSV4_TOKEN_EOS);
-        const dsv4_logprobs rating = {{token, -(float)choice.record.count}};
-        dsv4_record_put(&choice.record, choice.record.count - 1, &rating);
+        const dsv4_logprobs rating = {{token, .logprob = -(double)choice.record.count}};
+        choice.record.logprobs[choice.record.count - 1] = rating.chosen;
         assert_true(stream_output(&response,
                                   (dsv4_output){request, DSV4_OUTPUT_TOKEN, 0, token, ends, rating},
                                   elements));

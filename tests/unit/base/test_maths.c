@@ -36,9 +36,25 @@ static void sincos_holds_at_the_furthest_positions(void **state)
     }
 }
 
+static void a_block_has_the_bits_of_exp(void **state)
+{
+    (void)state;
+    enum { BLOCKS = 30011 };
+    for (size_t b = 0; b <= BLOCKS; b++) {
+        double x[DSV4_EXP_BLOCK], wanted[DSV4_EXP_BLOCK];
+        for (size_t i = 0; i < DSV4_EXP_BLOCK; i++) {
+            x[i] = DSV4_EXP_FLOOR * ((double)b / BLOCKS) / (double)(1 + i * i);
+            wanted[i] = dsv4_exp(x[i]);
+        }
+        dsv4_exp_block(x);
+        assert_memory_equal(x, wanted, sizeof x);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_block_has_the_bits_of_exp),
         cmocka_unit_test(exp_and_ln_agree_with_libm),
         cmocka_unit_test(extremes_follow_ieee),
         cmocka_unit_test(sincos_holds_at_the_furthest_positions),

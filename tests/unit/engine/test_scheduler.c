@@ -5,6 +5,7 @@
 #include "rank/engine/engine.h"
 #include "rank/engine/scheduler/capacity.h"
 #include "rank/model/kv_cache/pages.h"
+#include "rank/sample/rating.h"
 #include "rank/sample/seed.h"
 #include "rank/sample/serialized_reply.h"
 #include "tests/unit/allocations.h"
@@ -33,7 +34,7 @@ static struct {
     dsv4_sequence_group groups[SEQUENCES];
     size_t rows_at_end[SEQUENCES], late; /* so many of the last come once a step is settled */
     int32_t alone[SEQUENCES][CONTEXT];
-    size_t count, finished, rated;
+    size_t count, finished, rated, spared_ratings;
     bool done[SEQUENCES], serves;
     size_t cancelled_at[SEQUENCES]; /* the steps that had been planned by then */
     size_t sent, settled, stages;
@@ -41,6 +42,8 @@ static struct {
     slot_state slots[MOST_SLOTS];
     dsv4_pages pages;
     float logits[2 * MOST_STAGES][MOST_ROWS][VOCABULARY];
+    dsv4_logprob ratings[2 * MOST_STAGES][3 * MOST_ROWS];
+    dsv4_pool *threads;
     size_t tail, rows_fed, shallow_rows, prefetch_rows, full_pipelines, most_pages;
     uint64_t random;
 } world;
@@ -105,7 +108,8 @@ static void begin(uint64_t seed)
 }
 
 /* It holds a segment to the rules of step.h, as a stage does. */
-static void run_segment(const dsv4_segment *segment, const int32_t *tokens, float *logits)
+static void run_segment(const dsv4_segment *segment, const int32_t *tokens, float *logits,
+                        dsv4_rater *rater)
 {
     slot_state *slot = &world.slots[segment->slot];
     const size_t first = segment->position, end = first + segment->count;
@@ -128,11 +132,19 @@ static void run_segment(const dsv4_segment *segment, const int32_t *tokens, floa
         slot->states[at] = state_after(at > 0 ? slot->states[at - 1] : 0, tokens[at - first]);
     for (size_t row = 0; row < segment->logit_rows; row++)
         logits_of(slot->states[end - segment->logit_rows + row], logits + row * VOCABULARY);
+    for (size_t row = 0; row < segment->rated.count; row++) {
+        float own[VOCABULARY];
+        const size_t at = first + segment->rated.first + row;
+        assert_in_range(at, slot->exact_from, end - 1);
+        logits_of(slot->states[at], own);
+        dsv4_rate_rows(rater, own, 1);
+    }
 }
 
-static void run_order(const dsv4_scheduled_step *order, float *logits)
+static void run_order(const dsv4_scheduled_step *order, float *logits, dsv4_logprob *ratings)
 {
     const dsv4_step *step = &order->step;
+    dsv4_rater rater = {world.threads, VOCABULARY, step, ratings};
     assert_in_range(step->segment_count, 1, dsv4_most_segments(&world.limits));
     assert_true(dsv4_step_rows(step) <= world.limits.rows);
     assert_true(dsv4_step_logit_rows(step) <= world.limits.logit_rows);
@@ -144,7 +156,7 @@ static void run_order(const dsv4_scheduled_step *order, float *logits)
     for (const dsv4_segment *s = step->segments; s < step->segments + step->segment_count; s++) {
         assert_false(fed[s->slot] || (s->forks && fed[s->parent]));
         fed[s->slot] = s->count > 0;
-        run_segment(s, tokens, logits);
+        run_segment(s, tokens, logits, &rater);
         tokens += s->count;
         logits += (size_t)s->logit_rows * VOCABULARY;
     }
@@ -176,6 +188,26 @@ static dsv4_status draft(void *context, dsv4_committed round, int32_t *drafts, s
     return DSV4_OK;
 }
 
+static void check_ratings(const dsv4_sequence *sequence)
+{
+    const dsv4_ratings *ratings = sequence->ratings;
+    const int32_t *prompt = sequence->reply.history;
+    assert_true(ratings->count == ratings->length ||
+                sequence->reply.finish == DSV4_FINISH_CANCELLED);
+    uint64_t state = 0;
+    for (size_t at = 1; at < ratings->count; at++) {
+        float logits[VOCABULARY];
+        dsv4_logprobs wanted;
+        logits_of(state = state_after(state, prompt[at - 1]), logits);
+        dsv4_logprobs_of(logits, VOCABULARY, prompt[at], ratings->columns - 1, &wanted);
+        const dsv4_logprobs got = dsv4_ratings_at(ratings, at, ratings->columns - 1);
+        assert_true(got.chosen.token == prompt[at] && got.chosen.logprob == wanted.chosen.logprob);
+        assert_int_equal(got.top_count, wanted.top_count);
+        assert_memory_equal(got.top, wanted.top, wanted.top_count * sizeof *got.top);
+    }
+    world.spared_ratings += sequence->cached;
+}
+
 static dsv4_status on_finish(dsv4_sequence *sequence, dsv4_error *err)
 {
     (void)err;
@@ -187,6 +219,9 @@ static dsv4_status on_finish(dsv4_sequence *sequence, dsv4_error *err)
     assert_false(world.done[index] || dsv4_sequence_scores(sequence));
     world.done[index] = true;
     world.rows_at_end[index] = world.rows_fed;
+    if (sequence->ratings)
+        check_ratings(sequence);
+    dsv4_ratings_release(sequence->ratings);
     dsv4_reply_free(&sequence->reply);
     world.finished++;
     return DSV4_OK;
@@ -215,7 +250,8 @@ static dsv4_status submit(void *context, const dsv4_scheduled_step *step, dsv4_e
     const size_t depth =
         dsv4_most_sequences(&world.limits) == 1 ? 2 * world.stages - 1 : world.stages;
     assert_true(world.sent - world.settled < depth && world.sent < 100000);
-    run_order(step, world.logits[world.sent++ % DSV4_COUNT(world.logits)][0]);
+    const size_t place = world.sent++ % DSV4_COUNT(world.logits);
+    run_order(step, world.logits[place][0], world.ratings[place]);
     world.full_pipelines += world.sent - world.settled == depth;
     return DSV4_OK;
 }
@@ -224,7 +260,8 @@ static dsv4_status collect(void *context, dsv4_step_output *out, dsv4_error *err
 {
     (void)context, (void)err;
     assert_true(world.settled < world.sent);
-    *out = (dsv4_step_output){world.logits[world.settled++ % DSV4_COUNT(world.logits)][0]};
+    const size_t place = world.settled++ % DSV4_COUNT(world.logits);
+    *out = (dsv4_step_output){world.logits[place][0], .ratings = world.ratings[place]};
     return DSV4_OK;
 }
 
@@ -266,6 +303,7 @@ static dsv4_engine_counts run(setting s)
     dsv4_engine engine;
     assert_ok(dsv4_engine_open(&config, &world.arena, &engine, &err));
 
+    assert_ok(dsv4_pool_create(1, &world.threads, &err));
     const size_t allocated = allocated_bytes;
     for (size_t added = 0; world.finished < world.count;) {
         while (added < world.count && dsv4_engine_wants_more(&engine) &&
@@ -280,6 +318,8 @@ static dsv4_engine_counts run(setting s)
     }
     assert_int_equal(allocated_bytes, allocated);
     const dsv4_engine_counts counts = dsv4_engine_count(&engine);
+    dsv4_engine_free(&engine);
+    dsv4_pool_free(world.threads);
     dsv4_sampler_free(&world.scratch);
     dsv4_arena_free(&world.arena);
     return counts;
@@ -288,7 +328,7 @@ static dsv4_engine_counts run(setting s)
 static void any_load_gives_each_request_its_own_tokens(void **state)
 {
     (void)state;
-    size_t dropped = 0, spared = 0, accepted = 0, shallow = 0, rated = 0;
+    size_t dropped = 0, spared = 0, accepted = 0, shallow = 0, rated = 0, spared_ratings = 0;
     for (uint64_t seed = 1; seed <= 600; seed++) {
         begin(seed);
         int32_t prompt[CONTEXT];
@@ -296,10 +336,16 @@ static void any_load_gives_each_request_its_own_tokens(void **state)
         for (size_t i = 1 + below(SEQUENCES); i > 0; i--) {
             fill_randomly(prompt, below(4) ? below(CONTEXT) : 0, below(3) ? CONTEXT : 0);
             const size_t length = 1 + below(below(2) ? CONTEXT - 1 : 60);
+            const bool is_rated = seed % 3 == 0 && below(3);
             add_request(prompt, length,
-                        1 + below(dsv4_min(CONTEXT - length, below(2) ? CONTEXT : 9)));
+                        !is_rated + below(dsv4_min(CONTEXT - length, below(2)   ? CONTEXT
+                                                                     : is_rated ? 3
+                                                                                : 9)));
+            if (is_rated)
+                world.sequences[world.count - 1].ratings =
+                    dsv4_ratings_make(*prompt, length, below(3));
             world.sequences[world.count - 1].score_end =
-                seed > 300 && length > 1 && !below(8) ? length - 1 : 0;
+                seed > 300 && length > 1 && !is_rated && !below(8) ? length - 1 : 0;
             if (seed > 300) {
                 world.sequences[world.count - 1].group = &world.groups[below(1 + seed % 40)];
                 world.sequences[world.count - 1].scope = !below(9);
@@ -317,9 +363,10 @@ static void any_load_gives_each_request_its_own_tokens(void **state)
         accepted += counts.accepted;
         shallow += world.shallow_rows;
         rated += world.rated;
+        spared_ratings += world.spared_ratings;
     }
     assert_true(dropped > 100 && spared > 10000 && accepted > 10000 && shallow > 10000 &&
-                rated > 10000);
+                rated > 10000 && spared_ratings > 10000);
 }
 
 /* All have 100 tokens in common, each of three interleaved groups 100 more, and then they part. */

@@ -164,9 +164,15 @@ static void leaves_alone_what_is_not_its_own(void **state)
     assert_refused(VERSION, "job", "another job is writing j");
     append_from(journal, 0);
     dsv4_journal_close(journal);
-    assert_refused(VERSION, "other", "j belongs to another job; delete it or choose another name");
+    assert_refused(
+        VERSION, "other",
+        "j belongs to another job, or has other activations; delete it or choose another name");
     assert_refused(VERSION - 1, "job", "newer");
-    assert_refused(VERSION + 1, "job", "older");
+    dsv4_error err;
+    size_t count = 0;
+    assert_ok(dsv4_journal_open("j", VERSION + 1, "job", check_record, &count, &journal, &err));
+    assert_true(count > 0); /* a later version takes its records */
+    dsv4_journal_close(journal);
     put_text("j", "notes");
     assert_refused(VERSION, "job", "j is not a journal");
 }

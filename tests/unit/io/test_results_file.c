@@ -76,7 +76,7 @@ static dsv4_status run(const char *path, size_t end, uint64_t requests, dsv4_err
 {
     const dsv4_provenance provenance = job_of(requests);
     dsv4_results_file *file;
-    DSV4_TRY(dsv4_results_file_open(path, JOB, &file, err));
+    DSV4_TRY(dsv4_results_file_open(path, JOB, (dsv4_track_datasets){0}, &file, err));
     dsv4_status status = append_until(file, end, err);
     if (status == DSV4_OK)
         status = dsv4_results_file_publish(file, &provenance, err);
@@ -88,7 +88,7 @@ static size_t count_at_open(const char *path)
 {
     dsv4_error err;
     dsv4_results_file *file;
-    assert_ok(dsv4_results_file_open(path, JOB, &file, &err));
+    assert_ok(dsv4_results_file_open(path, JOB, (dsv4_track_datasets){0}, &file, &err));
     const size_t count = dsv4_results_file_count(file);
     dsv4_results_file_close(file);
     return count;
@@ -323,7 +323,7 @@ static void a_full_disk_loses_nothing(void **state)
     assert_int_equal(stat("whole", &whole), 0);
     assert_ok(run("out", 10, ROWS, &err));
 
-    assert_ok(dsv4_results_file_open("out", JOB, &file, &err));
+    assert_ok(dsv4_results_file_open("out", JOB, (dsv4_track_datasets){0}, &file, &err));
     limit_file_size(100000);
     const dsv4_status status = append_until(file, ROWS, &err);
     limit_file_size(RLIM_INFINITY);
@@ -381,7 +381,8 @@ static void assert_refused(const char *job, const char *culprit, const char *cau
     dsv4_error err;
     dsv4_results_file *file;
     dsv4_buffer before = get_file(culprit);
-    assert_fails(dsv4_results_file_open("out", job, &file, &err), DSV4_BAD_INPUT, cause);
+    assert_fails(dsv4_results_file_open("out", job, (dsv4_track_datasets){0}, &file, &err),
+                 DSV4_BAD_INPUT, cause);
     assert_non_null(strstr(err.message, "choose another name"));
     assert_null(file);
     assert_file_holds(culprit, before.data, before.size);
@@ -400,12 +401,14 @@ static void leaves_alone_what_is_not_its_own(void **state)
     (void)state;
     dsv4_error err;
     assert_ok(run("out", 5, 6, &err));
-    assert_refused("other", "out", "out belongs to another job; delete it");
+    assert_refused("other", "out",
+                   "out belongs to another job, or has other activations; delete it");
     assert_int_equal(rename("out", "kept"), 0);
-    assert_refused("other", "out.journal", "out.journal belongs to another job; delete it");
+    assert_refused("other", "out.journal",
+                   "out.journal belongs to another job, or has other activations; delete it");
 
     dsv4_results_file *first;
-    assert_ok(dsv4_results_file_open("out", JOB, &first, &err));
+    assert_ok(dsv4_results_file_open("out", JOB, (dsv4_track_datasets){0}, &first, &err));
     put_text("out.dsv4.partial", "the first job's");
     assert_refused(JOB, "out.dsv4.partial", "another job is writing out.journal");
     dsv4_results_file_close(first);
@@ -439,7 +442,7 @@ static void refuses_requests_that_do_not_fit_the_job(void **state)
     dsv4_error err;
     dsv4_results_file *file;
     assert_ok(run("out", 2, 6, &err));
-    assert_ok(dsv4_results_file_open("out", JOB, &file, &err));
+    assert_ok(dsv4_results_file_open("out", JOB, (dsv4_track_datasets){0}, &file, &err));
     sample request;
     make_sample(1, &request);
     assert_fails(dsv4_results_file_append(file, &request.record, &err), DSV4_FAILED,

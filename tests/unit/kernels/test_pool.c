@@ -50,7 +50,8 @@ static void meet_and_add_input(const void *context, size_t index, size_t thread)
     add_input(context, index, thread);
 }
 
-static void run_job(dsv4_pool *pool, size_t threads, size_t count, dsv4_task *task, uint64_t *seed)
+static void run_job(dsv4_pool *pool, size_t threads, size_t count, dsv4_pool_task *task,
+                    uint64_t *seed)
 {
     job j = {threads, count}, *context = &j;
     for (size_t i = 0; i < count; i++)

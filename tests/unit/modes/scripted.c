@@ -112,6 +112,7 @@ dsv4_status scripted_open(const script *given, scripted_job *job, dsv4_error *er
 
 void scripted_close(scripted_job *job)
 {
+    dsv4_engine_free(&job->engine);
     dsv4_arena_free(&job->arena);
     dsv4_grammar_cache_free(&job->grammars);
     dsv4_masker_free(&job->masker);
