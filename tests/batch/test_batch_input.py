@@ -25,7 +25,7 @@ BAD_LINES = [
     ("[" * 100000, "nested_too_deeply", "more than 128 deep"),
     ({"prompt": "a" * (16 << 20)}, "line_too_long", "16 MiB"),
     ({"question": "a"}, "invalid_request", '"messages" or a "prompt"'),
-    ({"custom_id": 5, "prompt": "a"}, "invalid_request", "must be a string"),
+    ({"custom_id": 5.5, "prompt": "a"}, "invalid_request", "must be a string"),
     (GOOD | {"prompt": "a"}, "invalid_request", "both"),
     (wrapped("get", GOOD) | {"method": "GET"}, "invalid_request", "POST"),
     (wrapped("url", GOOD) | {"url": "/v1/embeddings"}, "invalid_request", '"url" must be'),

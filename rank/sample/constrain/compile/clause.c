@@ -1,7 +1,6 @@
 #include "rank/sample/constrain/compile/clause.h"
 
 #include "base/util.h"
-#include "rank/sample/constrain/compile/conjunction.h"
 #include "rank/sample/constrain/compile/formats.h"
 
 enum { DEEPEST = 200, MOST_CLAUSES = 4 * DSV4_MAX_ALTERNATIVES_OF_NODE };
@@ -52,6 +51,7 @@ typedef struct {
     const dsv4_schema *schema;
     dsv4_term term;
     size_t depth;
+    dsv4_emptiness_test *is_empty;
 } applying;
 
 static dsv4_place place_of(const applying *a, const char *keyword)
@@ -175,14 +175,14 @@ static void apply_values(dsv4_compiler *c, dsv4_clause clause, const json_t *giv
 }
 
 static void apply_schema(dsv4_compiler *c, dsv4_clause clause, dsv4_term term, size_t depth,
-                         dsv4_clauses *out);
+                         dsv4_emptiness_test *is_empty, dsv4_clauses *out);
 
 /* `schema` may be NULL. */
 static void apply_part(const applying *a, dsv4_clause clause, const json_t *schema,
                        dsv4_clauses *out)
 {
     apply_schema(a->c, clause, (dsv4_term){schema ? schema : json_true(), a->term.sense},
-                 a->depth + 1, out);
+                 a->depth + 1, a->is_empty, out);
 }
 
 /* Each of these appends what the keyword's `value` leaves of a clause. */
@@ -221,23 +221,12 @@ static void split_one(const applying *a, dsv4_clause clause, const json_t *value
     }
 }
 
-/* Conditions on one property mostly exclude each other, and would double the clauses in vain. */
-static bool is_surely_empty(dsv4_compiler *c, const dsv4_clause *clause)
-{
-    if (c->is_pruning || clause->types != DSV4_TYPE_OBJECT)
-        return false;
-    c->is_pruning = true;
-    const unsigned possible = dsv4_possible_types(c, clause, 1);
-    c->is_pruning = false;
-    return possible == 0;
-}
-
 static void split_if(const applying *a, dsv4_clause clause, const json_t *value, dsv4_clauses *out)
 {
     dsv4_clauses met = {0};
     apply_part(a, clause, value, &met);
     for (size_t i = 0; i < met.count; i++)
-        if (!is_surely_empty(a->c, &met.at[i]))
+        if (!a->is_empty(a->c, &met.at[i]))
             apply_part(a, met.at[i], a->schema->then, out);
     exclude(a, value, "if", &clause);
     apply_part(a, clause, a->schema->otherwise, out);
@@ -289,12 +278,12 @@ static void split(const applying *a, const char *keyword, const json_t *value, s
 }
 
 static void apply_schema(dsv4_compiler *c, dsv4_clause clause, dsv4_term term, size_t depth,
-                         dsv4_clauses *out)
+                         dsv4_emptiness_test *is_empty, dsv4_clauses *out)
 {
     if (depth == DEEPEST)
         dsv4_too_complex(c, "the schemas within each other for one value; one may refer to itself");
     const dsv4_schema *s = dsv4_schema_read(c, term.json);
-    const applying a = {c, s, term, depth};
+    const applying a = {c, s, term, depth, is_empty};
     dsv4_spend(c, 40);
     if (s->target && c->ignores_siblings && term.sense == DSV4_MAY_HOLD) {
         apply_part(&a, clause, s->target, out);
@@ -323,7 +312,8 @@ static void apply_schema(dsv4_compiler *c, dsv4_clause clause, dsv4_term term, s
         keep(c, clauses.at[i], out);
 }
 
-void dsv4_clause_apply(dsv4_compiler *c, dsv4_clause clause, dsv4_term term, dsv4_clauses *out)
+void dsv4_clause_apply(dsv4_compiler *c, dsv4_clause clause, dsv4_term term,
+                       dsv4_emptiness_test *is_empty, dsv4_clauses *out)
 {
     if (term.sense == DSV4_EQUALS) {
         apply_values(c, clause, term.json, false, out);
@@ -331,6 +321,6 @@ void dsv4_clause_apply(dsv4_compiler *c, dsv4_clause clause, dsv4_term term, dsv
         dsv4_clause_add_rule(c, &clause, (dsv4_rule){.kind = DSV4_EXCLUDED, term});
         keep(c, clause, out);
     } else {
-        apply_schema(c, clause, term, 0, out);
+        apply_schema(c, clause, term, 0, is_empty, out);
     }
 }

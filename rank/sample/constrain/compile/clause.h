@@ -59,8 +59,13 @@ static inline dsv4_clause dsv4_clause_within(dsv4_clause clause, unsigned types)
     return clause;
 }
 
+/* Conditions on one property mostly exclude each other, and would double the clauses in vain. Such
+ * a test drops them early. */
+typedef bool dsv4_emptiness_test(dsv4_compiler *c, const dsv4_clause *clause);
+
 /* Appends the clauses of the values of `clause` for which the term is true. */
-void dsv4_clause_apply(dsv4_compiler *c, dsv4_clause clause, dsv4_term term, dsv4_clauses *out);
+void dsv4_clause_apply(dsv4_compiler *c, dsv4_clause clause, dsv4_term term,
+                       dsv4_emptiness_test *is_empty, dsv4_clauses *out);
 
 /* Leaves its exclusions aside. */
 bool dsv4_clause_has_value(dsv4_compiler *c, const dsv4_clause *clause, const dsv4_value *value);

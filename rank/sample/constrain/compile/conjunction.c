@@ -54,7 +54,8 @@ const dsv4_clauses *dsv4_conjunction_clauses(dsv4_compiler *c, dsv4_conjunction 
     for (size_t t = 0; t < conjunction->terms.count; t++) {
         dsv4_clauses next = {0};
         for (size_t i = 0; i < clauses.count; i++)
-            dsv4_clause_apply(c, clauses.at[i], conjunction->terms.at[t], &next);
+            dsv4_clause_apply(c, clauses.at[i], conjunction->terms.at[t], dsv4_is_plainly_empty,
+                              &next);
         clauses = next;
     }
     return conjunction->clauses = dsv4_take_copy(c, &clauses, sizeof clauses);
@@ -252,4 +253,14 @@ bool dsv4_is_empty(dsv4_compiler *c, dsv4_conjunction *conjunction, size_t depth
         if (dsv4_possible_types(c, &clauses->at[i], depth) != 0)
             return false;
     return conjunction->is_empty = true;
+}
+
+bool dsv4_is_plainly_empty(dsv4_compiler *c, const dsv4_clause *clause)
+{
+    if (c->is_pruning || clause->types != DSV4_TYPE_OBJECT)
+        return false;
+    c->is_pruning = true;
+    const unsigned possible = dsv4_possible_types(c, clause, 1);
+    c->is_pruning = false;
+    return possible == 0;
 }

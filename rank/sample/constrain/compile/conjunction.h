@@ -52,4 +52,6 @@ dsv4_names dsv4_names_of(dsv4_compiler *c, const dsv4_clause *clause, bool only_
 unsigned dsv4_possible_types(dsv4_compiler *c, const dsv4_clause *clause, size_t depth);
 bool dsv4_is_empty(dsv4_compiler *c, dsv4_conjunction *conjunction, size_t depth);
 
+dsv4_emptiness_test dsv4_is_plainly_empty;
+
 #endif

@@ -298,11 +298,12 @@ static void keep_overlaps(const negating *n, dsv4_clause clause, const json_t *s
 {
     for (size_t i = 0; i < json_array_size(schemas); i++) {
         dsv4_clauses first = {0};
-        dsv4_clause_apply(n->c, clause, (dsv4_term){json_array_get(schemas, i)}, &first);
+        dsv4_clause_apply(n->c, clause, (dsv4_term){json_array_get(schemas, i)},
+                          dsv4_is_plainly_empty, &first);
         for (size_t j = i + 1; j < json_array_size(schemas); j++)
             for (size_t k = 0; k < first.count; k++)
                 dsv4_clause_apply(n->c, first.at[k], (dsv4_term){json_array_get(schemas, j)},
-                                  n->out);
+                                  dsv4_is_plainly_empty, n->out);
     }
 }
 
@@ -320,9 +321,10 @@ static void negate_applicators(const negating *n, dsv4_clause clause)
         keep_overlaps(n, clause, s->one);
     }
     if (s->negated)
-        dsv4_clause_apply(n->c, clause, (dsv4_term){s->negated}, n->out);
+        dsv4_clause_apply(n->c, clause, (dsv4_term){s->negated}, dsv4_is_plainly_empty, n->out);
     if (s->condition && s->then)
-        dsv4_clause_apply(n->c, excluding(n, clause, s->then), (dsv4_term){s->condition}, n->out);
+        dsv4_clause_apply(n->c, excluding(n, clause, s->then), (dsv4_term){s->condition},
+                          dsv4_is_plainly_empty, n->out);
     if (s->condition && s->otherwise)
         keep(n, excluding(n, excluding(n, clause, s->otherwise), s->condition), DSV4_TYPE_ANY);
 }
@@ -357,7 +359,7 @@ static void negate(negating *n, dsv4_clause clause)
 static unsigned overlap(dsv4_compiler *c, dsv4_clause clause, const json_t *schema)
 {
     dsv4_clauses both = {0};
-    dsv4_clause_apply(c, clause, (dsv4_term){schema, DSV4_MAY_HOLD}, &both);
+    dsv4_clause_apply(c, clause, (dsv4_term){schema, DSV4_MAY_HOLD}, dsv4_is_plainly_empty, &both);
     unsigned types = 0;
     for (size_t i = 0; i < both.count; i++) {
         const dsv4_clause unproved = dsv4_clause_within(both.at[i], ~types | DSV4_TYPE_NUMBER);
