@@ -71,11 +71,12 @@ void dsv4_exp_block(double x[DSV4_EXP_BLOCK])
         rest[c] = (rest[c] - twos * LN2_HEAD) - twos * LN2_TAIL;
         sum[c] = (lanes){0} + TAYLOR[DSV4_COUNT(TAYLOR) - 1];
     }
-    for (size_t i = DSV4_COUNT(TAYLOR) - 1; i-- > 0;)
+    for (size_t i = DSV4_COUNT(TAYLOR) - 1; i-- > 0;) {
 #pragma GCC unroll 4
         for (size_t c = 0; c < CHAINS; c++)
             sum[c] = sum[c] * rest[c] + TAYLOR[i];
-            /* The first product is exact, so a subnormal result is rounded once, as by ldexp. */
+    }
+    /* The first product is exact, so a subnormal result is rounded once, as by ldexp. */
 #pragma GCC unroll 4
     for (size_t c = 0; c < CHAINS; c++)
         sum[c] = sum[c] * (lanes)(((bit_lanes)shifted[c] + 1023 + 128) << 52) * 0x1p-128;

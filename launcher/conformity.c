@@ -24,8 +24,8 @@ static void describe_next(dsv4_matcher *matcher, dsv4_buffer *out)
     }
     const dsv4_mark mark = dsv4_matcher_mark(matcher);
     dsv4_buffer bytes = {0};
-    for (uint8_t byte = '!'; byte <= '~'; byte++) {
-        if (byte != '\\' && dsv4_matcher_add_byte(matcher, byte))
+    for (int byte = '!'; byte <= '~'; byte++) {
+        if (byte != '\\' && dsv4_matcher_add_byte(matcher, (uint8_t)byte))
             dsv4_buffer_print(&bytes, " %c", byte);
         dsv4_matcher_rewind(matcher, &mark);
     }

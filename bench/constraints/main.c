@@ -109,7 +109,7 @@ static dsv4_status run_instance(bench *b, dsv4_grammar *grammar, const json_t *t
 static dsv4_status run_case(bench *b, const json_t *given, json_t *out, dsv4_error *err)
 {
     const dsv4_constraint constraint = {
-        {DSV4_BY_SCHEMA, json_object_get(given, "schema"), .name = "schema"}};
+        {DSV4_BY_SCHEMA, .value = json_object_get(given, "schema"), .name = "schema"}};
     dsv4_grammar *grammar;
     const double started = dsv4_now();
     dsv4_status status = dsv4_constraint_compile(&constraint, &grammar, err);

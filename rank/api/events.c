@@ -47,7 +47,8 @@ dsv4_usage dsv4_request_usage(const dsv4_request *request, size_t reasoning_toke
     dsv4_usage usage = {.reasoning = reasoning_tokens};
     for (size_t i = 0; i < request->prompt_count; i++) {
         usage.prompt += request->prompts[i].tokens.count;
-        usage.cached += request->choices ? request->choices[i * request->samples].cached : 0;
+        usage.cached +=
+            request->choice_count > 0 ? request->choices[i * request->samples].cached : 0;
     }
     for (size_t i = 0; i < request->choice_count; i++)
         usage.generated += request->choices[i].record.count;

@@ -29,6 +29,6 @@ dsv4_status dsv4_schema_flags_read(dsv4_schema_flags *flags, dsv4_answer_format 
     dsv4_buffer_free(&file);
     if (status != DSV4_OK)
         dsv4_error_prefix(err, "%s", flags->file ? name : "-j takes a schema, and -jf a file");
-    *format = (dsv4_answer_format){DSV4_BY_SCHEMA, flags->schema, .name = name};
+    *format = (dsv4_answer_format){DSV4_BY_SCHEMA, .value = flags->schema, .name = name};
     return status;
 }

@@ -35,7 +35,6 @@ BAD_LINES = [
     ({"prompt": ""}, 400, "empty"),
     ({"prompt": [5, 1280]}, 400, "out of range"),
     ({"prompt": ["a", "b"]}, 400, "a request each"),
-    ({"prompt": "a", "echo": True}, 400, '"echo" is not supported'),
     ({"messages": []}, 400, "no messages"),
     ({"messages": [{"role": "é" * 99, "content": "a"}]}, 400, '"role" takes'),
     ({"messages": [{"role": "a" + "é" * 99, "content": "a"}]}, 400, '"role" takes'),

@@ -40,11 +40,11 @@ static dsv4_status read_response_format(reader *r, const json_t *body)
     const bool asks_json =
         dsv4_json_equals(type, "json_schema") || dsv4_json_equals(type, "json_object");
     if (asks_json && schema)
-        return note(r, (dsv4_answer_format){DSV4_BY_SCHEMA, schema, !is_strict, NAME});
+        return note(r, (dsv4_answer_format){DSV4_BY_SCHEMA, !is_strict, schema, NAME});
     if (dsv4_json_equals(type, "json_object"))
         return note(r, (dsv4_answer_format){DSV4_JSON_OBJECT, .name = NAME});
     if (dsv4_json_equals(type, "regex"))
-        return note(r, (dsv4_answer_format){DSV4_BY_REGEX, json_object_get(given, "regex"),
+        return note(r, (dsv4_answer_format){DSV4_BY_REGEX, .value = json_object_get(given, "regex"),
                                             .name = "response_format.regex"});
     if (asks_json)
         return DSV4_REFUSE(r->err, "%s.json_schema needs a \"schema\"", NAME);
@@ -53,7 +53,7 @@ static dsv4_status read_response_format(reader *r, const json_t *body)
     /* The encoder's input has the schema itself here. */
     if (json_object_get(body, "thinking_mode") || dsv4_json_equals(type, "object") ||
         dsv4_json_equals(type, "array"))
-        return note(r, (dsv4_answer_format){DSV4_BY_SCHEMA, given, .name = NAME});
+        return note(r, (dsv4_answer_format){DSV4_BY_SCHEMA, .value = given, .name = NAME});
     return DSV4_REFUSE(r->err, "%s.type takes text|json_object|json_schema|regex", NAME);
 }
 

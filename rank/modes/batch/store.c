@@ -233,7 +233,7 @@ static dsv4_status put_record(dsv4_store *store, const dsv4_entry *entry, dsv4_e
     if (store->options.activations)
         DSV4_TRY(dsv4_activations_store(store->options.activations, entry->tracks,
                                         row_status == ANSWERED, store->h5, err));
-    const dsv4_ratings *ratings = c->choices ? c->choices->ratings : NULL;
+    const dsv4_ratings *ratings = c->choice_count > 0 ? c->choices->ratings : NULL;
     size_t tokens = ratings ? ratings->length : 0;
     const char *reasons[DSV4_MAX_SAMPLES];
     for (size_t i = 0; i < c->choice_count; i++) {

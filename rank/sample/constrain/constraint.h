@@ -16,8 +16,8 @@ typedef struct {
         DSV4_BY_REGEX,  /* a string, which all of the answer must match */
         DSV4_BY_CHOICE, /* an array of strings */
     } kind;
-    const json_t *value; /* a schema may also be a string that holds one */
     bool is_lenient;     /* a keyword that cannot be enforced is passed over */
+    const json_t *value; /* a schema may also be a string that holds one */
     const char *name;    /* of the field or flag, for messages */
 } dsv4_answer_format;
 

@@ -172,7 +172,7 @@ static void find_in_text(dsv4_masker *masker, dsv4_cursor_store *store, const ds
         dsv4_branch branch = dsv4_branches_in(store, cursor->branches)[i];
         is_open |= branch.state != DSV4_DEAD_STATE;
         const uint64_t *allowed = branch.state ? text_tokens(masker, store, cursor, branch) : plain;
-        if (!allowed) {
+        if (branch.state && !allowed) {
             memcpy(mask, plain, tries->mask_words * sizeof *mask);
             words.branches.count = 0;
             break;

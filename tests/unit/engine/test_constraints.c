@@ -31,8 +31,10 @@ static dsv4_matcher matcher_of(const char *schema, const dsv4_tool_markup *marku
     open_masker();
     json_t *json = json_loads(schema, 0, NULL);
     json_t *tools = json_pack("[{ss, sb, so}]", "name", "f", "strict", true, "parameters", json);
-    const dsv4_constraint constraint = {
-        {DSV4_BY_SCHEMA, json, .name = "schema"}, markup ? tools : NULL, markup, markup != NULL};
+    const dsv4_constraint constraint = {{DSV4_BY_SCHEMA, .value = json, .name = "schema"},
+                                        markup ? tools : NULL,
+                                        markup,
+                                        markup != NULL};
     dsv4_error err;
     dsv4_grammar *grammar;
     dsv4_matcher matcher;
@@ -133,7 +135,8 @@ static dsv4_status get(dsv4_grammar_cache *cache, json_t *schema, dsv4_error *er
 {
     dsv4_grammar *grammar;
     const dsv4_status status = dsv4_grammar_cache_get(
-        cache, &(dsv4_constraint){{DSV4_BY_SCHEMA, schema, .name = "schema"}}, &grammar, err);
+        cache, &(dsv4_constraint){{DSV4_BY_SCHEMA, .value = schema, .name = "schema"}}, &grammar,
+        err);
     dsv4_grammar_release(grammar);
     json_decref(schema);
     return status;

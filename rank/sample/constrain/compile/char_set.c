@@ -97,7 +97,7 @@ dsv4_alphabet dsv4_alphabet_of(dsv4_compiler *c, const dsv4_char_set *sets, size
     dsv4_alphabet alphabet = cut_at_ends(c, sets, count);
     dsv4_class_run *runs = alphabet.runs.at;
     dsv4_map refined = {0}; /* by a set and a class that it cuts into */
-    for (size_t s = 0; s < count; s++) {
+    for (size_t s = 0; runs && s < count; s++) {
         members[s] = runs_within(c, &alphabet, sets[s]);
         for (size_t i = 0; i < members[s].count; i++) {
             uint32_t *class_id = &runs[members[s].at[i]].class_id;

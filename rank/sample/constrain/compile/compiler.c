@@ -243,7 +243,8 @@ static record *find_record(dsv4_compiler *c, dsv4_map *map, const void *key, siz
     const uint64_t hash = dsv4_hash_bytes(c->hash_key, key, size);
     struct dsv4_map_entry *entry = find_entry(map, hash, key, size);
     if (!entry->record) {
-        *entry = (struct dsv4_map_entry){hash, dsv4_take(c, sizeof(record) + size, 1)};
+        entry->record = dsv4_take(c, sizeof(record) + size, 1);
+        entry->hash = hash;
         *entry->record = (record){NULL, map->count++, size};
         if (size > 0)
             memcpy(entry->record->key, key, size);

@@ -134,7 +134,7 @@ static bool take_class_escape(parser *p, sets *out)
 {
     if (p->end - p->at < 2 || *p->at != '\\' || !p->at[1] || !strchr("dDwWsSpP", p->at[1]))
         return false;
-    const int letter = p->at[1];
+    const int letter = (unsigned char)p->at[1];
     p->at += 2;
     *out = tolower(letter) == 'p' ? take_property(p) : sets_of_letter(p, tolower(letter));
     if (isupper(letter))

@@ -52,8 +52,8 @@ static inline dsv4_span dsv4_span_of_text(const char *text)
     return (dsv4_span){text, strlen(text)};
 }
 
-#define DSV4_FOR_MEMBERS(at, object)                          \
-    for (void *at = json_object_iter((json_t *)(object)); at; \
-         at = json_object_iter_next((json_t *)(object), at))
+#define DSV4_FOR_MEMBERS(at, object)                              \
+    for (void *(at) = json_object_iter((json_t *)(object)); (at); \
+         (at) = json_object_iter_next((json_t *)(object), at))
 
 #endif

@@ -30,7 +30,7 @@ static dsv4_span spell(dsv4_compiler *c, const json_t *value, long double number
         dsv4_buffer_print(&spelt, "%lld", (long long)number);
     char text[DSV4_MAX_DIGITS + 8] = "";
     if (!spelt.failed)
-        strncat(text, spelt.data, sizeof text - 1);
+        snprintf(text, sizeof text, "%s", spelt.data);
     dsv4_buffer_free(&spelt);
     if (!text[0])
         dsv4_compiler_lacks_memory(c);

@@ -155,9 +155,9 @@ static inline size_t dsv4_taken_bytes(size_t properties)
     return (properties + 63) / 64 * 8;
 }
 
-#define DSV4_FOR_BRANCHES(branch, store, branches)                      \
-    for (const dsv4_branch *branch = dsv4_branches_in(store, branches), \
-                           *end_ = branch + (branches).count;           \
-         branch < end_; branch++)
+#define DSV4_FOR_BRANCHES(branch, store, branches)                        \
+    for (const dsv4_branch *(branch) = dsv4_branches_in(store, branches), \
+                           *end_ = (branch) + (branches).count;           \
+         (branch) < end_; (branch)++)
 
 #endif

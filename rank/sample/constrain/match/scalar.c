@@ -69,7 +69,7 @@ static bool meets(const dsv4_magnitudes *side, dsv4_fixed step, dsv4_fixed from,
 {
     if (from > side->high || width <= side->low - from || side->low > side->high)
         return false;
-    return from <= side->low || width >= step || (step - from % step) % step < width;
+    return from <= side->low || step == 0 || width >= step || (step - from % step) % step < width;
 }
 
 static bool may_follow_digits(const dsv4_magnitudes *side, dsv4_fixed step,
