@@ -16,6 +16,16 @@ static inline struct timespec dsv4_timespec_of(double seconds)
     return (struct timespec){(time_t)whole, (long)(fraction * 1e9)};
 }
 
+/* For each turn of a loop that spins. */
+static inline void dsv4_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
 /* A signal cuts it short. */
 static inline void dsv4_sleep(double seconds)
 {

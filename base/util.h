@@ -33,4 +33,9 @@ DSV4_INLINE size_t dsv4_round_up(size_t n, size_t unit)
     return dsv4_ceil_div(n, unit) * unit;
 }
 
+static inline size_t dsv4_gcd(size_t a, size_t b)
+{
+    return b == 0 ? a : dsv4_gcd(b, a % b);
+}
+
 #endif

@@ -21,6 +21,7 @@ from rounds import (
     Record,
     add_two_rank_flags,
     as_two_ranks,
+    batch_command,
     compare,
     make_parser,
     on_each_cpu,
@@ -58,11 +59,9 @@ def main() -> None:
         def batch(count: int, *flags: object, alike: bool = False) -> Command:
             tokens = [2 if alike else 2 + i for i in range(count)]
             requests = write_requests(Path(folder) / f"{count}-{alike}.jsonl", tokens)
-            # Each run has a folder of its own, and so a new output.
-            command: list[object] = ["sh", "-c", 'exec "$@" -o "$TMPDIR/out.jsonl"', "sh"]
-            command += [args.dsv4.resolve(), "batch", "-m", args.model, "-i", requests]
-            command += ["--parallel", count, "-t", args.threads, "-c", context, "--ignore-eos"]
-            return [*command, "--spec-type", "none", *flags]
+            common = ["-m", args.model, "--parallel", count, "-t", args.threads, "-c", context]
+            common += ["--ignore-eos", "--spec-type", "none"]
+            return batch_command(args.dsv4, requests, *common, *flags)
 
         def pinned(count: int, *flags: object) -> list[Command]:
             return on_each_cpu(args.cpus, batch(count, "-t", 1, *flags))

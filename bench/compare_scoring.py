@@ -19,6 +19,7 @@ from rounds import (
     Job,
     Record,
     Round,
+    batch_command,
     compare,
     find_records,
     make_parser,
@@ -57,9 +58,7 @@ def main() -> None:
                 for i in range(options)
             )
             path.write_text("".join(json.dumps(line) + "\n" for line in lines))
-            # Each run has a folder of its own, and so a new output.
-            command: list[object] = ["sh", "-c", 'exec "$@" -o "$TMPDIR/out.jsonl"', "sh"]
-            return [*command, args.dsv4.resolve(), "batch", *common, "-i", path]
+            return batch_command(args.dsv4, path, *common)
 
         bench = ["bench", *common, "-p", length, "-n", 0, "--all-logits", "-r", 2, "-o", "json"]
         jobs: dict[str, Job] = {

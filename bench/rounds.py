@@ -106,6 +106,12 @@ def as_two_ranks(first: Command, second: Command) -> Command:
     return ["mpirun", "--bind-to", "none", "-np", 1, *first, ":", "-np", 1, *second]
 
 
+def batch_command(program: Path, requests: Path, *flags: object) -> Command:
+    """Each run has a folder of its own, and so a new output."""
+    shell = ["sh", "-c", 'exec "$@" -o "$TMPDIR/out.jsonl"', "sh"]
+    return [*shell, program.resolve(), "batch", "-i", requests, *flags]
+
+
 def find_records(output: str, _log: str = "") -> Iterator[Record]:
     """The tests in a program's stdout, where some peers also log."""
     decoder = json.JSONDecoder()

@@ -30,7 +30,12 @@ dsv4_status dsv4_channel_open_from(dsv4_comm *comm, size_t rank, int label, size
 /* Waits for the next message, which is valid until this is called again. */
 dsv4_status dsv4_channel_receive(dsv4_channel *channel, const void **message, dsv4_error *err);
 
-/* When that message had all arrived, by dsv4_now. */
+/* Waits until one of the channels has a message to receive, and gives the first such. Some of them
+ * may be NULL, but not all. */
+dsv4_status dsv4_channel_await_any(dsv4_channel *const *channels, size_t count, size_t *out,
+                                   dsv4_error *err);
+
+/* When the last message that was received had all arrived, by dsv4_now. */
 double dsv4_channel_arrival(const dsv4_channel *channel);
 
 #endif

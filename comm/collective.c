@@ -16,15 +16,13 @@ static dsv4_status make_room(dsv4_comm *comm, size_t bytes, dsv4_error *err)
     if (bytes > INT_MAX)
         return DSV4_FAIL(err, "a message of %zu MiB is beyond MPI's limit", bytes >> 20);
     if (!transfer->requests)
-        transfer->requests =
-            dsv4_arena_take(&comm->world->arena, (size_t)comm->size, sizeof(MPI_Request));
+        transfer->requests = dsv4_world_take(comm->world, (size_t)comm->size, sizeof(MPI_Request));
     if (!transfer->data || bytes > comm->collective_capacity) {
         comm->collective_capacity = 2 * bytes;
-        transfer->data = dsv4_arena_take(&comm->world->arena, comm->collective_capacity, 1);
+        transfer->data = dsv4_world_take(comm->world, comm->collective_capacity, 1);
     }
     transfer->bytes = bytes;
-    transfer->tag = comm->first_tag;
-    return comm->world->arena.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
+    return transfer->requests && transfer->data ? DSV4_OK : DSV4_NO_MEMORY(err);
 }
 
 static dsv4_status exchange(dsv4_comm *comm, bool sending, int first_peer, int peers,
@@ -32,6 +30,8 @@ static dsv4_status exchange(dsv4_comm *comm, bool sending, int first_peer, int p
 {
     dsv4_transfer *transfer = &comm->collective;
     transfer->sending = sending;
+    transfer->tag = dsv4_tag(comm, KIND_COLLECTIVE, sending ? comm->rank : first_peer,
+                             sending ? first_peer : comm->rank);
     transfer->peers = comm->members + first_peer;
     transfer->peer_count = peers;
     dsv4_transfer_post(comm->world, transfer);
@@ -69,6 +69,8 @@ dsv4_status dsv4_comm_receive(dsv4_comm *comm, size_t peer, void *data, size_t b
 
 dsv4_status dsv4_comm_broadcast(dsv4_comm *comm, void *data, size_t bytes, dsv4_error *err)
 {
+    if (comm->size == 1)
+        return DSV4_OK;
     if (comm->rank == 0)
         return send_to(comm, 1, comm->size - 1, data, bytes, err);
     return receive_from(comm, 0, data, bytes, err);

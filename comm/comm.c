@@ -10,16 +10,16 @@
 #include "base/sleep.h"
 #include "comm/internal.h"
 
-static const double SHORT_SPIN_SECONDS = 100e-6, LONG_SPIN_SECONDS = 20e-3;
 static const double MAIN_PAUSE_SECONDS = 4e-3; /* unless it has a send to keep going */
 static const double UNWIND_SECONDS = 1;        /* for a job to clean up after a peer's failure */
 
-enum { SHUTDOWN_SECONDS = 20, JOB_STACK_BYTES = 8 << 20 };
+enum { SHUTDOWN_SECONDS = 20 };
 
 /* Signal handlers must reach it. */
 static dsv4_world world = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .wake_main = PTHREAD_COND_INITIALIZER,
+    .waiting_peer = -1,
     .timeout = DSV4_DEFAULT_TIMEOUT_SECONDS,
 };
 static volatile sig_atomic_t final_status;
@@ -41,30 +41,27 @@ double dsv4_comm_timeout(const dsv4_comm *comm)
     return comm->world->timeout;
 }
 
-void dsv4_comm_allow_polling(dsv4_comm *comm)
-{
-    comm->world->spin_seconds = LONG_SPIN_SECONDS;
-}
-
 void dsv4_comm_expect_idling(dsv4_comm *comm)
 {
     comm->world->idles = true;
 }
 
-void dsv4_comm_set_poll_callback(dsv4_comm *comm, dsv4_poll_callback *poll_callback, void *context)
+void dsv4_comm_set_watchdog(dsv4_comm *comm, dsv4_poll_callback *watchdog, void *context)
 {
-    comm->world->poll_callback = poll_callback;
-    comm->world->poll_context = context;
+    pthread_mutex_lock(&world.lock);
+    comm->world->watchdog = watchdog;
+    comm->world->watchdog_context = context;
+    pthread_mutex_unlock(&world.lock);
 }
 
-void dsv4_comm_set_busy(dsv4_comm *comm, bool busy)
+void dsv4_comm_set_busy(dsv4_comm *comm, size_t peer, bool busy)
 {
-    atomic_store(&comm->world->busy, busy);
+    atomic_store(&comm->world->waiting_peer, busy ? comm->members[peer] : -1);
 }
 
-bool dsv4_comm_previous_is_busy(dsv4_comm *comm)
+bool dsv4_comm_sender_is_busy(dsv4_comm *comm)
 {
-    return atomic_load(&comm->world->previous_is_busy);
+    return dsv4_now() < atomic_load(&comm->world->sender_busy);
 }
 
 static void request_stop(int signal)
@@ -124,12 +121,17 @@ static void watch_job(dsv4_watch *watch)
 {
     for (;;) {
         const double pause = dsv4_transfers_advance(&world);
+        if (!world.job_done && world.watchdog) {
+            world.job_status = world.watchdog(world.watchdog_context, &world.job_error);
+            world.job_done = world.job_status != DSV4_OK;
+        }
         if (world.job_done)
             dsv4_watch_report(watch, world.job_status, &world.job_error);
         dsv4_watch_poll(watch, world.timeout);
         if (watch->over)
             return;
-        const bool is_needed = world.job_done || (!world.is_job_waiting && dsv4_is_sending(&world));
+        const bool is_needed =
+            world.job_done || (!world.waiting_threads && dsv4_is_sending(&world));
         const double rest = world.size > 1 ? MAIN_PAUSE_SECONDS : 0.1;
         dsv4_sleep_on(&world.wake_main, &world.lock, is_needed ? pause : rest);
     }
@@ -166,7 +168,7 @@ static void catch_stop_signal(void)
 static void set_nccl_defaults(void)
 {
     setenv("NCCL_DEBUG_FILE", "/dev/stderr", 0); /* or its log would mix with the results */
-    setenv("NCCL_NVLS_ENABLE", "0", 0); /* it serves only collectives, and its set-up can fail */
+    setenv("NCCL_NVLS_ENABLE", "0", 0); /* it serves reductions best, and its set-up can fail */
 }
 
 int dsv4_comm_run(dsv4_job *job, void *context)
@@ -174,14 +176,13 @@ int dsv4_comm_run(dsv4_job *job, void *context)
     catch_stop_signal();
     set_nccl_defaults();
     dsv4_start_mpi(&world);
-    world.spin_seconds = SHORT_SPIN_SECONDS;
     signal(SIGPIPE, SIG_IGN); /* a closed pipe shows as a failed write */
 
     job_call call = {job, context, dsv4_whole_group(&world)};
     pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, JOB_STACK_BYTES);
+    pthread_attr_setstacksize(&attributes, DSV4_JOB_STACK_BYTES);
     if (!call.all || pthread_create(&thread, &attributes, run_job, &call) != 0)
         dsv4_abort_start("cannot start a thread");
     pthread_attr_destroy(&attributes);

@@ -1,9 +1,9 @@
 /* Groups of ranks, and their messages.
  *
  * A dsv4_comm is a group. Ranks are numbered within it, and "collective" means over it; timeouts,
- * signals and failures are the whole job's. The job runs on a second thread, which alone may call
- * the functions below. The main thread sends heartbeats, and keeps MPI going while the job
- * computes.
+ * signals and failures are the whole job's. The job runs on a second thread, and may
+ * start others. One thread at a time may use a group or a channel. The main thread sends
+ * heartbeats, and keeps MPI going while the job computes.
  *
  * No wait lasts for ever. Ranks exchange heartbeats, so a slow peer is waited for and a silent one
  * ends the job. Once any rank has failed, every wait fails too, with a message nobody will see.
@@ -18,8 +18,11 @@
 
 #include "base/buffer.h"
 #include "base/log.h"
+#include "comm/grid.h"
 
 typedef struct dsv4_comm dsv4_comm;
+
+enum { DSV4_JOB_STACK_BYTES = 8 << 20 };
 
 typedef dsv4_status dsv4_job(dsv4_comm *comm, void *context, dsv4_error *err);
 
@@ -37,17 +40,14 @@ size_t dsv4_comm_rank(const dsv4_comm *comm);
 size_t dsv4_comm_size(const dsv4_comm *comm);
 size_t dsv4_comm_job_rank(const dsv4_comm *comm, size_t rank); /* by which users know it */
 
-/* The job's ranks as replicas x stages x tensor shards. A stage's shards are neighbours. */
-typedef enum { DSV4_REPLICAS, DSV4_STAGES, DSV4_SHARDS, DSV4_AXES } dsv4_axis;
+/* These groups last as long as the job, which makes each at most once. NULL means that memory has
+ * run out. The first two are the ranks that differ from this one only in their stage, or shard. */
+dsv4_comm *dsv4_stages_group(dsv4_comm *job, dsv4_grid grid);
+dsv4_comm *dsv4_shards_group(dsv4_comm *job, dsv4_grid grid);
 
-typedef struct {
-    size_t sizes[DSV4_AXES];
-} dsv4_grid;
-
-/* The group of the ranks that differ from this one only along `axis`. It lasts as long as the job,
- * which makes at most one for each axis. */
-dsv4_status dsv4_comm_along(dsv4_comm *job, dsv4_grid grid, dsv4_axis axis, dsv4_comm **out,
-                            dsv4_error *err);
+/* The job's rank 0, and then the first shard of each of a replica's stages. Rank 0 is in the first
+ * replica's twice, and `as_leader` says which of the two it is to be. */
+dsv4_comm *dsv4_replica_group(dsv4_comm *job, dsv4_grid grid, size_t replica, bool as_leader);
 
 /* The texts belong to the dsv4_comm. */
 const char *dsv4_comm_host(const dsv4_comm *comm, size_t rank);
@@ -77,9 +77,10 @@ enum { DSV4_DEFAULT_TIMEOUT_SECONDS = 60 };
 void dsv4_comm_set_timeout(dsv4_comm *comm, double seconds);
 double dsv4_comm_timeout(const dsv4_comm *comm);
 
-/* A wait polls briefly and then sleeps. A rank that has its cores to itself may poll for longer,
- * since a core that has slept is slow to start. */
-void dsv4_comm_allow_polling(dsv4_comm *comm);
+/* A wait polls briefly and then sleeps. A thread that has a core to itself may poll for longer,
+ * since a core that has slept is slow to start. One that shares a busy core should not poll. */
+typedef enum { DSV4_POLL_BRIEFLY, DSV4_POLL_LONG, DSV4_POLL_NEVER } dsv4_polling;
+void dsv4_set_thread_polling(dsv4_polling polling);
 
 /* Long waits are logged, unless this rank expects to have nothing to do at times. */
 void dsv4_comm_expect_idling(dsv4_comm *comm);
@@ -88,14 +89,18 @@ void dsv4_comm_expect_idling(dsv4_comm *comm);
  * then exits a second after the job's end at the latest. No waits may follow. */
 void dsv4_comm_conclude(dsv4_comm *comm, dsv4_status status, const dsv4_error *err);
 
-/* For work that goes on behind the job thread's back, as a GPU's does. While the thread waits, it
+/* For work that goes on behind a thread's back, as a GPU's does. While the calling thread waits, it
  * calls `poll_callback` now and then, and fails if that does. NULL stops that. */
 typedef dsv4_status dsv4_poll_callback(void *context, dsv4_error *err);
-void dsv4_comm_set_poll_callback(dsv4_comm *comm, dsv4_poll_callback *poll_callback, void *context);
+void dsv4_set_thread_poll_callback(dsv4_poll_callback *poll_callback, void *context);
 
-/* Heartbeats tell the next rank that this one is still computing what it has announced. */
-void dsv4_comm_set_busy(dsv4_comm *comm, bool busy);
-bool dsv4_comm_previous_is_busy(dsv4_comm *comm);
+/* For waits that cannot be left, as for a GPU. The main thread calls `watchdog` every few
+ * milliseconds, and its failure concludes the job. It must call nothing here. NULL stops that. */
+void dsv4_comm_set_watchdog(dsv4_comm *comm, dsv4_poll_callback *watchdog, void *context);
+
+/* Keeps telling `peer` that this rank is still computing what it has announced. */
+void dsv4_comm_set_busy(dsv4_comm *comm, size_t peer, bool busy);
+bool dsv4_comm_sender_is_busy(dsv4_comm *comm);
 
 /* For other waits than those here. Calls the poll callback, and fails once the job has ended. */
 dsv4_status dsv4_comm_check(dsv4_comm *comm, dsv4_error *err);

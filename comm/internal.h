@@ -9,8 +9,10 @@
 #include "base/arena.h"
 #include "comm/channel.h"
 
-/* Each group has tags of its own: one for its collectives, then its channels'. */
-enum { TAG_NOTICE, TAG_HEARTBEAT, TAG_FIRST_GROUP, TAGS_PER_GROUP = 1 + DSV4_CHANNEL_LABELS };
+/* Each group has tags of its own: three for each kind of message. */
+enum { KIND_COLLECTIVE, KIND_BLOCK, KIND_FIRST_CHANNEL };
+enum { TAGS_PER_GROUP = 3 * (KIND_FIRST_CHANNEL + DSV4_CHANNEL_LABELS) };
+enum { TAG_NOTICE, TAG_HEARTBEAT, TAG_FIRST_GROUP };
 enum { HOST_NAME_BYTES = 256 };
 
 /* One message on its way. Its memory is the world's, because after a failure MPI can hold it longer
@@ -32,21 +34,19 @@ typedef struct {
     char (*hosts)[HOST_NAME_BYTES]; /* by rank */
     char library[MPI_MAX_LIBRARY_VERSION_STRING];
 
-    /* The job thread's. */
-    dsv4_arena arena;
-    dsv4_poll_callback *poll_callback;
-    void *poll_context;
-    bool idles;
-    double spin_seconds;
-
-    atomic_bool stop_requested, terminated, busy, previous_is_busy;
+    atomic_bool idles, stop_requested, terminated;
+    atomic_int waiting_peer;    /* that is told that this rank is busy; or -1 */
+    _Atomic double sender_busy; /* until when */
 
     /* Under the lock, as is every call of MPI. */
     pthread_mutex_t lock;
     pthread_cond_t wake_main;
+    dsv4_arena arena;
+    dsv4_poll_callback *watchdog;
+    void *watchdog_context;
     dsv4_transfer *active;
     double timeout, last_event;
-    bool is_job_waiting;         /* and so keeps the transfers going itself */
+    int waiting_threads;         /* which keep the transfers going themselves */
     bool ended;                  /* no more messages move */
     bool job_done, job_returned; /* its status is known; its thread is through */
     dsv4_status job_status;
@@ -72,9 +72,26 @@ _Noreturn void dsv4_abort_start(const char *what);
 /* Of all ranks. NULL if memory has run out. */
 dsv4_comm *dsv4_whole_group(dsv4_world *world);
 
+/* As dsv4_arena_take, for any thread. */
+void *dsv4_world_take(dsv4_world *world, size_t count, size_t item_bytes);
+
+/* A group's rank 0 may be in one process with its rank 1, so what it sends and what it receives
+ * are told apart. */
+static inline int dsv4_tag(const dsv4_comm *comm, int kind, int from, int to)
+{
+    return comm->first_tag + 3 * kind + (from == 0 ? 1 : to == 0 ? 2 : 0);
+}
+
 /* ---- transfer.c ---- */
 
-/* For the job thread. */
+/* Keeps the transfers going until `has_happened`, which is called with the lock held. `peer` is the
+ * rank in the world to name if that takes long. */
+dsv4_status dsv4_wait_until(dsv4_comm *comm, int peer, bool (*has_happened)(const void *),
+                            const void *context, dsv4_error *err);
+
+/* Whether the calling thread may poll for long. */
+bool dsv4_thread_polls_long(void);
+
 void dsv4_transfer_post(dsv4_world *world, dsv4_transfer *transfer);
 dsv4_status dsv4_transfer_wait(dsv4_comm *comm, const dsv4_transfer *transfer, dsv4_error *err);
 

@@ -42,13 +42,6 @@ static dsv4_status fail(const dsv4_link *link, const char *cause, dsv4_error *er
                      dsv4_comm_host(link->comm, peer), cause);
 }
 
-static dsv4_status from_cuda(cudaError_t result, dsv4_error *err)
-{
-    return result == cudaSuccess
-               ? DSV4_OK
-               : DSV4_FAIL(err, "the GPU has failed: %s", cudaGetErrorString(result));
-}
-
 static dsv4_status from_nccl(const dsv4_link *link, ncclResult_t result, dsv4_error *err)
 {
     if (result == ncclSuccess || result == ncclInProgress)
@@ -58,7 +51,7 @@ static dsv4_status from_nccl(const dsv4_link *link, ncclResult_t result, dsv4_er
     return fail(link, cause.message, err);
 }
 
-#define CUDA(call) DSV4_TRY(from_cuda(call, err))
+#define CUDA(call) DSV4_TRY(dsv4_from_cuda(call, err))
 #define NCCL(call) DSV4_TRY(from_nccl(link, link->nccl.call, err))
 
 /* Until NCCL has finished its last call and `event`, if there is one, has happened. */
@@ -80,7 +73,7 @@ static dsv4_status await(const dsv4_link *link, cudaEvent_t event, double second
          * link. */
         const double now = dsv4_now();
         waited += fmin(now - then, 1);
-        if (!link->options.sending && dsv4_comm_previous_is_busy(link->comm))
+        if (!link->options.sending && dsv4_comm_sender_is_busy(link->comm))
             excused = waited;
         then = now;
         if (waited - excused > seconds)
@@ -106,7 +99,13 @@ static dsv4_status transfer(dsv4_link *link, void *data, size_t bytes, cudaEvent
     else
         NCCL(Recv(data, bytes, ncclUint8, SENDER, link->communicator, link->stream));
     DSV4_TRY(await_in_time(link, NULL, err));
-    return from_cuda(cudaEventRecord(done, link->stream), err);
+    return dsv4_from_cuda(cudaEventRecord(done, link->stream), err);
+}
+
+static void stop_watching(const dsv4_link *link)
+{
+    dsv4_comm_set_busy(link->comm, link->options.peer, false);
+    dsv4_set_thread_poll_callback(NULL, NULL);
 }
 
 /* The sender has gone on by the time that its GPU fails or finishes. */
@@ -117,9 +116,8 @@ static dsv4_status watch_sends(void *context, dsv4_error *err)
         cudaEventQuery(link->buffers[(link->messages - 1) % DSV4_LINK_BUFFERS].filled);
     if (state == cudaErrorNotReady)
         return DSV4_OK;
-    dsv4_comm_set_busy(link->comm, false);
-    dsv4_comm_set_poll_callback(link->comm, NULL, NULL);
-    return from_cuda(state, err);
+    stop_watching(link);
+    return dsv4_from_cuda(state, err);
 }
 
 dsv4_status dsv4_link_send(dsv4_link *link, const void *data, size_t bytes, dsv4_error *err)
@@ -132,8 +130,8 @@ dsv4_status dsv4_link_send(dsv4_link *link, const void *data, size_t bytes, dsv4
     CUDA(cudaStreamWaitEvent(link->stream, b->filled, 0));
     link->messages++;
     DSV4_TRY(transfer(link, b->data, bytes, b->emptied, err));
-    dsv4_comm_set_busy(link->comm, true);
-    dsv4_comm_set_poll_callback(link->comm, watch_sends, link);
+    dsv4_comm_set_busy(link->comm, link->options.peer, true);
+    dsv4_set_thread_poll_callback(watch_sends, link);
     return DSV4_OK;
 }
 
@@ -144,7 +142,7 @@ dsv4_status dsv4_link_receive(dsv4_link *link, void *data, size_t bytes, dsv4_er
     DSV4_TRY(transfer(link, b->data, bytes, b->filled, err));
     DSV4_TRY(await_in_time(link, b->filled, err));
     CUDA(cudaMemcpyAsync(data, b->data, bytes, cudaMemcpyDeviceToDevice, link->options.stream));
-    return from_cuda(cudaEventRecord(b->emptied, link->options.stream), err);
+    return dsv4_from_cuda(cudaEventRecord(b->emptied, link->options.stream), err);
 }
 
 dsv4_status dsv4_link_flush(dsv4_link *link, dsv4_error *err)
@@ -156,6 +154,8 @@ dsv4_status dsv4_link_flush(dsv4_link *link, dsv4_error *err)
         return fail(link, "has lost count of its messages", err);
     for (size_t i = 0; link->options.sending && i < DSV4_LINK_BUFFERS; i++)
         DSV4_TRY(await_in_time(link, link->buffers[i].emptied, err));
+    if (link->options.sending)
+        stop_watching(link);
     return DSV4_OK;
 }
 
@@ -272,7 +272,7 @@ bool dsv4_link_close(dsv4_link *link)
     if (!link)
         return true;
     if (link->options.sending)
-        dsv4_comm_set_poll_callback(link->comm, NULL, NULL);
+        stop_watching(link);
     if (link->communicator && !abort_in_time(link))
         return false;
     cudaStreamSynchronize(link->options.stream);

@@ -1,5 +1,5 @@
 /* For builds without NCCL's header. */
-#include "comm/link.h"
+#include "comm/gpu_gather.h"
 
 #define ABSENCE "this build has no NCCL support"
 
@@ -33,4 +33,30 @@ dsv4_status dsv4_link_flush(dsv4_link *link, dsv4_error *err)
 bool dsv4_link_close(dsv4_link *link)
 {
     return !link;
+}
+
+dsv4_status dsv4_gpu_gather_open(dsv4_comm *comm, dsv4_gpu_gather **out, dsv4_error *err)
+{
+    (void)comm;
+    *out = NULL;
+    dsv4_error_set(err, ABSENCE);
+    return DSV4_OK;
+}
+
+uint64_t *dsv4_gpu_gather_progress(const dsv4_gpu_gather *gather)
+{
+    (void)gather;
+    return NULL;
+}
+
+dsv4_status dsv4_gpu_gather_share(dsv4_gpu_gather *gather, void *blocks, size_t bytes, void *stream,
+                                  dsv4_error *err)
+{
+    (void)gather, (void)blocks, (void)bytes, (void)stream;
+    return DSV4_FAIL(err, ABSENCE);
+}
+
+void dsv4_gpu_gather_close(dsv4_gpu_gather *gather)
+{
+    (void)gather;
 }

@@ -8,6 +8,30 @@
 #include "comm/internal.h"
 
 static const double CALLBACK_SECONDS = 0.25, LONGEST_PAUSE_SECONDS = 1e-3;
+static const double SPIN_SECONDS[] = {
+    [DSV4_POLL_BRIEFLY] = 100e-6, [DSV4_POLL_LONG] = 20e-3, [DSV4_POLL_NEVER] = 0};
+
+static _Thread_local struct {
+    dsv4_polling polling;
+    dsv4_poll_callback *poll_callback;
+    void *poll_context;
+} this_thread;
+
+void dsv4_set_thread_polling(dsv4_polling polling)
+{
+    this_thread.polling = polling;
+}
+
+bool dsv4_thread_polls_long(void)
+{
+    return this_thread.polling == DSV4_POLL_LONG;
+}
+
+void dsv4_set_thread_poll_callback(dsv4_poll_callback *poll_callback, void *context)
+{
+    this_thread.poll_callback = poll_callback;
+    this_thread.poll_context = context;
+}
 
 static void test(dsv4_world *world, dsv4_transfer *t)
 {
@@ -67,18 +91,19 @@ static void log_wait(const dsv4_world *world, int peer, double seconds)
                  world->hosts[peer]);
 }
 
-dsv4_status dsv4_transfer_wait(dsv4_comm *comm, const dsv4_transfer *transfer, dsv4_error *err)
+dsv4_status dsv4_wait_until(dsv4_comm *comm, int peer, bool (*has_happened)(const void *),
+                            const void *context, dsv4_error *err)
 {
     dsv4_world *world = comm->world;
     dsv4_status status = DSV4_OK;
     double checked = dsv4_now(), waited = 0, next_log = 1.5 * world->timeout;
     pthread_mutex_lock(&world->lock);
-    world->is_job_waiting = true;
+    world->waiting_threads++;
     world->last_event = checked;
-    while (status == DSV4_OK && !world->ended && !transfer->done) {
+    while (status == DSV4_OK && !world->ended && !has_happened(context)) {
         const double pause = dsv4_transfers_advance(world), now = dsv4_now();
-        const bool spins = now - world->last_event < world->spin_seconds;
-        if (transfer->done)
+        const bool spins = now - world->last_event < SPIN_SECONDS[this_thread.polling];
+        if (has_happened(context))
             break;
         pthread_mutex_unlock(&world->lock);
         if (spins)
@@ -89,18 +114,29 @@ dsv4_status dsv4_transfer_wait(dsv4_comm *comm, const dsv4_transfer *transfer, d
             checked = now;
             if ((waited += CALLBACK_SECONDS) >= next_log) {
                 next_log *= 2;
-                log_wait(world, transfer->peers[0], waited);
+                log_wait(world, peer, waited);
             }
             status = dsv4_comm_check(comm, err);
         }
         pthread_mutex_lock(&world->lock);
     }
-    world->is_job_waiting = false;
+    world->waiting_threads--;
     if (dsv4_is_sending(world))
         pthread_cond_signal(&world->wake_main);
     const bool ended = world->ended;
     pthread_mutex_unlock(&world->lock);
     return ended ? dsv4_comm_check(comm, err) : status;
+}
+
+static bool is_done(const void *transfer)
+{
+    return ((const dsv4_transfer *)transfer)->done;
+}
+
+dsv4_status dsv4_transfer_wait(dsv4_comm *comm, const dsv4_transfer *transfer, dsv4_error *err)
+{
+    const int peer = transfer->peer_count > 0 ? transfer->peers[0] : 0;
+    return dsv4_wait_until(comm, peer, is_done, transfer, err);
 }
 
 bool dsv4_is_sending(const dsv4_world *world)
@@ -132,5 +168,6 @@ dsv4_status dsv4_comm_check(dsv4_comm *comm, dsv4_error *err)
     pthread_mutex_unlock(&world->lock);
     if (ended)
         return DSV4_FAIL(err, "another rank has ended the job");
-    return world->poll_callback ? world->poll_callback(world->poll_context, err) : DSV4_OK;
+    return this_thread.poll_callback ? this_thread.poll_callback(this_thread.poll_context, err)
+                                     : DSV4_OK;
 }

@@ -13,9 +13,10 @@ enum {
     NOTICE_LOST,     /* to rank 0: the rank before this one is silent */
     NOTICE_END,      /* from rank 0 */
     NOTICE_ABORTED,  /* from a rank that has told the user why the job is lost */
+    NOTICE_BUSY,     /* to the next stage: what has been announced is still being computed */
 };
 
-enum { BEAT_PLAIN, BEAT_BUSY, BEAT_LAST };
+enum { BEAT_PLAIN, BEAT_LAST };
 
 static const double HEARTBEAT_SECONDS = 0.25;
 /* After this long without an answer from rank 0, a rank tells the user itself. */
@@ -38,7 +39,7 @@ static void send_and_forget(const void *data, size_t bytes, int peer, int tag)
 
 static void send_heartbeat(const dsv4_world *world, int kind)
 {
-    static const int BEATS[] = {BEAT_PLAIN, BEAT_BUSY, BEAT_LAST};
+    static const int BEATS[] = {BEAT_PLAIN, BEAT_LAST};
     send_and_forget(&BEATS[kind], sizeof(int), neighbour(world, 1), TAG_HEARTBEAT);
 }
 
@@ -100,6 +101,8 @@ static void heed(dsv4_watch *watch, int sender, const dsv4_notice *notice)
         _exit((int)notice->status);
     } else if (notice->kind == NOTICE_STOP) {
         atomic_store(&world->stop_requested, true);
+    } else if (notice->kind == NOTICE_BUSY) {
+        atomic_store(&world->sender_busy, dsv4_now() + 2 * HEARTBEAT_SECONDS);
     } else if (notice->kind == NOTICE_LOST) {
         abort_job(world, sender, notice);
     } else if (notice->status != DSV4_OK) {
@@ -153,7 +156,6 @@ static void take_messages(dsv4_watch *watch)
            (MPI_Test(&watch->heartbeat_request, &arrived, MPI_STATUS_IGNORE), arrived)) {
         watch->silence = 0;
         watch->heartbeats_over = watch->heartbeat == BEAT_LAST;
-        atomic_store(&watch->world->previous_is_busy, watch->heartbeat == BEAT_BUSY);
         if (!watch->heartbeats_over)
             expect_heartbeat(watch);
     }
@@ -161,7 +163,7 @@ static void take_messages(dsv4_watch *watch)
 
 void dsv4_watch_poll(dsv4_watch *watch, double timeout)
 {
-    static const dsv4_notice STOP = {.kind = NOTICE_STOP};
+    static const dsv4_notice STOP = {.kind = NOTICE_STOP}, BUSY = {.kind = NOTICE_BUSY};
     dsv4_world *world = watch->world;
 
     /* Time in which this rank was itself suspended is not held against its peers. */
@@ -173,7 +175,10 @@ void dsv4_watch_poll(dsv4_watch *watch, double timeout)
         return;
 
     if (now - watch->last_beat >= HEARTBEAT_SECONDS) {
-        send_heartbeat(world, atomic_load(&world->busy) ? BEAT_BUSY : BEAT_PLAIN);
+        const int waiting_peer = atomic_load(&world->waiting_peer);
+        send_heartbeat(world, BEAT_PLAIN);
+        if (waiting_peer >= 0 && !watch->reported)
+            send_and_forget(&BUSY, sizeof BUSY, waiting_peer, TAG_NOTICE);
         watch->last_beat = now;
     }
     if (atomic_load(&world->terminated))

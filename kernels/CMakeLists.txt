@@ -1,6 +1,6 @@
 add_library(dsv4_kernels STATIC
   blocks.c cache.c create.c grids.c matrix.c profile.c
-  host_choice.c host_memory.c host_mixing.c host_vectors.c
+  host_choice.c host_gather.c host_memory.c host_mixing.c host_vectors.c
   check/probes.c check/self_check.c check/synthetic.c check/trials.c
   ref/ref.c
   cpu/cpu.c cpu/pool.c

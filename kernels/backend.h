@@ -16,9 +16,11 @@ typedef struct {
     dsv4_precision precision;
     dsv4_isa isa;
     size_t threads;
-    size_t max_rows;              /* in one step */
-    size_t max_entries;           /* that one selection chooses among */
-    struct dsv4_profile *profile; /* NULL, or where to record the operations' times */
+    size_t max_rows;               /* in one step */
+    size_t max_entries;            /* that one selection chooses among */
+    struct dsv4_profile *profile;  /* NULL, or where to record the operations' times */
+    size_t shard, shards;          /* 0 shards mean 1 */
+    const dsv4_exchange *exchange; /* borrowed, if there are several */
 
     /* For `cuda`. Only the last changes bits. */
     bool no_graphs, no_overlap, no_self_check;
@@ -41,6 +43,7 @@ struct dsv4_backend {
     const char *arithmetic;   /* differs between any two back ends whose bits can differ */
     void *stream;             /* the cudaStream_t of the operations; NULL on the host */
     const volatile dsv4_expert_counts *expert_counts; /* as far as a GPU has come; or NULL */
+    size_t shard, shards;
 };
 
 /* NULL is allowed. */

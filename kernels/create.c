@@ -20,6 +20,8 @@ static dsv4_status create_portable(const dsv4_shape *shape, const dsv4_backend_o
 
 dsv4_status dsv4_check_kernels(dsv4_backend_options options, dsv4_error *err)
 {
+    options.shard = options.shards = 0;
+    options.exchange = NULL;
     if (options.kind == DSV4_BACKEND_CUDA)
         return dsv4_self_check(dsv4_cuda_create, dsv4_ref_create, options, err);
     /* The fast CPU kernels round activations, as `ref` does not and the portable ones do. */

@@ -7,15 +7,22 @@
 #include "base/arena.h"
 #include "base/util.h"
 #include "kernels/backend.h"
+#include "kernels/cpu/pool.h"
 #include "kernels/rows.h"
 
 typedef struct {
     dsv4_backend base;
     dsv4_arena arena;
+    const dsv4_exchange *exchange;
+    dsv4_pool *pool;    /* the back end's, if it has threads */
+    dsv4_status status; /* of the first gather that failed */
+    dsv4_error fault;
 } dsv4_host;
 
 /* Fills the operations that compute next to nothing. The back end frees the arena in `destroy`. */
-void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape);
+void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape, const dsv4_backend_options *options);
+
+void dsv4_host_gather(dsv4_backend *backend, size_t rows, const dsv4_divided *arrays, size_t count);
 
 /* 1 / sqrt(mean of squares + eps) */
 float dsv4_inverse_rms(const float *x, size_t size, float eps);

@@ -68,7 +68,7 @@ static void move_items(dsv4_backend *backend, dsv4_rows rows, const dsv4_paged *
     }
 }
 
-/* On the host an operation is complete when it returns, and cannot fail. */
+/* On the host an operation is complete when it returns, and only a gather can fail. */
 static void wait(dsv4_backend *backend)
 {
     (void)backend;
@@ -76,8 +76,10 @@ static void wait(dsv4_backend *backend)
 
 static dsv4_status check(dsv4_backend *backend, dsv4_error *err)
 {
-    (void)backend, (void)err;
-    return DSV4_OK;
+    const dsv4_host *host = (const dsv4_host *)backend;
+    if (host->status != DSV4_OK)
+        *err = host->fault;
+    return host->status;
 }
 
 static void repeat(dsv4_backend *backend, dsv4_routine *routine, void *context, size_t rows)
@@ -91,9 +93,11 @@ static void cache_experts(dsv4_backend *backend, const dsv4_host_experts *on_hos
     (void)backend, (void)on_host;
 }
 
-void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape)
+void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape, const dsv4_backend_options *options)
 {
-    *host = (dsv4_host){.base.shape = *shape};
+    *host = (dsv4_host){
+        {.shape = *shape, .shard = options->shard, .shards = dsv4_max(options->shards, 1)},
+        .exchange = options->exchange};
     dsv4_ops *ops = &host->base.ops;
     ops->allocate = allocate;
     ops->upload = ops->download = ops->copy = copy;
@@ -105,4 +109,5 @@ void dsv4_host_init(dsv4_host *host, const dsv4_shape *shape)
     ops->tap = tap;
     ops->keep = keep;
     ops->move_items = move_items;
+    ops->gather = dsv4_host_gather;
 }

@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "kernels/minifloat.h"
+#include "kernels/shards.h"
 
 /* For FP8 and FP4: value[n][c] = code[n][c] * scale[n / block_rows][c / block_cols].
  * FP4 blocks are 1 x 32. The sides of FP8 blocks are multiples of 32. */
@@ -32,7 +33,25 @@ typedef struct {
     const uint8_t *data;
     dsv4_scales scales;
     const void *repacked; /* the back end's own form of it, if it has made one */
+
+    /* If tensor shards divide it, the rest describes only the rows from `first_row` on, which cover
+     * this shard's part. */
+    dsv4_partition parts;
+    size_t first_row;
 } dsv4_matrix;
+
+/* Of all shards together. */
+static inline size_t dsv4_matrix_outputs(const dsv4_matrix *matrix)
+{
+    return matrix->parts.shards > 0 ? matrix->parts.size : matrix->rows;
+}
+
+/* Those that a shard computes. */
+static inline dsv4_part dsv4_own_outputs(const dsv4_matrix *matrix, size_t shard)
+{
+    const dsv4_part all = {0, matrix->rows};
+    return matrix->parts.shards > 0 ? dsv4_part_of(matrix->parts, shard) : all;
+}
 
 /* Decodes one row exactly. This is the definition of every weight format. */
 void dsv4_matrix_row(const dsv4_matrix *matrix, size_t row, float *out);

@@ -82,8 +82,9 @@ typedef struct {
 } dsv4_selection;
 
 typedef struct {
-    float *heads;      /* [rows][heads][head_size]: raw queries in, outputs out */
-    const float *sink; /* [heads] */
+    size_t head_count; /* at most the shape's */
+    float *heads;      /* [rows][head_count][head_size]: raw queries in, outputs out */
+    const float *sink; /* [head_count] */
     const float *frequencies;
     dsv4_cache_format window_format, entry_format; /* both are packed, or neither */
     dsv4_ring window;
@@ -104,6 +105,7 @@ typedef struct {
     float *weights;                 /* likewise */
 } dsv4_routing;
 
+/* Shards divide all of a layer's experts alike, and hold no rows beyond their parts. */
 typedef struct {
     dsv4_matrix gate, up, down;
 } dsv4_expert;
@@ -113,7 +115,7 @@ typedef struct {
     const dsv4_expert *resident_experts; /* a copy of that array in back-end memory */
     dsv4_routing routing;
     const float *x; /* [rows][hidden] */
-    float *y;       /* likewise */
+    float *y;       /* likewise; a shard writes its part, as `down` is divided */
 } dsv4_mixture;
 
 /* Where a back end reads a matrix that it repacks or uploads. */
@@ -200,6 +202,9 @@ typedef struct {
 
     /* Routes the rows, and sums their experts' outputs. */
     void (*run_experts)(dsv4_backend *, dsv4_rows, const dsv4_mixture *);
+
+    /* Every shard calls it, and receives the others' parts of up to DSV4_MAX_GATHERED arrays. */
+    void (*gather)(dsv4_backend *, size_t rows, const dsv4_divided *, size_t count);
 } dsv4_ops;
 
 #endif

@@ -186,6 +186,11 @@ static void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixtur
     TIME(backend, run_experts, by_matrix(gate, gate->rows), rows, op);
 }
 
+static void gather(dsv4_backend *backend, size_t rows, const dsv4_divided *arrays, size_t count)
+{
+    TIME(backend, gather, PLAIN, rows, arrays, count);
+}
+
 static const dsv4_ops OPS = {
     .destroy = destroy,
     .allocate = allocate,
@@ -210,8 +215,9 @@ static const dsv4_ops OPS = {
     .keep = keep,
     .move_items = move_items,
     .run_experts = run_experts,
+    .gather = gather,
 };
-_Static_assert(sizeof OPS == 23 * sizeof OPS.destroy, "a new operation needs a wrapper here");
+_Static_assert(sizeof OPS == 24 * sizeof OPS.destroy, "a new operation needs a wrapper here");
 
 dsv4_status dsv4_profile_wrap(dsv4_profile *profile, dsv4_backend **backend, dsv4_error *err)
 {

@@ -16,9 +16,12 @@ static inline void *dsv4_tally_add(dsv4_backend *backend, size_t count, size_t i
     return backend;
 }
 
-static inline dsv4_tally dsv4_tally_start(dsv4_shape shape, dsv4_precision precision)
+static inline dsv4_tally dsv4_tally_start(dsv4_shape shape, const dsv4_backend_options *options)
 {
-    return (dsv4_tally){{{.allocate = dsv4_tally_add}, shape, precision}};
+    return (dsv4_tally){{{.allocate = dsv4_tally_add},
+                         shape,
+                         options->precision,
+                         .shards = dsv4_max(options->shards, 1)}};
 }
 
 #endif

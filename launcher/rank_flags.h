@@ -22,6 +22,9 @@ typedef enum {
     DSV4_FLAG_DEADLINE = 1 << 13,
     DSV4_FLAG_HOST = 1 << 14,
     DSV4_FLAG_HELP = 1 << 15,
+    DSV4_FLAG_SHARDS = 1 << 16,
+    DSV4_FLAG_REPLICAS = 1 << 17,
+    DSV4_FLAG_PARALLEL = 1 << 18,
 } dsv4_flag_role;
 
 /* Whether `word`, alone or as FLAG=VALUE, is a flag with one of the roles. */

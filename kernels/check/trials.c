@@ -462,7 +462,8 @@ static const int32_t *some_indices(run *t, const dsv4_paged *entries)
 static dsv4_trial_results attention(run *t)
 {
     const dsv4_shape *s = t->shape;
-    dsv4_attention op = {.heads = float_rows(t, s->heads * s->head_size, t->trial->v41 ? 1 : 5)};
+    dsv4_attention op = {.head_count = s->heads,
+                         .heads = float_rows(t, s->heads * s->head_size, t->trial->v41 ? 1 : 5)};
     op.plain_queries = t->trial->v41;
     op.window_format = window_format(t);
     op.entry_format = entry_format(t);

@@ -43,13 +43,13 @@ static void update_row(const void *context, size_t r, size_t thread)
 static void update_caches(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_update *op)
 {
     const updating u = {&backend->shape, op, rows.at};
-    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows.count, update_row, &u);
+    dsv4_pool_run(((dsv4_host *)backend)->pool, rows.count, update_row, &u);
 }
 
 static void destroy(dsv4_backend *backend)
 {
     dsv4_cpu *cpu = (dsv4_cpu *)backend;
-    dsv4_pool_free(cpu->pool);
+    dsv4_pool_free(cpu->host.pool);
     dsv4_arena_free(&cpu->repacked);
     dsv4_arena_free(&cpu->host.arena);
     free(cpu);
@@ -73,7 +73,7 @@ dsv4_status dsv4_cpu_create(const dsv4_shape *shape, const dsv4_backend_options 
     *cpu = (dsv4_cpu){.threads = options->threads,
                       .max_rows = options->max_rows,
                       .max_entries = options->max_entries};
-    dsv4_host_init(&cpu->host, shape);
+    dsv4_host_init(&cpu->host, shape, options);
     dsv4_backend *backend = &cpu->host.base;
     backend->precision = options->precision;
     backend->name = ISAS[isa].name;
@@ -84,7 +84,7 @@ dsv4_status dsv4_cpu_create(const dsv4_shape *shape, const dsv4_backend_options 
 
     const dsv4_status status = cpu->host.arena.failed
                                    ? DSV4_FAIL(err, "out of memory; a smaller -ub needs less")
-                                   : dsv4_pool_create(cpu->threads, &cpu->pool, err);
+                                   : dsv4_pool_create(cpu->threads, &cpu->host.pool, err);
     if (status == DSV4_OK)
         *out = backend;
     else

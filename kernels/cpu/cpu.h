@@ -2,12 +2,10 @@
 #ifndef DSV4_KERNELS_CPU_CPU_H
 #define DSV4_KERNELS_CPU_CPU_H
 
-#include "kernels/cpu/pool.h"
 #include "kernels/host.h"
 
 typedef struct {
     dsv4_host host;
-    dsv4_pool *pool;
     size_t threads, max_rows, max_entries;
     dsv4_arena repacked; /* apart, because running out of it is no failure */
 

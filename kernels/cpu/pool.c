@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "base/sleep.h"
 
 /* Long enough to bridge the gaps within a step, short enough that an idle rank sleeps. */
 static const double SPIN_SECONDS = 1e-3;
@@ -38,9 +38,7 @@ struct dsv4_pool { // NOLINT(clang-analyzer-optin.performance.Padding)
 /* Returns true on the spins that also offer the core to others. */
 static bool relax(size_t spin)
 {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
+    dsv4_relax();
     if (spin % SPINS_PER_YIELD != 0)
         return false;
     sched_yield();

@@ -12,7 +12,7 @@ add_library(dsv4_cuda_absent OBJECT absent.c)
 dsv4_gpu_library(dsv4_no_gpu dsv4_cuda_absent)
 
 set(kernels wide_products.cu narrow_products.cu attention.cu expert_cache.cu mixing.cu products.cu
-    selection.cu streams.cu tasks.cu tensor_attention.cu tiles.cu)
+    selection.cu shards.cu streams.cu tasks.cu tensor_attention.cu tiles.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_property(GLOBAL PROPERTY dsv4_cuda_kernels ${kernels})
 

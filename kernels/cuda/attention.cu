@@ -109,7 +109,8 @@ KERNEL(JOIN_THREADS) join_parts(PARAMETERS attending p)
 void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *op)
 {
     dsv4_cuda *cuda = cuda_of(backend);
-    const dsv4_shape &s = backend->shape;
+    dsv4_shape s = backend->shape;
+    s.heads = op->head_count;
     attending p = {*op,
                    s,
                    rows.at,

@@ -15,6 +15,10 @@ static dsv4_status check(dsv4_backend *backend, dsv4_error *err)
 {
     dsv4_cuda *cuda = (dsv4_cuda *)backend;
     dsv4_cuda_stream(cuda);
+    if (cuda->exchange_status != DSV4_OK) {
+        *err = cuda->exchange_fault;
+        return cuda->exchange_status;
+    }
     if (cuda->fault == cudaSuccess)
         return DSV4_OK;
     if (cuda->fault == cudaErrorMemoryAllocation)
@@ -46,6 +50,7 @@ static void install(dsv4_cuda *cuda)
     dsv4_cuda_install_selection(cuda);
     dsv4_cuda_install_attention(cuda);
     dsv4_cuda_install_expert_cache(cuda);
+    dsv4_cuda_install_shards(cuda);
 }
 
 /* Tensor cores add in an order of their own, which can differ between architectures. */
@@ -80,6 +85,10 @@ dsv4_status dsv4_cuda_create(const dsv4_shape *shape, const dsv4_backend_options
     cuda->options = *options;
     cuda->base.shape = *shape;
     cuda->base.precision = options->precision;
+    cuda->base.shard = options->shard;
+    cuda->base.shards = dsv4_max(options->shards, 1);
+    /* A graph cannot wait for the host to exchange blocks. */
+    cuda->options.no_graphs |= options->exchange && !options->exchange->share_on_stream;
     identify(cuda);
     dsv4_cuda_note(cuda, cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking));
     cuda->base.stream = cuda->stream;

@@ -23,6 +23,7 @@ struct dsv4_expert_fetch {
     const uint4 *from;
     uint4 *to;
     int words, wave;
+    dsv4_expert_matrices kind;
 };
 
 struct dsv4_expert_cache_state {
@@ -63,7 +64,7 @@ DEVICE void place_expert(const planning &p, int e, size_t slot, int wave)
         if (wave >= 0)
             cache.fetches[cache.state->fetch_count++] = {
                 static_cast<const uint4 *>(matrix.repacked), reinterpret_cast<uint4 *>(to),
-                int(bytes / sizeof(uint4)), wave};
+                int(bytes / sizeof(uint4)), wave, i < 2 ? DSV4_GATE_AND_UP : DSV4_DOWN};
         matrix.repacked = to;
         to += bytes;
     }
@@ -171,6 +172,7 @@ struct fetching {
     const dsv4_expert_fetch *fetches;
     const dsv4_expert_cache_state *state;
     int wave;
+    dsv4_expert_matrices which;
 };
 
 KERNEL(THREADS) fetch_experts(PARAMETERS fetching p)
@@ -178,7 +180,7 @@ KERNEL(THREADS) fetch_experts(PARAMETERS fetching p)
     await_previous();
     for (int i = 0; i < p.state->fetch_count; i++) {
         const dsv4_expert_fetch fetch = p.fetches[i];
-        if (fetch.wave == p.wave)
+        if (fetch.wave == p.wave && (fetch.kind & p.which))
             for_each_loaded<4>(
                 int(blockIdx.x) * THREADS + thread_id(), fetch.words, int(gridDim.x) * THREADS,
                 [&](int at) { return __ldcs(fetch.from + at); },
@@ -255,10 +257,10 @@ dsv4_expert_waves dsv4_cuda_plan_waves(dsv4_cuda *cuda, size_t rows, const dsv4_
             cache.staging_slots > 0 ? dsv4_ceil_div(most, cache.staging_slots) : 1};
 }
 
-void dsv4_cuda_fetch_wave(dsv4_cuda *cuda, size_t wave)
+void dsv4_cuda_fetch_wave(dsv4_cuda *cuda, size_t wave, dsv4_expert_matrices which)
 {
     launch(cuda, NAMED(fetch_experts), {dsv4_min(FETCHING_BLOCKS, cuda->multiprocessors)}, THREADS,
-           0, {cuda->expert_cache.fetches, cuda->expert_cache.state, int(wave)});
+           0, {cuda->expert_cache.fetches, cuda->expert_cache.state, int(wave), which});
 }
 
 void dsv4_cuda_install_expert_cache(dsv4_cuda *cuda)

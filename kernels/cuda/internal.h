@@ -68,6 +68,8 @@ typedef struct {
     cudaStream_t stream; /* through dsv4_cuda_stream, for all but kernels */
     dsv4_held_operations held;
     cudaError_t fault; /* the first */
+    dsv4_status exchange_status;
+    dsv4_error exchange_fault;
 
     dsv4_buffer device_blocks, pinned_blocks; /* arrays of pointers to free */
     dsv4_staging staging;
@@ -112,6 +114,7 @@ void dsv4_cuda_install_streams(dsv4_cuda *cuda);
 void dsv4_cuda_install_selection(dsv4_cuda *cuda);
 void dsv4_cuda_install_attention(dsv4_cuda *cuda);
 void dsv4_cuda_install_expert_cache(dsv4_cuda *cuda);
+void dsv4_cuda_install_shards(dsv4_cuda *cuda);
 
 void dsv4_cuda_free_memory(dsv4_cuda *cuda);
 void dsv4_cuda_free_graphs(dsv4_cuda *cuda);
@@ -160,7 +163,9 @@ typedef struct {
 
 /* After the routing. */
 dsv4_expert_waves dsv4_cuda_plan_waves(dsv4_cuda *cuda, size_t rows, const dsv4_mixture *op);
-void dsv4_cuda_fetch_wave(dsv4_cuda *cuda, size_t wave);
+
+typedef enum { DSV4_GATE_AND_UP = 1, DSV4_DOWN = 2, DSV4_WHOLE_EXPERTS = 3 } dsv4_expert_matrices;
+void dsv4_cuda_fetch_wave(dsv4_cuda *cuda, size_t wave, dsv4_expert_matrices which);
 
 /* ---- tiles.cu ---- */
 

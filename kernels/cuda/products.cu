@@ -76,15 +76,18 @@ int largest_tile_bytes(const dsv4_mixture &op)
 }
 
 /* Of all routed pairs, but for the matrix. */
-product expert_product(size_t outputs, size_t inputs, const float *x, float *y, uint16_t *rounded)
+product expert_product(const dsv4_matrix &like, size_t shard, const float *x, float *y,
+                       uint16_t *rounded)
 {
+    const dsv4_part own = dsv4_own_outputs(&like, shard);
+    const size_t inputs = like.cols;
     product p = {};
     p.matrix.cols = int(inputs);
-    p.end_output = int(outputs);
+    p.end_output = int(own.count);
     p.x = x;
-    p.y = y;
+    p.y = y + own.first;
     p.x_stride = inputs;
-    p.y_stride = outputs;
+    p.y_stride = dsv4_matrix_outputs(&like);
     p.rounded_x = {rounded, dsv4_cuda_rounded_width(inputs)};
     return p;
 }
@@ -138,29 +141,47 @@ void dsv4_cuda_multiply_experts(dsv4_cuda *cuda, size_t rows, const dsv4_mixture
                            space.routed_pairs,
                            waves.wave_of};
     multiplication up = down;
-    up.products[0] =
-        expert_product(s.expert_size, s.hidden, op->x, space.expert_inner, space.rounded);
-    down.products[0] = expert_product(s.hidden, s.expert_size, space.expert_inner,
+    up.products[0] = expert_product(op->experts->gate, cuda->base.shard, op->x, space.expert_inner,
+                                    space.rounded);
+    down.products[0] = expert_product(op->experts->down, cuda->base.shard, space.expert_inner,
                                       space.expert_outputs, space.rounded_inner);
     up.pairs_per_input = int(choices);
     down.pairs_per_input = 1;
     up.gated = true;
     up.limit = s.swiglu_limit;
-    up.rounded_y = down.products[0].rounded_x;
 
     const int tile_bytes = wide ? largest_tile_bytes(*op) : 0;
+    const auto run_waves = [&](dsv4_expert_matrices which) {
+        for (size_t wave = 0; wave < waves.count; wave++) {
+            if (waves.wave_of)
+                dsv4_cuda_fetch_wave(cuda, wave, which);
+            for (multiplication *m : {&up, &down}) {
+                if (!(which & (m->gated ? DSV4_GATE_AND_UP : DSV4_DOWN)))
+                    continue;
+                m->wave = int(wave);
+                number_blocks(*m, wide ? WIDE_ROWS : TILE_ROWS);
+                if (wide)
+                    launch_wide(cuda, *m, groups, tile_bytes);
+                else
+                    launch_narrow(cuda, *m, groups, experts_fit_tensor_cores(cuda), nullptr,
+                                  nullptr);
+            }
+        }
+    };
     if (wide)
         round_inputs(cuda, up);
-    for (size_t wave = 0; wave < waves.count; wave++) {
-        if (waves.wave_of)
-            dsv4_cuda_fetch_wave(cuda, wave);
-        for (multiplication *m : {&up, &down}) {
-            m->wave = int(wave);
-            number_blocks(*m, wide ? WIDE_ROWS : TILE_ROWS);
-            if (wide)
-                launch_wide(cuda, *m, groups, tile_bytes);
-            else
-                launch_narrow(cuda, *m, groups, experts_fit_tensor_cores(cuda), nullptr, nullptr);
-        }
+    const dsv4_divided inner = {space.expert_inner, s.expert_size, op->experts->gate.parts};
+    if (inner.parts.shards == 0) {
+        up.rounded_y = down.products[0].rounded_x;
+        return run_waves(DSV4_WHOLE_EXPERTS);
     }
+    /* Each shard has a cache of its own, so their waves need not agree. */
+    run_waves(DSV4_GATE_AND_UP);
+    cuda->base.ops.gather(&cuda->base, pairs, &inner, 1);
+    if (wide) {
+        multiplication of_pairs = down;
+        of_pairs.rows = int(pairs);
+        round_inputs(cuda, of_pairs);
+    }
+    run_waves(DSV4_DOWN);
 }

@@ -44,7 +44,7 @@ struct multiplication {
     int pairs_per_input; /* how many share a row of x */
     bool gated;          /* gate and up, rather than down */
     float limit;
-    rounded_rows rounded_y; /* where the wide kernel puts the activations */
+    rounded_rows rounded_y; /* where the wide kernel puts the activations, if not in y */
 
     __host__ METHOD unsigned row_blocks() const
     {

@@ -64,6 +64,10 @@ dsv4_cuda_space dsv4_cuda_take_space(dsv4_backend *backend, const dsv4_backend_o
     TAKE(group_count, 1);
     TAKE(expert_inner, routed_pairs * s->expert_size);
     TAKE(expert_outputs, routed_pairs * s->hidden);
+    if (options->shards > 1) {
+        TAKE(shard_blocks, options->shards * DSV4_CUDA_BLOCK_BYTES / sizeof *space.shard_blocks);
+        TAKE(gather_progress, 1);
+    }
     return space;
 }
 
@@ -76,7 +80,7 @@ size_t dsv4_cuda_staging_bytes(const dsv4_shape *shape)
 
 uint64_t dsv4_cuda_working_bytes(const dsv4_shape *shape, const dsv4_backend_options *options)
 {
-    dsv4_tally counter = dsv4_tally_start(*shape, options->precision);
+    dsv4_tally counter = dsv4_tally_start(*shape, options);
     dsv4_cuda_take_space(&counter.base, options);
     return counter.bytes + dsv4_cuda_staging_bytes(shape);
 }

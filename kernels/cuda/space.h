@@ -21,6 +21,7 @@ enum {
     DSV4_CUDA_HEAD_BATCH = 64, /* of the indexer */
     DSV4_CUDA_SLICE_COLS = 64, /* of each stream, in a block of a mixer's product */
     DSV4_CUDA_GRID_BYTES = 34816,
+    DSV4_CUDA_BLOCK_BYTES = 8 << 20, /* that a shard gives to a gather at a time */
 };
 
 /* Up to a block's worth of the pairs to one expert. */
@@ -50,6 +51,8 @@ typedef struct {
     int32_t *routed_pairs, *group_count;
     dsv4_pair_group *groups;
     float *expert_inner, *expert_outputs; /* [pair][expert_size], [pair][hidden] */
+    uint32_t *shard_blocks;
+    uint64_t *gather_progress;
 } dsv4_cuda_space;
 
 /* Through the back end's `allocate`, which keeps any fault. */

@@ -225,11 +225,12 @@ DEVICE void deliver(const block_job &job)
         [&](int token, destination to) {
             const float sum = results[token * RESULT_STRIDE + thread_id()];
             const rounded_rows &y = job.m.rounded_y;
-            if (job.gated)
+            const float value = job.gated ? job.activation(to.gate, sum) : sum;
+            if (job.gated && y.at)
                 y.at[to.output_row * y.stride + in_quad_order] =
-                    has_output ? uint16_t(round_pair(job.activation(to.gate, sum), 0)) : 0;
+                    has_output ? uint16_t(round_pair(value, 0)) : 0;
             else if (has_output)
-                job.output(to.output_row, row) = sum;
+                job.output(to.output_row, row) = value;
         });
 }
 

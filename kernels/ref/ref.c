@@ -183,8 +183,8 @@ static void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *
     dsv4_rotation rotation;
     for (size_t r = 0; r < rows.count; r++) {
         dsv4_rotation_at(op->frequencies, shape->rope_size, (size_t)rows.at[r].position, &rotation);
-        for (size_t h = 0; h < shape->heads; h++) {
-            float *head = op->heads + (r * shape->heads + h) * size;
+        for (size_t h = 0; h < op->head_count; h++) {
+            float *head = op->heads + (r * op->head_count + h) * size;
             const float scale =
                 op->plain_queries ? 1 : dsv4_inverse_rms(head, size, shape->norm_eps);
             for (size_t c = 0; c < size; c++)
@@ -201,17 +201,22 @@ static void add_expert(ref_backend *ref, const dsv4_expert *expert, float weight
 {
     dsv4_backend *backend = &ref->host.base;
     const float limit = backend->shape.swiglu_limit;
-    apply(backend, 1, &expert->gate, x, ref->gate, 0);
+    const dsv4_part inner = dsv4_own_outputs(&expert->gate, backend->shard);
+    const dsv4_part outer = dsv4_own_outputs(&expert->down, backend->shard);
+    float *own = ref->gate + inner.first;
+    apply(backend, 1, &expert->gate, x, own, 0);
     apply(backend, 1, &expert->up, x, ref->up, 0);
-    for (size_t i = 0; i < backend->shape.expert_size; i++) {
+    for (size_t i = 0; i < inner.count; i++) {
         /* Not fminf and fmaxf, which would hide a NaN. */
-        const float gate = ref->gate[i] > limit ? limit : ref->gate[i];
+        const float gate = own[i] > limit ? limit : own[i];
         const float up = ref->up[i] > limit ? limit : ref->up[i] < -limit ? -limit : ref->up[i];
-        ref->gate[i] = (float)(gate / (1 + dsv4_exp(-gate)) * up);
+        own[i] = (float)(gate / (1 + dsv4_exp(-gate)) * up);
     }
+    if (expert->gate.parts.shards > 0)
+        dsv4_host_gather(backend, 1, &(dsv4_divided){ref->gate, 0, expert->gate.parts}, 1);
     apply(backend, 1, &expert->down, ref->gate, ref->expert_output, 0);
-    for (size_t c = 0; c < backend->shape.hidden; c++)
-        y[c] += weight * ref->expert_output[c];
+    for (size_t c = 0; c < outer.count; c++)
+        y[outer.first + c] += weight * ref->expert_output[c];
 }
 
 static void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixture *op)
@@ -250,7 +255,7 @@ dsv4_status dsv4_ref_create(const dsv4_shape *shape, const dsv4_backend_options 
     ref_backend *ref = malloc(sizeof *ref);
     if (!ref)
         return DSV4_NO_MEMORY(err);
-    dsv4_host_init(&ref->host, shape);
+    dsv4_host_init(&ref->host, shape, options);
     dsv4_backend *backend = &ref->host.base;
     backend->precision = DSV4_PRECISION_F32;
     backend->name = "ref";

@@ -9,7 +9,7 @@ enum { MODE_BATCH, MODE_GENERATE, MODE_SERVE };
 enum { TYPE_AUTO, TYPE_NONE, TYPE_DSPARK, TYPE_MTP };
 
 typedef struct {
-    const char *model, *gpus, *host_memory, *drafter;
+    const char *model, *gpus, *cpus, *host_memory, *drafter;
     int64_t gpus_per_node;
     int mode, drafter_type;
     bool json, help;
@@ -21,10 +21,13 @@ typedef struct {
 static const dsv4_option GENERAL_OPTIONS[] = {
     {"-m, --model", "PATH", "a checkpoint's folder, a GGUF file or a config.json [the toy model]",
      DSV4_OPTION_TEXT, FIELD(model)},
-    {"--gpus", "[Nx]SIZE,...", "each GPU's free memory, such as 4x80G; G is 2^30 bytes, GB 10^9",
-     DSV4_OPTION_TEXT, FIELD(gpus)},
-    {"--gpus-per-node", "N", "how many share a host's memory [all]", DSV4_OPTION_INTEGER,
-     FIELD(gpus_per_node), 1, DSV4_MAX_LAYERS},
+    {"--gpus", "[Nx]SIZE|CARD,...",
+     "each GPU's free memory or name: 4x80G, 8xH100; G is 2^30 bytes", DSV4_OPTION_TEXT,
+     FIELD(gpus)},
+    {"--cpus", "[Nx]SIZE,...", "in their place, each NUMA node's free memory: 2x256G",
+     DSV4_OPTION_TEXT, FIELD(cpus)},
+    {"--gpus-per-node, --cpus-per-node", "N", "how many of those a host has [all]",
+     DSV4_OPTION_INTEGER, FIELD(gpus_per_node), 1, DSV4_MAX_RANKS},
     {"--host-memory", "SIZE", "available on each node, for experts that GPUs cannot hold [enough]",
      DSV4_OPTION_TEXT, FIELD(host_memory)},
     {"--json", NULL, "print one JSON object", DSV4_OPTION_SWITCH, FIELD(json)},
@@ -43,9 +46,10 @@ static const dsv4_option JOB_OPTIONS[] = {
 };
 
 /* Those of a job's flags that bear on memory. */
-static const char *const ENGINE_FLAGS[] = {"--synthetic", "--layers",         "--experts",
-                                           "--ctx-size",  "--ubatch-size",    "--split",
-                                           "--precision", "--cache-rounding", "--n-cpu-moe"};
+static const char *const ENGINE_FLAGS[] = {
+    "--synthetic",   "--layers", "--experts",   "--ctx-size",
+    "--ubatch-size", "--split",  "--precision", "--cache-rounding",
+    "--n-cpu-moe",   "-tp",      "-dp"};
 
 static void pick_executor_options(dsv4_option *out)
 {
@@ -53,19 +57,25 @@ static void pick_executor_options(dsv4_option *out)
         out[i] = *dsv4_option_named(dsv4_executor_options, ENGINE_FLAGS[i]);
 }
 
-static dsv4_status check_cluster_flags(const plan_flags *flags, dsv4_error *err)
+static dsv4_status check_cluster_flags(const plan_flags *flags, const dsv4_executor_flags *job,
+                                       dsv4_error *err)
 {
     const dsv4_speed_flags *speed = &flags->speed;
-    if (speed->check && (flags->gpus || flags->gpus_per_node || flags->host_memory))
-        return DSV4_REFUSE(
-            err,
-            "--check describes the cluster; leave out --gpus, --gpus-per-node and --host-memory");
+    if (flags->cpus && (flags->gpus || flags->host_memory))
+        return DSV4_REFUSE(err,
+                           "--cpus is for a job without GPUs; leave out --gpus and --host-memory");
+    if (speed->check && job->shards * job->replicas != 1)
+        return DSV4_REFUSE(err,
+                           "--check predicts layer splits; -tp and -dp go with --gpus or --cpus");
+    if (speed->check && (flags->gpus || flags->cpus || flags->gpus_per_node || flags->host_memory))
+        return DSV4_REFUSE(err, "--check describes the cluster; leave out --gpus, --cpus, "
+                                "--gpus-per-node and --host-memory");
     if (!speed->check && (speed->ranks || speed->prompt || speed->depth || speed->network > 0))
         return DSV4_REFUSE(err,
                            "--ranks, -p, -d and --network are for predictions, which need --check");
-    if (!speed->check && !flags->gpus)
-        return DSV4_REFUSE(
-            err, "--gpus is missing; describe the GPUs, as in --gpus 4x80G, or give a --check");
+    if (!speed->check && !flags->gpus && !flags->cpus)
+        return DSV4_REFUSE(err, "--gpus is missing; describe the GPUs, as in --gpus 4x80G, or give "
+                                "--cpus or a --check");
     return DSV4_OK;
 }
 
@@ -75,15 +85,18 @@ static dsv4_status ask(const plan_flags *flags, dsv4_plan_question *q, dsv4_erro
     q->mode = MODES[flags->mode];
     q->serves = flags->mode == MODE_SERVE;
     q->single = flags->mode == MODE_GENERATE;
-    DSV4_TRY(check_cluster_flags(flags, err));
+    DSV4_TRY(check_cluster_flags(flags, &q->flags, err));
+    if (q->single && q->flags.replicas > 1)
+        return DSV4_REFUSE(err, "-dp is for --mode batch or serve");
     if (q->single && (q->capacity.parallel || q->capacity.cache_tokens || q->capacity.prefixes))
         return DSV4_REFUSE(
             err, "--parallel, --cache-tokens and --cache-prefixes are for --mode batch or serve");
     if (flags->drafter && !*flags->drafter)
         return DSV4_REFUSE(err, "-md needs the name of a file");
-    if (flags->gpus)
-        DSV4_TRY(dsv4_cluster_parse(flags->gpus, flags->host_memory, (size_t)flags->gpus_per_node,
-                                    &q->cluster, err));
+    if (!flags->speed.check)
+        DSV4_TRY(dsv4_cluster_parse(flags->gpus ? flags->gpus : flags->cpus, flags->gpus,
+                                    flags->host_memory, (size_t)flags->gpus_per_node, &q->cluster,
+                                    err));
     DSV4_TRY(dsv4_plan_model_open(flags->model, &q->flags.synthetic, &q->model, err));
     if (flags->drafter_type == TYPE_NONE || q->flags.chunk == 1) /* a draft needs a second row */
         return DSV4_OK;
@@ -100,11 +113,13 @@ static dsv4_status answer(const dsv4_plan_question *question, bool json, dsv4_er
     dsv4_plan_outcome outcome;
     dsv4_plan_counts counts;
     DSV4_TRY(dsv4_plan_fit(question, &outcome, err));
-    DSV4_TRY(dsv4_plan_count(question, &counts, err));
+    DSV4_TRY(dsv4_plan_count(question, outcome.layout.grid, &counts, err));
+    dsv4_advice advice;
+    DSV4_TRY(dsv4_advise(question, &outcome, &advice, err));
     if (json)
-        DSV4_TRY(dsv4_plan_print_json(question, &outcome, &counts, err));
+        DSV4_TRY(dsv4_plan_print_json(question, &outcome, &counts, &advice, err));
     else
-        dsv4_plan_print(question, &outcome, &counts);
+        dsv4_plan_print(question, &outcome, &counts, &advice);
     if (!outcome.layout.lacks_room)
         return DSV4_OK;
     /* Not the job's status 2, so that a script can tell this answer from a mistake in the flags. */
@@ -142,10 +157,10 @@ dsv4_status dsv4_plan_command(int count, char *const *args, dsv4_error *err)
     };
     DSV4_TRY(dsv4_take_flags(groups, DSV4_COUNT(groups), count, args, err));
     if (flags.help) {
-        puts("Usage: dsv4 plan [-m PATH] (--gpus LIST | --check FILE) [FLAGS]\n\n"
-             "With --gpus, shows each rank's layers and memory, and how few GPUs would do. With "
-             "--check,\n"
-             "predicts speeds. Exits with 1 if the model does not fit.");
+        puts("Usage: dsv4 plan [-m PATH] (--gpus LIST | --cpus LIST | --check FILE) [FLAGS]\n\n"
+             "Shows each rank's layers and memory, how few devices would do, and which grid to "
+             "run.\n"
+             "With --check, predicts speeds instead. Exits with 1 if the model does not fit.");
         dsv4_options_print(groups, DSV4_COUNT(groups), stdout);
         return DSV4_OK;
     }

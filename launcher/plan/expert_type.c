@@ -34,7 +34,7 @@ static dsv4_status measure(dsv4_checkpoint *checkpoint, double *bytes, dsv4_erro
     dsv4_error unheard; /* a drafter's faults are told when it is added */
     dsv4_drafter_config *drafter = &checkpoint->config.drafter;
     if (dsv4_find_drafter(checkpoint, NULL, drafter, &unheard) == DSV4_OK && drafter->kind)
-        dsv4_measure_drafter(checkpoint, &sizes.drafter, &unheard);
+        dsv4_measure_drafter(checkpoint, &sizes, &unheard);
     *drafter = (dsv4_drafter_config){0};
     const dsv4_weight_sizes all = dsv4_stage_sizes(&sizes, 0, sizes.layer_count);
     *bytes = sum_of(&all);

@@ -1,10 +1,12 @@
 #include "launcher/plan/fit.h"
 
-static dsv4_status plan_limits(const dsv4_plan_question *q, size_t ranks, dsv4_limits *out,
+#include "base/log.h"
+
+static dsv4_status plan_limits(const dsv4_plan_question *q, dsv4_grid grid, dsv4_limits *out,
                                dsv4_error *err)
 {
     const dsv4_config *config = &q->model.checkpoint.config;
-    const size_t chunk = dsv4_choose_chunk(q->flags.chunk, q->cluster.gpus > 0, ranks);
+    const size_t chunk = dsv4_choose_chunk(q->flags.chunk, q->cluster.has_gpus, grid.stages);
     const size_t drafts = dsv4_min(dsv4_usual_drafts(&config->drafter), chunk - 1);
     size_t context;
     DSV4_TRY(dsv4_choose_context(config, q->flags.context, &context, err));
@@ -12,7 +14,7 @@ static dsv4_status plan_limits(const dsv4_plan_question *q, size_t ranks, dsv4_l
         *out = dsv4_one_reply_limits(context, context, chunk, drafts);
         return DSV4_OK;
     }
-    const dsv4_capacity_facts facts = {.ranks = ranks,
+    const dsv4_capacity_facts facts = {.ranks = grid.stages,
                                        .context = context,
                                        .chunk = chunk,
                                        .vocabulary = config->shape.vocabulary,
@@ -21,13 +23,24 @@ static dsv4_status plan_limits(const dsv4_plan_question *q, size_t ranks, dsv4_l
     return dsv4_capacity_limits(&q->capacity, facts, out, err);
 }
 
-dsv4_status dsv4_plan_fit_on(const dsv4_plan_question *q, dsv4_site *sites, size_t ranks,
+static dsv4_status measure_shard(const dsv4_plan_question *q, dsv4_sharding sharding,
+                                 dsv4_model_sizes *out, dsv4_error *err)
+{
+    const dsv4_checkpoint *checkpoint = &q->model.checkpoint;
+    *out = q->model.sizes;
+    if (sharding.shards == 1)
+        return DSV4_OK;
+    DSV4_TRY(dsv4_measure_shard(checkpoint, sharding, out, err));
+    return checkpoint->config.drafter.kind ? dsv4_measure_drafter(checkpoint, out, err) : DSV4_OK;
+}
+
+dsv4_status dsv4_plan_fit_on(const dsv4_plan_question *q, dsv4_site *sites, dsv4_grid grid,
                              dsv4_layout_wishes wishes, dsv4_plan_outcome *out, dsv4_error *err)
 {
     dsv4_config config = q->model.checkpoint.config;
-    dsv4_model_sizes sizes = q->model.sizes;
-    DSV4_TRY(dsv4_check_rank_count(ranks, config.layer_count, err));
-    DSV4_TRY(plan_limits(q, ranks, &out->limits, err));
+    dsv4_model_sizes *sizes = &out->sizes;
+    DSV4_TRY(measure_shard(q, (dsv4_sharding){0, grid.shards, sites->gpu.present}, sizes, err));
+    DSV4_TRY(plan_limits(q, grid, &out->limits, err));
     const dsv4_demands demands = {
         {.limits = out->limits,
          .cache_rounding = !q->flags.no_cache_rounding,
@@ -37,54 +50,107 @@ dsv4_status dsv4_plan_fit_on(const dsv4_plan_question *q, dsv4_site *sites, size
         q->flags.chunk == 0,
     };
     const dsv4_status status =
-        dsv4_fit(&config, &sizes, &demands, sites, ranks, &out->layout, &out->fate, err);
+        dsv4_fit(&config, sizes, &demands, sites, grid, &out->layout, &out->fate, err);
     out->chunk = out->layout.step_rows < out->limits.rows
                      ? out->layout.step_rows
-                     : dsv4_choose_chunk(q->flags.chunk, q->cluster.gpus > 0, ranks);
+                     : dsv4_choose_chunk(q->flags.chunk, q->cluster.has_gpus, grid.stages);
     out->layer_caches = 0;
-    for (size_t l = 0; l < sizes.layer_count; l++)
-        out->layer_caches += sizes.layers[l].working;
+    for (size_t l = 0; l < sizes->layer_count; l++)
+        out->layer_caches += sizes->layers[l].working;
     if (!out->layout.lacks_room)
         return status;
     out->refusal = *err;
     return DSV4_OK;
 }
 
-static dsv4_status fit(const dsv4_plan_question *q, size_t ranks, dsv4_layout_wishes wishes,
+/* A job would run, but it would page its weights from disk. */
+static void budget_numa_nodes(const dsv4_cluster *cluster, dsv4_plan_outcome *out)
+{
+    uint64_t lack = 0;
+    for (size_t rank = 0; rank < dsv4_grid_ranks(out->layout.grid); rank++) {
+        dsv4_assignment *assigned = &out->layout.ranks[rank];
+        dsv4_gpu_budget *budget = &assigned->budget;
+        *budget = (dsv4_gpu_budget){dsv4_cluster_bytes(cluster, rank),
+                                    dsv4_resident_bytes(&assigned->sizes, DSV4_REPACK_ALL),
+                                    assigned->sizes.working + out->sizes.stage_working};
+        const uint64_t needed =
+            dsv4_max(budget->weights + budget->working,
+                     (uint64_t)((double)budget->weights / DSV4_SHARE_FOR_WEIGHTS));
+        budget->overhead = needed - budget->weights - budget->working;
+        lack += budget->gpu_shortfall = needed - dsv4_min(needed, budget->room);
+    }
+    out->layout.lacks_room = lack > 0;
+    dsv4_error_set(&out->refusal,
+                   "the model does not fit: the NUMA nodes lack %s, so a job would page it from "
+                   "disk; use more nodes",
+                   DSV4_AMOUNT(lack));
+}
+
+static dsv4_status fit(const dsv4_plan_question *q, dsv4_grid grid, dsv4_layout_wishes wishes,
                        dsv4_plan_outcome *out, dsv4_error *err)
 {
-    dsv4_site sites[DSV4_MAX_LAYERS];
-    dsv4_cluster_sites(&q->cluster, ranks, sites);
-    return dsv4_plan_fit_on(q, sites, ranks, wishes, out, err);
+    dsv4_site sites[DSV4_MAX_RANKS];
+    dsv4_cluster_sites(&q->cluster, dsv4_grid_ranks(grid), sites);
+    DSV4_TRY(dsv4_plan_fit_on(q, sites, grid, wishes, out, err));
+    if (!q->cluster.has_gpus)
+        budget_numa_nodes(&q->cluster, out);
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_plan_fit(const dsv4_plan_question *q, dsv4_plan_outcome *out, dsv4_error *err)
 {
-    const dsv4_layout_wishes wishes = {q->flags.split, q->flags.host_expert_layers};
-    return fit(q, q->cluster.gpus, wishes, out, err);
+    const dsv4_config *config = &q->model.checkpoint.config;
+    const size_t ranks = q->cluster.count, replicas = (size_t)q->flags.replicas;
+    const size_t shards =
+        q->flags.shards > 0
+            ? (size_t)q->flags.shards
+            : dsv4_shards_within(config, ranks, replicas, dsv4_min(ranks, q->cluster.per_node));
+    dsv4_grid grid;
+    DSV4_TRY(dsv4_choose_grid(config, ranks, replicas, shards, &grid, err));
+    return fit(q, grid, (dsv4_layout_wishes){q->flags.split, q->flags.host_expert_layers}, out,
+               err);
 }
 
-/* No bisection, since each further rank brings overhead, and by default more sequences. */
-dsv4_status dsv4_plan_count(const dsv4_plan_question *q, dsv4_plan_counts *out, dsv4_error *err)
+dsv4_status dsv4_plan_fit_grid(const dsv4_plan_question *q, dsv4_grid grid, dsv4_plan_outcome *out,
+                               dsv4_error *err)
+{
+    return fit(q, grid, (dsv4_layout_wishes){NULL, q->flags.host_expert_layers}, out, err);
+}
+
+uint64_t dsv4_pinned_bytes(const dsv4_layout *layout)
+{
+    uint64_t sum = 0;
+    for (size_t rank = 0; rank < dsv4_grid_ranks(layout->grid); rank++)
+        sum += layout->ranks[rank].budget.pinned;
+    return sum;
+}
+
+/* No bisection, since each further stage brings overhead, and by default more sequences. */
+dsv4_status dsv4_plan_count(const dsv4_plan_question *q, dsv4_grid grid, dsv4_plan_counts *out,
+                            dsv4_error *err)
 {
     const dsv4_config *config = &q->model.checkpoint.config;
     dsv4_plan_outcome trial = {0};
     uint64_t room = 0;
     *out = (dsv4_plan_counts){0};
-    for (size_t ranks = 1; ranks <= config->layer_count; ranks++) {
-        room += dsv4_cluster_gpu_bytes(&q->cluster, ranks - 1);
+    for (grid.stages = 1;
+         grid.stages <= config->layer_count && dsv4_grid_ranks(grid) <= DSV4_MAX_RANKS;
+         grid.stages++) {
+        const size_t ranks = dsv4_grid_ranks(grid);
+        room += dsv4_cluster_bytes(&q->cluster, (grid.stages - 1) * grid.shards);
         if (room < trial.layer_caches) /* hopeless, and vast caches are slow to measure */
             continue;
         if (!out->to_fit || (config->drafter.kind && !out->with_drafter)) {
-            DSV4_TRY(fit(q, ranks, (dsv4_layout_wishes){NULL, q->flags.host_expert_layers}, &trial,
-                         err));
-            if (!trial.layout.lacks_room && !out->to_fit)
+            DSV4_TRY(dsv4_plan_fit_grid(q, grid, &trial, err));
+            if (!trial.layout.lacks_room && !out->to_fit) {
                 out->to_fit = ranks;
+                out->host_bytes_to_fit = dsv4_pinned_bytes(&trial.layout);
+            }
             if (!trial.layout.lacks_room && trial.layout.drafter.kind)
                 out->with_drafter = ranks;
         }
         if (!out->without_host_experts) {
-            DSV4_TRY(fit(q, ranks, (dsv4_layout_wishes){NULL, 0}, &trial, err));
+            DSV4_TRY(fit(q, grid, (dsv4_layout_wishes){NULL, 0}, &trial, err));
             out->without_host_experts = trial.layout.lacks_room ? 0 : ranks;
         }
     }

@@ -61,8 +61,8 @@ static dsv4_status read_cluster(const json_t *json, dsv4_measured_cluster *out, 
     DSV4_TRY(check_format(json, err));
     const json_t *ranks = json_object_get(json, "ranks"), *links = json_object_get(json, "links");
     const size_t count = json_array_size(ranks);
-    if (count == 0 || count > DSV4_MAX_LAYERS)
-        return DSV4_REFUSE(err, "ranks must list from 1 to %d", DSV4_MAX_LAYERS);
+    if (count == 0 || count > DSV4_MAX_RANKS)
+        return DSV4_REFUSE(err, "ranks must list from 1 to %d", DSV4_MAX_RANKS);
     if (count > 1 && json_array_size(links) != count)
         return DSV4_REFUSE(err, "links must list one from each of the %zu ranks", count);
     out->at = calloc(count, sizeof *out->at);

@@ -24,15 +24,15 @@ static stations time_stations(const dsv4_scenario *s, const dsv4_split *split,
 {
     const size_t logit_bytes = step.logit_rows * s->model->config.shape.vocabulary * sizeof(float);
     stations all = {0};
-    for (size_t rank = 0; rank < split->ranks; rank++) {
-        const bool last = rank + 1 == split->ranks;
+    for (size_t rank = 0; rank < split->stages; rank++) {
+        const bool last = rank + 1 == split->stages;
         const dsv4_speeds *speeds = &dsv4_rank_like(s->cluster, rank)->speeds;
         for (size_t l = split->cuts[rank]; l < split->cuts[rank + 1] + last; l++)
             all.seconds[all.count] += dsv4_layer_seconds(s->model, speeds, l, step);
         all.count++;
-        if (split->ranks == 1)
+        if (split->stages == 1)
             break;
-        const dsv4_link_speed link = dsv4_link_like(s->cluster, rank, split->ranks);
+        const dsv4_link_speed link = dsv4_link_like(s->cluster, rank, split->stages);
         const size_t bytes = !last ? dsv4_crossing_bytes(s->model, split->cuts[rank + 1], step)
                                    : returns_logits * logit_bytes;
         all.seconds[all.count++] = link.latency + (double)bytes / link.bandwidth;
@@ -68,15 +68,15 @@ static dsv4_step_outline decode_step(const dsv4_scenario *s, size_t sequences, s
 static double decode_rate(const dsv4_scenario *s, const dsv4_split *split, size_t sequences,
                           bool returns_logits)
 {
-    const size_t groups = dsv4_decode_groups(sequences, split->ranks, s->chunk);
+    const size_t groups = dsv4_decode_groups(sequences, split->stages, s->chunk);
     const stations all =
-        time_stations(s, split, decode_step(s, sequences, split->ranks), returns_logits);
+        time_stations(s, split, decode_step(s, sequences, split->stages), returns_logits);
     double trip = 0, slowest = 0;
     for (size_t i = 0; i < all.count; i++) {
         trip += all.seconds[i];
         slowest = fmax(slowest, all.seconds[i]);
     }
-    const double period = fmax(slowest, trip / (double)dsv4_min(groups, split->ranks));
+    const double period = fmax(slowest, trip / (double)dsv4_min(groups, split->stages));
     return (double)sequences / ((double)groups * period);
 }
 

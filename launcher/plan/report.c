@@ -49,30 +49,36 @@ static void print_assumptions(const dsv4_plan_question *q, const dsv4_plan_outco
     if (!q->single)
         printf(" --parallel %zu --cache-tokens %zu", dsv4_most_sequences(limits),
                limits->total_positions);
-    printf("\nGPUs:  each size counts as free memory, of which a real card has somewhat less\n\n");
+    char grid[DSV4_GRID_TEXT_BYTES];
+    printf("\nGrid:  %s\n%s\n\n", dsv4_grid_text(outcome->layout.grid, grid),
+           !q->cluster.has_gpus ? "CPUs:  each size counts as a NUMA node's free memory"
+           : q->cluster.devices[0]
+               ? "GPUs:  97% of a card's memory is taken to be free"
+               : "GPUs:  each size counts as free memory, of which a real card has somewhat less");
 }
 
 static void print_ranks(const dsv4_plan_question *q, const dsv4_layout *layout)
 {
-    printf(
-        "rank  node   layers free on GPU    weights     caches   overhead      spare  experts on "
-        "host\n");
-    for (size_t rank = 0; rank < layout->split.ranks; rank++) {
+    const bool has_gpus = q->cluster.has_gpus;
+    printf("rank  node   layers %11s    weights     caches   overhead      spare%s\n",
+           has_gpus ? "free on GPU" : "free", has_gpus ? "  experts on host" : "");
+    for (size_t rank = 0; rank < dsv4_grid_ranks(layout->grid); rank++) {
         const dsv4_gpu_budget *budget = &layout->ranks[rank].budget;
         const size_t on_host = layout->ranks[rank].host_expert_layers;
+        const dsv4_part own = dsv4_layers_of(layout, rank);
         char layers[48], spare[DSV4_AMOUNT_BYTES + 1];
-        snprintf(layers, sizeof layers, "%zu-%zu", layout->split.cuts[rank],
-                 layout->split.cuts[rank + 1] - 1);
+        snprintf(layers, sizeof layers, "%zu-%zu", own.first, own.first + own.count - 1);
         snprintf(spare, sizeof spare, "%s%s", budget->gpu_shortfall ? "-" : "",
                  DSV4_AMOUNT(budget->gpu_shortfall ? budget->gpu_shortfall
                                                    : budget->room - needed_bytes(budget)));
-        printf("%4zu %5zu %8s %11s %10s %10s %10s %10s  ", rank, rank / q->cluster.gpus_per_node,
-               layers, DSV4_AMOUNT(budget->room), DSV4_AMOUNT(budget->weights),
+        printf("%4zu %5zu %8s %11s %10s %10s %10s %10s", rank, rank / q->cluster.per_node, layers,
+               DSV4_AMOUNT(budget->room), DSV4_AMOUNT(budget->weights),
                DSV4_AMOUNT(budget->working), DSV4_AMOUNT(budget->overhead), spare);
-        if (on_host == 0)
-            printf("none");
-        else
-            printf("%zu layer%s, %s", on_host, on_host > 1 ? "s" : "", DSV4_AMOUNT(budget->pinned));
+        if (on_host == 0 && has_gpus)
+            printf("  none");
+        else if (has_gpus)
+            printf("  %zu layer%s, %s", on_host, on_host > 1 ? "s" : "",
+                   DSV4_AMOUNT(budget->pinned));
         if (budget->host_shortfall)
             printf(" (%s too much)", DSV4_AMOUNT(budget->host_shortfall));
         if (budget->expert_cache > 0)
@@ -86,24 +92,26 @@ static void print_fit(const dsv4_plan_question *q, const dsv4_layout *layout)
 {
     uint64_t on_gpus = 0, on_hosts = 0;
     size_t host_layers = 0;
-    for (const dsv4_assignment *a = layout->ranks; a < layout->ranks + layout->split.ranks; a++) {
+    for (const dsv4_assignment *a = layout->ranks;
+         a < layout->ranks + dsv4_grid_ranks(layout->grid); a++) {
         on_gpus += a->budget.gpu_shortfall;
         on_hosts += a->budget.host_shortfall;
-        host_layers += a->host_expert_layers;
+        const dsv4_place place = dsv4_place_of(layout->grid, (size_t)(a - layout->ranks));
+        host_layers += place.replica + place.shard == 0 ? a->host_expert_layers : 0;
     }
     if (on_gpus && on_hosts)
         printf("It does not fit: %s of GPU memory and %s of host memory are lacking.\n",
                DSV4_AMOUNT(on_gpus), DSV4_AMOUNT(on_hosts));
     else if (layout->lacks_room)
         printf("It does not fit: %s of %s memory is lacking.\n", DSV4_AMOUNT(on_gpus + on_hosts),
-               on_gpus ? "GPU" : "host");
-    else if (host_layers > 0)
-        printf("It fits, with the routed experts of %zu layer%s in host memory.\n", host_layers,
-               host_layers > 1 ? "s" : "");
+               on_gpus && q->cluster.has_gpus ? "GPU" : "host");
+    else if (dsv4_pinned_bytes(layout) > 0)
+        printf("It fits only with %s of host memory, for the routed experts of %zu layer%s.\n",
+               DSV4_AMOUNT(dsv4_pinned_bytes(layout)), host_layers, host_layers > 1 ? "s" : "");
     else
         printf("It fits.\n");
     if (host_layers > 0 && q->cluster.host_bytes == UINT64_MAX)
-        printf("Host memory is taken to suffice; --host-memory checks it.\n");
+        printf("The hosts are taken to have that; --host-memory checks it.\n");
 }
 
 static void print_drafter(const dsv4_plan_question *q, const dsv4_plan_outcome *outcome)
@@ -112,7 +120,7 @@ static void print_drafter(const dsv4_plan_question *q, const dsv4_plan_outcome *
     if (!kind)
         return;
     if (outcome->fate == DSV4_DRAFTER_KEPT)
-        printf("The %s drafter is included, on the last rank.\n", dsv4_drafter_names[kind]);
+        printf("The %s drafter is included, on the last stage.\n", dsv4_drafter_names[kind]);
     else
         printf("The %s drafter is left out for lack of memory%s.\n", dsv4_drafter_names[kind],
                outcome->fate == DSV4_DRAFTER_DISPLACES
@@ -120,38 +128,69 @@ static void print_drafter(const dsv4_plan_question *q, const dsv4_plan_outcome *
                    : "");
 }
 
-static void print_count(const char *what, size_t count, size_t layers)
+static void print_count(const char *what, size_t count, uint64_t host_bytes, size_t layers)
 {
-    if (count > 0)
-        printf("  %-28s%zu\n", what, count);
+    if (count == 0)
+        printf("  %-28snone up to %zu stages, one for each layer\n", what, layers);
+    else if (host_bytes > 0)
+        printf("  %-28s%zu, with %s of host memory\n", what, count, DSV4_AMOUNT(host_bytes));
     else
-        printf("  %-28snone up to %zu, one for each layer\n", what, layers);
+        printf("  %-28s%zu\n", what, count);
 }
 
 static void print_counts(const dsv4_plan_question *q, const dsv4_plan_counts *counts)
 {
     const dsv4_cluster *cluster = &q->cluster;
     const dsv4_config *config = &q->model.checkpoint.config;
-    const uint64_t last = cluster->gpu_bytes[cluster->gpus - 1];
+    const uint64_t last = cluster->bytes[cluster->count - 1];
     bool even = true;
-    for (size_t i = 0; i < cluster->gpus; i++)
-        even &= cluster->gpu_bytes[i] == last;
-    printf("\nFewest GPUs (%s %s%s):\n", even ? "each of" : "in the order given, then more of",
-           DSV4_AMOUNT(last), q->flags.split ? ", without --split" : "");
-    print_count("to fit", counts->to_fit, config->layer_count);
-    print_count("with no experts on a host", counts->without_host_experts, config->layer_count);
+    for (size_t i = 0; i < cluster->count; i++)
+        even &= cluster->bytes[i] == last;
+    printf("\nFewest %s (%s %s%s):\n", cluster->has_gpus ? "GPUs" : "NUMA nodes",
+           even ? "each of" : "in the order given, then more of", DSV4_AMOUNT(last),
+           q->flags.split ? ", without --split" : "");
+    print_count("to fit", counts->to_fit, counts->host_bytes_to_fit, config->layer_count);
+    if (cluster->has_gpus)
+        print_count("with no experts on a host", counts->without_host_experts, 0,
+                    config->layer_count);
     if (config->drafter.kind && !q->model.drafter_required)
-        print_count("with the drafter", counts->with_drafter, config->layer_count);
+        print_count("with the drafter", counts->with_drafter, 0, config->layer_count);
+}
+
+static void print_grid(const char *what, dsv4_grid grid, double rate, const char *unit)
+{
+    char flags[96];
+    snprintf(flags, sizeof flags, "-np %zu -dp %zu -tp %zu", dsv4_grid_ranks(grid), grid.replicas,
+             grid.shards);
+    if (rate > 0)
+        printf("  %-16s%-24s%6.0f tokens/s %s\n", what, flags, rate, unit);
+}
+
+static void print_advice(const dsv4_plan_question *q, const dsv4_advice *advice)
+{
+    const dsv4_grid_speed *one = &advice->for_one_reply, *all = &advice->for_throughput,
+                          *given = &advice->given;
+    if (one->one_reply + all->all_replies == 0)
+        return;
+    printf("\nGrids for `dsv4 run`. Decoding is predicted, not measured, from %s:\n",
+           !q->cluster.has_gpus    ? "a socket of 307 GB/s"
+           : q->cluster.devices[0] ? "the data sheets"
+                                   : "an H100's data sheet");
+    print_grid("for one reply", one->grid, one->one_reply, "for one reply");
+    print_grid("for throughput", all->grid, all->all_replies, "in all");
+    print_grid("as above", given->grid, q->single ? given->one_reply : given->all_replies,
+               q->single ? "for one reply" : "in all");
 }
 
 void dsv4_plan_print(const dsv4_plan_question *question, const dsv4_plan_outcome *outcome,
-                     const dsv4_plan_counts *counts)
+                     const dsv4_plan_counts *counts, const dsv4_advice *advice)
 {
     print_assumptions(question, outcome);
     print_ranks(question, &outcome->layout);
     print_fit(question, &outcome->layout);
     print_drafter(question, outcome);
     print_counts(question, counts);
+    print_advice(question, advice);
 }
 
 /* ---- JSON ---- */
@@ -171,14 +210,17 @@ static json_t *describe_rank(const dsv4_plan_question *q, const dsv4_layout *lay
 {
     const dsv4_assignment *assigned = &layout->ranks[rank];
     const dsv4_gpu_budget *budget = &assigned->budget;
-    const size_t *cuts = layout->split.cuts + rank;
+    const dsv4_part layers = dsv4_layers_of(layout, rank);
+    const dsv4_place place = dsv4_place_of(layout->grid, rank);
     const struct {
         const char *key;
         uint64_t value;
     } fields[] = {
-        {"node", rank / q->cluster.gpus_per_node},
-        {"first_layer", cuts[0]},
-        {"layers", cuts[1] - cuts[0]},
+        {"node", rank / q->cluster.per_node},
+        {"replica", place.replica},
+        {"shard", place.shard},
+        {"first_layer", layers.first},
+        {"layers", layers.count},
         {"stored_bytes", stored_bytes(&assigned->sizes)},
         {"gpu_bytes", budget->room},
         {"weight_bytes", budget->weights},
@@ -200,7 +242,7 @@ static json_t *describe_rank(const dsv4_plan_question *q, const dsv4_layout *lay
 static json_t *describe_ranks(const dsv4_plan_question *q, const dsv4_layout *layout)
 {
     json_t *ranks = json_array();
-    for (size_t rank = 0; rank < layout->split.ranks; rank++)
+    for (size_t rank = 0; rank < dsv4_grid_ranks(layout->grid); rank++)
         ranks = dsv4_with_item(ranks, describe_rank(q, layout, rank));
     return ranks;
 }
@@ -215,8 +257,19 @@ static json_t *describe_drafter(const dsv4_plan_model *model, const dsv4_layout 
                      layout->drafter.kind == kind);
 }
 
+static json_t *describe_grid(const dsv4_grid_speed *speed, bool one, bool all)
+{
+    if (speed->one_reply == 0)
+        return json_null();
+    return json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "replicas", number(speed->grid.replicas),
+                     "stages", number(speed->grid.stages), "shards", number(speed->grid.shards),
+                     "predicted_one_reply_ts", one ? json_real(speed->one_reply) : NULL,
+                     "predicted_all_replies_ts", all ? json_real(speed->all_replies) : NULL);
+}
+
 dsv4_status dsv4_plan_print_json(const dsv4_plan_question *q, const dsv4_plan_outcome *outcome,
-                                 const dsv4_plan_counts *counts, dsv4_error *err)
+                                 const dsv4_plan_counts *counts, const dsv4_advice *advice,
+                                 dsv4_error *err)
 {
     const dsv4_plan_model *model = &q->model;
     const dsv4_limits *limits = &outcome->limits;
@@ -235,6 +288,13 @@ dsv4_status dsv4_plan_print_json(const dsv4_plan_question *q, const dsv4_plan_ou
         json_pack("{s:b, s:o, s:o, s:o, s:o, s:o}", "fits", !outcome->layout.lacks_room, "model",
                   about, "job", job, "drafter", describe_drafter(model, &outcome->layout), "ranks",
                   describe_ranks(q, &outcome->layout), "fewest_gpus", fewest);
+    plan = dsv4_with_keys(
+        plan, json_pack("{s:o, s:o, s:{s:o, s:o, s:o}}", "host_bytes",
+                        number(dsv4_pinned_bytes(&outcome->layout)), "host_bytes_on_fewest_gpus",
+                        number(counts->host_bytes_to_fit), "grids", "given",
+                        describe_grid(&advice->given, true, !q->single), "for_one_reply",
+                        describe_grid(&advice->for_one_reply, true, false), "for_throughput",
+                        describe_grid(&advice->for_throughput, false, true)));
     if (!plan)
         return DSV4_NO_MEMORY(err);
     json_dumpf(plan, stdout, 0);

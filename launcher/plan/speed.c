@@ -32,7 +32,7 @@ static dsv4_status list_counts(const dsv4_speed_plan *plan, dsv4_number_list *ou
         DSV4_TRY(dsv4_number_list_add(out, "--ranks", plan->flags->ranks, 1, layers, err));
     } else if (split) {
         out->at[out->count++] = dsv4_split_parts(split);
-        DSV4_TRY(dsv4_check_rank_count(out->at[0], layers, err));
+        DSV4_TRY(dsv4_choose_grid(&plan->model->config, out->at[0], 1, 1, &(dsv4_grid){0}, err));
     } else {
         out->at[out->count++] = dsv4_min(plan->cluster.ranks, layers);
         for (size_t ranks = 1; ranks <= dsv4_min(layers, MOST_USUAL_RANKS); ranks *= 2)
@@ -43,7 +43,7 @@ static dsv4_status list_counts(const dsv4_speed_plan *plan, dsv4_number_list *ou
     return DSV4_OK;
 }
 
-/* `out` has 0 ranks unless all the weights are where they are computed with. */
+/* `out` has 0 stages unless all the weights are where they are computed with. */
 static dsv4_status try_split(const dsv4_speed_plan *plan, dsv4_speed_row *row,
                              dsv4_layout_wishes wishes, dsv4_split *out, dsv4_error *err)
 {
@@ -54,7 +54,8 @@ static dsv4_status try_split(const dsv4_speed_plan *plan, dsv4_speed_row *row,
         row->nodes += sites[rank].host == rank;
     }
     dsv4_plan_outcome outcome;
-    DSV4_TRY(dsv4_plan_fit_on(plan->question, sites, row->ranks, wishes, &outcome, err));
+    DSV4_TRY(dsv4_plan_fit_on(plan->question, sites, (dsv4_grid){1, row->ranks, 1}, wishes,
+                              &outcome, err));
     row->parallel = dsv4_most_sequences(&outcome.limits);
     const bool fits = !outcome.layout.lacks_room && dsv4_is_all_in_place(&outcome.layout, wishes);
     *out = fits ? outcome.layout.split : (dsv4_split){0};
@@ -79,7 +80,7 @@ static dsv4_status find_better_split(const dsv4_speed_plan *plan, const dsv4_sce
     const dsv4_status status =
         try_split(plan, row, (dsv4_layout_wishes){NULL, -1, seconds}, &split, err);
     free(seconds);
-    if (status != DSV4_OK || split.ranks == 0)
+    if (status != DSV4_OK || split.stages == 0)
         return status;
     const dsv4_predicted_rates better = dsv4_predict(scenario, &split), usual = row->usual.speed;
     if ((for_prompts ? better.prompt / usual.prompt
@@ -92,7 +93,7 @@ static dsv4_status fill_row(const dsv4_speed_plan *plan, dsv4_speed_row *row, ds
 {
     const dsv4_layout_wishes wishes = {plan->question->flags.split, -1};
     DSV4_TRY(try_split(plan, row, wishes, &row->usual.split, err));
-    row->outcome = row->usual.split.ranks == 0                        ? DSV4_TOO_LITTLE_MEMORY
+    row->outcome = row->usual.split.stages == 0                       ? DSV4_TOO_LITTLE_MEMORY
                    : dsv4_links_are_known(&plan->cluster, row->ranks) ? DSV4_PREDICTED
                                                                       : DSV4_NETWORK_UNKNOWN;
     if (row->outcome != DSV4_PREDICTED)

@@ -29,7 +29,7 @@ typedef struct {
     size_t ranks, nodes, parallel;
     dsv4_speed_outcome outcome;
     dsv4_split_speed usual;  /* at the split that a job would have */
-    dsv4_split_speed better; /* its split has 0 ranks if there is none worth having */
+    dsv4_split_speed better; /* its split has 0 stages if there is none worth having */
 } dsv4_speed_row;
 
 typedef struct {

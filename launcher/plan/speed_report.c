@@ -57,7 +57,7 @@ dsv4_status dsv4_speed_plan_print(const dsv4_speed_plan *plan, dsv4_error *err)
     for (const dsv4_speed_row *row = plan->rows; row < plan->rows + plan->row_count; row++) {
         add_row(&table, row, &row->usual);
         lacks_network |= row->outcome == DSV4_NETWORK_UNKNOWN;
-        has_better |= row->better.split.ranks > 0;
+        has_better |= row->better.split.stages > 0;
     }
     DSV4_TRY(dsv4_table_print(&table, err));
     if (lacks_network)
@@ -67,7 +67,7 @@ dsv4_status dsv4_speed_plan_print(const dsv4_speed_plan *plan, dsv4_error *err)
     printf("\nA --split that suits the ranks' speeds is predicted to be faster for %s:\n",
            plan->question->single ? "prompts" : "many sequences");
     for (const dsv4_speed_row *row = plan->rows; row < plan->rows + plan->row_count; row++)
-        if (row->better.split.ranks > 0)
+        if (row->better.split.stages > 0)
             add_row(&table, row, &row->better);
     return dsv4_table_print(&table, err);
 }
@@ -88,7 +88,7 @@ static json_t *describe_row(const dsv4_speed_row *row)
     if (row->outcome != DSV4_PREDICTED)
         return json;
     return dsv4_with_key(dsv4_with_keys(json, describe_speed(&row->usual)), "better",
-                         row->better.split.ranks > 0 ? describe_speed(&row->better) : json_null());
+                         row->better.split.stages > 0 ? describe_speed(&row->better) : json_null());
 }
 
 dsv4_status dsv4_speed_plan_print_json(const dsv4_speed_plan *plan, dsv4_error *err)

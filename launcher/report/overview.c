@@ -32,6 +32,17 @@ static void write_distinct(dsv4_buffer *out, const json_t *ranks, const char *ke
     json_decref(seen);
 }
 
+static void write_grid(dsv4_buffer *out, const dsv4_bench_run *run)
+{
+    const json_t *test = json_array_get(run->tests, 0);
+    const double replicas = dsv4_number_at(test, "n_replicas"),
+                 shards = dsv4_number_at(test, "n_shards");
+    if (replicas > 1)
+        dsv4_html(out, " <span class=\"aside\">dp %s</span>", dsv4_figure_whole(replicas).text);
+    if (shards > 1)
+        dsv4_html(out, " <span class=\"aside\">tp %s</span>", dsv4_figure_whole(shards).text);
+}
+
 static void write_card(dsv4_buffer *out, const dsv4_series *series)
 {
     const dsv4_bench_run *largest = dsv4_largest_run(series);
@@ -47,6 +58,7 @@ static void write_card(dsv4_buffer *out, const dsv4_series *series)
     dsv4_html(out, "</dd>\n<dt>Ranks</dt><dd>");
     for (size_t r = 0; r < series->run_count; r++) {
         dsv4_html(out, "%s%zu", r ? ", " : "", series->runs[r].rank_count);
+        write_grid(out, &series->runs[r]);
         dsv4_mark_incomplete(out, &series->runs[r]);
     }
     dsv4_html(out, "</dd>\n<dt>Date</dt><dd>%.32s</dd></dl></article>\n",

@@ -184,6 +184,8 @@ static void write_caveats(dsv4_buffer *out, const dsv4_series *series)
         const char *key, *subject;
     } SETTINGS[] = {
         {"n_threads", "Threads per rank"},
+        {"n_shards", "Shards of a stage"},
+        {"n_replicas", "Replicas"},
         {"n_ubatch", "Tokens per step"},
         {"n_cpu_moe", "Layers with experts in host memory"},
         {"n_paged_layers", "Layers paged from disk"},
@@ -220,8 +222,9 @@ static void write_section(dsv4_buffer *out, const dsv4_study *study, dsv4_chart_
 void dsv4_write_throughput(dsv4_buffer *out, const dsv4_study *study)
 {
     dsv4_html(out,
-              "<p>Ranks hold consecutive layers, which run in turn. So one sequence’s decoding "
-              "cannot gain from more ranks; long prompts and many sequences can. The upright "
+              "<p>Stages hold consecutive layers, which run in turn. So one sequence’s decoding "
+              "gains only from more shards; long prompts and many sequences gain from stages too. "
+              "The upright "
               "strokes span one standard deviation each way.</p>\n");
     write_section(out, study, DSV4_RATE_BY_RANKS);
 }
@@ -231,6 +234,6 @@ void dsv4_write_efficiency(dsv4_buffer *out, const dsv4_study *study)
     dsv4_html(out,
               "<p>Efficiency is the speed-up over the series’ smallest rank count that ran the "
               "test, divided by the ratio of ranks. The dashed line is perfect scaling. For one "
-              "sequence’s decoding, expect it to halve when the ranks double.</p>\n");
+              "sequence’s decoding, expect it to halve when the stages double.</p>\n");
     write_section(out, study, DSV4_EFFICIENCY_BY_RANKS);
 }

@@ -79,6 +79,11 @@ static const char *model_type_of(const dsv4_bench_run *run)
     return dsv4_text_at(run->model, "type");
 }
 
+static const char *split_mode_of(const dsv4_bench_run *run)
+{
+    return dsv4_text_or(json_array_get(run->tests, 0), "split_mode", "layer");
+}
+
 static const char *file_name_of(const dsv4_bench_run *run)
 {
     return run->file_name;
@@ -115,7 +120,8 @@ static void qualify_names(dsv4_study *study, run_trait *trait)
 
 static void name_series(dsv4_study *study)
 {
-    static run_trait *const TRAITS[] = {model_name_of, model_type_of, file_name_of, NULL};
+    static run_trait *const TRAITS[] = {model_name_of, model_type_of, split_mode_of, file_name_of,
+                                        NULL};
     for (size_t s = 0; s < study->series_count; s++) {
         const dsv4_bench_run *run = study->series[s].runs;
         dsv4_buffer name = {0};

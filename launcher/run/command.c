@@ -1,4 +1,6 @@
 /* dsv4 run: works out how many ranks go where, and has mpirun or srun start them. */
+#include <string.h>
+
 #include "base/log.h"
 #include "launcher/commands.h"
 #include "launcher/run/launch.h"
@@ -20,19 +22,52 @@ static size_t count_ranks(const dsv4_run_flags *flags, const dsv4_launch *launch
         return (size_t)flags->ranks;
     const char *split = dsv4_rank_value(flags, DSV4_FLAG_SPLIT);
     if (split)
-        return dsv4_split_parts(split);
+        return dsv4_split_parts(split) * launch->ranks_per_stage;
     const size_t most = dsv4_launch_most_ranks(launch);
-    if (most < launch->room)
+    if (most < launch->room && most + launch->ranks_per_stage > launch->room)
+        dsv4_log("note: there is room for %zu ranks, but -tp and -dp need a multiple of %zu",
+                 launch->room, launch->ranks_per_stage);
+    else if (most < launch->room)
         dsv4_log("note: there is room for %zu ranks, but the model has only %zu layers",
-                 launch->room, most);
+                 launch->room, launch->layers);
     return most;
 }
 
-static dsv4_status run(const dsv4_run_flags *flags, dsv4_error *err)
+/* A chat's server takes one sequence at a time. */
+static bool makes_one_reply(const dsv4_run_flags *flags)
+{
+    const char *mode = flags->rank_args.count > 0 ? flags->rank_args.at[0] : "-";
+    const char *parallel = dsv4_rank_value(flags, DSV4_FLAG_PARALLEL);
+    return mode[0] == '-' || strcmp(mode, "generate") == 0 ||
+           (strcmp(mode, "serve") == 0 && parallel && strcmp(parallel, "1") == 0);
+}
+
+static dsv4_status run(dsv4_run_flags *flags, dsv4_error *err)
 {
     dsv4_launch launch = {0};
     DSV4_TRY(dsv4_launch_prepare(flags, &launch, err));
-    return dsv4_launch_run(&launch, count_ranks(flags, &launch), &flags->rank_args, err);
+    const size_t ranks = count_ranks(flags, &launch);
+    const bool is_chosen =
+        flags->ranks > 0 || dsv4_rank_flag(flags, DSV4_FLAG_SPLIT | DSV4_FLAG_SHARDS |
+                                                      DSV4_FLAG_REPLICAS | DSV4_FLAG_HELP);
+    if (launch.has_numa_ranks && !is_chosen && makes_one_reply(flags)) {
+        dsv4_log(
+            "each layer is sharded across a host's NUMA nodes, as with -tp 0, so that one reply "
+            "has all their bandwidth; -tp 1 splits the layers instead");
+        /* Before the others, the last of which may lack its value. */
+        const size_t modes = flags->rank_args.count > 0 && flags->rank_args.at[0][0] != '-';
+        dsv4_words args = {0};
+        for (size_t i = 0; i <= flags->rank_args.count; i++) {
+            if (i == modes)
+                dsv4_words_add(&args, "-tp=0");
+            if (i < flags->rank_args.count)
+                dsv4_words_add(&args, flags->rank_args.at[i]);
+        }
+        dsv4_words_free(&flags->rank_args);
+        flags->rank_args = args;
+    }
+    return flags->rank_args.failed ? DSV4_NO_MEMORY(err)
+                                   : dsv4_launch_run(&launch, ranks, &flags->rank_args, err);
 }
 
 dsv4_status dsv4_run_command(int count, char *const *args, dsv4_error *err)

@@ -72,6 +72,14 @@ static bool keeps_off_gpus(const dsv4_run_flags *flags)
     return backend && dsv4_is_flag("cpu ref", backend);
 }
 
+/* The ranks report a value that is wrong. */
+static size_t count_given(const dsv4_run_flags *flags, dsv4_flag_role role)
+{
+    const char *value = dsv4_rank_value(flags, role);
+    const long count = value ? strtol(value, NULL, 10) : 0;
+    return count > 0 && count <= DSV4_MOST_RANKS ? (size_t)count : 1;
+}
+
 dsv4_status dsv4_launch_prepare(const dsv4_run_flags *flags, dsv4_launch *out, dsv4_error *err)
 {
     dsv4_hosts *hosts = &out->hosts;
@@ -85,20 +93,28 @@ dsv4_status dsv4_launch_prepare(const dsv4_run_flags *flags, dsv4_launch *out, d
     DSV4_TRY(dsv4_survey(&out->starter, hosts, err));
 
     bool settled = flags->hosts || flags->hostfile;
+    out->has_numa_ranks = flags->binding != DSV4_BIND_NONE;
     for (dsv4_host *host = hosts->at; host < hosts->at + hosts->count; host++) {
+        out->has_numa_ranks &=
+            host->numa_nodes > 1 && host->slots == 0 && (host->gpus == 0 || keeps_off_gpus(flags));
         settled |= host->gpus > 0 && !keeps_off_gpus(flags);
         if (keeps_off_gpus(flags) && host->slots == 0)
             host->slots = host->numa_nodes;
     }
     const size_t tasks = out->starter.job.tasks;
     out->room = tasks > 0 && !settled ? tasks : dsv4_hosts_room(hosts);
+    out->has_numa_ranks &= out->room == dsv4_hosts_room(hosts);
     out->layers = count_layers(flags);
+    out->ranks_per_stage =
+        count_given(flags, DSV4_FLAG_SHARDS) * count_given(flags, DSV4_FLAG_REPLICAS);
     return DSV4_OK;
 }
 
 size_t dsv4_launch_most_ranks(const dsv4_launch *launch)
 {
-    return launch->layers > 0 && launch->layers < launch->room ? launch->layers : launch->room;
+    const size_t stages = dsv4_max(launch->room / launch->ranks_per_stage, 1);
+    return launch->ranks_per_stage *
+           (launch->layers > 0 ? dsv4_min(launch->layers, stages) : stages);
 }
 
 dsv4_status dsv4_launch_run(dsv4_launch *launch, size_t ranks, const dsv4_words *rank_args,

@@ -6,7 +6,6 @@
 #include "launcher/commands.h"
 #include "launcher/run/supervise.h"
 #include "launcher/sweep/results.h"
-#include "rank/model/config.h"
 
 static void print_help(void)
 {
@@ -20,7 +19,7 @@ static void print_help(void)
 static void choose_counts(const dsv4_launch *launch, dsv4_number_list *counts)
 {
     const size_t most = dsv4_launch_most_ranks(launch);
-    for (size_t ranks = 1; ranks < most; ranks *= 2)
+    for (size_t ranks = launch->ranks_per_stage; ranks < most; ranks *= 2)
         counts->at[counts->count++] = ranks;
     counts->at[counts->count++] = most;
 }
@@ -100,7 +99,7 @@ static dsv4_status report(const dsv4_sweep_flags *flags, const dsv4_launch *laun
     dsv4_words args = {0};
     dsv4_words_format(&args, "-o=%s", page.text);
     dsv4_sweep_result result;
-    for (size_t ranks = 1; ranks <= DSV4_MAX_LAYERS; ranks++)
+    for (size_t ranks = 1; ranks <= DSV4_MOST_RANKS; ranks++)
         if (dsv4_sweep_result_find(flags, launch, ranks, &result, err) == DSV4_OK && result.exists)
             dsv4_words_format(&args, "%s%s", lead, result.path.text);
     const dsv4_status status = args.failed      ? DSV4_NO_MEMORY(err)

@@ -149,11 +149,8 @@ static dsv4_turn_tokens turn_tokens_of(const dsv4_request *request)
     return tokens;
 }
 
-dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4_listener *listener,
-                                void *context, dsv4_error *err)
+dsv4_engine *dsv4_request_place(dsv4_request *request, const dsv4_replicas *replicas)
 {
-    request->listener = listener;
-    request->listener_context = context;
     for (size_t i = 0; i < request->choice_count; i++) {
         dsv4_sequence *sequence = request->choices[i].sequence;
         sequence->scope = request->cache_scope;
@@ -167,16 +164,25 @@ dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4
             sequence->score_end = sequence->reply.params.prompt_length;
             sequence->score_first = sequence->score_end - 1;
         }
-        DSV4_TRY(dsv4_engine_add(engine, sequence, err));
     }
+    return dsv4_replicas_choose(replicas, request->choices[request->choice_count - 1].sequence);
+}
+
+dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4_listener *listener,
+                                void *context, dsv4_error *err)
+{
+    request->listener = listener;
+    request->listener_context = context;
+    for (size_t i = 0; i < request->choice_count; i++)
+        DSV4_TRY(dsv4_engine_add(engine, request->choices[i].sequence, err));
     return DSV4_OK;
 }
 
-dsv4_status dsv4_request_cancel(dsv4_request *request, dsv4_engine *engine, dsv4_error *err)
+dsv4_status dsv4_request_cancel(dsv4_request *request, dsv4_error *err)
 {
     for (size_t i = 0; i < request->choice_count; i++)
         if (request->choices[i].sequence)
-            DSV4_TRY(dsv4_engine_cancel(engine, request->choices[i].sequence, err));
+            DSV4_TRY(dsv4_sequence_cancel(request->choices[i].sequence, err));
     return DSV4_OK;
 }
 

@@ -8,7 +8,7 @@
 #include "rank/api/admission.h"
 #include "rank/api/record.h"
 #include "rank/api/transcript.h"
-#include "rank/engine/engine.h"
+#include "rank/engine/replicas.h"
 
 enum { DSV4_MAX_SAMPLES = 128, DSV4_MAX_NESTING = 128, DSV4_MAX_LOGPROBS = 1 << 24 };
 
@@ -100,10 +100,13 @@ dsv4_status dsv4_request_admit(dsv4_request *request, const dsv4_sampling_flags 
 dsv4_status dsv4_choice_resume(dsv4_choice *choice, const dsv4_reply_record *record,
                                dsv4_error *err);
 
+/* Readies its sequences, and chooses the engine to submit it to. */
+dsv4_engine *dsv4_request_place(dsv4_request *request, const dsv4_replicas *replicas);
+
 /* The listener hears of it from now on, up to DSV4_OUTPUT_END, and must not free it. */
 dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4_listener *listener,
                                 void *context, dsv4_error *err);
-dsv4_status dsv4_request_cancel(dsv4_request *request, dsv4_engine *engine, dsv4_error *err);
+dsv4_status dsv4_request_cancel(dsv4_request *request, dsv4_error *err);
 
 /* Once it is finished: refuses it if a choice met logits that could not be sampled from. */
 dsv4_status dsv4_request_check(const dsv4_request *request, dsv4_error *err);

@@ -5,8 +5,6 @@
 #include "rank/engine/forced_drafts.h"
 #include "rank/engine/readouts.h"
 
-enum { LEAST_QUEUE = 64 };
-
 dsv4_status dsv4_engine_open(const dsv4_engine_config *config, dsv4_arena *arena, dsv4_engine *out,
                              dsv4_error *err)
 {
@@ -40,12 +38,6 @@ dsv4_engine_counts dsv4_engine_count(const dsv4_engine *engine)
 bool dsv4_engine_is_idle(const dsv4_engine *engine)
 {
     return dsv4_scheduler_share(&engine->scheduler) + engine->scheduler.counts.steps_in_flight == 0;
-}
-
-bool dsv4_engine_wants_more(const dsv4_engine *engine)
-{
-    const dsv4_run_queue *queue = &engine->scheduler.queue;
-    return queue->running_count + queue->waiting_count < queue->most_running + LEAST_QUEUE;
 }
 
 void dsv4_engine_limit_rows(dsv4_engine *engine, size_t rows)
@@ -91,6 +83,7 @@ static void cut_short(dsv4_sequence *sequence, dsv4_finish why)
 dsv4_status dsv4_engine_add(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_error *err)
 {
     const size_t length = sequence->reply.params.prompt_length;
+    sequence->engine = engine;
     sequence->rate_end = sequence->ratings ? length - 1 : 0;
     if (sequence->captures) {
         sequence->capture_next = engine->scheduler.config.tracks->has_all_rows ? 0 : length - 1;
@@ -106,11 +99,11 @@ dsv4_status dsv4_engine_add(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_e
     return DSV4_OK;
 }
 
-dsv4_status dsv4_engine_cancel(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_error *err)
+dsv4_status dsv4_sequence_cancel(dsv4_sequence *sequence, dsv4_error *err)
 {
     if (sequence->reply.finish != DSV4_FINISH_ERROR)
         cut_short(sequence, DSV4_FINISH_CANCELLED);
-    return finish_if_done(engine, sequence, err);
+    return finish_if_done(sequence->engine, sequence, err);
 }
 
 /* ---- what comes of a step ---- */
@@ -234,7 +227,7 @@ static dsv4_status settle_readouts(dsv4_engine *engine, const dsv4_flight *fligh
     return DSV4_OK;
 }
 
-static dsv4_status settle_step(dsv4_engine *engine, dsv4_error *err)
+dsv4_status dsv4_engine_settle(dsv4_engine *engine, dsv4_error *err)
 {
     const dsv4_forward *forward = &engine->forward;
     dsv4_step_output all;
@@ -295,25 +288,36 @@ static dsv4_status submit_step(dsv4_engine *engine, dsv4_scheduled_step *step, d
     return engine->forward.submit(engine->forward.context, step, err);
 }
 
-dsv4_status dsv4_engine_step(dsv4_engine *engine, dsv4_error *err)
+dsv4_status dsv4_engine_submit(dsv4_engine *engine, bool *has_submitted, dsv4_error *err)
 {
     dsv4_scheduler *s = &engine->scheduler;
     dsv4_scheduled_step step;
     dsv4_scheduler_plan(s);
-    if (dsv4_scheduler_take_step(s, &step))
+    if (dsv4_scheduler_take_step(s, &step)) {
+        *has_submitted = true;
         return submit_step(engine, &step, err);
-    if (s->counts.steps_in_flight > 0)
-        return settle_step(engine, err);
-    return dsv4_engine_is_idle(engine)
+    }
+    bool is_paused = false;
+    for (size_t age = 0; age < s->queue.running_count; age++)
+        is_paused |= s->queue.running[age]->is_paused;
+    return s->counts.steps_in_flight > 0 || is_paused || dsv4_engine_is_idle(engine)
                ? DSV4_OK
                : DSV4_FAIL(err, "the scheduler can run none of its %zu sequences",
                            s->queue.running_count + s->queue.waiting_count);
 }
 
+dsv4_status dsv4_engine_step(dsv4_engine *engine, dsv4_error *err)
+{
+    bool has_submitted = false;
+    DSV4_TRY(dsv4_engine_submit(engine, &has_submitted, err));
+    const bool settles = !has_submitted && engine->scheduler.counts.steps_in_flight > 0;
+    return settles ? dsv4_engine_settle(engine, err) : DSV4_OK;
+}
+
 dsv4_status dsv4_engine_drain(dsv4_engine *engine, dsv4_error *err)
 {
     while (engine->scheduler.counts.steps_in_flight > 0)
-        DSV4_TRY(settle_step(engine, err));
+        DSV4_TRY(dsv4_engine_settle(engine, err));
     return DSV4_OK;
 }
 
@@ -323,29 +327,4 @@ dsv4_status dsv4_engine_run_planned(dsv4_engine *engine, dsv4_error *err)
     if (dsv4_scheduler_take_step(&engine->scheduler, &step))
         DSV4_TRY(submit_step(engine, &step, err));
     return dsv4_engine_drain(engine, err);
-}
-
-static dsv4_status stop(dsv4_engine *engine, dsv4_error *err)
-{
-    const dsv4_run_queue *queue = &engine->scheduler.queue;
-    while (queue->waiting)
-        DSV4_TRY(dsv4_engine_cancel(engine, queue->waiting, err));
-    for (size_t age = queue->running_count; age-- > 0;)
-        DSV4_TRY(dsv4_engine_cancel(engine, queue->running[age], err));
-    DSV4_TRY(dsv4_engine_drain(engine, err));
-    return DSV4_STOPPED;
-}
-
-dsv4_status dsv4_engine_run(dsv4_engine *engine, dsv4_status (*before_step)(void *, dsv4_error *),
-                            void *context, dsv4_error *err)
-{
-    while (!dsv4_engine_is_idle(engine)) {
-        const dsv4_status status = dsv4_engine_poll(engine, err);
-        if (status != DSV4_OK)
-            return status == DSV4_STOPPED ? stop(engine, err) : status;
-        if (before_step)
-            DSV4_TRY(before_step(context, err));
-        DSV4_TRY(dsv4_engine_step(engine, err));
-    }
-    return DSV4_OK;
 }

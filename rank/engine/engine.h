@@ -28,7 +28,7 @@ typedef struct {
     const dsv4_tokenizer *tokenizer; /* borrowed; without it no drafts are forced */
 } dsv4_engine_config;
 
-typedef struct {
+typedef struct dsv4_engine {
     dsv4_forward forward;
     dsv4_scheduler scheduler;
     dsv4_draft_config drafts;
@@ -47,19 +47,18 @@ void dsv4_engine_free(dsv4_engine *engine);
 /* Borrows a sequence until it is finished, which may be at once. Its reply may have tokens. */
 dsv4_status dsv4_engine_add(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_error *err);
 /* Finishes it at once, or when its rounds in flight are settled. */
-dsv4_status dsv4_engine_cancel(dsv4_engine *engine, dsv4_sequence *sequence, dsv4_error *err);
+dsv4_status dsv4_sequence_cancel(dsv4_sequence *sequence, dsv4_error *err);
 
-/* Submits a step if one can be made, or else settles one if there is one. */
+/* Submits a step if one can be made, and then sets *has_submitted. */
+dsv4_status dsv4_engine_submit(dsv4_engine *engine, bool *has_submitted, dsv4_error *err);
+/* Waits for the oldest step in flight, and commits its tokens. */
+dsv4_status dsv4_engine_settle(dsv4_engine *engine, dsv4_error *err);
+/* The first of those if it can, or else the second if there is a step. */
 dsv4_status dsv4_engine_step(dsv4_engine *engine, dsv4_error *err);
 /* Settles all the steps in flight. */
 dsv4_status dsv4_engine_drain(dsv4_engine *engine, dsv4_error *err);
 /* Submits what the caller has had the scheduler plan, and drains. */
 dsv4_status dsv4_engine_run_planned(dsv4_engine *engine, dsv4_error *err);
-
-/* Steps until it is idle, and calls `before_step`, which may be NULL, before each. If the job is
- * asked to stop, it cancels all, drains, and returns DSV4_STOPPED without a message. */
-dsv4_status dsv4_engine_run(dsv4_engine *engine, dsv4_status (*before_step)(void *, dsv4_error *),
-                            void *context, dsv4_error *err);
 
 static inline dsv4_status dsv4_engine_poll(const dsv4_engine *engine, dsv4_error *err)
 {
@@ -68,8 +67,6 @@ static inline dsv4_status dsv4_engine_poll(const dsv4_engine *engine, dsv4_error
 
 dsv4_engine_counts dsv4_engine_count(const dsv4_engine *engine);
 bool dsv4_engine_is_idle(const dsv4_engine *engine);
-/* Whether more sequences should wait, to fill slots and to show what they share. */
-bool dsv4_engine_wants_more(const dsv4_engine *engine);
 
 /* For benchmarks: less than memory was planned for. The second needs an idle engine. */
 void dsv4_engine_limit_rows(dsv4_engine *engine, size_t rows);

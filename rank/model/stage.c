@@ -108,8 +108,7 @@ static dsv4_status measure(const dsv4_config *config, dsv4_stage_options options
 {
     options.first_layer = first;
     options.end_layer = end;
-    dsv4_tally counter =
-        dsv4_tally_start(dsv4_stage_backend_shape(config), options.backend.precision);
+    dsv4_tally counter = dsv4_tally_start(dsv4_stage_backend_shape(config), &options.backend);
     dsv4_stage stage = outline(config, &options);
     stage.backend = &counter.base;
     const dsv4_status status = plan_memory(&stage, config, &options, err);
@@ -224,6 +223,11 @@ void dsv4_stage_free(dsv4_stage *stage)
 const dsv4_config *dsv4_stage_config(const dsv4_stage *stage)
 {
     return stage->config;
+}
+
+size_t dsv4_stage_first_layer(const dsv4_stage *stage)
+{
+    return stage->first_layer;
 }
 
 size_t dsv4_stage_end_layer(const dsv4_stage *stage)

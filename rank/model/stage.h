@@ -1,6 +1,6 @@
-/* A range of layers with its weights and KV cache. It knows nothing of ranks; nothing here is
- * collective. The first stage also has the embedding, and the last the head and the config's
- * drafter. */
+/* A range of layers with its weights and KV cache. It knows nothing of ranks, but its tensor
+ * shards must all run the same steps and drafts. The first stage also has the embedding, and the
+ * last the head and the config's drafter. */
 #ifndef DSV4_RANK_MODEL_STAGE_H
 #define DSV4_RANK_MODEL_STAGE_H
 
@@ -35,6 +35,7 @@ dsv4_status dsv4_measure_working_memory(const dsv4_config *config, dsv4_stage_op
                                         dsv4_model_sizes *sizes, dsv4_error *err);
 
 const dsv4_config *dsv4_stage_config(const dsv4_stage *stage);
+size_t dsv4_stage_first_layer(const dsv4_stage *stage);
 size_t dsv4_stage_end_layer(const dsv4_stage *stage);
 const dsv4_backend *dsv4_stage_backend(const dsv4_stage *stage);
 const dsv4_kv_cache *dsv4_stage_kv_cache(const dsv4_stage *stage);
@@ -47,9 +48,9 @@ size_t dsv4_stage_output_bytes(const dsv4_stage *stage, const dsv4_step *step);
 
 /* `input` is what the stage before gave, and is ignored by the first. `output` receives what
  * crosses the next cut, or from the last stage the logits that the step asks for. Both are host
- * memory, or for a cut NULL to leave it at dsv4_stage_cut. With nothing to put in `output` it may
- * return before the work is done. Allocates nothing. After a failure the step's slots must be
- * started afresh. Fails if a weight file that the stage uses has changed. */
+ * memory, or NULL to leave a cut at dsv4_stage_cut and logits unread. With nothing to put in
+ * `output` it may return before the work is done. Allocates nothing. After a failure the step's
+ * slots must be started afresh. Fails if a weight file that the stage uses has changed. */
 dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const void *input,
                            void *output, dsv4_error *err);
 

@@ -63,14 +63,16 @@ static void download_logits(dsv4_stage *stage, size_t rows, float *output)
 {
     dsv4_backend *backend = stage->backend;
     backend->ops.repeat(backend, run_head, stage, rows);
-    backend->ops.download(backend, output, stage->logits,
-                          rows * backend->shape.vocabulary * sizeof(float));
+    if (output)
+        backend->ops.download(backend, output, stage->logits,
+                              rows * backend->shape.vocabulary * sizeof(float));
 }
 
 static void rate_gathered(dsv4_stage *stage, size_t rows, float *scratch)
 {
     download_logits(stage, rows, scratch);
-    stage->readout.rate(stage->readout.context, scratch, rows);
+    if (scratch)
+        stage->readout.rate(stage->readout.context, scratch, rows);
 }
 
 /* The head takes a few rows at a time, so a whole chunk is rated without room for its logits. */

@@ -81,8 +81,7 @@ static void run_span(const dsv4_span *span, row_counts rows)
 {
     const dsv4_stage *stage = span->stage;
     if (stage->is_first && span->first == 0)
-        stage->backend->ops.embed(stage->backend, (dsv4_rows){stage->rows, rows.all},
-                                  &stage->embedding, stage->work.streams, stage->work.carried);
+        dsv4_embed(&stage->embedding, &stage->work, (dsv4_rows){stage->rows, rows.all});
     for (size_t i = span->first; i < span->end; i++) {
         run_layer(stage, i, rows);
         if (stage->capturing)

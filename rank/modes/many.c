@@ -70,7 +70,7 @@ dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_e
 dsv4_status dsv4_many_plan(dsv4_many *many, bool rates, size_t preambles, dsv4_error *err)
 {
     const dsv4_executor *executor = &many->executor;
-    const dsv4_capacity_facts facts = {dsv4_comm_size(executor->stages),
+    const dsv4_capacity_facts facts = {executor->grid.stages,
                                        executor->context,
                                        executor->chunk,
                                        executor->checkpoint.config.shape.vocabulary,
@@ -87,12 +87,12 @@ dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err)
     DSV4_TRY(dsv4_executor_start(&many->executor, many->limits, delivery, err));
     if (!dsv4_executor_leads(&many->executor))
         return DSV4_OK;
-    return dsv4_executor_open_engine(&many->executor, many->api.serves, &many->engine, err);
+    return dsv4_executor_open_engines(&many->executor, many->api.serves, &many->replicas, err);
 }
 
 void dsv4_many_close(dsv4_many *many, dsv4_status status, const dsv4_error *err)
 {
-    dsv4_engine_free(&many->engine);
+    dsv4_replicas_free(&many->replicas);
     dsv4_sampler_free(&many->scratch);
     dsv4_grammar_cache_free(&many->grammars);
     json_decref(many->schema_flags.schema);

@@ -29,14 +29,14 @@ typedef struct {
     dsv4_sampler scratch;
     dsv4_grammar_cache grammars;
     dsv4_api_config api;
-    dsv4_engine engine;
+    dsv4_replicas replicas;
 } dsv4_many;
 
 /* The common part of a mode's `declare`. Its first flags continue the mode's own group. */
 void dsv4_many_declare(dsv4_many *many, dsv4_flag_groups *groups);
 
 /* Both are collective. After the first, rank 0 has its `api` and limits, and nothing is loaded;
- * after the second its engine. The caller closes `many` whether or not they succeed. */
+ * after the second its engines. The caller closes `many` whether or not they succeed. */
 dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_error *err);
 dsv4_status dsv4_many_start(dsv4_many *many, dsv4_error *err);
 

@@ -25,7 +25,8 @@ static dsv4_status look(void *context, dsv4_error *err)
     watch *w = context;
     const size_t settled = w->counts->settled_rows;
     w->sent = w->counts->computed;
-    dsv4_stage_watch(w->stage, w->sent + 1 < w->tokens ? watch_stage : NULL, w);
+    if (w->stage)
+        dsv4_stage_watch(w->stage, w->sent + 1 < w->tokens ? watch_stage : NULL, w);
     if (settled > 0 && settled < w->tokens)
         dsv4_progress_update(&w->progress, dsv4_max(w->sent, settled + w->draining));
     return w->before_step ? w->before_step(w->context, err) : DSV4_OK;
@@ -37,20 +38,22 @@ dsv4_status dsv4_run_with_progress(dsv4_executor *executor, dsv4_engine *engine,
 {
     const dsv4_scheduler *s = &engine->scheduler;
     const size_t draining = (s->config.stages - 1) * dsv4_min(tokens, s->step_rows);
-    watch w = {executor->stage,
+    /* With replicas, the stage is another thread's. */
+    watch w = {executor->grid.replicas == 1 ? executor->stage : NULL,
                &s->counts,
                before_step,
                context,
                dsv4_progress_start("reading the prompt", tokens + draining),
                tokens,
                draining};
-    const dsv4_status status = dsv4_engine_run(engine, look, &w, err);
-    dsv4_stage_watch(executor->stage, NULL, NULL);
+    const dsv4_status status = dsv4_replicas_run(&(dsv4_replicas){engine, 1}, look, &w, err);
+    if (w.stage)
+        dsv4_stage_watch(w.stage, NULL, NULL);
     return status;
 }
 
 typedef struct {
-    dsv4_engine engine;
+    dsv4_engine *engine;
     dsv4_sequence sequence;
     const size_t *step_rows;
 } scoring;
@@ -60,24 +63,24 @@ static dsv4_status size_step(void *context, dsv4_error *err)
     (void)err;
     scoring *s = context;
     if (s->step_rows && dsv4_sequence_unfed(&s->sequence) > 0)
-        dsv4_engine_limit_rows(&s->engine, s->step_rows[s->engine.scheduler.counts.steps]);
+        dsv4_engine_limit_rows(s->engine, s->step_rows[s->engine->scheduler.counts.steps]);
     return DSV4_OK;
 }
 
-dsv4_status dsv4_score_tokens(dsv4_executor *executor, const dsv4_tokens *tokens,
-                              const size_t *step_rows, const dsv4_sequence_hooks *hooks,
-                              void *owner, dsv4_error *err)
+dsv4_status dsv4_score_tokens(dsv4_executor *executor, dsv4_engine *engine,
+                              const dsv4_tokens *tokens, const size_t *step_rows,
+                              const dsv4_sequence_hooks *hooks, void *owner, dsv4_error *err)
 {
-    scoring s = {.sequence = {.hooks = hooks, .owner = owner, .score_end = tokens->count},
+    scoring s = {.engine = engine,
+                 .sequence = {.hooks = hooks, .owner = owner, .score_end = tokens->count},
                  .step_rows = step_rows};
-    DSV4_TRY(dsv4_executor_open_engine(executor, false, &s.engine, err));
     const dsv4_sampler unused = {.vocabulary = executor->checkpoint.config.shape.vocabulary};
     dsv4_status status = dsv4_reply_init(&s.sequence.reply, &(dsv4_reply_params){tokens->count},
                                          tokens->ids, &unused, err);
     if (status == DSV4_OK)
-        status = dsv4_engine_add(&s.engine, &s.sequence, err);
+        status = dsv4_engine_add(engine, &s.sequence, err);
     if (status == DSV4_OK)
-        status = dsv4_run_with_progress(executor, &s.engine, tokens->count, size_step, &s, err);
+        status = dsv4_run_with_progress(executor, engine, tokens->count, size_step, &s, err);
     dsv4_reply_free(&s.sequence.reply);
-    return dsv4_executor_release(executor, status, err);
+    return status;
 }

@@ -145,3 +145,10 @@ def test_batches_are_compared_on_the_toy_model(script, dsv4, tmp_path):
     rows = table(script("compare_batch.py", *flags, "--alike", "p", f"p={peer}"))
     assert len(rows) == 4 and all(float(row[2]) > 0 for row in rows.values())
     assert rows["2 equal sequences against p, t/s"][1] == "41.25"
+
+
+@pytest.mark.slow
+def test_grids_are_compared_on_the_toy_model(script, dsv4):
+    flags = ["--dsv4", dsv4.program, "-m", TOY, "-p", 4, "-n", 4, "--rounds", 1, "--requests", 2]
+    rows = table(script("compare_grid.py", *flags))
+    assert len(rows) == 3 and all(float(row[2]) > 0 for row in rows.values())

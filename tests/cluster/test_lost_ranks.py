@@ -59,3 +59,17 @@ def test_under_a_plain_srun_only_the_killed_rank_is_blamed(slurm, hosts, dsv4, t
     assert outcome.status != 0
     # MPI or Slurm may kill the others before they have anything to say.
     assert re.findall(r"dsv4: error: (rank \d on n\d)", outcome.stderr) in ([], ["rank 2 on n2"])
+
+
+@pytest.mark.cases(quick=1)
+@pytest.mark.parametrize("fault", ["cut", "kill"])
+def test_a_shard_on_another_host_is_named(hosts, launcher, tiny, fault):
+    command = [launcher, "run", "--hosts", "n1:1,n2:1", *tiny, *ENDLESS, "-tp", 2, "--timeout", 3]
+    job = hosts.launch(*command)
+    wait_for_output(job)
+    if fault == "cut":
+        hosts.cut_link()
+    else:
+        os.kill(hosts.ranks("n2")[1], signal.SIGKILL)
+    outcome = finish(job)
+    assert "gathers by MPI" in outcome.stderr and "rank 1 on n2 " in outcome.error(status=1)

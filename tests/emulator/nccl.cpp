@@ -9,7 +9,7 @@
  *   - an abort waits for the peer's, as it can within a node, and sets its caller's device.
  *
  * A receive asks the sender's helper thread for its data, and only then does the sender's stream
- * run. Blocking communicators and capture are refused, since dsv4 must not rely on them. */
+ * run. Capture is refused. Blocking communicators are for all-gathers, in nccl_gather.h. */
 #include <nccl.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -22,7 +22,7 @@
 #include <memory>
 #include <thread>
 
-#include "tests/emulator/emulator.h"
+#include "tests/emulator/nccl_gather.h"
 
 namespace
 {
@@ -62,6 +62,7 @@ struct ncclComm {
     std::function<void()> unfinished_call;
     void *channels = nullptr;
     long messages = 0;
+    std::shared_ptr<emu::gather_group> group;
     std::deque<std::shared_ptr<message>> sends; /* under emu::lock */
 
     /* False once aborted. */
@@ -204,8 +205,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t *config)
 {
-    if (nranks != 2 || config->blocking != 0)
-        emu::die("only non-blocking communicators of two ranks are emulated");
+    if (nranks != 2 && config->blocking == 0)
+        emu::die("non-blocking communicators are emulated only for two ranks");
     ncclComm *c = *comm = new ncclComm{rank};
     const int channels =
         config->maxCTAs > 0 ? std::min(config->maxCTAs, MOST_CHANNELS) : MOST_CHANNELS;
@@ -213,6 +214,12 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
                        is_faulty("connect") ||
                        (is_faulty("nvls") && variable("NCCL_NVLS_ENABLE") != "0");
     const std::string identity = emu::device_identity() + variable("NCCL_HOSTID");
+    if (config->blocking) {
+        if (fails)
+            return ncclSystemError;
+        c->group = std::make_shared<emu::gather_group>(commId.internal, nranks, rank);
+        return c->group->connect(identity) ? ncclSuccess : ncclInvalidUsage;
+    }
     c->helper = std::thread([c, commId, fails, identity] {
         c->state = fails ? ncclSystemError : c->connect_to(commId, identity);
         if (c->rank == 0 && c->socket >= 0)
@@ -259,10 +266,31 @@ ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int
     });
 }
 
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
+                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
+{
+    if (!comm->group || datatype != ncclUint8 || calls_in_progress > 0 ||
+        emu::kind_of(sendbuff, sendcount) != emu::memory_kind::device ||
+        emu::kind_of(recvbuff, sendcount * comm->group->size()) != emu::memory_kind::device)
+        emu::die(
+            "an all-gather with the wrong communicator, type or memory, or during another call");
+    emu::enqueue(stream, [=, group = comm->group] {
+        const long number = group->rounds();
+        while (is_faulty("stall", number))
+            usleep(1000);
+        group->gather(sendbuff, recvbuff, sendcount);
+        if (is_faulty("damage", number))
+            static_cast<char *>(recvbuff)[sendcount / 2] ^= 1;
+        return true;
+    });
+    return ncclSuccess;
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     *comm->aborted = true;
-    comm->helper.join();
+    if (comm->helper.joinable())
+        comm->helper.join();
     if (comm->socket >= 0) {
         shutdown(comm->socket, SHUT_WR);
         for (char rest[4096]; recv(comm->socket, rest, sizeof rest, 0) > 0;)

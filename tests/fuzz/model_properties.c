@@ -119,9 +119,9 @@ bool fuzz_check_drafter(dsv4_checkpoint *checkpoint, const char *path)
     for (size_t i = 0; i < found.tap_count; i++)
         REQUIRE(found.taps[i] < config->layer_count);
     config->drafter = found;
-    dsv4_weight_sizes sizes;
+    dsv4_model_sizes sizes = {0};
     if (ACCEPTED(dsv4_measure_drafter(checkpoint, &sizes, &err)))
-        REQUIRE(total(&sizes) > 0);
+        REQUIRE(total(&sizes.drafter) > 0);
     return true;
 }
 

@@ -59,10 +59,10 @@ def test_sizes_and_nodes(plan):
                 "9999T",
             ]
         ),
-        (["--gpus", "99999999999999999999x8G"], "more than 256 GPUs"),
+        (["--gpus", "99999999999999999999x8G"], "at most 1024 ranks"),
         (["--gpus", "7x8G"], "more ranks (7) than the model has layers (6)"),
         (["--gpus", "8G", "--host-memory", "512"], "--host-memory takes a size with a unit"),
-        (["--gpus", "2x8G", "--split", "2,2,2"], "is for 3 ranks"),
+        (["--gpus", "2x8G", "--split", "2,2,2"], "is for 3 stages"),
         (["--gpus", "8G", "-c", 1 << 21], "beyond the model's context"),
         (["--gpus", "8G", "--cache-tokens", 100], "cannot hold one sequence"),
         (["--gpus", "8G", "--mode", "generate"], "are for --mode batch"),

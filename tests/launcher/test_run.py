@@ -189,6 +189,27 @@ def test_cpu_ranks_are_bound_to_numa_nodes(start, reporter, flags, visible, cpus
     assert [each["cpus"] for each in reports] == [share or everything for share in cpus]
 
 
+@pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs CPUs 0 and 1")
+def test_one_reply_is_sharded_across_numa_nodes(start, planned):
+    outcome = finish(start(env=TWO_NUMA_NODES)).succeeded()
+    assert "sharded across" in outcome.stderr and "the ranks are 2 shards" in outcome.stderr
+    assert "47 + 38 = 85" in outcome.stdout
+    assert "-tp=0" in planned("serve", "--parallel=1", env=TWO_NUMA_NODES)
+    for flags in (["-tp", 1], ["--split", "3,3"], ["-np", 2], ["batch"], ["serve"], ["score"]):
+        assert "-tp=0" not in planned(*flags, env=TWO_NUMA_NODES)
+    assert "-tp=0" not in planned()
+
+
+def test_ranks_are_counted_for_the_grid(planned):
+    for flags, ranks in [
+        (["-H", "a:7", "-tp", 2], 6),
+        (["-H", "a:64", "batch", "-dp", 4], 24),
+        (["--split", "3,3", "-tp=2", "-dp", 3], 12),
+        (["-tp", 2], 2),
+    ]:
+        assert after("-np", planned(*flags)) == str(ranks)
+
+
 def test_host_lists_and_hostfiles(planned, tmp_path):
     assert after("--host", planned("-H", "a:2,b,c:1,b")) == "a:2,b:2,c:1"
     assert after("--host", planned("-H", "a:4,b:2", "-np", 3)) == "a:2,b:1"

@@ -124,8 +124,8 @@ static void attend_heads(const void *context, size_t task, size_t thread)
     const attention_space *space = &a->cpu->attention[thread];
     const size_t size = shape->head_size, stride = dsv4_padded_stride(size);
     const size_t r = task / a->tasks_per_row, first = task % a->tasks_per_row * a->heads_per_task;
-    const size_t heads = dsv4_min(a->heads_per_task, shape->heads - first);
-    float *result = op->heads + (r * shape->heads + first) * size;
+    const size_t heads = dsv4_min(a->heads_per_task, op->head_count - first);
+    float *result = op->heads + (r * op->head_count + first) * size;
 
     dsv4_rotation rotation;
     dsv4_rotation_at(op->frequencies, shape->rope_size, (size_t)a->rows[r].position, &rotation);
@@ -158,12 +158,12 @@ static void attend(dsv4_backend *backend, dsv4_rows rows, const dsv4_attention *
 {
     const dsv4_cpu *cpu = (const dsv4_cpu *)backend;
     /* A row's heads are divided only when there are too few rows to occupy the threads. */
-    const size_t parts = dsv4_ceil_div(cpu->threads, rows.count), heads = backend->shape.heads;
+    const size_t parts = dsv4_ceil_div(cpu->threads, rows.count), heads = op->head_count;
     const size_t heads_per_task = dsv4_round_up(dsv4_ceil_div(heads, parts), PANEL);
     attending a = {cpu, rows.at, op, dsv4_ceil_div(heads, heads_per_task), heads_per_task};
     a.rounded = backend->precision == DSV4_PRECISION_FAST && op->window_format.packed;
     a.paired = a.rounded && op->window_format.size % 2 == 0 && pairs_are_fast();
-    dsv4_pool_run(cpu->pool, rows.count * a.tasks_per_row, attend_heads, &a);
+    dsv4_pool_run(cpu->host.pool, rows.count * a.tasks_per_row, attend_heads, &a);
 }
 
 void dsv4_install_attention(dsv4_cpu *cpu)

@@ -2,13 +2,13 @@
 #include "kernels/cpu/simd/simd.h"
 
 /* A token-expert *pair* is one row going to one expert, the shared one included.
- * Visits are sorted by expert. */
+ * Pairs are sorted by expert. */
 typedef struct dsv4_expert_space {
     size_t *first_pair; /* [experts + 2]: expert e has the pairs from [e] up to [e + 1] */
-    int32_t *pairor;    /* [pair]: its row */
+    int32_t *pair_rows; /* [pair]: its row */
     size_t *pair_of;    /* [row][active_experts + 1] */
     float *inner;       /* [pair][gate, up][expert_size]; the activation replaces the gate */
-    float *outputs;     /* [pair][hidden] */
+    float *outputs;     /* [pair][this shard's part of hidden] */
 } expert_space;
 
 typedef struct {
@@ -16,6 +16,7 @@ typedef struct {
     const expert_space *space;
     const dsv4_mixture *op;
     const dsv4_row *rows;
+    dsv4_part inner, outer; /* this shard's, of expert_size and of hidden */
 } mixing;
 
 static void route(const void *context, size_t r, size_t thread)
@@ -44,7 +45,7 @@ static void sort_pairs(const mixing *m, size_t rows)
         bounds[e + 1] += bounds[e];
     for (size_t i = rows * choices; i-- > 0;) {
         const size_t routed_pair = --bounds[expert_of(m, i / choices, i % choices)];
-        m->space->pairor[routed_pair] = (int32_t)(i / choices);
+        m->space->pair_rows[routed_pair] = (int32_t)(i / choices);
         m->space->pair_of[i] = routed_pair;
     }
 }
@@ -53,13 +54,13 @@ static void activate(const void *context, size_t routed_pair, size_t thread)
 {
     (void)thread;
     const mixing *m = context;
-    const size_t size = m->shape->expert_size;
+    const size_t size = m->shape->expert_size, own = m->inner.count;
     const vfloat limit = v_splat(m->shape->swiglu_limit);
-    float *inner = m->space->inner + routed_pair * 2 * size;
-    for (size_t c = 0; c < size; c += LANES) {
-        const vfloat gate = v_min(limit, v_load_upto(inner + c, size - c));
-        const vfloat up = v_max(-limit, v_min(limit, v_load_upto(inner + size + c, size - c)));
-        v_store_upto(inner + c, size - c, gate / (1 + v_exp(-gate)) * up);
+    float *inner = m->space->inner + routed_pair * 2 * size + m->inner.first;
+    for (size_t c = 0; c < own; c += LANES) {
+        const vfloat gate = v_min(limit, v_load_upto(inner + c, own - c));
+        const vfloat up = v_max(-limit, v_min(limit, v_load_upto(inner + size + c, own - c)));
+        v_store_upto(inner + c, own - c, gate / (1 + v_exp(-gate)) * up);
     }
 }
 
@@ -67,16 +68,17 @@ static void combine(const void *context, size_t r, size_t thread)
 {
     (void)thread;
     const mixing *m = context;
-    const size_t hidden = m->shape->hidden, active = m->op->routing.active_experts;
+    const size_t own = m->outer.count, active = m->op->routing.active_experts;
     const size_t *routed_pairs = m->space->pair_of + r * (active + 1);
     const float *weights = m->op->routing.weights + r * active;
-    for (size_t c = 0; c < hidden; c += LANES) {
+    float *y = m->op->y + r * m->shape->hidden + m->outer.first;
+    for (size_t c = 0; c < own; c += LANES) {
         const float *outputs = m->space->outputs + c;
-        vfloat sum = v_load_upto(outputs + routed_pairs[active] * hidden, hidden - c);
+        vfloat sum = v_load_upto(outputs + routed_pairs[active] * own, own - c);
         for (size_t i = 0; i < active; i++)
-            sum = v_fma(v_splat(weights[i]),
-                        v_load_upto(outputs + routed_pairs[i] * hidden, hidden - c), sum);
-        v_store_upto(m->op->y + r * hidden + c, hidden - c, sum);
+            sum = v_fma(v_splat(weights[i]), v_load_upto(outputs + routed_pairs[i] * own, own - c),
+                        sum);
+        v_store_upto(y + c, own - c, sum);
     }
 }
 
@@ -86,48 +88,57 @@ static void run_experts(dsv4_backend *backend, dsv4_rows step, const dsv4_mixtur
     const dsv4_shape *shape = &backend->shape;
     const expert_space *space = cpu->experts;
     const size_t hidden = shape->hidden, size = shape->expert_size, rows = step.count;
-    const mixing m = {shape, space, op, step.at};
-    dsv4_pool_run(cpu->pool, rows, route, &m);
+    const size_t pairs = rows * (op->routing.active_experts + 1);
+    const mixing m = {shape,
+                      space,
+                      op,
+                      step.at,
+                      dsv4_own_outputs(&op->experts->gate, backend->shard),
+                      dsv4_own_outputs(&op->experts->down, backend->shard)};
+    dsv4_pool_run(cpu->host.pool, rows, route, &m);
     sort_pairs(&m, rows);
 
     for (size_t e = 0; e <= op->routing.experts; e++) {
         const size_t first = space->first_pair[e], routed_pairs = space->first_pair[e + 1] - first;
-        float *inner = space->inner + first * 2 * size;
+        float *inner = space->inner + first * 2 * size + m.inner.first;
         const dsv4_product gate = {.matrix = &op->experts[e].gate,
                                    .first_output = 0,
-                                   .outputs = size,
+                                   .outputs = m.inner.count,
                                    .x = op->x,
                                    .x_stride = hidden,
                                    .y = inner,
                                    .y_stride = 2 * size};
         const dsv4_product up = {.matrix = &op->experts[e].up,
                                  .first_output = 0,
-                                 .outputs = size,
+                                 .outputs = m.inner.count,
                                  .x = op->x,
                                  .x_stride = hidden,
                                  .y = inner + size,
                                  .y_stride = 2 * size};
-        dsv4_queue_product(cpu, &gate, routed_pairs, space->pairor + first);
-        dsv4_queue_product(cpu, &up, routed_pairs, space->pairor + first);
+        dsv4_queue_product(cpu, &gate, routed_pairs, space->pair_rows + first);
+        dsv4_queue_product(cpu, &up, routed_pairs, space->pair_rows + first);
     }
     dsv4_run_products(cpu);
-    dsv4_pool_run(cpu->pool, rows * (op->routing.active_experts + 1), activate, &m);
+    dsv4_pool_run(cpu->host.pool, pairs, activate, &m);
+    if (m.inner.count < size)
+        dsv4_host_gather(backend, pairs,
+                         &(dsv4_divided){space->inner, 2 * size, op->experts->gate.parts}, 1);
 
     for (size_t e = 0; e <= op->routing.experts; e++) {
         const size_t first = space->first_pair[e], routed_pairs = space->first_pair[e + 1] - first;
         const float *inner = space->inner + first * 2 * size;
-        float *outputs = space->outputs + first * hidden;
+        float *outputs = space->outputs + first * m.outer.count;
         const dsv4_product down = {.matrix = &op->experts[e].down,
                                    .first_output = 0,
-                                   .outputs = hidden,
+                                   .outputs = m.outer.count,
                                    .x = inner,
                                    .x_stride = 2 * size,
                                    .y = outputs,
-                                   .y_stride = hidden};
+                                   .y_stride = m.outer.count};
         dsv4_queue_product(cpu, &down, routed_pairs, NULL);
     }
     dsv4_run_products(cpu);
-    dsv4_pool_run(cpu->pool, rows, combine, &m);
+    dsv4_pool_run(cpu->host.pool, rows, combine, &m);
 }
 
 void dsv4_install_experts(dsv4_cpu *cpu)
@@ -139,7 +150,7 @@ void dsv4_install_experts(dsv4_cpu *cpu)
         return;
     const size_t routed_pairs = cpu->max_rows * (shape->active_experts + 1);
     space->first_pair = dsv4_arena_take(arena, shape->experts + 2, sizeof(size_t));
-    space->pairor = dsv4_arena_take(arena, routed_pairs, sizeof(int32_t));
+    space->pair_rows = dsv4_arena_take(arena, routed_pairs, sizeof(int32_t));
     space->pair_of = dsv4_arena_take(arena, routed_pairs, sizeof(size_t));
     space->inner = dsv4_arena_take(arena, routed_pairs, 2 * shape->expert_size * sizeof(float));
     space->outputs = dsv4_arena_take(arena, routed_pairs, shape->hidden * sizeof(float));

@@ -206,8 +206,8 @@ static void run_task(const void *context, size_t task, size_t thread)
 void dsv4_run_products(dsv4_cpu *cpu)
 {
     product_space *space = cpu->products;
-    dsv4_pool_run(cpu->pool, space->input_tasks[space->input_count], prepare_token, space);
-    dsv4_pool_run(cpu->pool, space->job_tasks[space->job_count], run_task, space);
+    dsv4_pool_run(cpu->host.pool, space->input_tasks[space->input_count], prepare_token, space);
+    dsv4_pool_run(cpu->host.pool, space->job_tasks[space->job_count], run_task, space);
     space->input_count = space->job_count = space->prepared_used = 0;
 }
 
@@ -323,7 +323,7 @@ static dsv4_status repack(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_matri
                          dsv4_arena_take(&cpu->repacked, tile_index(matrix, panels * PANEL, 0),
                                          dsv4_packed_bytes(matrix))};
     if (a.tiles)
-        dsv4_pool_run(cpu->pool, panels, pack_panel, &a);
+        dsv4_pool_run(cpu->host.pool, panels, pack_panel, &a);
     matrix->repacked = a.tiles;
     return DSV4_OK;
 }

@@ -209,10 +209,10 @@ static void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_sel
     const dsv4_cpu *cpu = (const dsv4_cpu *)backend;
     const selecting s = {cpu, rows.at, op, cpu->threads / rows.count};
     if (s.parts <= 1) {
-        dsv4_pool_run(cpu->pool, rows.count, select_row, &s);
+        dsv4_pool_run(cpu->host.pool, rows.count, select_row, &s);
     } else {
-        dsv4_pool_run(cpu->pool, rows.count * s.parts, score_part, &s);
-        dsv4_pool_run(cpu->pool, rows.count, topk_of_gathered, &s);
+        dsv4_pool_run(cpu->host.pool, rows.count * s.parts, score_part, &s);
+        dsv4_pool_run(cpu->host.pool, rows.count, topk_of_gathered, &s);
     }
 }
 

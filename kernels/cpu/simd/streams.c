@@ -27,7 +27,7 @@ static void normalise(dsv4_backend *backend, size_t rows, const float *weight, s
                       float *x)
 {
     const normalising op = {weight, size, backend->shape.norm_eps, x};
-    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows, normalise_row, &op);
+    dsv4_pool_run(((dsv4_host *)backend)->pool, rows, normalise_row, &op);
 }
 
 typedef struct {
@@ -74,7 +74,7 @@ static void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer,
     if (fn->rows > 0)
         backend->ops.multiply(backend, rows, &product, 1);
     const mixing_in op = {&backend->shape, mixer, streams, carried, mix, x};
-    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows, mix_in_row, &op);
+    dsv4_pool_run(((dsv4_host *)backend)->pool, rows, mix_in_row, &op);
 }
 
 typedef struct {
@@ -112,7 +112,7 @@ static void mix_out(dsv4_backend *backend, size_t rows, const float *mix, const 
                     float *streams)
 {
     const mixing_out op = {backend->shape.hidden, mix, y, streams};
-    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows, mix_out_row, &op);
+    dsv4_pool_run(((dsv4_host *)backend)->pool, rows, mix_out_row, &op);
 }
 
 typedef struct {
@@ -155,7 +155,7 @@ static void engram_gate(dsv4_backend *backend, size_t rows, const float *gate,
                         const float *engram_kv, float *streams)
 {
     const engram_gating op = {&backend->shape, gate, engram_kv, streams};
-    dsv4_pool_run(((dsv4_cpu *)backend)->pool, rows * DSV4_STREAMS, gate_stream, &op);
+    dsv4_pool_run(((dsv4_host *)backend)->pool, rows * DSV4_STREAMS, gate_stream, &op);
 }
 
 void dsv4_install_streams(dsv4_cpu *cpu)

@@ -6,6 +6,7 @@
 
 #include "rank/engine/engine.h"
 #include "rank/engine/executor/pipeline.h"
+#include "rank/engine/executor/shard_exchange.h"
 #include "rank/engine/placement/flags.h"
 #include "rank/engine/placement/layout.h"
 
@@ -22,8 +23,10 @@ typedef struct {
 } dsv4_job_settings;
 
 typedef struct {
-    dsv4_comm *comm;   /* the whole job */
-    dsv4_comm *stages; /* this rank's pipeline, in which its rank is its stage */
+    dsv4_comm *comm;            /* the whole job */
+    dsv4_comm *stages, *shards; /* the ranks that differ from this one only in those */
+    dsv4_grid grid;
+    dsv4_place place;
     const dsv4_executor_flags *flags;
     dsv4_checkpoint checkpoint;
     size_t context; /* the most tokens that a sequence may have */
@@ -37,6 +40,7 @@ typedef struct {
     size_t threads;
     dsv4_stage *stage;
     dsv4_links links;
+    dsv4_shard_exchange exchange;
     dsv4_tracks tracks;
     dsv4_pipeline pipeline;
     dsv4_masker masker; /* on the ranks that sample, if replies may have constraints */
@@ -44,7 +48,9 @@ typedef struct {
     double load_seconds; /* on rank 0, until the last rank was through */
 
     /* On rank 0. */
-    dsv4_model_sizes sizes;
+    dsv4_pipeline *led;           /* [replicas]; if there is only one, `pipeline` */
+    dsv4_model_sizes whole_sizes; /* without a drafter */
+    dsv4_model_sizes sizes;       /* of a shard */
     bool drafter_required;
     bool needs_its_limits;           /* a mode sets it if steps must not shrink to fit */
     const dsv4_tokenizer *tokenizer; /* a mode lends it if replies may have constraints */
@@ -58,6 +64,10 @@ typedef struct {
  * succeeds. */
 dsv4_status dsv4_executor_open(dsv4_comm *comm, const dsv4_executor_flags *flags,
                                dsv4_executor *out, dsv4_error *err);
+
+/* Refuses replicas, for a mode that has one sequence. */
+dsv4_status dsv4_executor_check_alone(const dsv4_executor *executor, const char *mode,
+                                      dsv4_error *err);
 
 /* On rank 0, before the start. Checks the drafter's tensors. The job uses it if it is `required`,
  * or else if all the weights fit in memory with it; layout.drafter tells. A failure leaves the
@@ -76,7 +86,8 @@ dsv4_status dsv4_executor_lay_out(dsv4_executor *executor, dsv4_limits limits,
                                   dsv4_delivery delivery, dsv4_error *err);
 dsv4_status dsv4_executor_load(dsv4_executor *executor, dsv4_error *err);
 
-/* What this rank computes with, by its own flags. `threads` is 0 until the model is laid out. */
+/* What this rank computes with, by its own flags and without shards. `threads` is 0 until the model
+ * is laid out. */
 dsv4_backend_options dsv4_executor_backend(const dsv4_executor *executor);
 
 /* Not collective. The last thing that a job does. `status` is how it ends, which is made known

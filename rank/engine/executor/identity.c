@@ -34,7 +34,7 @@ static dsv4_status same_as_first(dsv4_comm *comm, const dsv4_digest *mine, bool 
 
 static dsv4_status true_everywhere(dsv4_comm *comm, bool *flag, dsv4_error *err)
 {
-    bool all[DSV4_MAX_LAYERS];
+    bool all[DSV4_MAX_RANKS];
     DSV4_TRY(dsv4_comm_gather_to_all(comm, flag, sizeof *flag, all, err));
     for (size_t rank = 0; rank < dsv4_comm_size(comm); rank++)
         *flag = *flag && all[rank];

@@ -6,7 +6,7 @@
 enum { SLAB_BYTES = 4 << 20 };
 
 typedef struct {
-    dsv4_comm *comm;
+    dsv4_comm *comm, *shards;
     dsv4_stage *stage;
     size_t slot;
     dsv4_state_file *file; /* on rank 0 */
@@ -30,6 +30,21 @@ static dsv4_status pass(const transfer *t, size_t from, size_t to, void *data, s
         return DSV4_OK;
     return dsv4_comm_rank(comm) == from ? dsv4_comm_send(comm, to, data, bytes, err)
                                         : dsv4_comm_receive(comm, from, data, bytes, err);
+}
+
+static bool is_further_shard(const transfer *t)
+{
+    return t->shards && dsv4_comm_rank(t->shards) > 0;
+}
+
+/* Every shard of a stage keeps its whole KV cache. */
+static dsv4_status pass_to_shards(const transfer *t, size_t holder, void *data, size_t bytes,
+                                  dsv4_error *err)
+{
+    if (!is_further_shard(t))
+        DSV4_TRY(pass(t, 0, holder, data, bytes, err));
+    return dsv4_comm_rank(t->comm) == holder ? dsv4_comm_broadcast(t->shards, data, bytes, err)
+                                             : DSV4_OK;
 }
 
 static dsv4_status save_piece(const transfer *t, size_t holder, const dsv4_held_piece *held,
@@ -61,14 +76,14 @@ static dsv4_status restore_piece(const transfer *t, size_t holder, const dsv4_he
     const dsv4_piece *wanted = &held->piece;
     const size_t rank = dsv4_comm_rank(t->comm), bytes = wanted->item_bytes;
     dsv4_piece stored = *wanted;
-    if (rank == 0)
+    if (t->file)
         dsv4_state_file_find(t->file, &stored, !held->is_drafters);
-    DSV4_TRY(pass(t, 0, holder, &stored, sizeof stored, err));
+    DSV4_TRY(pass_to_shards(t, holder, &stored, sizeof stored, err));
     for (size_t at = stored.first, count; at < stored.first + stored.count; at += count) {
         count = dsv4_min(stored.first + stored.count - at, slab_items(wanted));
-        if (rank == 0)
+        if (t->file)
             dsv4_state_file_read(t->file, t->slab, count);
-        DSV4_TRY(pass(t, 0, holder, t->slab, count * bytes, err));
+        DSV4_TRY(pass_to_shards(t, holder, t->slab, count * bytes, err));
         const size_t first = dsv4_max(at, wanted->first);
         const size_t end = dsv4_min(at + count, wanted->first + wanted->count);
         if (rank == holder && first < end)
@@ -87,34 +102,46 @@ static dsv4_status move_pieces(const transfer *t, size_t holder, const dsv4_buff
     return DSV4_OK;
 }
 
-static dsv4_status move_all(dsv4_comm *comm, dsv4_stage *stage, const dsv4_snapshot *snapshot,
-                            dsv4_state_file *file, piece_mover *move, dsv4_error *err)
+static dsv4_status move_lists(const transfer *t, const dsv4_buffer *mine, piece_mover *move,
+                              dsv4_error *err)
 {
-    const size_t rank = dsv4_comm_rank(comm);
-    const transfer t = {comm, stage, snapshot->slot, file, calloc(SLAB_BYTES, 1)};
-    dsv4_buffer mine = {0}, all[DSV4_MAX_LAYERS] = {{0}};
-    dsv4_snapshot_list(stage, snapshot->length, &mine);
-    dsv4_status status =
-        t.slab ? dsv4_comm_gather_buffers(comm, &mine, all, err) : DSV4_NO_MEMORY(err);
-    for (size_t holder = 0; holder < dsv4_comm_size(comm); holder++) {
+    const size_t rank = dsv4_comm_rank(t->comm);
+    if (is_further_shard(t))
+        return move == save_piece ? DSV4_OK : move_pieces(t, rank, mine, move, err);
+    dsv4_buffer all[1 + DSV4_MAX_LAYERS] = {{0}};
+    dsv4_status status = dsv4_comm_gather_buffers(t->comm, mine, all, err);
+    for (size_t holder = 0; holder < dsv4_comm_size(t->comm); holder++) {
         if (status == DSV4_OK && (rank == 0 || rank == holder))
-            status = move_pieces(&t, holder, rank == holder ? &mine : &all[holder], move, err);
+            status = move_pieces(t, holder, rank == holder ? mine : &all[holder], move, err);
         dsv4_buffer_free(&all[holder]);
     }
+    return status;
+}
+
+static dsv4_status move_all(const dsv4_pipeline *p, const dsv4_snapshot *snapshot,
+                            dsv4_state_file *file, piece_mover *move, dsv4_error *err)
+{
+    const transfer t = {p->comm, p->shards, p->stage, snapshot->slot, file, calloc(SLAB_BYTES, 1)};
+    dsv4_buffer mine = {0};
+    if (p->stage)
+        dsv4_snapshot_list(p->stage, snapshot->length, &mine);
+    const dsv4_status status =
+        t.slab && !mine.failed ? move_lists(&t, &mine, move, err) : DSV4_NO_MEMORY(err);
     dsv4_buffer_free(&mine);
     free(t.slab);
     return status;
 }
 
-dsv4_status dsv4_kv_save(dsv4_comm *stages, dsv4_stage *stage, const dsv4_snapshot *snapshot,
+dsv4_status dsv4_kv_save(const dsv4_pipeline *pipeline, const dsv4_snapshot *snapshot,
                          dsv4_state_file *file, dsv4_error *err)
 {
-    return move_all(stages, stage, snapshot, file, save_piece, err);
+    return move_all(pipeline, snapshot, file, save_piece, err);
 }
 
-dsv4_status dsv4_kv_restore(dsv4_comm *stages, dsv4_stage *stage, const dsv4_snapshot *snapshot,
+dsv4_status dsv4_kv_restore(const dsv4_pipeline *pipeline, const dsv4_snapshot *snapshot,
                             dsv4_state_file *file, dsv4_error *err)
 {
-    DSV4_TRY(dsv4_snapshot_assume(stage, snapshot, err));
-    return move_all(stages, stage, snapshot, file, restore_piece, err);
+    if (pipeline->stage)
+        DSV4_TRY(dsv4_snapshot_assume(pipeline->stage, snapshot, err));
+    return move_all(pipeline, snapshot, file, restore_piece, err);
 }

@@ -4,15 +4,21 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "rank/engine/executor/shard_drafts.h"
 #include "rank/engine/placement/fitting.h"
 #include "rank/sample/rating.h"
 
-enum { FRAMES, RESULTS, LOGITS };
-_Static_assert(LOGITS + 1 == DSV4_PIPELINE_LABELS, "the labels are counted");
+enum { FRAMES, RESULTS, LOGITS, FRAMES_ACROSS };
+_Static_assert(FRAMES_ACROSS + 1 == DSV4_PIPELINE_LABELS, "the labels are counted");
 
 static bool is_last(const dsv4_pipeline *p)
 {
     return dsv4_comm_rank(p->comm) + 1 == dsv4_comm_size(p->comm);
+}
+
+static bool is_further_shard(const dsv4_pipeline *p)
+{
+    return p->shards && dsv4_comm_rank(p->shards) > 0;
 }
 
 /* A link carries the activations in the frame's place. */
@@ -21,24 +27,34 @@ static size_t message_bytes(const dsv4_link *link, size_t frame_bytes, size_t cu
     return frame_bytes + (link ? 0 : cut_bytes);
 }
 
-static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
+static dsv4_status open_frames(dsv4_pipeline *p, const dsv4_config *config, dsv4_error *err)
 {
-    dsv4_comm *comm = p->comm;
-    const dsv4_limits *limits = &p->limits;
-    const size_t rank = dsv4_comm_rank(comm), last = dsv4_comm_size(comm) - 1;
-    const size_t frame_bytes = dsv4_frame_most_bytes(limits, dsv4_capture_capacity(p->tracks)),
-                 result_bytes = p->result_layout.end;
-    const size_t cut_bytes = dsv4_cut_bytes(dsv4_stage_config(p->stage), limits);
-    const bool middle_samples = p->delivery == DSV4_LOGITS_TO_ALL && last > 1;
-
-    if (rank < last)
-        DSV4_TRY(dsv4_channel_open_to(comm, rank + 1, rank + 2, FRAMES,
+    const size_t rank = dsv4_comm_rank(p->comm), shards = p->shards ? dsv4_comm_size(p->shards) : 0;
+    const size_t frame_bytes = dsv4_frame_most_bytes(&p->limits, dsv4_capture_capacity(p->tracks));
+    const size_t cut_bytes = p->stage ? dsv4_cut_bytes(config, &p->limits) : 0;
+    const bool is_first = p->stage && dsv4_stage_first_layer(p->stage) == 0;
+    if (!is_last(p))
+        DSV4_TRY(dsv4_channel_open_to(p->comm, rank + 1, rank + 2, FRAMES,
                                       message_bytes(p->links.out, frame_bytes, cut_bytes),
                                       &p->frames_out, err));
     if (rank > 0)
-        DSV4_TRY(dsv4_channel_open_from(comm, rank - 1, FRAMES,
-                                        message_bytes(p->links.in, frame_bytes, cut_bytes),
-                                        &p->frames_in, err));
+        DSV4_TRY(dsv4_channel_open_from(
+            p->comm, rank - 1, FRAMES,
+            message_bytes(p->links.in, frame_bytes, is_first ? 0 : cut_bytes), &p->frames_in, err));
+    if (!is_first || shards == 1)
+        return DSV4_OK;
+    return is_further_shard(p) ? dsv4_channel_open_from(p->shards, 0, FRAMES_ACROSS, frame_bytes,
+                                                        &p->frames_in, err)
+                               : dsv4_channel_open_to(p->shards, 1, shards, FRAMES_ACROSS,
+                                                      frame_bytes, &p->frames_across, err);
+}
+
+static dsv4_status open_results(dsv4_pipeline *p, dsv4_error *err)
+{
+    dsv4_comm *comm = p->comm;
+    const size_t rank = dsv4_comm_rank(comm), last = dsv4_comm_size(comm) - 1;
+    const size_t result_bytes = p->result_layout.end;
+    const bool middle_samples = p->delivery == DSV4_LOGITS_TO_ALL && last > 1;
     if (rank == 0)
         return dsv4_channel_open_from(comm, last, RESULTS, result_bytes, &p->results_in, err);
     if (rank == last)
@@ -50,37 +66,46 @@ static dsv4_status open_channels(dsv4_pipeline *p, dsv4_error *err)
     return DSV4_OK;
 }
 
-dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
-                               const dsv4_limits *limits, dsv4_delivery delivery,
-                               const dsv4_tracks *tracks, dsv4_arena *arena, dsv4_pipeline *out,
-                               dsv4_error *err)
+dsv4_status dsv4_pipeline_open(const dsv4_pipeline_setup *setup, dsv4_arena *arena,
+                               dsv4_pipeline *out, dsv4_error *err)
 {
+    static const dsv4_tracks NO_TRACKS;
+    const dsv4_limits *limits = &setup->limits;
+    const dsv4_delivery delivery = setup->delivery;
     *out = (dsv4_pipeline){
-        .comm = comm,
-        .stage = stage,
-        .links = links,
+        .comm = setup->comm,
+        .shards = setup->shards,
+        .stage = setup->stage,
+        .links = setup->links,
         .delivery = delivery,
         .limits = *limits,
-        .tracks = tracks,
+        .tracks = setup->tracks,
         .rater_count = 1,
-        .vocabulary = dsv4_stage_backend(stage)->shape.vocabulary,
+        .vocabulary = setup->config->shape.vocabulary,
     };
-    out->result_layout = dsv4_result_lay_out(
-        limits, out->vocabulary, delivery == DSV4_TOKEN_TO_FIRST, dsv4_capture_capacity(tracks));
+    DSV4_TRY(open_frames(out, setup->config, err));
+    if (is_further_shard(out)) {
+        out->tracks = &NO_TRACKS;
+        return DSV4_OK;
+    }
+    const size_t captured_bytes = dsv4_capture_capacity(out->tracks);
+    out->result_layout = dsv4_result_lay_out(limits, out->vocabulary,
+                                             delivery == DSV4_TOKEN_TO_FIRST, captured_bytes);
     if (is_last(out)) {
-        out->captured = dsv4_arena_take(arena, dsv4_capture_capacity(tracks), 1);
+        out->captured = dsv4_arena_take(arena, captured_bytes, 1);
         out->ratings = dsv4_arena_take(arena, dsv4_most_rating_bytes(limits), 1);
     }
     out->digests = dsv4_arena_take(arena, limits->slots, sizeof *out->digests);
-    if (dsv4_comm_size(comm) > 1)
-        DSV4_TRY(open_channels(out, err));
+    if (dsv4_comm_size(out->comm) > 1)
+        DSV4_TRY(open_results(out, err));
     else
         out->own_logits =
             dsv4_arena_take(arena, limits->logit_rows, out->vocabulary * sizeof(float));
     const bool samples =
         delivery == DSV4_LOGITS_TO_ALL || (delivery == DSV4_TOKEN_TO_FIRST && is_last(out));
-    if (samples && dsv4_comm_rank(comm) > 0)
-        DSV4_TRY(dsv4_sampling_worker_open(stage, limits, arena, &out->worker, err));
+    if (samples && dsv4_comm_rank(out->comm) > 0)
+        DSV4_TRY(
+            dsv4_sampling_worker_open(out->shards, out->stage, limits, arena, &out->worker, err));
     return arena->failed ? DSV4_NO_MEMORY(err) : DSV4_OK;
 }
 
@@ -137,6 +162,27 @@ static size_t captured_bytes(const dsv4_pipeline *p, const dsv4_step *step)
                                step->segment_count);
 }
 
+static dsv4_status end_drafts(dsv4_pipeline *p, dsv4_error *err)
+{
+    const bool was_drafting = p->is_drafting;
+    p->is_drafting = false;
+    return was_drafting ? dsv4_end_drafts(p->shards, err) : DSV4_OK;
+}
+
+/* The other shards need only the step. */
+static dsv4_status tell_shards(dsv4_pipeline *p, const dsv4_frame *frame, dsv4_error *err)
+{
+    if (!p->frames_across)
+        return DSV4_OK;
+    DSV4_TRY(end_drafts(p, err));
+    void *message;
+    DSV4_TRY(dsv4_channel_draft(p->frames_across, &message, err));
+    const dsv4_frame plain = {{frame->scheduled.step, frame->scheduled.next_drafts}, frame->number};
+    dsv4_frame_write(&plain, message);
+    dsv4_channel_send(p->frames_across, dsv4_frame_bytes(&plain));
+    return DSV4_OK;
+}
+
 /* The stage adds its tracks to those that came with the frame, at `captured`. */
 static dsv4_status run_stage(dsv4_pipeline *p, const dsv4_frame *frame, const void *input,
                              char *captured, void *output, dsv4_error *err)
@@ -150,6 +196,7 @@ static dsv4_status run_stage(dsv4_pipeline *p, const dsv4_frame *frame, const vo
     dsv4_stage_read_out(p->stage, (dsv4_readout){p->tracks, captured, dsv4_rate_rows, &rater});
     const dsv4_status status = dsv4_stage_run(p->stage, step, input, output, err);
     dsv4_stage_read_out(p->stage, (dsv4_readout){0});
+    p->is_drafting = is_last(p) && frame->scheduled.next_drafts > 0;
     return status;
 }
 
@@ -195,7 +242,8 @@ static dsv4_status check_number(const dsv4_pipeline *p, uint64_t found, uint64_t
 
 static dsv4_status flush_all(dsv4_pipeline *p, dsv4_error *err)
 {
-    dsv4_channel *const channels[] = {p->frames_out, p->results_out, p->logits_out};
+    dsv4_channel *const channels[] = {p->frames_out, p->frames_across, p->results_out,
+                                      p->logits_out};
     for (size_t i = 0; i < DSV4_COUNT(channels); i++)
         if (channels[i])
             DSV4_TRY(dsv4_channel_flush(channels[i], err));
@@ -213,12 +261,24 @@ static dsv4_frame next_frame(dsv4_pipeline *p, const dsv4_scheduled_step *schedu
     return frame;
 }
 
+static dsv4_status start_down(dsv4_pipeline *p, const dsv4_frame *frame, dsv4_error *err)
+{
+    if (p->stage)
+        return pass_on(p, frame, NULL, err);
+    void *message;
+    DSV4_TRY(dsv4_channel_draft(p->frames_out, &message, err));
+    dsv4_frame_write(frame, message);
+    dsv4_channel_send(p->frames_out, dsv4_frame_bytes(frame));
+    return DSV4_OK;
+}
+
 dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_scheduled_step *scheduled,
                                  dsv4_error *err)
 {
     const dsv4_frame frame = next_frame(pipeline, scheduled);
+    DSV4_TRY(tell_shards(pipeline, &frame, err));
     if (!is_last(pipeline))
-        return pass_on(pipeline, &frame, NULL, err);
+        return start_down(pipeline, &frame, err);
     const double started = dsv4_now();
     DSV4_TRY(run_stage(pipeline, &frame, NULL, pipeline->captured, pipeline->own_logits, err));
     return note_work(pipeline, &scheduled->step, started, 0, err);
@@ -255,7 +315,8 @@ dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, dsv4_committed round, i
                                 size_t *count, dsv4_error *err)
 {
     if (is_last(pipeline))
-        return dsv4_draft_with_model(pipeline->stage, round.slot, round.reply, drafts, count, err);
+        return dsv4_draft_with_model(pipeline->shards, pipeline->stage, round.slot, round.reply,
+                                     drafts, count, err);
     *count = round.result ? dsv4_min(*count, round.result->draft_count) : 0;
     if (round.result)
         memcpy(drafts, round.result->drafts, *count * sizeof *drafts);
@@ -265,11 +326,12 @@ dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, dsv4_committed round, i
 /* The closing frame goes all the way round, so that by its return every rank has compared. */
 dsv4_status dsv4_pipeline_close(dsv4_pipeline *pipeline, dsv4_error *err)
 {
-    DSV4_TRY(dsv4_stage_wait(pipeline->stage, err));
-    if (is_last(pipeline))
-        return DSV4_OK;
+    if (pipeline->stage)
+        DSV4_TRY(dsv4_stage_wait(pipeline->stage, err));
     const dsv4_frame closing = next_frame(pipeline, &(dsv4_scheduled_step){0});
-    DSV4_TRY(pass_on(pipeline, &closing, NULL, err));
+    DSV4_TRY(tell_shards(pipeline, &closing, err));
+    if (!is_last(pipeline))
+        DSV4_TRY(start_down(pipeline, &closing, err));
     DSV4_TRY(dsv4_pipeline_collect(pipeline, &(dsv4_step_output){0}, err));
     return flush_all(pipeline, err);
 }
@@ -327,7 +389,20 @@ static dsv4_status follow_at_end(dsv4_pipeline *p, const dsv4_frame *in, const v
     dsv4_channel_send(p->results_out, bytes);
     if (samples && !samples_first)
         dsv4_sampling_worker_follow(&p->worker, step, room.logits);
-    return DSV4_OK;
+    return end_drafts(p, err);
+}
+
+static dsv4_status follow_first_shard(dsv4_pipeline *p, const dsv4_frame *in, const void *input,
+                                      dsv4_error *err)
+{
+    if (in->scheduled.step.segment_count == 0)
+        return DSV4_OK;
+    const double started = dsv4_now();
+    DSV4_TRY(run_stage(p, in, input, NULL, NULL, err));
+    DSV4_TRY(dsv4_stage_wait(p->stage, err));
+    if (in->scheduled.next_drafts > 0)
+        DSV4_TRY(dsv4_follow_drafts(p->shards, p->stage, err));
+    return note_work(p, &in->scheduled.step, started, 0, err);
 }
 
 /* *input is NULL if the activations are already with the stage. */
@@ -353,11 +428,14 @@ dsv4_status dsv4_pipeline_follow(dsv4_pipeline *p, dsv4_error *err)
         const void *input = (const char *)message + dsv4_frame_bytes(&in);
 
         DSV4_TRY(check_number(p, in.number, p->submitted++, err));
+        DSV4_TRY(tell_shards(p, &in, err));
         if (p->worker.replies)
             DSV4_TRY(dsv4_sampling_worker_take(&p->worker, job_rank(p), &in, err));
         DSV4_TRY(take_input(p, &in.scheduled.step, &input, err));
         note_receipt(p, p->frames_in, !input, asked);
-        DSV4_TRY((is_last(p) ? follow_at_end : follow_in_middle)(p, &in, input, err));
+        DSV4_TRY((!is_last(p)           ? follow_in_middle
+                  : is_further_shard(p) ? follow_first_shard
+                                        : follow_at_end)(p, &in, input, err));
         open = in.scheduled.step.segment_count > 0;
     }
     return flush_all(p, err);

@@ -6,6 +6,10 @@
  * digests of the tokens that rank 0 has committed, so a rank that sampled differently is named at
  * once.
  *
+ * That is the way of each stage's first shard. Each further shard passes its frames along its own
+ * stages, and has no use for what comes of them. With replicas, a pipeline's rank 0 has no stage,
+ * so that it is free to drive them all.
+ *
  * A failure ends the job: the pipeline can then only be freed. */
 #ifndef DSV4_RANK_ENGINE_EXECUTOR_PIPELINE_H
 #define DSV4_RANK_ENGINE_EXECUTOR_PIPELINE_H
@@ -17,7 +21,7 @@
 #include "rank/engine/executor/timeline.h"
 #include "rank/engine/executor/transport.h"
 
-enum { DSV4_PIPELINE_LABELS = 3 }; /* its channels have the labels below this */
+enum { DSV4_PIPELINE_LABELS = 4 }; /* its channels have the labels below this */
 
 /* What the last rank does with logits. */
 typedef enum {
@@ -26,8 +30,20 @@ typedef enum {
     DSV4_TOKEN_TO_FIRST,  /* it samples, and sends the tokens */
 } dsv4_delivery;
 
+/* All is borrowed. The ranks of a job agree on the last four. */
 typedef struct {
-    dsv4_comm *comm; /* a rank of each stage, in their order */
+    dsv4_comm *comm;   /* perhaps a rank 0 without a stage, and then a rank of each stage */
+    dsv4_comm *shards; /* this and the next: NULL for a rank 0 without a stage */
+    dsv4_stage *stage;
+    dsv4_links links;
+    const dsv4_config *config;
+    dsv4_limits limits;
+    dsv4_delivery delivery;
+    const dsv4_tracks *tracks;
+} dsv4_pipeline_setup;
+
+typedef struct {
+    dsv4_comm *comm, *shards;
     dsv4_stage *stage;
     dsv4_links links;
     dsv4_sampling_worker worker; /* without replies on a rank that keeps none */
@@ -36,6 +52,8 @@ typedef struct {
     size_t vocabulary;
     dsv4_result_layout result_layout;
     dsv4_channel *frames_in, *frames_out, *results_in, *results_out, *logits_in, *logits_out;
+    dsv4_channel *frames_across; /* from the first stage's first shard to the others */
+    bool is_drafting;            /* the other shards wait to be told of drafts */
     uint64_t submitted, collected;
     dsv4_reply_digest *digests; /* [slots], for the next frame */
     size_t digest_count;
@@ -49,14 +67,10 @@ typedef struct {
     dsv4_expert_counts expert_counts; /* on rank 0, as of the last step collected */
 } dsv4_pipeline;
 
-/* Every stage opens one, with the same limits, delivery and tracks, though none waits for another.
- * All arguments are borrowed. The caller frees `out` whether or not this succeeds, and `arena`
- * later.
- */
-dsv4_status dsv4_pipeline_open(dsv4_comm *comm, dsv4_stage *stage, dsv4_links links,
-                               const dsv4_limits *limits, dsv4_delivery delivery,
-                               const dsv4_tracks *tracks, dsv4_arena *arena, dsv4_pipeline *out,
-                               dsv4_error *err);
+/* Every rank opens one, though none waits for another. The caller frees `out` whether or not this
+ * succeeds, and `arena` later. */
+dsv4_status dsv4_pipeline_open(const dsv4_pipeline_setup *setup, dsv4_arena *arena,
+                               dsv4_pipeline *out, dsv4_error *err);
 void dsv4_pipeline_free(dsv4_pipeline *pipeline); /* a zeroed one is allowed */
 
 /* How many threads may rate prompts. Without this call, one does. */

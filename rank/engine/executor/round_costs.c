@@ -30,12 +30,13 @@ void dsv4_estimate_round_costs(const dsv4_model_sizes *model, const dsv4_layout 
 {
     reading trunk = {0}, drafter = {0};
     bool gpu = false;
-    for (size_t rank = 0; rank < layout->split.ranks; rank++) {
-        const size_t first = layout->split.cuts[rank];
-        gpu = layout->ranks[rank].residency == DSV4_UPLOAD_TO_GPU;
-        for (size_t l = first; l < layout->split.cuts[rank + 1]; l++)
+    for (size_t stage = 0; stage < layout->split.stages; stage++) {
+        const size_t first = layout->split.cuts[stage];
+        gpu = dsv4_stage_assignment(layout, stage)->residency == DSV4_UPLOAD_TO_GPU;
+        for (size_t l = first; l < layout->split.cuts[stage + 1]; l++)
             add_reading(&trunk, &model->layers[l], gpu,
-                        gpu && l - first >= layout->ranks[rank].host_expert_layers);
+                        gpu &&
+                            l - first >= dsv4_stage_assignment(layout, stage)->host_expert_layers);
     }
     add_reading(&trunk, &model->head, gpu, gpu);
     add_reading(&drafter, &model->head, gpu, gpu);

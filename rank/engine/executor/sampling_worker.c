@@ -2,12 +2,14 @@
 
 #include <string.h>
 
+#include "rank/engine/executor/shard_drafts.h"
 #include "rank/sample/serialized_reply.h"
 
-dsv4_status dsv4_sampling_worker_open(dsv4_stage *stage, const dsv4_limits *limits,
-                                      dsv4_arena *arena, dsv4_sampling_worker *out, dsv4_error *err)
+dsv4_status dsv4_sampling_worker_open(dsv4_comm *shards, dsv4_stage *stage,
+                                      const dsv4_limits *limits, dsv4_arena *arena,
+                                      dsv4_sampling_worker *out, dsv4_error *err)
 {
-    *out = (dsv4_sampling_worker){stage, limits->slots,
+    *out = (dsv4_sampling_worker){shards, stage, limits->slots,
                                   dsv4_arena_take(arena, limits->slots, sizeof *out->replies)};
     if (!out->replies)
         return DSV4_NO_MEMORY(err);
@@ -103,30 +105,9 @@ dsv4_status dsv4_sampling_worker_report(dsv4_sampling_worker *worker,
         for (size_t i = 0; has_logprobs && i < out->token_count; i++)
             room.logprobs[first_row + i] = dsv4_reply_logprobs(reply, before + i);
         size_t drafts = out->token_count > 0 ? scheduled->next_drafts : 0;
-        DSV4_TRY(
-            dsv4_draft_with_model(worker->stage, w.round->slot, reply, out->drafts, &drafts, err));
+        DSV4_TRY(dsv4_draft_with_model(worker->shards, worker->stage, w.round->slot, reply,
+                                       out->drafts, &drafts, err));
         out->draft_count = (uint32_t)drafts;
     }
     return DSV4_OK;
-}
-
-/* A damaged drafter must cost only speed, so logits that cannot be drawn from give any token. */
-static dsv4_status guess(void *reply, const float *logits, float confidence, int32_t *drafts,
-                         size_t index, dsv4_error *err)
-{
-    (void)confidence;
-    if (dsv4_reply_guess(reply, logits, drafts, index, &drafts[index], err) != DSV4_OK)
-        drafts[index] = 0;
-    return DSV4_OK;
-}
-
-/* Drafts are drawn with the noise that the trunk's tokens will get. */
-dsv4_status dsv4_draft_with_model(dsv4_stage *stage, size_t slot, dsv4_reply *reply,
-                                  int32_t *drafts, size_t *count, dsv4_error *err)
-{
-    *count = dsv4_drafts_that_fit(reply, *count);
-    const size_t newest = dsv4_reply_length(reply) - 1;
-    const dsv4_draft_request request = {slot,   newest - 1, reply->history[newest],
-                                        *count, guess,      reply};
-    return *count > 0 ? dsv4_stage_draft(stage, &request, drafts, err) : DSV4_OK;
 }

@@ -1,12 +1,14 @@
-/* How a rank other than 0 keeps replies and samples their tokens. Nothing here sends a message.
- * After a failure the worker can only be freed. */
+/* How a rank other than 0 keeps replies and samples their tokens. After a failure the worker can
+ * only be freed. */
 #ifndef DSV4_RANK_ENGINE_EXECUTOR_SAMPLING_WORKER_H
 #define DSV4_RANK_ENGINE_EXECUTOR_SAMPLING_WORKER_H
 
+#include "comm/comm.h"
 #include "rank/engine/executor/messages.h"
 #include "rank/model/stage.h"
 
 typedef struct {
+    dsv4_comm *shards;
     dsv4_stage *stage;
     size_t slots;
     dsv4_reply *replies; /* by slot */
@@ -14,9 +16,9 @@ typedef struct {
 } dsv4_sampling_worker;
 
 /* Borrows `stage`. The caller frees `out` whether or not this succeeds, and `arena` later. */
-dsv4_status dsv4_sampling_worker_open(dsv4_stage *stage, const dsv4_limits *limits,
-                                      dsv4_arena *arena, dsv4_sampling_worker *out,
-                                      dsv4_error *err);
+dsv4_status dsv4_sampling_worker_open(dsv4_comm *shards, dsv4_stage *stage,
+                                      const dsv4_limits *limits, dsv4_arena *arena,
+                                      dsv4_sampling_worker *out, dsv4_error *err);
 void dsv4_sampling_worker_free(dsv4_sampling_worker *worker); /* a zeroed one is allowed */
 
 /* Fails if a digest is not that of its reply. Then each new reply takes its slot. */
@@ -31,9 +33,5 @@ void dsv4_sampling_worker_follow(dsv4_sampling_worker *worker, const dsv4_step *
 dsv4_status dsv4_sampling_worker_report(dsv4_sampling_worker *worker,
                                         const dsv4_scheduled_step *scheduled, dsv4_result *result,
                                         dsv4_result_room room, dsv4_error *err);
-
-/* On the last stage: up to *count of the model's drafts after the reply's newest token. */
-dsv4_status dsv4_draft_with_model(dsv4_stage *stage, size_t slot, dsv4_reply *reply,
-                                  int32_t *drafts, size_t *count, dsv4_error *err);
 
 #endif

@@ -14,7 +14,7 @@ dsv4_status dsv4_claim_site(dsv4_comm *comm, int choice, const dsv4_shape *shape
     memset(out, 0, sizeof *out);
     const size_t rank = dsv4_comm_rank(comm);
     const bool wanted = choice == DSV4_CHOICE_AUTO || choice == DSV4_CHOICE_CUDA;
-    bool wanting[DSV4_MAX_LAYERS];
+    bool wanting[DSV4_MAX_RANKS];
     DSV4_TRY(dsv4_comm_gather_to_all(comm, &wanted, sizeof wanted, wanting, err));
     size_t turn = 0;
     out->host = rank;
@@ -43,6 +43,23 @@ dsv4_status dsv4_claim_site(dsv4_comm *comm, int choice, const dsv4_shape *shape
     return DSV4_OK;
 }
 
+dsv4_status dsv4_check_sites_alike(const dsv4_comm *comm, dsv4_grid grid, const dsv4_site *sites,
+                                   dsv4_error *err)
+{
+    for (size_t rank = 0; rank < dsv4_comm_size(comm); rank++) {
+        const size_t first = dsv4_place_of(grid, rank).stage * grid.shards;
+        const size_t with = sites[rank].gpu.present ? rank : first, without = rank + first - with;
+        if (sites[rank].gpu.present != sites[first].gpu.present)
+            return DSV4_REFUSE(
+                err,
+                "ranks %zu and %zu run the same layers and must give the same bits, "
+                "but only rank %zu has a GPU%s%s; give all of them one, or use --backend cpu",
+                first, rank, with, *sites[without].gpu.absence ? ", since " : "",
+                sites[without].gpu.absence);
+    }
+    return DSV4_OK;
+}
+
 static void note_missing_gpus(const dsv4_comm *comm, const dsv4_site *sites)
 {
     const size_t ranks = dsv4_comm_size(comm);
@@ -65,8 +82,10 @@ void dsv4_note_sites(const dsv4_comm *comm, const dsv4_site *sites, const dsv4_l
     note_missing_gpus(comm, sites);
     size_t host_layers = 0, sharer = 0;
     bool pinned = false;
-    for (size_t rank = layout->split.ranks; rank-- > 0;) {
-        host_layers += layout->ranks[rank].host_expert_layers;
+    for (size_t rank = dsv4_comm_size(comm); rank-- > 0;) {
+        const dsv4_place place = dsv4_place_of(layout->grid, rank);
+        host_layers +=
+            place.replica + place.shard == 0 ? layout->ranks[rank].host_expert_layers : 0;
         sharer = layout->ranks[rank].gpu_owner != rank ? rank : sharer;
         pinned |= sites[rank].machine.pinned && !sites[rank].gpu.present;
     }

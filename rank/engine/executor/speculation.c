@@ -123,7 +123,7 @@ dsv4_status dsv4_choose_drafts(const dsv4_speculation_flags *flags, dsv4_executo
     if (dsv4_executor_leads(executor))
         DSV4_TRY(choose(flags, executor, &chosen, err));
     DSV4_TRY(dsv4_comm_broadcast(executor->comm, &chosen, sizeof chosen, err));
-    const bool is_last = dsv4_comm_rank(executor->stages) + 1 == dsv4_comm_size(executor->stages);
+    const bool is_last = executor->place.stage + 1 == executor->grid.stages;
     if (dsv4_executor_leads(executor) || !is_last || !chosen.file.text[0])
         return DSV4_OK;
     return dsv4_find_drafter(&executor->checkpoint, chosen.file.text, &chosen.drafter, err);

@@ -1,6 +1,6 @@
 #include "rank/engine/placement/fitting.h"
 
-#include "comm/link.h"
+#include "comm/gpu_gather.h"
 #include "rank/model/cut.h"
 
 /* For graphs, kernels that load when first used, NCCL's too, and the end of the last slab. */
@@ -38,25 +38,26 @@ size_t dsv4_cut_bytes(const dsv4_config *config, const dsv4_limits *limits)
 }
 
 static uint64_t gpu_overhead(const dsv4_config *config, const dsv4_stage_options *stage,
-                             size_t ranks)
+                             dsv4_grid grid)
 {
     const dsv4_backend_options options = dsv4_stage_backend_options(config, stage);
     const dsv4_shape shape = dsv4_stage_backend_shape(config);
-    const size_t links = dsv4_min(ranks - 1, 2);
+    const size_t links = dsv4_min(grid.stages - 1, 2);
     return GPU_RESERVE_BYTES + dsv4_cuda_working_bytes(&shape, &options) +
-           links * dsv4_link_bytes(dsv4_cut_bytes(config, &stage->limits));
+           links * dsv4_link_bytes(dsv4_cut_bytes(config, &stage->limits)) +
+           (grid.shards > 1 ? dsv4_gpu_gather_bytes() : 0);
 }
 
 static dsv4_status try_layout(const dsv4_config *config, dsv4_model_sizes *sizes,
-                              const dsv4_demands *demands, dsv4_site *sites, size_t ranks,
+                              const dsv4_demands *demands, dsv4_site *sites, dsv4_grid grid,
                               dsv4_layout *out, dsv4_error *err)
 {
     out->lacks_room = false;
     DSV4_TRY(dsv4_measure_working_memory(config, demands->stage, sizes, err));
-    const uint64_t overhead = gpu_overhead(config, &demands->stage, ranks);
-    for (size_t rank = 0; rank < ranks; rank++)
+    const uint64_t overhead = gpu_overhead(config, &demands->stage, grid);
+    for (size_t rank = 0; rank < dsv4_grid_ranks(grid); rank++)
         sites[rank].gpu_overhead = sites[rank].gpu.present ? overhead : 0;
-    const dsv4_status status = dsv4_lay_out(sizes, sites, ranks, demands->wishes, out, err);
+    const dsv4_status status = dsv4_lay_out(sizes, sites, grid, demands->wishes, out, err);
     out->drafter = config->drafter;
     out->step_rows = demands->stage.limits.rows;
     return status;
@@ -69,30 +70,30 @@ static void drop_drafter(dsv4_config *config, dsv4_model_sizes *sizes)
 }
 
 static dsv4_status fit_drafter(dsv4_config *config, dsv4_model_sizes *sizes,
-                               const dsv4_demands *demands, dsv4_site *sites, size_t ranks,
+                               const dsv4_demands *demands, dsv4_site *sites, dsv4_grid grid,
                                dsv4_layout *out, dsv4_drafter_fate *fate, dsv4_error *err)
 {
     *fate = DSV4_DRAFTER_KEPT;
-    const dsv4_status status = try_layout(config, sizes, demands, sites, ranks, out, err);
+    const dsv4_status status = try_layout(config, sizes, demands, sites, grid, out, err);
     if (!config->drafter.kind || demands->drafter_required ||
         (status == DSV4_OK && dsv4_is_all_in_place(out, demands->wishes)))
         return status;
     *fate = status == DSV4_OK ? DSV4_DRAFTER_DISPLACES : DSV4_DRAFTER_TOO_LARGE;
     drop_drafter(config, sizes);
-    return try_layout(config, sizes, demands, sites, ranks, out, err);
+    return try_layout(config, sizes, demands, sites, grid, out, err);
 }
 
 enum { REFUSED, WITHOUT_CACHE, ON_HOSTS, WITHOUT_DRAFTER, ALL_IN_PLACE };
 
 static int grade(dsv4_config config, dsv4_model_sizes sizes, dsv4_demands demands, size_t rows,
-                 dsv4_site *sites, size_t ranks, dsv4_layout *scratch)
+                 dsv4_site *sites, dsv4_grid grid, dsv4_layout *scratch)
 {
     dsv4_drafter_fate fate;
     dsv4_error ignored;
     demands.stage.limits = dsv4_limit_steps(demands.stage.limits, rows);
-    if (fit_drafter(&config, &sizes, &demands, sites, ranks, scratch, &fate, &ignored) != DSV4_OK)
+    if (fit_drafter(&config, &sizes, &demands, sites, grid, scratch, &fate, &ignored) != DSV4_OK)
         return REFUSED;
-    for (size_t rank = 0; rank < ranks; rank++)
+    for (size_t rank = 0; rank < dsv4_grid_ranks(grid); rank++)
         if (scratch->ranks[rank].budget.lacks_cache)
             return WITHOUT_CACHE;
     if (!dsv4_is_all_in_place(scratch, demands.wishes))
@@ -101,37 +102,39 @@ static int grade(dsv4_config config, dsv4_model_sizes sizes, dsv4_demands demand
 }
 
 static size_t fit_steps(const dsv4_config *config, const dsv4_model_sizes *sizes,
-                        const dsv4_demands *demands, dsv4_site *sites, size_t ranks,
+                        const dsv4_demands *demands, dsv4_site *sites, dsv4_grid grid,
                         dsv4_layout *scratch)
 {
     size_t rows = demands->stage.limits.rows;
     if (!demands->chunk_is_default || rows <= DSV4_USUAL_CHUNK)
         return rows;
-    for (size_t rank = 0; rank < ranks; rank++)
+    for (size_t rank = 0; rank < dsv4_grid_ranks(grid); rank++)
         if (!sites[rank].gpu.present)
             return DSV4_USUAL_CHUNK;
-    const int best = grade(*config, *sizes, *demands, DSV4_USUAL_CHUNK, sites, ranks, scratch);
+    const int best = grade(*config, *sizes, *demands, DSV4_USUAL_CHUNK, sites, grid, scratch);
     for (; best > WITHOUT_CACHE && rows > DSV4_USUAL_CHUNK; rows /= 2)
-        if (grade(*config, *sizes, *demands, rows, sites, ranks, scratch) >= best)
+        if (grade(*config, *sizes, *demands, rows, sites, grid, scratch) >= best)
             return rows;
     return DSV4_USUAL_CHUNK;
 }
 
 dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,
-                     dsv4_site *sites, size_t ranks, dsv4_layout *out, dsv4_drafter_fate *fate,
+                     dsv4_site *sites, dsv4_grid grid, dsv4_layout *out, dsv4_drafter_fate *fate,
                      dsv4_error *err)
 {
     dsv4_demands fitted = *demands;
+    fitted.stage.backend.shards = grid.shards;
+    fitted.wishes.sequences = dsv4_most_sequences(&fitted.stage.limits);
     fitted.stage.limits =
-        dsv4_limit_steps(fitted.stage.limits, fit_steps(config, sizes, demands, sites, ranks, out));
-    return fit_drafter(config, sizes, &fitted, sites, ranks, out, fate, err);
+        dsv4_limit_steps(fitted.stage.limits, fit_steps(config, sizes, &fitted, sites, grid, out));
+    return fit_drafter(config, sizes, &fitted, sites, grid, out, fate, err);
 }
 
 dsv4_status dsv4_add_drafter(dsv4_checkpoint *checkpoint, const dsv4_drafter_config *drafter,
                              dsv4_model_sizes *sizes, dsv4_error *err)
 {
     checkpoint->config.drafter = *drafter;
-    const dsv4_status status = dsv4_measure_drafter(checkpoint, &sizes->drafter, err);
+    const dsv4_status status = dsv4_measure_drafter(checkpoint, sizes, err);
     if (status != DSV4_OK)
         drop_drafter(&checkpoint->config, sizes);
     return status;

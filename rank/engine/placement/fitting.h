@@ -39,7 +39,7 @@ typedef enum {
  * `config` and `sizes`, whether or not the rest then fits. Steps of a default size shrink, as far
  * as DSV4_USUAL_CHUNK, if all weights then fit the GPUs, or else a cache of experts does. */
 dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,
-                     dsv4_site *sites, size_t ranks, dsv4_layout *out, dsv4_drafter_fate *fate,
+                     dsv4_site *sites, dsv4_grid grid, dsv4_layout *out, dsv4_drafter_fate *fate,
                      dsv4_error *err);
 
 /* Puts a drafter in the checkpoint's config and in `sizes`, if its tensors are as they should be.

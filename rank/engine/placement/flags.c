@@ -4,6 +4,8 @@
 
 const dsv4_executor_flags dsv4_default_executor_flags = {
     .timeout = DSV4_DEFAULT_TIMEOUT_SECONDS,
+    .shards = 1,
+    .replicas = 1,
     .host_expert_layers = -1,
 };
 
@@ -21,7 +23,12 @@ const dsv4_option dsv4_executor_options[] = {
      FIELD(synthetic.experts), 1, INT32_MAX},
     {"-c, --ctx-size", "N", "most tokens of prompt and reply together [0: the model's]",
      DSV4_OPTION_INTEGER, FIELD(context), 0, INT32_MAX},
-    {"--split", "N,N,...", "layers for each rank [balanced]", DSV4_OPTION_TEXT, FIELD(split)},
+    {"-tp, --tensor-parallel-size", "N",
+     "ranks that share each stage, for a faster reply; 0: as many of a host's as can [1]",
+     DSV4_OPTION_INTEGER, FIELD(shards), 0, DSV4_MAX_RANKS},
+    {"-dp, --data-parallel-size", "N", "replicas of the model, for more replies at once [1]",
+     DSV4_OPTION_INTEGER, FIELD(replicas), 1, DSV4_MAX_RANKS},
+    {"--split", "N,N,...", "layers for each stage [balanced]", DSV4_OPTION_TEXT, FIELD(split)},
     {"-ub, --ubatch-size", "N", "most tokens in one step [512; on GPUs up to 4096]",
      DSV4_OPTION_INTEGER, FIELD(chunk), 1, INT32_MAX},
     {"-t, --threads", "N", "threads for each rank [0: its share of the CPUs it may use]",
@@ -41,8 +48,9 @@ const dsv4_option dsv4_executor_options[] = {
     {"-ncmoe, --n-cpu-moe", "N",
      "layers whose routed experts GPUs read from host memory [-1: as few as will do]",
      DSV4_OPTION_INTEGER, FIELD(host_expert_layers), -1, INT32_MAX},
-    {"--transport", "auto|nccl|mpi", "for activations between GPUs [auto: nccl where it works]",
-     DSV4_OPTION_CHOICE, FIELD(transport)},
+    {"--transport", "auto|nccl|mpi",
+     "for activations [auto: nccl or shared memory where they work]", DSV4_OPTION_CHOICE,
+     FIELD(transport)},
     {"--no-cuda-graphs", NULL, "launch every kernel by itself", DSV4_OPTION_SWITCH,
      FIELD(no_graphs)},
     {"--timeout", "SECONDS", "how long a rank may be silent before the job ends [60]",

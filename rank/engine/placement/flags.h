@@ -22,6 +22,7 @@ typedef struct {
     int no_cache_rounding;
     bool no_exact_tail;
     const char *split;
+    int64_t shards, replicas;
     int64_t context, chunk;
     int64_t host_expert_layers; /* negative: as few as will do */
     int transport;              /* a dsv4_transport */

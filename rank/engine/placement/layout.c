@@ -40,7 +40,7 @@ static bool has_own_memory(const dsv4_site *site)
     return site->gpu.present && !site->gpu.integrated;
 }
 
-static dsv4_room room_of(const dsv4_site *sites, size_t ranks, const dsv4_site *site)
+static uint64_t room_of(const dsv4_site *sites, size_t ranks, const dsv4_site *site)
 {
     uint64_t bytes = site->gpu.present ? site->gpu.free_bytes : site->machine.memory;
     size_t sharers = 0;
@@ -51,19 +51,19 @@ static dsv4_room room_of(const dsv4_site *sites, size_t ranks, const dsv4_site *
         } else if (!has_own_memory(site) && !has_own_memory(other) && other->host == site->host) {
             sharers++;
         }
-    bytes /= dsv4_max(sharers, 1);
-    return (dsv4_room){bytes, site->gpu.present};
+    return bytes / dsv4_max(sharers, 1);
 }
 
 typedef struct {
     const dsv4_model_sizes *model;
     const dsv4_site *sites;
     dsv4_layout *layout;
+    size_t ranks;
 } draft;
 
 static uint64_t pinned_bytes(const draft *d, size_t rank)
 {
-    const size_t first = d->layout->split.cuts[rank];
+    const size_t first = dsv4_layers_of(d->layout, rank).first;
     const size_t end = first + d->layout->ranks[rank].host_expert_layers;
     uint64_t bytes = 0;
     for (size_t l = first; l < end; l++)
@@ -78,7 +78,7 @@ static dsv4_gpu_budget budget_of(const draft *d, size_t rank)
     const uint64_t working = sizes->working + d->model->stage_working;
     const uint64_t pinned = pinned_bytes(d, rank);
     return (dsv4_gpu_budget){
-        .room = room_of(d->sites, d->layout->split.ranks, &d->sites[rank]).bytes,
+        .room = room_of(d->sites, d->ranks, &d->sites[rank]),
         .weights = dsv4_gpu_bytes(d->model, sizes) - working - pinned,
         .working = working,
         .overhead = d->sites[rank].gpu_overhead,
@@ -103,7 +103,7 @@ static double least_expert_cache(const draft *d, size_t rank)
 static uint64_t pinned_on_host(const draft *d, size_t host)
 {
     uint64_t sum = 0;
-    for (size_t rank = 0; rank < d->layout->split.ranks; rank++)
+    for (size_t rank = 0; rank < d->ranks; rank++)
         sum += d->sites[rank].host == host ? pinned_bytes(d, rank) : 0;
     return sum;
 }
@@ -111,24 +111,27 @@ static uint64_t pinned_on_host(const draft *d, size_t host)
 static bool host_takes_another_layer(const draft *d, size_t rank)
 {
     const dsv4_site *site = &d->sites[rank];
-    const size_t next = d->layout->split.cuts[rank] + d->layout->ranks[rank].host_expert_layers;
+    const size_t next =
+        dsv4_layers_of(d->layout, rank).first + d->layout->ranks[rank].host_expert_layers;
     const uint64_t bytes = dsv4_bytes_as_tiles(d->model->layers[next].bytes[DSV4_USE_IF_ROUTED]);
     return (double)(pinned_on_host(d, site->host) + bytes) <=
            DSV4_MOST_PINNED * (double)site->machine.memory;
 }
 
-/* Layer by layer, each from the GPU that is shortest of memory. */
-static void move_experts_to_hosts(const draft *d, int64_t layers)
+/* Along the stages that begin with `first`: layer by layer, each from the GPU that is shortest of
+ * memory. */
+static void move_experts_to_hosts(const draft *d, size_t first, int64_t layers)
 {
-    const dsv4_split *split = &d->layout->split;
+    const dsv4_grid grid = d->layout->grid;
     for (int64_t moved = 0; moved != layers; moved++) {
         dsv4_assignment *neediest = NULL;
         double worst = layers < 0 ? 0 : -INFINITY;
-        for (size_t rank = 0; rank < split->ranks; rank++) {
+        for (size_t stage = 0; stage < grid.stages; stage++) {
+            const size_t rank = first + stage * grid.shards;
             dsv4_assignment *assigned = &d->layout->ranks[rank];
             const bool has_more =
                 has_own_memory(&d->sites[rank]) &&
-                assigned->host_expert_layers < split->cuts[rank + 1] - split->cuts[rank];
+                assigned->host_expert_layers < dsv4_layers_of(d->layout, rank).count;
             if (!has_more)
                 continue;
             const double lack =
@@ -171,17 +174,16 @@ static void add_shortfall(char *list, size_t capacity, size_t rank, uint64_t byt
 
 static dsv4_status check_fit(const draft *d, dsv4_error *err)
 {
-    const dsv4_split *split = &d->layout->split;
     char list[sizeof err->message - 200] = "";
     bool moved_some = false, could_move_more = false, taken = false;
-    for (size_t rank = 0; rank < split->ranks; rank++) {
+    for (size_t rank = 0; rank < d->ranks; rank++) {
         const dsv4_site *site = &d->sites[rank];
         const dsv4_assignment *assigned = &d->layout->ranks[rank];
         add_shortfall(list, sizeof list, rank, assigned->budget.gpu_shortfall, "on its GPU");
         add_shortfall(list, sizeof list, rank, assigned->budget.host_shortfall, "on its host");
         moved_some |= assigned->host_expert_layers > 0;
         could_move_more |= assigned->budget.gpu_shortfall > 0 && has_own_memory(site) &&
-                           assigned->host_expert_layers < split->cuts[rank + 1] - split->cuts[rank];
+                           assigned->host_expert_layers < dsv4_layers_of(d->layout, rank).count;
         taken |= site->gpu.present && site->gpu.free_bytes < site->gpu_overhead;
     }
     d->layout->lacks_room = list[0];
@@ -201,7 +203,7 @@ static dsv4_residency residency_on_host(const draft *d, const dsv4_site *site)
 {
     dsv4_weight_sizes together = {0};
     uint64_t taken = pinned_on_host(d, site->host);
-    for (size_t rank = 0; rank < d->layout->split.ranks; rank++) {
+    for (size_t rank = 0; rank < d->ranks; rank++) {
         const dsv4_site *other = &d->sites[rank];
         const dsv4_weight_sizes *sizes = &d->layout->ranks[rank].sizes;
         if (other->host != site->host || has_own_memory(other))
@@ -215,29 +217,47 @@ static dsv4_residency residency_on_host(const draft *d, const dsv4_site *site)
     return dsv4_choose_residency(&together, memory - dsv4_min(memory, taken));
 }
 
-dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, size_t ranks,
+/* A stage has the room of its poorest rank. */
+static dsv4_split balance(const draft *d, dsv4_layout_wishes wishes)
+{
+    const dsv4_grid grid = d->layout->grid;
+    dsv4_room rooms[DSV4_MAX_LAYERS];
+    for (size_t stage = 0; stage < grid.stages; stage++)
+        rooms[stage] = (dsv4_room){UINT64_MAX, d->sites[stage * grid.shards].gpu.present,
+                                   wishes.layer_seconds
+                                       ? wishes.layer_seconds + stage * (d->model->layer_count + 1)
+                                       : NULL};
+    for (size_t rank = 0; rank < d->ranks; rank++) {
+        const uint64_t bytes = room_of(d->sites, d->ranks, &d->sites[rank]);
+        dsv4_room *room = &rooms[dsv4_place_of(grid, rank).stage];
+        room->bytes = dsv4_min(room->bytes, bytes - dsv4_min(bytes, d->sites[rank].gpu_overhead));
+    }
+    return dsv4_split_balance(d->model, grid.stages, rooms,
+                              dsv4_ceil_div(wishes.sequences, grid.stages));
+}
+
+dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, dsv4_grid grid,
                          dsv4_layout_wishes wishes, dsv4_layout *out, dsv4_error *err)
 {
+    const size_t ranks = dsv4_grid_ranks(grid);
+    const draft d = {model, sites, out, ranks};
     memset(out, 0, sizeof *out);
-    DSV4_TRY(dsv4_check_rank_count(ranks, model->layer_count, err));
-    if (wishes.split) {
-        DSV4_TRY(dsv4_split_parse(wishes.split, ranks, model->layer_count, &out->split, err));
-    } else {
-        dsv4_room rooms[DSV4_MAX_LAYERS];
-        for (size_t rank = 0; rank < ranks; rank++) {
-            rooms[rank] = room_of(sites, ranks, &sites[rank]);
-            rooms[rank].bytes -= dsv4_min(rooms[rank].bytes, sites[rank].gpu_overhead);
-            if (wishes.layer_seconds)
-                rooms[rank].layer_seconds = wishes.layer_seconds + rank * (model->layer_count + 1);
-        }
-        out->split = dsv4_split_balance(model, ranks, rooms);
-    }
+    out->grid = grid;
+    if (wishes.split)
+        DSV4_TRY(dsv4_split_parse(wishes.split, grid.stages, model->layer_count, &out->split, err));
+    else
+        out->split = balance(&d, wishes);
 
-    const draft d = {model, sites, out};
+    dsv4_model_sizes of_further_shard = *model;
+    of_further_shard.embedding = (dsv4_weight_sizes){0};
+    for (size_t rank = 0; rank < ranks; rank++) {
+        const dsv4_part layers = dsv4_layers_of(out, rank);
+        out->ranks[rank].sizes = dsv4_stage_sizes(rank % grid.shards ? &of_further_shard : model,
+                                                  layers.first, layers.first + layers.count);
+    }
     for (size_t rank = 0; rank < ranks; rank++)
-        out->ranks[rank].sizes =
-            dsv4_stage_sizes(model, out->split.cuts[rank], out->split.cuts[rank + 1]);
-    move_experts_to_hosts(&d, wishes.host_expert_layers);
+        if (dsv4_place_of(grid, rank).stage == 0)
+            move_experts_to_hosts(&d, rank, wishes.host_expert_layers);
     for (size_t rank = 0; rank < ranks; rank++) {
         dsv4_assignment *assigned = &out->ranks[rank];
         assigned->residency =
@@ -248,15 +268,15 @@ dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, 
         assigned->threads = dsv4_max(1, assigned->own_cpus);
         while (assigned->gpu_owner < rank && !same_gpu(&sites[assigned->gpu_owner], &sites[rank]))
             assigned->gpu_owner++;
-        assigned->hides_sharing =
-            rank > 0 && strcmp(sites[rank].nccl_host, sites[rank - 1].nccl_host) != 0;
+        while (strcmp(sites[assigned->nccl_host].nccl_host, sites[rank].nccl_host) != 0)
+            assigned->nccl_host++;
     }
     return check_fit(&d, err);
 }
 
 bool dsv4_is_all_in_place(const dsv4_layout *layout, dsv4_layout_wishes wishes)
 {
-    for (size_t rank = 0; rank < layout->split.ranks; rank++) {
+    for (size_t rank = 0; rank < dsv4_grid_ranks(layout->grid); rank++) {
         const dsv4_assignment *assigned = &layout->ranks[rank];
         if (assigned->residency < DSV4_REPACK_ALL ||
             (assigned->host_expert_layers > 0 && wishes.host_expert_layers < 0))

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/cuda.h"
 #include "rank/engine/executor/machine.h"
+#include "rank/engine/placement/grid.h"
 #include "rank/engine/placement/split.h"
 
 /* Of a host's available memory, the most that its GPUs take, since that cannot be paged. */
@@ -32,7 +33,7 @@ typedef struct {
     size_t threads, own_cpus; /* the second is 0 if ranks outnumber the CPUs */
     dsv4_residency residency; /* DSV4_UPLOAD_TO_GPU for just the ranks that have one */
     size_t gpu_owner;         /* the first rank on the same GPU */
-    bool hides_sharing;       /* NCCL takes it to be on another host than the rank before */
+    size_t nccl_host;         /* the first rank with the same $NCCL_HOSTID */
     size_t host_expert_layers;
     dsv4_weight_sizes sizes;
     dsv4_gpu_budget budget;
@@ -40,22 +41,37 @@ typedef struct {
 
 /* Plain data, so that it can be sent to other ranks. */
 typedef struct {
-    dsv4_split split;
+    dsv4_grid grid;
+    dsv4_split split; /* of every replica */
     bool lacks_room;
     dsv4_drafter_config drafter; /* the one that room was found for; dsv4_lay_out leaves none */
     size_t step_rows;            /* likewise */
-    dsv4_assignment ranks[DSV4_MAX_LAYERS];
+    dsv4_assignment ranks[DSV4_MAX_RANKS];
 } dsv4_layout;
+
+/* Those of a rank's stage. */
+static inline dsv4_part dsv4_layers_of(const dsv4_layout *layout, size_t rank)
+{
+    const size_t *cuts = layout->split.cuts + dsv4_place_of(layout->grid, rank).stage;
+    return (dsv4_part){cuts[0], cuts[1] - cuts[0]};
+}
+
+/* The first replica's first shard of a stage. */
+static inline const dsv4_assignment *dsv4_stage_assignment(const dsv4_layout *layout, size_t stage)
+{
+    return &layout->ranks[stage * layout->grid.shards];
+}
 
 typedef struct {
     const char *split;           /* the text of --split, or NULL to balance */
-    int64_t host_expert_layers;  /* of the whole job, or negative for as few as will do */
-    const double *layer_seconds; /* optional, to balance by: [ranks][layers + 1], with the head */
+    int64_t host_expert_layers;  /* of the whole model, or negative for as few as will do */
+    const double *layer_seconds; /* optional, to balance by: [stages][layers + 1], with the head */
+    size_t sequences;            /* that a replica decodes at once; 0 counts as 1 */
 } dsv4_layout_wishes;
 
-/* Refuses a model that the GPUs, with their hosts' help, have no room for. `out` is then complete
- * even so, and has `lacks_room` set, as it has after no other failure. */
-dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, size_t ranks,
+/* `model` is a shard's. Refuses a model that the GPUs, with their hosts' help, have no room for.
+ * `out` is then complete even so, and has `lacks_room` set, as it has after no other failure. */
+dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, dsv4_grid grid,
                          dsv4_layout_wishes wishes, dsv4_layout *out, dsv4_error *err);
 
 /* Whether no weights are paged from disk, or held by a GPU's host without being asked to be. */

@@ -6,21 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const double SHARE_FOR_WEIGHTS = 0.85;
 static const double GPU_FAVOUR = 1000; /* so great that CPUs get only what GPUs cannot hold */
 
-dsv4_status dsv4_check_rank_count(size_t ranks, size_t layers, dsv4_error *err)
-{
-    if (ranks <= layers)
-        return DSV4_OK;
-    return DSV4_REFUSE(err, "more ranks (%zu) than the model has layers (%zu); start at most %zu",
-                       ranks, layers, layers);
-}
-
-dsv4_status dsv4_split_parse(const char *text, size_t ranks, size_t layers, dsv4_split *out,
+dsv4_status dsv4_split_parse(const char *text, size_t stages, size_t layers, dsv4_split *out,
                              dsv4_error *err)
 {
-    *out = (dsv4_split){.ranks = ranks};
+    *out = (dsv4_split){.stages = stages};
     size_t parts = 0, total = 0;
     for (const char *at = text;;) {
         char *end;
@@ -29,19 +20,19 @@ dsv4_status dsv4_split_parse(const char *text, size_t ranks, size_t layers, dsv4
             end++;
         if (count < 1 || count > DSV4_MAX_LAYERS || (*end && *end != ','))
             return DSV4_REFUSE(err,
-                               "--split takes each rank's number of layers, at least 1, "
+                               "--split takes each stage's number of layers, at least 1, "
                                "separated by commas; not '%s'",
                                text);
         total += (size_t)count;
-        if (++parts <= ranks)
+        if (++parts <= stages)
             out->cuts[parts] = total;
         if (!*end)
             break;
         at = end + 1;
     }
-    if (parts != ranks)
-        return DSV4_REFUSE(err, "--split %s is for %zu ranks, but the job has %zu", text, parts,
-                           ranks);
+    if (parts != stages)
+        return DSV4_REFUSE(err, "--split %s is for %zu stages, but the job has %zu", text, parts,
+                           stages);
     if (total != layers)
         return DSV4_REFUSE(err, "--split %s adds up to %zu layers, but the model has %zu", text,
                            total, layers);
@@ -52,8 +43,8 @@ const char *dsv4_split_text(const dsv4_split *split, char separator,
                             char text[DSV4_SPLIT_TEXT_BYTES])
 {
     char *end = text;
-    for (size_t rank = 0; rank < split->ranks; rank++)
-        end += sprintf(end, "%zu%c", split->cuts[rank + 1] - split->cuts[rank], separator);
+    for (size_t stage = 0; stage < split->stages; stage++)
+        end += sprintf(end, "%zu%c", split->cuts[stage + 1] - split->cuts[stage], separator);
     end[-1] = '\0';
     return text;
 }
@@ -121,7 +112,8 @@ uint64_t dsv4_gpu_bytes(const dsv4_model_sizes *model, const dsv4_weight_sizes *
 /* Above 1, the weights do not fit. */
 static double fullness(const dsv4_weight_sizes *sizes, dsv4_residency residency, uint64_t memory)
 {
-    return (double)dsv4_resident_bytes(sizes, residency) / (SHARE_FOR_WEIGHTS * (double)memory + 1);
+    return (double)dsv4_resident_bytes(sizes, residency) /
+           (DSV4_SHARE_FOR_WEIGHTS * (double)memory + 1);
 }
 
 dsv4_residency dsv4_choose_residency(const dsv4_weight_sizes *sizes, uint64_t memory)
@@ -136,24 +128,24 @@ dsv4_residency dsv4_choose_residency(const dsv4_weight_sizes *sizes, uint64_t me
 typedef struct {
     const dsv4_model_sizes *model;
     const dsv4_room *rooms;
-    double most_fullness;
+    double most_fullness, routed_share, longest;
 } problem;
 
-typedef double burden(const problem *p, size_t rank, size_t first, size_t end);
+typedef double burden(const problem *p, size_t stage, size_t first, size_t end);
 
-static double memory_burden(const problem *p, size_t rank, size_t first, size_t end)
+static double memory_burden(const problem *p, size_t stage, size_t first, size_t end)
 {
-    const dsv4_room *room = &p->rooms[rank];
+    const dsv4_room *room = &p->rooms[stage];
     const dsv4_weight_sizes sizes = dsv4_stage_sizes(p->model, first, end);
     return room->is_gpu ? (double)dsv4_gpu_bytes(p->model, &sizes) / ((double)room->bytes + 1)
                         : fullness(&sizes, DSV4_REPACK_ALL, room->bytes);
 }
 
-static double time_burden(const problem *p, size_t rank, size_t first, size_t end)
+static double time_burden(const problem *p, size_t stage, size_t first, size_t end)
 {
-    if (memory_burden(p, rank, first, end) > p->most_fullness)
+    if (memory_burden(p, stage, first, end) > p->most_fullness)
         return INFINITY;
-    const double *seconds = p->rooms[rank].layer_seconds;
+    const double *seconds = p->rooms[stage].layer_seconds;
     if (seconds) {
         double sum = 0;
         for (size_t l = first; l < end + (end == p->model->layer_count); l++)
@@ -162,42 +154,62 @@ static double time_burden(const problem *p, size_t rank, size_t first, size_t en
     }
     const dsv4_weight_sizes sizes = dsv4_stage_sizes(p->model, first, end);
     const double read = (double)sizes.bytes[DSV4_USE_WHOLE] +
-                        (double)sizes.bytes[DSV4_USE_IF_ROUTED] * p->model->routed_share;
-    return p->rooms[rank].is_gpu ? read / GPU_FAVOUR : read;
+                        (double)sizes.bytes[DSV4_USE_IF_ROUTED] * p->routed_share;
+    return p->rooms[stage].is_gpu ? read / GPU_FAVOUR : read;
 }
 
-/* Minimises the heaviest rank's burden by dynamic programming, and returns it. */
-static double lighten_heaviest(const problem *p, burden *weigh, dsv4_split *split)
+static double squared_time(const problem *p, size_t stage, size_t first, size_t end)
+{
+    const double time = time_burden(p, stage, first, end);
+    return time <= p->longest ? time * time : INFINITY;
+}
+
+static double add(double a, double b)
+{
+    return a + b;
+}
+
+/* Minimises the stages' burdens, as `join` combines them, by dynamic programming. Returns that. */
+static double minimise(const problem *p, burden *weigh, double (*join)(double, double),
+                       dsv4_split *split)
 {
     const size_t layers = p->model->layer_count;
-    double best[DSV4_MAX_LAYERS + 1] = {0}; /* [end]: for the ranks so far on layers [0, end) */
-    uint8_t first_layer[DSV4_MAX_LAYERS][DSV4_MAX_LAYERS + 1] = {{0}}; /* [rank][end] */
+    double best[DSV4_MAX_LAYERS + 1] = {0}; /* [end]: for the stages so far on layers [0, end) */
+    uint8_t first_layer[DSV4_MAX_LAYERS][DSV4_MAX_LAYERS + 1] = {{0}}; /* [stage][end] */
     for (size_t end = 1; end <= layers; end++)
         best[end] = INFINITY;
 
-    for (size_t rank = 0; rank < split->ranks; rank++)
-        for (size_t end = layers; end > rank; end--) {
+    for (size_t stage = 0; stage < split->stages; stage++)
+        for (size_t end = layers; end > stage; end--) {
             best[end] = INFINITY;
-            for (size_t first = rank; first < (rank == 0 ? 1 : end); first++) {
-                const double heaviest = fmax(best[first], weigh(p, rank, first, end));
-                if (heaviest <= best[end]) {
-                    best[end] = heaviest;
-                    first_layer[rank][end] = (uint8_t)first;
+            for (size_t first = stage; first < (stage == 0 ? 1 : end); first++) {
+                const double total = join(best[first], weigh(p, stage, first, end));
+                if (total <= best[end]) {
+                    best[end] = total;
+                    first_layer[stage][end] = (uint8_t)first;
                 }
             }
         }
 
-    split->cuts[split->ranks] = layers;
-    for (size_t rank = split->ranks; rank-- > 0;)
-        split->cuts[rank] = first_layer[rank][split->cuts[rank + 1]];
+    split->cuts[split->stages] = layers;
+    for (size_t stage = split->stages; stage-- > 0;)
+        split->cuts[stage] = first_layer[stage][split->cuts[stage + 1]];
     return best[layers];
 }
 
-dsv4_split dsv4_split_balance(const dsv4_model_sizes *model, size_t ranks, const dsv4_room *rooms)
+double dsv4_share_of_experts(const dsv4_model_sizes *model, double rows)
 {
-    dsv4_split split = {.ranks = ranks};
-    problem p = {model, rooms, 0};
-    p.most_fullness = fmax(1, lighten_heaviest(&p, memory_burden, &split));
-    lighten_heaviest(&p, time_burden, &split);
+    return 1 - pow(1 - model->routed_share, rows);
+}
+
+dsv4_split dsv4_split_balance(const dsv4_model_sizes *model, size_t stages, const dsv4_room *rooms,
+                              size_t sequences)
+{
+    dsv4_split split = {.stages = stages};
+    problem p = {model, rooms, 0, dsv4_share_of_experts(model, (double)dsv4_max(sequences, 1))};
+    p.most_fullness = fmax(1, minimise(&p, memory_burden, fmax, &split));
+    p.longest = minimise(&p, time_burden, fmax, &split);
+    if (sequences > 1) /* of the splits that are as fast, the most even leaves all most room */
+        minimise(&p, squared_time, add, &split);
     return split;
 }

@@ -5,6 +5,7 @@
 #include "rank/engine/scheduler/fair_share.h"
 #include "rank/engine/scheduler/slots.h"
 
+/* All are size_t, so that replicas can add them up. */
 typedef struct {
     size_t waiting, running, steps_in_flight;
     size_t pages, free_pages, prefixes;

@@ -62,6 +62,7 @@ struct dsv4_sequence {
     size_t cached;  /* tokens of its prompt that came from there */
 
     /* The rest is the engine's. */
+    struct dsv4_engine *engine;
     dsv4_sequence *next; /* among those that wait */
     size_t slot;
     size_t fed;                /* positions that steps have been planned for */

@@ -107,7 +107,7 @@ static void dspark_pass(void *context, size_t count)
     const dsv4_ops *ops = &d->backend->ops;
     const size_t hidden = d->backend->shape.hidden;
     const dsv4_rows rows = {d->rows, count};
-    ops->embed(d->backend, rows, &d->embedding, work->streams, work->carried);
+    dsv4_embed(&d->embedding, work, rows);
     for (size_t i = 0; i < d->home.config->drafter.blocks; i++)
         dsv4_layer_forward(&d->blocks[i], work, rows, count);
 
@@ -125,7 +125,7 @@ static void dspark_markov(dsv4_drafter *d, size_t b, int32_t previous)
 {
     const dsv4_ops *ops = &d->backend->ops;
     const dsv4_drafter_weights *w = &d->weights;
-    const size_t hidden = d->backend->shape.hidden, vocabulary = w->markov_out.rows;
+    const size_t hidden = d->backend->shape.hidden, vocabulary = d->backend->shape.vocabulary;
     float *joined = d->home.work->streams,
           *out = d->logits + d->home.config->drafter.block * vocabulary;
     d->host_rows[0] = (dsv4_row){.token = previous};
@@ -135,7 +135,7 @@ static void dspark_markov(dsv4_drafter *d, size_t b, int32_t previous)
     ops->copy(d->backend, joined + hidden, d->markov_row, w->markov_in.cols * sizeof(float));
     const dsv4_product products[] = {dsv4_whole_product(&w->markov_out, d->markov_row, out),
                                      dsv4_whole_product(&w->confidence, joined, out + vocabulary)};
-    ops->multiply(d->backend, 1, products, DSV4_COUNT(products));
+    dsv4_multiply(d->backend, 1, products, DSV4_COUNT(products));
 }
 
 static dsv4_status dspark_run(dsv4_drafter *d, const dsv4_draft_request *request, int32_t *drafts,
@@ -174,7 +174,7 @@ static void mtp_join(const dsv4_drafter *d, size_t rows)
     const dsv4_workspace *work = d->home.work;
     const dsv4_ops *ops = &d->backend->ops;
     const size_t hidden = d->backend->shape.hidden, width = DSV4_STREAMS * hidden;
-    ops->embed(d->backend, (dsv4_rows){d->rows, rows}, &d->embedding, work->streams, NULL);
+    dsv4_embed(&d->embedding, work, (dsv4_rows){d->rows, rows});
     ops->normalise(d->backend, DSV4_STREAMS * rows, d->weights.token_norm, hidden, work->streams);
     ops->normalise(d->backend, DSV4_STREAMS * rows, d->weights.stream_norm, hidden, d->hidden);
     const dsv4_product token = {.matrix = &d->weights.from_token,
@@ -184,7 +184,7 @@ static void mtp_join(const dsv4_drafter *d, size_t rows)
                                 .x_stride = width,
                                 .y = work->y,
                                 .y_stride = hidden};
-    ops->multiply(d->backend, rows, &token, 1);
+    dsv4_multiply(d->backend, rows, &token, 1);
 
     dsv4_product streams[DSV4_STREAMS];
     for (size_t i = 0; i < DSV4_STREAMS; i++)
@@ -195,7 +195,7 @@ static void mtp_join(const dsv4_drafter *d, size_t rows)
                                     .x_stride = width,
                                     .y = work->streams + i * hidden,
                                     .y_stride = width};
-    ops->multiply(d->backend, rows, streams, DSV4_STREAMS);
+    dsv4_multiply(d->backend, rows, streams, DSV4_STREAMS);
     ops->mix_out(d->backend, rows, d->plain_sum, work->y, work->streams);
 }
 

@@ -1,21 +1,25 @@
 #include "rank/model/layers/layer.h"
 
-dsv4_product dsv4_whole_product(const dsv4_matrix *matrix, const float *x, float *y)
+/* What has no outputs to divide is divided by rows, if there are enough to be worth a gather. */
+enum { LEAST_DIVIDED_ROWS = 9 };
+
+typedef struct {
+    dsv4_partition parts;
+    dsv4_part own;
+} divided_rows;
+
+static divided_rows divide_rows(const dsv4_backend *backend, size_t rows, bool is_worth_it)
 {
-    return (dsv4_product){.matrix = matrix,
-                          .first_output = 0,
-                          .outputs = matrix->rows,
-                          .x = x,
-                          .x_stride = matrix->cols,
-                          .y = y,
-                          .y_stride = matrix->rows};
+    const dsv4_partition parts =
+        dsv4_divide(rows, 1, is_worth_it && rows >= LEAST_DIVIDED_ROWS ? backend->shards : 1);
+    return (divided_rows){parts, parts.shards > 0 ? dsv4_part_of(parts, backend->shard)
+                                                  : (dsv4_part){0, rows}};
 }
 
-void dsv4_apply(dsv4_backend *backend, size_t rows, const dsv4_matrix *matrix, const float *x,
-                float *y)
+/* As one long row, for a gather. */
+static dsv4_divided by_rows(void *values, size_t width, divided_rows rows)
 {
-    const dsv4_product one = dsv4_whole_product(matrix, x, y);
-    backend->ops.multiply(backend, rows, &one, 1);
+    return (dsv4_divided){values, 0, {rows.parts.size * width, width, rows.parts.shards}};
 }
 
 /* The products that write a compressor's fresh items. Returns the end of `out`. */
@@ -27,8 +31,8 @@ static dsv4_product *add_fresh_products(const dsv4_compressor_weights *w,
     out[0] = dsv4_whole_product(&w->values, x, items);
     if (w->scores.rows == 0)
         return out + 1;
-    out[1] = dsv4_whole_product(&w->scores, x, items + w->values.rows);
-    out[0].y_stride = out[1].y_stride = 2 * w->values.rows;
+    out[1] = dsv4_whole_product(&w->scores, x, items + out->outputs);
+    out[0].y_stride = out[1].y_stride = 2 * out->outputs;
     return out + 2;
 }
 
@@ -56,7 +60,7 @@ static void project_input(const dsv4_layer *layer, const dsv4_workspace *work, s
         end = add_fresh_products(&w->key_compressor, &layer->kv->key_compressor, work->x, end);
     if (layer->config.makes_topk)
         *end++ = dsv4_whole_product(&w->index_weights, work->x, work->index_weights);
-    work->backend->ops.multiply(work->backend, rows, products, (size_t)(end - products));
+    dsv4_multiply(work->backend, rows, products, (size_t)(end - products));
 }
 
 static dsv4_compression compression(const dsv4_layer *layer, const dsv4_compressor_weights *w,
@@ -106,33 +110,55 @@ static void derive_keys(const dsv4_layer *layer, const dsv4_workspace *work, dsv
 
 static void select_topk(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
 {
+    dsv4_backend *backend = work->backend;
+    const dsv4_shape *s = &backend->shape;
+    const divided_rows parts = divide_rows(backend, rows.count, true);
+    const dsv4_part own = parts.own;
     const bool makes_candidates = layer->config.makes_candidates;
-    const dsv4_selection op = {.queries = work->index_queries,
-                               .weights = work->index_weights,
-                               .frequencies = layer->frequencies,
-                               .format = layer->formats.key,
-                               .keys = layer->kv->key_compressor.entries,
-                               .topk_indices = work->topk_indices,
-                               .candidates =
-                                   makes_candidates || layer->confined ? work->candidates : NULL,
-                               .makes_candidates = makes_candidates};
-    work->backend->ops.select(work->backend, rows, &op);
+    const dsv4_selection op = {
+        .queries = work->index_queries + own.first * s->index_heads * s->index_size,
+        .weights = work->index_weights + own.first * s->index_heads,
+        .frequencies = layer->frequencies,
+        .format = layer->formats.key,
+        .keys = layer->kv->key_compressor.entries,
+        .topk_indices = work->topk_indices + own.first * s->index_topk,
+        .candidates = makes_candidates || layer->confined
+                          ? work->candidates + own.first * s->candidate_blocks
+                          : NULL,
+        .makes_candidates = makes_candidates};
+    backend->ops.select(backend, (dsv4_rows){rows.at + own.first, own.count}, &op);
+    const dsv4_divided chosen[] = {by_rows(work->topk_indices, s->index_topk, parts),
+                                   by_rows(work->candidates, s->candidate_blocks, parts)};
+    if (own.count < rows.count)
+        backend->ops.gather(backend, 1, chosen, makes_candidates ? 2 : 1);
 }
 
+/* A shard has whole groups of heads, and work->heads holds those alone. */
 static void attend(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
 {
     const dsv4_attention_weights *w = &layer->weights.attention;
     const dsv4_layer_kv *kv = layer->kv;
     dsv4_backend *backend = work->backend;
+    const dsv4_part own = dsv4_own_outputs(&w->query_up, backend->shard);
 
     const dsv4_product queries[] = {
-        dsv4_whole_product(&w->query_up, work->query, work->heads),
-        dsv4_whole_product(&w->index_queries, work->query, work->index_queries)};
+        {.matrix = &w->query_up,
+         .first_output = own.first - w->query_up.first_row,
+         .outputs = own.count,
+         .x = work->query,
+         .x_stride = w->query_up.cols,
+         .y = work->heads,
+         .y_stride = own.count},
+        dsv4_own_product(backend,
+                         dsv4_whole_product(&w->index_queries, work->query, work->index_queries))};
     backend->ops.multiply(backend, rows.count, queries, layer->config.makes_topk ? 2 : 1);
-    if (layer->config.makes_topk)
+    if (layer->config.makes_topk) {
+        dsv4_gather_outputs(backend, rows.count, &w->index_queries, work->index_queries);
         select_topk(layer, work, rows);
-    const dsv4_attention op = {.heads = work->heads,
-                               .sink = w->sink,
+    }
+    const dsv4_attention op = {.head_count = own.count / backend->shape.head_size,
+                               .heads = work->heads,
+                               .sink = w->sink + own.first / backend->shape.head_size,
                                .frequencies = layer->frequencies,
                                .window_format = layer->formats.window,
                                .entry_format = layer->formats.entry,
@@ -147,19 +173,22 @@ static void attend(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_row
 /* Each group of heads has its own rows of the first matrix. */
 static void project_output(const dsv4_attention_weights *w, const dsv4_workspace *work, size_t rows)
 {
-    const dsv4_shape *s = &work->backend->shape;
-    for (size_t g = 0; g < s->out_groups; g++)
+    dsv4_backend *backend = work->backend;
+    const dsv4_part own = dsv4_own_outputs(&w->out_down, backend->shard);
+    const size_t rank = backend->shape.out_rank, groups = own.count / rank;
+    for (size_t g = 0; g < groups; g++)
         work->group_products[g] = (dsv4_product){
             .matrix = &w->out_down,
-            .first_output = g * s->out_rank,
-            .outputs = s->out_rank,
+            .first_output = own.first - w->out_down.first_row + g * rank,
+            .outputs = rank,
             .x = work->heads + g * w->out_down.cols,
-            .x_stride = s->heads * s->head_size,
-            .y = work->groups + g * s->out_rank,
-            .y_stride = w->out_down.rows,
+            .x_stride = groups * w->out_down.cols,
+            .y = work->groups + own.first + g * rank,
+            .y_stride = dsv4_matrix_outputs(&w->out_down),
         };
-    work->backend->ops.multiply(work->backend, rows, work->group_products, s->out_groups);
-    dsv4_apply(work->backend, rows, &w->out_up, work->groups, work->y);
+    backend->ops.multiply(backend, rows, work->group_products, groups);
+    dsv4_gather_outputs(backend, rows, &w->out_down, work->groups);
+    dsv4_apply(backend, rows, &w->out_up, work->groups, work->y);
 }
 
 static void run_mixture(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows)
@@ -167,7 +196,7 @@ static void run_mixture(const dsv4_layer *layer, const dsv4_workspace *work, dsv
     const dsv4_mixture_weights *w = &layer->weights.mixture;
     dsv4_backend *backend = work->backend;
     dsv4_apply(backend, rows.count, &w->router, work->x, work->router_logits);
-    const dsv4_routing routing = {.experts = w->router.rows,
+    const dsv4_routing routing = {.experts = dsv4_matrix_outputs(&w->router),
                                   .active_experts = w->active_experts,
                                   .raw_weights =
                                       layer->traits.lone_expert_raw && w->active_experts == 1,
@@ -182,6 +211,20 @@ static void run_mixture(const dsv4_layer *layer, const dsv4_workspace *work, dsv
                                   .x = work->x,
                                   .y = work->y};
     backend->ops.run_experts(backend, rows, &mixture);
+    dsv4_gather_outputs(backend, rows.count, &w->experts->down, work->y);
+}
+
+void dsv4_embed(const dsv4_matrix *table, const dsv4_workspace *work, dsv4_rows rows)
+{
+    dsv4_backend *backend = work->backend;
+    const size_t width = DSV4_STREAMS * backend->shape.hidden, shards = backend->shards;
+    const dsv4_divided all[] = {
+        {work->streams, width, {width, width, shards}},
+        {work->carried, DSV4_STREAMS, {DSV4_STREAMS, DSV4_STREAMS, shards}}};
+    if (backend->shard == 0)
+        backend->ops.embed(backend, rows, table, work->streams, work->carried);
+    if (shards > 1)
+        backend->ops.gather(backend, rows.count, all, work->carried ? 2 : 1);
 }
 
 void dsv4_layer_engram(const dsv4_layer *layer, const dsv4_workspace *work, size_t rows)
@@ -191,10 +234,21 @@ void dsv4_layer_engram(const dsv4_layer *layer, const dsv4_workspace *work, size
     work->backend->ops.engram_gate(work->backend, rows, w->gate, work->engram_kv, work->streams);
 }
 
+/* A GPU mixes all rows within the launch that ends the sublayer before. */
 static void mix_in(const dsv4_mixer *mixer, const dsv4_workspace *work, size_t rows)
 {
-    work->backend->ops.mix_in(work->backend, rows, mixer, work->streams, work->carried, work->mix,
-                              work->x);
+    dsv4_backend *backend = work->backend;
+    const divided_rows parts = divide_rows(backend, rows, !backend->stream);
+    const size_t hidden = backend->shape.hidden, first = parts.own.first;
+    backend->ops.mix_in(backend, parts.own.count, mixer,
+                        work->streams + first * DSV4_STREAMS * hidden,
+                        work->carried ? work->carried + first * DSV4_STREAMS : NULL,
+                        work->mix + first * DSV4_MIX_SIZE, work->x + first * hidden);
+    const dsv4_divided mixed[] = {by_rows(work->x, hidden, parts),
+                                  by_rows(work->mix, DSV4_MIX_SIZE, parts),
+                                  by_rows(work->carried, DSV4_STREAMS, parts)};
+    if (parts.own.count < rows)
+        backend->ops.gather(backend, 1, mixed, work->carried ? 3 : 2);
 }
 
 void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows,

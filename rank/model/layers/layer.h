@@ -1,8 +1,10 @@
-/* The forward pass of one layer, and of the head, written against the table of operations. */
+/* The forward pass of one layer, and of the head, written against the table of operations.
+ * Tensor shards all run it, and each has the whole streams and the whole KV cache. */
 #ifndef DSV4_RANK_MODEL_LAYERS_LAYER_H
 #define DSV4_RANK_MODEL_LAYERS_LAYER_H
 
 #include "rank/model/kv_cache/kv_cache.h"
+#include "rank/model/layers/products.h"
 #include "rank/model/layers/workspace.h"
 
 typedef struct {
@@ -57,6 +59,9 @@ typedef struct {
     bool sees_whole_segment; /* as DSpark's slots do; they are then not added to the KV cache */
 } dsv4_layer;
 
+/* Starts the rows' streams. Only the first shard has the table. */
+void dsv4_embed(const dsv4_matrix *table, const dsv4_workspace *work, dsv4_rows rows);
+
 /* Gates work->engram_rows into the streams. */
 void dsv4_layer_engram(const dsv4_layer *layer, const dsv4_workspace *work, size_t rows);
 
@@ -67,11 +72,6 @@ void dsv4_layer_forward(const dsv4_layer *layer, const dsv4_workspace *work, dsv
 /* For a layer with a window alone: adds the rows whose attention input is in work->x, and no more.
  */
 void dsv4_layer_remember(const dsv4_layer *layer, const dsv4_workspace *work, dsv4_rows rows);
-
-/* y = matrix * x, with no gaps between the rows of either. */
-dsv4_product dsv4_whole_product(const dsv4_matrix *matrix, const float *x, float *y);
-void dsv4_apply(dsv4_backend *backend, size_t rows, const dsv4_matrix *matrix, const float *x,
-                float *y);
 
 /* logits[rows][vocabulary] from streams[rows] and carried[rows] */
 void dsv4_head_forward(const dsv4_head_weights *head, const dsv4_workspace *work, size_t rows,

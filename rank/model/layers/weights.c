@@ -9,9 +9,23 @@
 
 #define ENTER(loader, ...) snprintf((loader)->prefix, sizeof(loader)->prefix, __VA_ARGS__)
 
+/* Tensor shards divide a dense matrix, and perhaps a small one. */
 static dsv4_matrix dense(dsv4_loader *loader, const char *name, size_t rows, size_t cols)
 {
-    return dsv4_load_matrix(loader, name, rows, cols, DSV4_USE_WHOLE);
+    return dsv4_load_part(loader, name, rows, cols, DSV4_USE_WHOLE, DSV4_SHARD_ROWS);
+}
+
+static dsv4_matrix small(dsv4_loader *loader, const char *name, size_t rows, size_t cols)
+{
+    return loader->sharding.repeats_small
+               ? dsv4_load_matrix(loader, name, rows, cols, DSV4_USE_WHOLE)
+               : dense(loader, name, rows, cols);
+}
+
+static dsv4_matrix by_groups(dsv4_loader *loader, const char *name, size_t rows, size_t cols)
+{
+    return dsv4_load_part(loader, name, rows, cols, DSV4_USE_WHOLE,
+                          rows / loader->checkpoint->config.shape.out_groups);
 }
 
 /* The prefix is entered up to its "fn", "base" and "scale". The norm is left to the caller. */
@@ -19,7 +33,8 @@ static dsv4_mixer load_mixer(dsv4_loader *loader, size_t coefficients, size_t sc
 {
     dsv4_mixer mixer = {0};
     mixer.fn =
-        dense(loader, "fn", coefficients, DSV4_STREAMS * loader->checkpoint->config.shape.hidden);
+        dsv4_load_matrix(loader, "fn", coefficients,
+                         DSV4_STREAMS * loader->checkpoint->config.shape.hidden, DSV4_USE_WHOLE);
     mixer.base = dsv4_load_vector(loader, "base", coefficients);
     mixer.scale = dsv4_load_vector(loader, "scale", scales);
     return mixer;
@@ -40,9 +55,9 @@ static dsv4_compressor_weights load_compressor(dsv4_loader *loader, const dsv4_l
     const dsv4_config *config = &loader->checkpoint->config;
     const size_t hidden = config->shape.hidden;
     const size_t width = dsv4_groups_overlap(&config->traits, layer) ? 2 * size : size;
-    dsv4_compressor_weights w = {.values = dense(loader, "compressor.wkv.weight", width, hidden)};
+    dsv4_compressor_weights w = {.values = small(loader, "compressor.wkv.weight", width, hidden)};
     if (dsv4_pools(&config->traits, layer))
-        w.scores = dense(loader, "compressor.wgate.weight", width, hidden);
+        w.scores = small(loader, "compressor.wgate.weight", width, hidden);
     if (!config->traits.plain_compressors)
         w.position_bias = dsv4_load_table(loader, "compressor.ape", layer->ratio, width);
     w.norm = dsv4_load_vector(loader, "compressor.norm.weight", size);
@@ -56,7 +71,7 @@ static dsv4_compressor_weights load_key_compressor(dsv4_loader *loader,
     const dsv4_shape *s = &config->shape;
     if (!config->traits.keys_from_entries)
         return load_compressor(loader, layer, s->index_size);
-    dsv4_compressor_weights w = {.values = dense(loader, "wk.weight", s->index_size, s->head_size)};
+    dsv4_compressor_weights w = {.values = small(loader, "wk.weight", s->index_size, s->head_size)};
     w.norm = dsv4_load_vector(loader, "k_norm.weight", s->index_size);
     return w;
 }
@@ -69,13 +84,13 @@ static dsv4_attention_weights load_attention(dsv4_loader *loader, const char *bl
     dsv4_attention_weights w = {.mixer = load_sublayer_mixer(loader, block, "attn")};
 
     ENTER(loader, "%s.attn.", block);
-    w.query_down = dense(loader, "wq_a.weight", s->query_rank, s->hidden);
+    w.query_down = small(loader, "wq_a.weight", s->query_rank, s->hidden);
     w.query_norm = dsv4_load_vector(loader, "q_norm.weight", s->query_rank);
-    w.query_up = dense(loader, "wq_b.weight", all_heads, s->query_rank);
-    w.key_value = dense(loader, "wkv.weight", s->head_size, s->hidden);
+    w.query_up = by_groups(loader, "wq_b.weight", all_heads, s->query_rank);
+    w.key_value = small(loader, "wkv.weight", s->head_size, s->hidden);
     w.key_value_norm = dsv4_load_vector(loader, "kv_norm.weight", s->head_size);
     w.sink = dsv4_load_vector(loader, "attn_sink", s->heads);
-    w.out_down = dense(loader, "wo_a.weight", all_groups, all_heads / s->out_groups);
+    w.out_down = by_groups(loader, "wo_a.weight", all_groups, all_heads / s->out_groups);
     w.out_up = dense(loader, "wo_b.weight", s->hidden, all_groups);
     if (layer->makes_compressed_kv)
         w.compressor = load_compressor(loader, layer, s->head_size);
@@ -84,8 +99,8 @@ static dsv4_attention_weights load_attention(dsv4_loader *loader, const char *bl
         w.key_compressor = load_key_compressor(loader, layer);
     if (layer->makes_topk) {
         w.index_queries =
-            dense(loader, "wq_b.weight", s->index_heads * s->index_size, s->query_rank);
-        w.index_weights = dense(loader, "weights_proj.weight", s->index_heads, s->hidden);
+            small(loader, "wq_b.weight", s->index_heads * s->index_size, s->query_rank);
+        w.index_weights = small(loader, "weights_proj.weight", s->index_heads, s->hidden);
     }
     return w;
 }
@@ -94,9 +109,12 @@ static dsv4_expert load_expert(dsv4_loader *loader, dsv4_use use)
 {
     const dsv4_shape *s = &loader->checkpoint->config.shape;
     dsv4_expert expert;
-    expert.gate = dsv4_load_matrix(loader, "w1.weight", s->expert_size, s->hidden, use);
-    expert.up = dsv4_load_matrix(loader, "w3.weight", s->expert_size, s->hidden, use);
-    expert.down = dsv4_load_matrix(loader, "w2.weight", s->hidden, s->expert_size, use);
+    expert.gate =
+        dsv4_load_part(loader, "w1.weight", s->expert_size, s->hidden, use, DSV4_SHARD_ROWS);
+    expert.up =
+        dsv4_load_part(loader, "w3.weight", s->expert_size, s->hidden, use, DSV4_SHARD_ROWS);
+    expert.down =
+        dsv4_load_part(loader, "w2.weight", s->hidden, s->expert_size, use, DSV4_SHARD_ROWS);
     return expert;
 }
 
@@ -130,7 +148,7 @@ static dsv4_mixture_weights load_mixture(dsv4_loader *loader, const char *block,
                               .active_experts = experts.active};
 
     ENTER(loader, "%s.ffn.gate.", block);
-    w.router = dense(loader, "weight", experts.routed, s->hidden);
+    w.router = small(loader, "weight", experts.routed, s->hidden);
     if (layer->hash_routed)
         w.token_table =
             dsv4_load_indices(loader, "tid2eid", s->vocabulary, experts.active, experts.routed);
@@ -187,6 +205,8 @@ dsv4_layer_weights dsv4_load_layer(dsv4_loader *loader, size_t layer, dsv4_exper
 dsv4_matrix dsv4_load_embedding(dsv4_loader *loader)
 {
     const dsv4_shape *s = &loader->checkpoint->config.shape;
+    if (loader->sharding.shard > 0)
+        return (dsv4_matrix){0};
     ENTER(loader, "embed.");
     return dsv4_load_matrix(loader, "weight", s->vocabulary, s->hidden, DSV4_USE_ONE_ROW);
 }
@@ -310,14 +330,13 @@ static dsv4_weight_sizes take_sizes(dsv4_loader *loader)
     return sizes;
 }
 
-dsv4_status dsv4_measure_model(const dsv4_checkpoint *checkpoint, dsv4_model_sizes *out,
-                               dsv4_error *err)
+dsv4_status dsv4_measure_shard(const dsv4_checkpoint *checkpoint, dsv4_sharding sharding,
+                               dsv4_model_sizes *out, dsv4_error *err)
 {
     const dsv4_config *config = &checkpoint->config;
-    dsv4_loader loader = {.checkpoint = checkpoint, .err = err};
-    *out = (dsv4_model_sizes){.layer_count = config->layer_count};
+    dsv4_loader loader = {.checkpoint = checkpoint, .sharding = sharding, .err = err};
+    *out = (dsv4_model_sizes){.layer_count = config->layer_count, .sharding = sharding};
     out->routed_share = (double)config->shape.active_experts / (double)config->shape.experts;
-    DSV4_TRY(check_engram_is_listed(checkpoint, err));
     dsv4_load_embedding(&loader);
     out->embedding = take_sizes(&loader);
     for (size_t l = 0; l < config->layer_count; l++) {
@@ -326,11 +345,19 @@ dsv4_status dsv4_measure_model(const dsv4_checkpoint *checkpoint, dsv4_model_siz
     }
     dsv4_load_head(&loader);
     out->head = take_sizes(&loader);
-    if (loader.status == DSV4_OK)
-        warn_of_unused_tensors(checkpoint);
-    else if (loader.status == DSV4_BAD_INPUT && checkpoint->format == DSV4_FORMAT_SAFETENSORS)
-        dsv4_explain_by_quantization(&checkpoint->tensors, err);
     return loader.status;
+}
+
+dsv4_status dsv4_measure_model(const dsv4_checkpoint *checkpoint, dsv4_model_sizes *out,
+                               dsv4_error *err)
+{
+    DSV4_TRY(check_engram_is_listed(checkpoint, err));
+    const dsv4_status status = dsv4_measure_shard(checkpoint, (dsv4_sharding){0}, out, err);
+    if (status == DSV4_OK)
+        warn_of_unused_tensors(checkpoint);
+    else if (status == DSV4_BAD_INPUT && checkpoint->format == DSV4_FORMAT_SAFETENSORS)
+        dsv4_explain_by_quantization(&checkpoint->tensors, err);
+    return status;
 }
 
 void dsv4_take_census(const dsv4_checkpoint *checkpoint, dsv4_census out[DSV4_MAX_LAYERS + 1])
@@ -346,11 +373,11 @@ void dsv4_take_census(const dsv4_checkpoint *checkpoint, dsv4_census out[DSV4_MA
     }
 }
 
-dsv4_status dsv4_measure_drafter(const dsv4_checkpoint *checkpoint, dsv4_weight_sizes *out,
+dsv4_status dsv4_measure_drafter(const dsv4_checkpoint *checkpoint, dsv4_model_sizes *sizes,
                                  dsv4_error *err)
 {
-    dsv4_loader loader = {.checkpoint = checkpoint, .err = err};
+    dsv4_loader loader = {.checkpoint = checkpoint, .sharding = sizes->sharding, .err = err};
     dsv4_load_drafter(&loader, NULL);
-    *out = loader.sizes;
+    sizes->drafter = loader.sizes;
     return loader.status;
 }

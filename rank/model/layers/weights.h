@@ -32,17 +32,22 @@ typedef struct {
     uint64_t stage_working;             /* what every stage takes, whichever layers it has */
     uint64_t received[DSV4_MAX_LAYERS]; /* the copy of a shared cache, for one that starts there */
     double routed_share;                /* of the routed experts, how much one token reads */
+    dsv4_sharding sharding;
 } dsv4_model_sizes;
 
 /* Checks every tensor's name, shape and type, and loads none of them. */
 dsv4_status dsv4_measure_model(const dsv4_checkpoint *checkpoint, dsv4_model_sizes *out,
                                dsv4_error *err);
 
+/* Likewise for one shard's part. The first has the largest. */
+dsv4_status dsv4_measure_shard(const dsv4_checkpoint *checkpoint, dsv4_sharding sharding,
+                               dsv4_model_sizes *out, dsv4_error *err);
+
 /* Of a model that has been measured. The head's census comes after the last layer's. */
 void dsv4_take_census(const dsv4_checkpoint *checkpoint, dsv4_census out[DSV4_MAX_LAYERS + 1]);
 
-/* As dsv4_measure_model, for the config's drafter. */
-dsv4_status dsv4_measure_drafter(const dsv4_checkpoint *checkpoint, dsv4_weight_sizes *out,
+/* Likewise adds the config's drafter to the sizes of a model. */
+dsv4_status dsv4_measure_drafter(const dsv4_checkpoint *checkpoint, dsv4_model_sizes *sizes,
                                  dsv4_error *err);
 
 #endif

@@ -29,7 +29,9 @@ dsv4_status dsv4_workspace_plan(const dsv4_config *config, dsv4_backend *backend
     out->key_value = per_row(backend, rows, s->head_size, &failed);
     out->normed_entry =
         per_row(backend, rows, config->traits.keys_from_entries ? s->head_size : 0, &failed);
-    out->heads = per_row(backend, rows, s->heads * s->head_size, &failed);
+    const size_t own_groups = dsv4_ceil_div(s->out_groups, backend->shards);
+    out->heads =
+        per_row(backend, rows, own_groups * s->heads / s->out_groups * s->head_size, &failed);
     out->groups = per_row(backend, rows, s->out_groups * s->out_rank, &failed);
     out->index_queries = per_row(backend, rows, s->index_heads * s->index_size, &failed);
     out->index_weights = per_row(backend, rows, s->index_heads, &failed);

@@ -19,7 +19,7 @@ typedef struct {
     float *query;          /* [query_rank] */
     float *key_value;      /* [head_size] */
     float *normed_entry;   /* [head_size]: what a key is made of */
-    float *heads;          /* [heads][head_size] */
+    float *heads;          /* [this shard's heads][head_size] */
     float *groups;         /* [out_groups][out_rank] */
     float *index_queries;  /* [index_heads][index_size] */
     float *index_weights;  /* [index_heads] */

@@ -175,7 +175,8 @@ static void *make_up(dsv4_loader *loader, const char *name, void *room, dsv4_mat
 {
     char full_name[NAME_BYTES];
     if (room)
-        dsv4_synthetic_fill(full_name_of(loader, name, full_name), room, matrix);
+        dsv4_synthetic_fill(full_name_of(loader, name, full_name),
+                            loader->checkpoint->config.fp8_block_rows, room, matrix);
     else
         loader->status = DSV4_NO_MEMORY(loader->err);
     return room;
@@ -206,14 +207,68 @@ static void load_made_up(dsv4_loader *loader, const char *name, dsv4_use use, bo
         make_up(loader, name, dsv4_arena_take(loader->arena, bytes, 1), matrix);
 }
 
+/* A part that starts within a block of scales gets smaller blocks, each with a copy. */
+static void cut_scales(dsv4_loader *loader, dsv4_matrix *part)
+{
+    dsv4_scales *scales = &part->scales;
+    const size_t block_rows = scales->block_rows, first = part->first_row;
+    const size_t line_bytes = dsv4_dtype_bytes(scales->type, scales->per_row);
+    if (first % block_rows == 0) {
+        scales->data = scales->data ? scales->data + first / block_rows * line_bytes : NULL;
+        return;
+    }
+    scales->block_rows = DSV4_SHARD_ROWS;
+    if (!scales->data)
+        return;
+    const size_t lines = dsv4_ceil_div(part->rows, DSV4_SHARD_ROWS);
+    uint8_t *copy = dsv4_arena_take(loader->arena, lines, line_bytes);
+    for (size_t i = 0; copy && i < lines; i++)
+        memcpy(copy + i * line_bytes,
+               scales->data + (first + i * DSV4_SHARD_ROWS) / block_rows * line_bytes, line_bytes);
+    scales->data = copy;
+    if (!copy)
+        loader->status = DSV4_NO_MEMORY(loader->err);
+}
+
+static void cut_rows(dsv4_loader *loader, dsv4_partition parts, dsv4_matrix *matrix,
+                     dsv4_tensor *tensor)
+{
+    const dsv4_part own = dsv4_part_of(parts, loader->sharding.shard);
+    matrix->parts = parts;
+    matrix->first_row = own.first / DSV4_SHARD_ROWS * DSV4_SHARD_ROWS;
+    matrix->rows = own.first + own.count - matrix->first_row;
+    const size_t skipped = matrix->first_row * dsv4_dtype_bytes(matrix->type, matrix->cols);
+    matrix->data = matrix->data ? matrix->data + skipped : NULL;
+    tensor->offset += skipped;
+    if (matrix->scales.per_row > 0)
+        cut_scales(loader, matrix);
+}
+
 dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
                              dsv4_use use)
 {
+    return dsv4_load_part(loader, name, rows, cols, use, SIZE_MAX);
+}
+
+dsv4_matrix dsv4_load_part(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
+                           dsv4_use use, size_t unit)
+{
     dsv4_tensor tensor;
+    uint64_t *bytes = &loader->sizes.bytes[use];
+    const uint64_t bytes_before = *bytes;
     dsv4_matrix matrix = describe(loader, name, (extent){2, {rows, cols}}, use, &tensor);
+    const uint8_t *const file_scales = matrix.scales.data;
+    const size_t file_block_rows = matrix.scales.block_rows;
+    const dsv4_partition parts = dsv4_divide(rows, unit, loader->sharding.shards);
+    if (parts.shards > 0 && loader->status == DSV4_OK) {
+        cut_rows(loader, parts, &matrix, &tensor);
+        *bytes -=
+            (uint64_t)((double)(*bytes - bytes_before) * (1 - (double)matrix.rows / (double)rows));
+    }
     double *counts = use == DSV4_USE_WHOLE ? loader->census.dense : loader->census.routed;
     if (use != DSV4_USE_ONE_ROW)
-        counts[matrix.type] += (double)(1 + loader->others_alike) * (double)rows * (double)cols;
+        counts[matrix.type] +=
+            (double)(1 + loader->others_alike) * (double)matrix.rows * (double)cols;
     const dsv4_residency needed = use == DSV4_USE_WHOLE ? DSV4_REPACK_DENSE : DSV4_REPACK_ALL;
     const bool repacks =
         loader->residency >= (use == DSV4_USE_ONE_ROW ? DSV4_UPLOAD_TO_GPU : needed);
@@ -223,7 +278,8 @@ dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows,
         return matrix;
 
     const size_t code_bytes = dsv4_matrix_code_bytes(&matrix);
-    const size_t scale_bytes = dsv4_matrix_scale_bytes(&matrix);
+    const bool maps_scales = file_scales && matrix.scales.block_rows == file_block_rows;
+    const size_t scale_bytes = maps_scales ? dsv4_matrix_scale_bytes(&matrix) : 0;
     dsv4_mapped_prefetch(matrix.scales.data, scale_bytes);
     if (loader->residency != DSV4_UPLOAD_TO_GPU)
         dsv4_mapped_prefetch(matrix.data, code_bytes);

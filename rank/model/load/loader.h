@@ -33,11 +33,18 @@ typedef struct {
     double dense[DSV4_DTYPE_COUNT], routed[DSV4_DTYPE_COUNT];
 } dsv4_census;
 
+/* Which part of the matrices is loaded. Zeroed, it is all. */
+typedef struct {
+    size_t shard, shards;
+    bool repeats_small; /* a GPU reads a small matrix sooner than it gathers the outputs */
+} dsv4_sharding;
+
 typedef struct {
     const dsv4_checkpoint *checkpoint;
     dsv4_backend *backend; /* NULL only checks and measures: nothing is loaded or returned */
     dsv4_arena *arena;     /* lasts as long as the back end */
     dsv4_residency residency;
+    dsv4_sharding sharding;
     /* Optional. Told of the bytes repacked so far; a failure that it returns ends the load. */
     dsv4_status (*on_progress)(void *context, uint64_t repacked, dsv4_error *err);
     void *context;
@@ -56,6 +63,13 @@ typedef struct {
 /* An FP8 or FP4 matrix NAME.weight has its scales in NAME.scale. */
 dsv4_matrix dsv4_load_matrix(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
                              dsv4_use use);
+
+/* Shards hold rows from a multiple of this on, which no tile and no block of scales straddles. */
+enum { DSV4_SHARD_ROWS = 32 };
+
+/* Only the rows of this shard, if the matrix has `unit` of them for each. */
+dsv4_matrix dsv4_load_part(dsv4_loader *loader, const char *name, size_t rows, size_t cols,
+                           dsv4_use use, size_t unit);
 
 /* The left and right halves of a matrix of 2 * cols columns, copied into the loader's arena. */
 void dsv4_load_halves(dsv4_loader *loader, const char *name, size_t rows, size_t cols,

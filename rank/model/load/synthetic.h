@@ -28,8 +28,10 @@ uint64_t dsv4_synthetic_seed(const char *name);
 /* Of the codes and the scales together. */
 size_t dsv4_synthetic_bytes(const dsv4_matrix *matrix);
 
-/* Writes a matrix that is described but for its data into `room`, and points it there. */
-void dsv4_synthetic_fill(const char *name, uint8_t *room, dsv4_matrix *matrix);
+/* Writes a matrix that is described but for its data into `room`, and points it there. It may
+ * be a shard's part of one whose blocks of FP8 scales have `fp8_block_rows`. */
+void dsv4_synthetic_fill(const char *name, size_t fp8_block_rows, uint8_t *room,
+                         dsv4_matrix *matrix);
 
 /* Likewise for one row of an Engram table. */
 void dsv4_synthetic_fill_row(uint64_t table_seed, uint64_t number, uint8_t *room, dsv4_matrix *row);

@@ -31,17 +31,21 @@ uint64_t dsv4_synthetic_seed(const char *name)
     return seed;
 }
 
-static void follow(recipe r, uint64_t seed, size_t bytes, uint8_t *out)
+/* So many bytes of the seed's values, after the first `skipped`. */
+static void follow(recipe r, uint64_t seed, size_t skipped, size_t bytes, uint8_t *out)
 {
     const uint64_t lanes = UINT64_MAX / (((uint64_t)1 << 8 * r.bytes) - 1);
     const uint64_t mask = r.mask * lanes, base = r.base * lanes;
-    const size_t words = bytes / sizeof mask;
-    for (size_t i = 0; i < words; i++) {
-        const uint64_t word = (random_at(seed, i) & mask) + base;
-        memcpy(out + i * sizeof word, &word, sizeof word);
+    for (size_t at = skipped, end = skipped + bytes; at < end;) {
+        const uint64_t word = (random_at(seed, at / sizeof word) & mask) + base;
+        if (at % sizeof word == 0 && at + sizeof word <= end) {
+            memcpy(out + at - skipped, &word, sizeof word);
+            at += sizeof word;
+        } else {
+            out[at - skipped] = (uint8_t)(word >> 8 * (at % sizeof word));
+            at++;
+        }
     }
-    const uint64_t last = (random_at(seed, words) & mask) + base;
-    memcpy(out + words * sizeof last, &last, bytes % sizeof last);
 }
 
 /* Of the nearest power of two, as float32, BF16 and E8M0 store it. */
@@ -57,13 +61,14 @@ static recipe float_recipe(dsv4_dtype type, uint64_t mask, uint64_t base)
     return type == DSV4_F32 ? (recipe){mask, base, 4} : (recipe){mask >> 16, base >> 16, 2};
 }
 
-static void fill(uint64_t seed, double rms, uint8_t *room, dsv4_matrix *matrix)
+static void fill(uint64_t seed, double rms, size_t block_rows, uint8_t *room, dsv4_matrix *matrix)
 {
+    const size_t skipped = matrix->first_row * dsv4_dtype_bytes(matrix->type, matrix->cols);
     const size_t bytes = dsv4_matrix_code_bytes(matrix);
     matrix->data = room;
     if (matrix->type != DSV4_E4M3 && matrix->type != DSV4_E2M1) {
         follow(float_recipe(matrix->type, 0x81ffffff, exponent_near(rms / FLOAT_RMS) << 23), seed,
-               bytes, room);
+               skipped, bytes, room);
         return;
     }
     const bool fp8 = matrix->type == DSV4_E4M3;
@@ -71,8 +76,11 @@ static void fill(uint64_t seed, double rms, uint8_t *room, dsv4_matrix *matrix)
     const double code_rms = fp8 ? FLOAT_RMS * (1 << FP8_LOWEST_EXPONENT) : FP4_RMS;
     const recipe scales = {1, exponent_near(rms / code_rms / sqrt(2.5)), 1}; /* x or 2x */
     matrix->scales.data = room + bytes;
-    follow(codes, seed, bytes, room);
-    follow(scales, ~seed, dsv4_synthetic_bytes(matrix) - bytes, room + bytes);
+    follow(codes, seed, skipped, bytes, room);
+    const size_t per_row = matrix->scales.per_row, step = matrix->scales.block_rows;
+    for (size_t row = 0; row < matrix->rows; row += step)
+        follow(scales, ~seed, (matrix->first_row + row) / (fp8 ? block_rows : 1) * per_row, per_row,
+               room + bytes + row / step * per_row);
 }
 
 size_t dsv4_synthetic_bytes(const dsv4_matrix *matrix)
@@ -83,12 +91,13 @@ size_t dsv4_synthetic_bytes(const dsv4_matrix *matrix)
                             : 0);
 }
 
-void dsv4_synthetic_fill(const char *name, uint8_t *room, dsv4_matrix *matrix)
+void dsv4_synthetic_fill(const char *name, size_t fp8_block_rows, uint8_t *room,
+                         dsv4_matrix *matrix)
 {
     const uint64_t seed = dsv4_synthetic_seed(name);
     if (strstr(name, "norm.weight") || strstr(name, "_weight")) { /* gains, from 1 to 1.25 */
         matrix->data = room;
-        follow(float_recipe(matrix->type, 0x1fffff, exponent_near(1) << 23), seed,
+        follow(float_recipe(matrix->type, 0x1fffff, exponent_near(1) << 23), seed, 0,
                dsv4_matrix_code_bytes(matrix), room);
         return;
     }
@@ -97,12 +106,12 @@ void dsv4_synthetic_fill(const char *name, uint8_t *room, dsv4_matrix *matrix)
     const double rms = strcmp(name, "embed.weight") == 0 ? 1
                        : strstr(name, ".gate.bias")      ? 1e-3
                                                          : 1 / sqrt((double)matrix->cols);
-    fill(seed, rms, room, matrix);
+    fill(seed, rms, fp8_block_rows, room, matrix);
 }
 
 void dsv4_synthetic_fill_row(uint64_t table_seed, uint64_t number, uint8_t *room, dsv4_matrix *row)
 {
-    fill(random_at(table_seed, number), 1, room, row);
+    fill(random_at(table_seed, number), 1, 1, room, row);
 }
 
 void dsv4_synthetic_indices(const char *name, size_t rows, size_t cols, size_t limit, int32_t *out)

@@ -123,20 +123,21 @@ static dsv4_status open_files(batch_job *job, dsv4_error *err)
                            checkpoint->config.shape.vocabulary, &job->store, err);
 }
 
-static dsv4_status lead(batch_job *job, dsv4_error *err)
+static dsv4_status lead(void *context, dsv4_error *err)
 {
+    batch_job *job = context;
     DSV4_TRY(dsv4_store_begin(&job->store, job->many.executor.arithmetic.data, err));
     char duration[DSV4_DURATION_BYTES] = "";
     if (isfinite(job->deadline))
         dsv4_duration_text(job->deadline - dsv4_now(), duration);
     dsv4_log("%zu requests, %zu of them done; up to %zu sequences at once%s%s", job->input.count,
-             job->store.done, dsv4_most_sequences(&job->many.limits),
+             job->store.done, job->many.replicas.count * dsv4_most_sequences(&job->many.limits),
              *duration ? "; the deadline is in " : "", duration);
     if (dsv4_resume_reply_count(&job->store.resume) > 0)
         dsv4_log("going on from %zu saved replies", dsv4_resume_reply_count(&job->store.resume));
-    const dsv4_batch work = {&job->many.engine, &job->many.api, &job->store, job->deadline,
+    const dsv4_batch work = {&job->many.replicas, &job->many.api, &job->store, job->deadline,
                              job->many.sample_on_all};
-    return dsv4_executor_release(&job->many.executor, dsv4_batch_run(&work, err), err);
+    return dsv4_batch_run(&work, err);
 }
 
 static dsv4_status batch(batch_job *job, dsv4_comm *comm, dsv4_error *err)
@@ -146,7 +147,7 @@ static dsv4_status batch(batch_job *job, dsv4_comm *comm, dsv4_error *err)
     if (dsv4_executor_leads(executor))
         DSV4_TRY(open_files(job, err));
     DSV4_TRY(dsv4_many_start(&job->many, err));
-    return dsv4_executor_leads(executor) ? lead(job, err) : dsv4_executor_follow(executor, err);
+    return dsv4_executor_run(executor, lead, job, err);
 }
 
 static void declare(void *context, dsv4_flag_groups *groups)

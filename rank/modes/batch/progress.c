@@ -25,13 +25,13 @@ dsv4_batch_progress dsv4_batch_progress_start(size_t total, size_t done_before)
     return (dsv4_batch_progress){total, done_before, .started = now, .reported = now};
 }
 
-void dsv4_batch_progress_update(dsv4_batch_progress *p, const dsv4_engine *engine)
+void dsv4_batch_progress_update(dsv4_batch_progress *p, const dsv4_replicas *replicas)
 {
     const double now = dsv4_now(), pause = now - p->reported;
     if (pause <
         fmin(SHORTEST_PAUSE_SECONDS + (p->reported - p->started) / 4, LONGEST_PAUSE_SECONDS))
         return;
-    const dsv4_engine_counts counts = dsv4_engine_count(engine);
+    const dsv4_engine_counts counts = dsv4_replicas_count(replicas);
     const size_t done = p->done_before + p->finished, answered = p->finished - p->refused;
     char duration[DSV4_DURATION_BYTES], left[64] = "time left not known yet";
     if (answered > 0)
@@ -47,9 +47,9 @@ void dsv4_batch_progress_update(dsv4_batch_progress *p, const dsv4_engine *engin
     p->at_report = counts;
 }
 
-void dsv4_batch_progress_finish(const dsv4_batch_progress *p, const dsv4_engine *engine)
+void dsv4_batch_progress_finish(const dsv4_batch_progress *p, const dsv4_replicas *replicas)
 {
-    const dsv4_engine_counts counts = dsv4_engine_count(engine);
+    const dsv4_engine_counts counts = dsv4_replicas_count(replicas);
     const double seconds = dsv4_now() - p->started;
     dsv4_log("this run: %zu requests in %.2f s | prompts: %zu tokens computed, "
              "%zu shared | replies: %zu tokens, %.1f tokens/s | %zu steps",

@@ -2,7 +2,7 @@
 #ifndef DSV4_RANK_MODES_BATCH_PROGRESS_H
 #define DSV4_RANK_MODES_BATCH_PROGRESS_H
 
-#include "rank/engine/engine.h"
+#include "rank/engine/replicas.h"
 
 typedef struct {
     size_t total, done_before; /* requests */
@@ -13,8 +13,8 @@ typedef struct {
 } dsv4_batch_progress;
 
 dsv4_batch_progress dsv4_batch_progress_start(size_t total, size_t done_before);
-void dsv4_batch_progress_update(dsv4_batch_progress *progress, const dsv4_engine *engine);
-void dsv4_batch_progress_finish(const dsv4_batch_progress *progress, const dsv4_engine *engine);
+void dsv4_batch_progress_update(dsv4_batch_progress *progress, const dsv4_replicas *replicas);
+void dsv4_batch_progress_finish(const dsv4_batch_progress *progress, const dsv4_replicas *replicas);
 
 /* "40 s", "12 min", "3 h 20 min". Returns `text`. */
 enum { DSV4_DURATION_BYTES = 40 };

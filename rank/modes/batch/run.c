@@ -15,7 +15,7 @@ static const double SYNC_SHARE = 0.05, SAVE_SHARE = 0.02;
 static const double LEAST_SAVE_PAUSE_SECONDS = 10;
 
 typedef struct {
-    dsv4_engine *engine;
+    const dsv4_replicas *replicas;
     const dsv4_api_config *api;
     dsv4_store *store;
     dsv4_batch_progress progress;
@@ -127,7 +127,8 @@ static dsv4_status read_request(batch *b, dsv4_error *err)
         if (saved)
             DSV4_TRY(dsv4_choice_resume(&request->choices[i], saved, err));
     }
-    DSV4_TRY(dsv4_request_submit(request, b->engine, on_output, b, err));
+    DSV4_TRY(
+        dsv4_request_submit(request, dsv4_request_place(request, b->replicas), on_output, b, err));
     if (request->unfinished == 0 && request->choices->record.count > 0) {
         b->progress.finished--; /* an earlier run's work must not count in this one's rate */
         b->progress.done_before++;
@@ -139,7 +140,7 @@ static dsv4_status read_ahead(batch *b, dsv4_error *err)
 {
     const dsv4_batch_input *input = b->store->input;
     const size_t end = dsv4_min(input->count, input->taken + MOST_READS_AT_ONCE);
-    while (input->taken < end && dsv4_engine_wants_more(b->engine) &&
+    while (input->taken < end && dsv4_replicas_want_more(b->replicas) &&
            b->backlog_bytes < MOST_BACKLOG_BYTES)
         DSV4_TRY(read_request(b, err));
     return DSV4_OK;
@@ -190,23 +191,23 @@ static bool is_done(const batch *b)
 static dsv4_status work(batch *b, double deadline, dsv4_error *err)
 {
     dsv4_status asked = DSV4_OK;
-    while (!is_done(b) && (asked = dsv4_engine_poll(b->engine, err)) == DSV4_OK &&
+    while (!is_done(b) && (asked = dsv4_replicas_poll(b->replicas, err)) == DSV4_OK &&
            dsv4_now() < deadline) {
         DSV4_TRY(read_ahead(b, err));
-        DSV4_TRY(dsv4_engine_step(b->engine, err));
+        DSV4_TRY(dsv4_replicas_step(b->replicas, err));
         DSV4_TRY(store_due(b, err));
-        dsv4_batch_progress_update(&b->progress, b->engine);
+        dsv4_batch_progress_update(&b->progress, b->replicas);
     }
     if (asked != DSV4_STOPPED)
         DSV4_TRY(asked);
     /* A TERM may be followed by a KILL before the steps in flight are through. */
-    if (dsv4_engine_count(b->engine).steps_in_flight > 0)
+    if (dsv4_replicas_count(b->replicas).steps_in_flight > 0)
         DSV4_TRY(dsv4_store_save(b->store, b->entries, err));
-    DSV4_TRY(dsv4_engine_drain(b->engine, err));
+    DSV4_TRY(dsv4_replicas_drain(b->replicas, err));
     b->next_save = 0;
     DSV4_TRY(store_due(b, err));
     DSV4_TRY(dsv4_store_publish(b->store, err));
-    dsv4_batch_progress_finish(&b->progress, b->engine);
+    dsv4_batch_progress_finish(&b->progress, b->replicas);
     const dsv4_batch_output *output = &b->store->output;
     dsv4_log("%s has %zu of %zu lines, %zu with errors", output->path, output->lines,
              b->store->input->count, output->errors);
@@ -223,7 +224,7 @@ static dsv4_status work(batch *b, double deadline, dsv4_error *err)
 dsv4_status dsv4_batch_run(const dsv4_batch *job, dsv4_error *err)
 {
     dsv4_store *store = job->store;
-    batch b = {job->engine, job->api, store};
+    batch b = {job->replicas, job->api, store};
     b.entries_end = &b.entries;
     b.progress = dsv4_batch_progress_start(store->input->count, store->done);
     b.next_save = dsv4_now() + LEAST_SAVE_PAUSE_SECONDS;

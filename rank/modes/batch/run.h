@@ -1,4 +1,4 @@
-/* Rank 0's part of a batch: reads requests ahead, keeps the engine at work, and stores the answers
+/* Rank 0's part of a batch: reads requests ahead, keeps the engines at work, and stores the answers
  * in the order of the input. */
 #ifndef DSV4_RANK_MODES_BATCH_RUN_H
 #define DSV4_RANK_MODES_BATCH_RUN_H
@@ -6,7 +6,7 @@
 #include "rank/modes/batch/store.h"
 
 typedef struct {
-    dsv4_engine *engine;
+    const dsv4_replicas *replicas;
     const dsv4_api_config *api;
     dsv4_store *store;  /* which has begun */
     double deadline;    /* on dsv4_now's clock */

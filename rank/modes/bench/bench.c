@@ -135,7 +135,8 @@ static dsv4_status prepare(benchmark *b, dsv4_limits *limits, dsv4_error *err)
         DSV4_TRY(dsv4_tree_file_check_path(flags->results_path, DSV4_BENCH_FORMAT, err));
     if (!flags->trace_path)
         return DSV4_OK;
-    DSV4_TRY(dsv4_trace_create(flags->trace_path, b->executor.comm, &b->trace, err));
+    DSV4_TRY(
+        dsv4_trace_create(flags->trace_path, b->executor.comm, b->executor.grid, &b->trace, err));
     dsv4_draft results;
     if (!flags->results_path)
         return DSV4_OK;

@@ -35,7 +35,7 @@ static uint64_t count_synthetic(const dsv4_executor *executor, uint64_t *by_type
     for (size_t l = 0; l <= config->layer_count; l++)
         for (size_t type = 0; type < DSV4_DTYPE_COUNT; type++)
             by_type[type] += (uint64_t)(census[l].dense[type] + census[l].routed[type]);
-    const dsv4_weight_sizes all = dsv4_stage_sizes(&executor->sizes, 0, config->layer_count);
+    const dsv4_weight_sizes all = dsv4_stage_sizes(&executor->whole_sizes, 0, config->layer_count);
     return dsv4_resident_bytes(&all, DSV4_UPLOAD_TO_GPU);
 }
 

@@ -36,26 +36,28 @@ static json_t *describe_settings(const dsv4_executor *executor, const dsv4_test 
     char layers[DSV4_SPLIT_TEXT_BYTES];
     dsv4_split_text(split, '/', layers);
     size_t gpu_layers = 0;
-    for (size_t rank = 0; rank < split->ranks; rank++)
-        if (executor->layout.ranks[rank].residency == DSV4_UPLOAD_TO_GPU)
-            gpu_layers += split->cuts[rank + 1] - split->cuts[rank];
+    for (size_t stage = 0; stage < split->stages; stage++)
+        if (dsv4_stage_assignment(&executor->layout, stage)->residency == DSV4_UPLOAD_TO_GPU)
+            gpu_layers += split->cuts[stage + 1] - split->cuts[stage];
     const char *cache = dsv4_stage_kv_cache(executor->stage)->formats.window.packed ? "fp8" : "f32";
-    return json_pack("{s:I, s:I, s:I, s:s, s:s, s:i, s:s, s:s, s:s, s:s, s:I, s:I, s:I}", "n_batch",
-                     (json_int_t)test->batch, "n_ubatch", (json_int_t)test->ubatch, "n_threads",
-                     (json_int_t)executor->threads, "type_k", cache, "type_v", cache,
-                     "n_gpu_layers", (int)gpu_layers, "split_mode", "layer", "tensor_split", layers,
-                     "kernels", dsv4_stage_backend(executor->stage)->name, "arithmetic",
-                     executor->arithmetic.data, "n_ranks", (json_int_t)split->ranks, "n_parallel",
-                     (json_int_t)test->parallel, "all_logits", (json_int_t)test->all_logits);
+    return json_pack(
+        "{s:I, s:I, s:I, s:s, s:s, s:i, s:s, s:s, s:s, s:s, s:I, s:I, s:I}", "n_batch",
+        (json_int_t)test->batch, "n_ubatch", (json_int_t)test->ubatch, "n_threads",
+        (json_int_t)executor->threads, "type_k", cache, "type_v", cache, "n_gpu_layers",
+        (int)gpu_layers, "split_mode", executor->grid.shards > 1 ? "tensor" : "layer",
+        "tensor_split", layers, "kernels", dsv4_stage_backend(executor->stage)->name, "arithmetic",
+        executor->arithmetic.data, "n_ranks", (json_int_t)dsv4_grid_ranks(executor->grid),
+        "n_parallel", (json_int_t)test->parallel, "all_logits", (json_int_t)test->all_logits);
 }
 
 static json_t *describe_displaced_weights(const dsv4_layout *layout)
 {
     const size_t *cuts = layout->split.cuts;
     size_t on_host = 0, paged = 0;
-    for (size_t rank = 0; rank < layout->split.ranks; rank++) {
-        on_host += layout->ranks[rank].host_expert_layers;
-        paged += layout->ranks[rank].residency < DSV4_REPACK_ALL ? cuts[rank + 1] - cuts[rank] : 0;
+    for (size_t stage = 0; stage < layout->split.stages; stage++) {
+        const dsv4_assignment *assigned = dsv4_stage_assignment(layout, stage);
+        on_host += assigned->host_expert_layers;
+        paged += assigned->residency < DSV4_REPACK_ALL ? cuts[stage + 1] - cuts[stage] : 0;
     }
     return json_pack("{s:i, s:i}", "n_cpu_moe", (int)on_host, "n_paged_layers", (int)paged);
 }
@@ -67,8 +69,10 @@ static json_t *describe_cluster(const dsv4_executor *executor, const dsv4_invent
     for (size_t rank = 1; rank < inventory->ranks; rank++)
         if (inventory->at[rank].link.bandwidth < slowest->bandwidth)
             slowest = &inventory->at[rank].link;
-    return json_pack("{s:I, s:o, s:s}", "n_nodes", (json_int_t)dsv4_inventory_nodes(inventory),
-                     "transport", dsv4_json_of_name(slowest->transport), "sample_on",
+    return json_pack("{s:I, s:I, s:I, s:o, s:s}", "n_replicas", (json_int_t)executor->grid.replicas,
+                     "n_shards", (json_int_t)executor->grid.shards, "n_nodes",
+                     (json_int_t)dsv4_inventory_nodes(inventory), "transport",
+                     dsv4_json_of_name(slowest->transport), "sample_on",
                      executor->pipeline.delivery == DSV4_LOGITS_TO_ALL ? "all" : "last");
 }
 
@@ -113,7 +117,7 @@ static json_t *describe_limit(const dsv4_executor *executor, const dsv4_inventor
     if (test->prompt > 0)
         return json_pack("{s:n, s:n}", "bandwidth_share", "rank_bandwidth_share");
     const double count = (double)measured->repetitions;
-    double by_rank[DSV4_MAX_LAYERS], seconds = 0;
+    double by_rank[DSV4_MAX_RANKS], seconds = 0;
     const double limit = dsv4_memory_limit(executor, inventory, test, by_rank);
     for (size_t i = 0; i < measured->repetitions; i++)
         seconds += measured->seconds[i];
@@ -142,9 +146,10 @@ static spread spread_of(const json_t *samples)
     return (spread){mean, count > 1 ? sqrt(squares / (double)(count - 1)) : 0};
 }
 
-static json_t *describe_measurement(const dsv4_test *test, const dsv4_measurement *measured)
+static json_t *describe_measurement(const dsv4_test *test, size_t replicas,
+                                    const dsv4_measurement *measured)
 {
-    const double tokens = (double)(test->parallel * (test->prompt + test->generated));
+    const double tokens = (double)(replicas * test->parallel * (test->prompt + test->generated));
     json_t *times = json_array(), *rates = json_array();
     for (size_t i = 0; i < measured->repetitions; i++) {
         times = dsv4_with_item(times, nanoseconds(measured->seconds[i]));
@@ -170,7 +175,7 @@ json_t *dsv4_record_make(const dsv4_executor *executor, const dsv4_inventory *in
                              describe_latencies(measured),
                              describe_splits(measured, inventory->ranks),
                              describe_limit(executor, inventory, test, measured),
-                             describe_measurement(test, measured)};
+                             describe_measurement(test, executor->grid.replicas, measured)};
     json_t *record = json_object();
     for (size_t i = 0; i < DSV4_COUNT(parts); i++)
         record = dsv4_with_keys(record, parts[i]);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_COLUMNS = 12, CELL_BYTES = 80, DIGITS = JSON_REAL_PRECISION(10) };
+enum { MOST_COLUMNS = 13, CELL_BYTES = 80, DIGITS = JSON_REAL_PRECISION(10) };
 
 dsv4_report dsv4_report_start(dsv4_report_format format, const dsv4_suite *suite, size_t ranks)
 {
@@ -58,6 +58,10 @@ static table_row make_row(const dsv4_report *report, const dsv4_test *test, cons
     add_cell(&row, "threads", 7, "%.0f", NUMBER("n_threads"));
     if (report->shows_ranks)
         add_cell(&row, "ranks", 5, "%.0f", NUMBER("n_ranks"));
+    if (NUMBER("n_replicas") > 1)
+        add_cell(&row, "dp", 3, "%.0f", NUMBER("n_replicas"));
+    if (NUMBER("n_shards") > 1)
+        add_cell(&row, "tp", 3, "%.0f", NUMBER("n_shards"));
     if (report->shows_batch)
         add_cell(&row, "n_batch", 7, "%zu", test->batch);
     if (report->shows_ubatch)

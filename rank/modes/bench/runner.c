@@ -55,7 +55,7 @@ dsv4_status dsv4_runner_follow(dsv4_runner *runner, dsv4_error *err)
     for (command next = RUN_UNTIMED; next != LEAVE;) {
         DSV4_TRY(share_command(runner, &next, err));
         if (next == RUN_UNTIMED || next == RUN_TIMED)
-            DSV4_TRY(dsv4_executor_follow(runner->executor, err));
+            DSV4_TRY(dsv4_executor_run(runner->executor, NULL, NULL, err));
     }
     return DSV4_OK;
 }
@@ -63,7 +63,7 @@ dsv4_status dsv4_runner_follow(dsv4_runner *runner, dsv4_error *err)
 void dsv4_runner_free(dsv4_runner *runner)
 {
     dsv4_timeline_free(&runner->timeline);
-    for (size_t rank = 0; rank < DSV4_MAX_LAYERS; rank++) {
+    for (size_t rank = 0; rank < DSV4_MAX_RANKS; rank++) {
         dsv4_buffer_free(&runner->all_work[rank]);
         dsv4_buffer_free(&runner->all_receipts[rank]);
     }
@@ -90,16 +90,37 @@ dsv4_status dsv4_runner_dismiss(dsv4_runner *runner, dsv4_error *err)
     return give_command(runner, LEAVE, err);
 }
 
+typedef struct {
+    dsv4_workload *work;
+    const dsv4_test *test;
+    unsigned seed;
+    double ended;
+} trial;
+
+static dsv4_status prepare(void *context, dsv4_error *err)
+{
+    const trial *t = context;
+    return dsv4_workload_prepare(t->work, t->test, t->seed, err);
+}
+
+static dsv4_status perform(void *context, dsv4_error *err)
+{
+    trial *t = context;
+    const dsv4_status status = dsv4_workload_run(t->work, err);
+    t->ended = dsv4_now();
+    return status;
+}
+
 static dsv4_status run_once(dsv4_runner *r, const dsv4_test *test, command kind, unsigned seed,
                             double *ended, dsv4_error *err)
 {
+    trial t = {&r->work, test, seed};
     DSV4_TRY(give_command(r, RUN_UNTIMED, err));
-    DSV4_TRY(
-        dsv4_executor_release(r->executor, dsv4_workload_prepare(&r->work, test, seed, err), err));
+    DSV4_TRY(dsv4_executor_run(r->executor, prepare, &t, err));
     DSV4_TRY(give_command(r, kind, err));
-    const dsv4_status status = dsv4_workload_run(&r->work, err);
-    *ended = dsv4_now();
-    return dsv4_executor_release(r->executor, status, err);
+    DSV4_TRY(dsv4_executor_run(r->executor, perform, &t, err));
+    *ended = t.ended;
+    return DSV4_OK;
 }
 
 /* One step of each kind touches the buffers and the weights; more would only take time. */
@@ -115,8 +136,7 @@ static dsv4_status warm_up(dsv4_runner *r, const dsv4_test *test, dsv4_error *er
 static dsv4_status repeat(dsv4_runner *r, const dsv4_test *test, const char *name, unsigned index,
                           dsv4_error *err)
 {
-    dsv4_timed_run run = {dsv4_comm_size(r->executor->comm), r->all_work, r->all_receipts,
-                          r->clocks_ahead};
+    dsv4_timed_run run = {r->executor->grid, r->all_work, r->all_receipts, r->clocks_ahead};
     DSV4_TRY(run_once(r, test, RUN_TIMED, index + 1, &run.ended, err));
     run.started = r->work.started;
     r->seconds[index] = run.ended - run.started;
@@ -164,7 +184,8 @@ dsv4_status dsv4_runner_measure(dsv4_runner *runner, const dsv4_test *test, dsv4
     DSV4_TRY(give_command(runner, GIVE_ACCOUNT, err));
     for (size_t rank = 0; rank < dsv4_comm_size(runner->executor->comm); rank++) {
         const dsv4_footprint *part = &runner->accounts[rank].footprint;
-        out->footprint.cache_bytes_per_token += part->cache_bytes_per_token;
+        if (dsv4_place_of(runner->executor->grid, rank).replica == 0)
+            out->footprint.cache_bytes_per_token += part->cache_bytes_per_token;
         out->footprint.peak_bytes += part->peak_bytes;
     }
     if (runner->executor->profile)

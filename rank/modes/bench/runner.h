@@ -22,9 +22,9 @@ typedef struct {
     dsv4_workload work;
     double *seconds;               /* [repetitions] */
     struct dsv4_account *accounts; /* [ranks] */
-    dsv4_time_split splits[DSV4_MAX_LAYERS];
-    dsv4_buffer all_work[DSV4_MAX_LAYERS], all_receipts[DSV4_MAX_LAYERS];
-    double clocks_ahead[DSV4_MAX_LAYERS];
+    dsv4_time_split splits[DSV4_MAX_RANKS];
+    dsv4_buffer all_work[DSV4_MAX_RANKS], all_receipts[DSV4_MAX_RANKS];
+    double clocks_ahead[DSV4_MAX_RANKS];
 } dsv4_runner;
 
 /* For the other ranks, once `executor` is set and started. Returns when rank 0 dismisses them. */

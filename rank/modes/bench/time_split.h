@@ -2,18 +2,22 @@
 #ifndef DSV4_RANK_MODES_BENCH_TIME_SPLIT_H
 #define DSV4_RANK_MODES_BENCH_TIME_SPLIT_H
 
+#include "comm/grid.h"
 #include "rank/engine/executor/timeline.h"
 
 /* One timed run, as rank 0 has collected it. */
 typedef struct {
-    size_t ranks;
+    dsv4_grid grid;
     const dsv4_buffer *work, *receipts; /* [ranks] each, by those ranks' clocks */
     const double *ahead;                /* [ranks]: of rank 0's clock */
     double started, ended;
 } dsv4_timed_run;
 
-/* A step at one rank, in seconds since the run started. Its input comes from the rank before; for
- * rank 0 that is the step's result. A lone rank has no input. */
+/* The rank whose work is this one's input: the stage before, or for rank 0 the last, whose results
+ * it takes unless there are replicas. It is the rank itself if there is none. */
+size_t dsv4_sender_of(dsv4_grid grid, size_t rank);
+
+/* A step at one rank, in seconds since the run started. */
 typedef struct {
     double started, finished;
     double sent, arrived; /* the input was on its way */
@@ -21,7 +25,7 @@ typedef struct {
     size_t rows, bytes;   /* of the step, and of the input */
 } dsv4_step_times;
 
-size_t dsv4_run_steps(const dsv4_timed_run *run);
+size_t dsv4_run_steps(const dsv4_timed_run *run, size_t rank);
 dsv4_step_times dsv4_times_of(const dsv4_timed_run *run, size_t rank, size_t step);
 
 /* A rank's time is `transfer` while it waits for an input that is on its way, and `waiting` while

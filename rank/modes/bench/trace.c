@@ -34,8 +34,8 @@ static void name_track(FILE *file, const char *what, size_t rank, size_t thread,
     json_decref(text);
 }
 
-dsv4_status dsv4_trace_create(const char *path, const dsv4_comm *comm, dsv4_trace *out,
-                              dsv4_error *err)
+dsv4_status dsv4_trace_create(const char *path, const dsv4_comm *comm, dsv4_grid grid,
+                              dsv4_trace *out, dsv4_error *err)
 {
     DSV4_TRY(dsv4_check_replaceable(path, FORMAT, dsv4_text_has_format, err));
     DSV4_TRY(dsv4_draft_name(path, &out->draft, err));
@@ -50,13 +50,21 @@ dsv4_status dsv4_trace_create(const char *path, const dsv4_comm *comm, dsv4_trac
     const size_t ranks = dsv4_comm_size(comm);
     name_track(out->file, "thread_name", 0, thread_id(0, TESTS), "tests");
     for (size_t rank = 0; rank < ranks; rank++) {
-        char name[320];
-        snprintf(name, sizeof name, "rank %0*zu on %s", ranks > 10 ? 2 : 1, rank,
-                 dsv4_comm_host(comm, rank));
+        char name[400];
+        const dsv4_place at = dsv4_place_of(grid, rank);
+        char place[96] = "";
+        if (grid.stages < ranks)
+            snprintf(place, sizeof place, " (replica %zu, stage %zu, shard %zu)", at.replica,
+                     at.stage, at.shard);
+        snprintf(name, sizeof name, "rank %0*zu on %s%s",
+                 ranks > 100  ? 3
+                 : ranks > 10 ? 2
+                              : 1,
+                 rank, dsv4_comm_host(comm, rank), place);
         name_track(out->file, "process_name", rank, thread_id(rank, COMPUTE), name);
         name_track(out->file, "thread_name", rank, thread_id(rank, COMPUTE), "compute");
-        snprintf(name, sizeof name, "from rank %zu", (rank + ranks - 1) % ranks);
-        if (ranks > 1)
+        snprintf(name, sizeof name, "from rank %zu", dsv4_sender_of(grid, rank));
+        if (dsv4_sender_of(grid, rank) != rank)
             name_track(out->file, "thread_name", rank, thread_id(rank, TRANSFER), name);
     }
     return DSV4_OK;
@@ -82,12 +90,12 @@ dsv4_status dsv4_trace_add(dsv4_trace *trace, const char *name, const dsv4_timed
     const double start = run->started - trace->origin;
     begin_slice(file, name, 0, TESTS, start, run->ended - trace->origin);
     fputs("}}", file);
-    for (size_t step = 0; step < dsv4_run_steps(run); step++)
-        for (size_t rank = 0; rank < run->ranks; rank++) {
+    for (size_t rank = 0; rank < dsv4_grid_ranks(run->grid); rank++)
+        for (size_t step = 0; step < dsv4_run_steps(run, rank); step++) {
             const dsv4_step_times t = dsv4_times_of(run, rank, step);
             begin_slice(file, "compute", rank, COMPUTE, start + t.started, start + t.finished);
             fprintf(file, "\"step\":%zu,\"tokens\":%zu}}", step, t.rows);
-            if (run->ranks == 1)
+            if (dsv4_sender_of(run->grid, rank) == rank)
                 continue;
             begin_slice(file, "transfer", rank, TRANSFER, start + t.sent, start + t.arrived);
             fprintf(file, "\"step\":%zu,\"bytes\":%zu}}", step, t.bytes);

@@ -15,8 +15,8 @@ typedef struct {
 } dsv4_trace;
 
 /* The caller closes `out`, zero-initialised, whether or not this succeeds. */
-dsv4_status dsv4_trace_create(const char *path, const dsv4_comm *comm, dsv4_trace *out,
-                              dsv4_error *err);
+dsv4_status dsv4_trace_create(const char *path, const dsv4_comm *comm, dsv4_grid grid,
+                              dsv4_trace *out, dsv4_error *err);
 
 /* `name` is the test's, and needs no escaping. */
 dsv4_status dsv4_trace_add(dsv4_trace *trace, const char *name, const dsv4_timed_run *run,

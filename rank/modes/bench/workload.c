@@ -47,17 +47,19 @@ dsv4_status dsv4_workload_open(dsv4_executor *executor, dsv4_workload *out, dsv4
 {
     const dsv4_limits *limits = &executor->settings.limits;
     dsv4_arena *arena = &executor->arena;
+    const size_t capacity = executor->grid.replicas * limits->slots;
     *out = (dsv4_workload){
+        .capacity = capacity,
         .scratch.vocabulary = executor->checkpoint.config.shape.vocabulary,
         .tokens = dsv4_arena_take(arena, limits->positions + 1, sizeof *out->tokens),
-        .sequences = dsv4_arena_take(arena, limits->slots, sizeof *out->sequences),
-        .waiting_since = dsv4_arena_take(arena, limits->slots, sizeof *out->waiting_since)};
-    return dsv4_executor_open_engine(executor, false, &out->engine, err);
+        .sequences = dsv4_arena_take(arena, capacity, sizeof *out->sequences),
+        .waiting_since = dsv4_arena_take(arena, capacity, sizeof *out->waiting_since)};
+    return dsv4_executor_open_engines(executor, false, &out->replicas, err);
 }
 
 void dsv4_workload_close(dsv4_workload *work)
 {
-    for (size_t i = 0; work->sequences && i < work->engine.scheduler.config.limits.slots; i++)
+    for (size_t i = 0; work->sequences && i < work->capacity; i++)
         dsv4_reply_free(&work->sequences[i].reply);
     dsv4_buffer_free(&work->first_token.waits);
     dsv4_buffer_free(&work->next_token.waits);
@@ -101,8 +103,8 @@ static dsv4_status on_scores(dsv4_sequence *sequence, size_t position, size_t ro
 
 /* After `first` tokens of the prefix it has the test's prompt, and one more token to decode from.
  */
-static dsv4_status add_sequence(dsv4_workload *work, dsv4_sequence *sequence, size_t first,
-                                const dsv4_test *test, uint64_t seed, dsv4_error *err)
+static dsv4_status add_sequence(dsv4_workload *work, dsv4_engine *engine, dsv4_sequence *sequence,
+                                size_t first, const dsv4_test *test, uint64_t seed, dsv4_error *err)
 {
     static const dsv4_sequence_hooks HOOKS = {.on_token = on_token, .on_scores = on_scores};
     const size_t end = first + test->prompt,
@@ -115,7 +117,7 @@ static dsv4_status add_sequence(dsv4_workload *work, dsv4_sequence *sequence, si
     *sequence = (dsv4_sequence){
         .hooks = &HOOKS, .owner = work, .score_first = end - scored, .score_end = end};
     DSV4_TRY(dsv4_reply_init(&sequence->reply, &params, work->tokens, &work->scratch, err));
-    return dsv4_engine_add(&work->engine, sequence, err);
+    return dsv4_engine_add(engine, sequence, err);
 }
 
 typedef struct {
@@ -135,14 +137,18 @@ static dsv4_status show_filling(void *context, dsv4_error *err)
 static dsv4_status extend_prefix(dsv4_workload *work, size_t depth, dsv4_error *err)
 {
     const size_t start = work->depth;
-    const dsv4_engine_counts *counts = &work->engine.scheduler.counts;
+    const dsv4_engine_counts *counts = &work->replicas.engines->scheduler.counts;
     dsv4_log("filling the cache from depth %zu to %zu", start, depth);
     filling f = {counts, counts->computed, dsv4_progress_start("filling the cache", depth - start)};
     work->depth = depth;
-    dsv4_engine_limit_rows(&work->engine, SIZE_MAX);
-    dsv4_engine_limit_sequences(&work->engine, 1);
-    DSV4_TRY(add_sequence(work, work->sequences, start, &(dsv4_test){depth - start}, ~start, err));
-    return dsv4_engine_run(&work->engine, show_filling, &f, err);
+    for (size_t i = 0; i < work->replicas.count; i++) {
+        dsv4_engine *engine = &work->replicas.engines[i];
+        dsv4_engine_limit_rows(engine, SIZE_MAX);
+        dsv4_engine_limit_sequences(engine, 1);
+        DSV4_TRY(add_sequence(work, engine, &work->sequences[i], start, &(dsv4_test){depth - start},
+                              ~start, err));
+    }
+    return dsv4_replicas_run(&work->replicas, show_filling, &f, err);
 }
 
 dsv4_status dsv4_workload_prepare(dsv4_workload *work, const dsv4_test *test, unsigned seed,
@@ -150,19 +156,22 @@ dsv4_status dsv4_workload_prepare(dsv4_workload *work, const dsv4_test *test, un
 {
     if (work->depth < test->depth)
         DSV4_TRY(extend_prefix(work, test->depth, err));
-    dsv4_engine_limit_rows(&work->engine, dsv4_test_step_rows(test));
-    dsv4_engine_limit_sequences(&work->engine, test->parallel);
-    work->count = test->parallel;
-    work->prompts_read = 0;
-    for (size_t i = 0; i < test->parallel; i++)
-        DSV4_TRY(add_sequence(work, &work->sequences[i], test->depth, test,
-                              (uint64_t)seed << 32 | i, err));
-    dsv4_scheduler_plan_starts(&work->engine.scheduler);
-    return dsv4_engine_run_planned(&work->engine, err);
+    work->count = work->prompts_read = 0;
+    for (size_t replica = 0; replica < work->replicas.count; replica++) {
+        dsv4_engine *engine = &work->replicas.engines[replica];
+        dsv4_engine_limit_rows(engine, dsv4_test_step_rows(test));
+        dsv4_engine_limit_sequences(engine, test->parallel);
+        for (size_t i = 0; i < test->parallel; i++, work->count++)
+            DSV4_TRY(add_sequence(work, engine, &work->sequences[work->count], test->depth, test,
+                                  (uint64_t)seed << 32 | work->count, err));
+        dsv4_scheduler_plan_starts(&engine->scheduler);
+        DSV4_TRY(dsv4_engine_run_planned(engine, err));
+    }
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_workload_run(dsv4_workload *work, dsv4_error *err)
 {
     work->started = dsv4_now();
-    return dsv4_engine_run(&work->engine, NULL, NULL, err);
+    return dsv4_replicas_run(&work->replicas, NULL, NULL, err);
 }

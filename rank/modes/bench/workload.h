@@ -11,12 +11,12 @@
 #include "rank/modes/bench/suite.h"
 
 typedef struct {
-    dsv4_engine engine;
+    dsv4_replicas replicas; /* each runs the whole test */
     dsv4_sampler scratch;
     int32_t *tokens;          /* the prefix, and then the prompt that is being made */
     size_t depth;             /* of the prefix so far */
     dsv4_sequence *sequences; /* of a test */
-    size_t count, prompts_read;
+    size_t capacity, count, prompts_read;
     double started, *waiting_since; /* when the run began, and each sequence last had logits */
 
     /* Of every run until the caller empties them: from a run's start to a sequence's first logits,

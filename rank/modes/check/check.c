@@ -52,17 +52,21 @@ static dsv4_status agree_on_sources(dsv4_comm *comm, dsv4_error *err)
 }
 
 /* The real job's --split suits the default model too. A malformed one is refused later. */
-static size_t count_default_layers(const char *split, size_t ranks)
+static size_t count_default_layers(const char *split, size_t stages)
 {
     const size_t given = split ? dsv4_split_layers(split) : 0;
-    return dsv4_min(given >= ranks ? given : dsv4_max(ranks, FEWEST_LAYERS), MOST_MINI_LAYERS);
+    return dsv4_min(given >= stages && split ? given : dsv4_max(stages, FEWEST_LAYERS),
+                    MOST_MINI_LAYERS);
 }
 
 static dsv4_status agree_on_flags(checkup *c, dsv4_comm *comm, dsv4_error *err)
 {
     dsv4_executor_flags *flags = &c->executor_flags;
-    int settings[] = {c->output.save_path != NULL, flags->precision, flags->no_cache_rounding,
-                      (int)count_default_layers(flags->split, dsv4_comm_size(comm))};
+    int settings[] = {
+        c->output.save_path != NULL, flags->precision, flags->no_cache_rounding,
+        (int)count_default_layers(flags->split,
+                                  dsv4_comm_size(comm) /
+                                      dsv4_max(1, (size_t)(flags->shards * flags->replicas)))};
     DSV4_TRY(dsv4_comm_broadcast(comm, settings, sizeof settings, err));
     c->times_kernels = settings[0];
     flags->precision = settings[1];
@@ -78,7 +82,7 @@ static dsv4_status agree_on_flags(checkup *c, dsv4_comm *comm, dsv4_error *err)
 static dsv4_status run_alone(checkup *c, dsv4_error *err)
 {
     const dsv4_executor *executor = &c->executor;
-    dsv4_model_sizes sizes = executor->sizes;
+    dsv4_model_sizes sizes = executor->whole_sizes;
     DSV4_TRY(dsv4_comm_broadcast(executor->comm, &sizes, sizeof sizes, err));
     const dsv4_weight_sizes all = dsv4_stage_sizes(&sizes, 0, sizes.layer_count);
     const bool small = dsv4_resident_bytes(&all, DSV4_UPLOAD_TO_GPU) <= SMALL_MODEL_BYTES;
@@ -176,7 +180,7 @@ static dsv4_status check(checkup *c, dsv4_error *err)
         dsv4_executor_lay_out(executor, dsv4_check_limits(executor), DSV4_LOGITS_TO_FIRST, err));
     DSV4_TRY(run_alone(c, err));
     DSV4_TRY(dsv4_executor_load(executor, err));
-    DSV4_TRY(dsv4_digest_together(executor, &c->findings.logits, err));
+    DSV4_TRY(dsv4_digest_together(executor, &c->mine.logits, &c->findings.logits, err));
     DSV4_TRY(dsv4_inventory_take(executor, &c->inventory, err));
     DSV4_TRY(dsv4_examine_rank(executor, &c->mine, err));
     if (leads && c->times_kernels)

@@ -157,7 +157,7 @@ static bool is_slow(const dsv4_findings *f, size_t rank, dsv4_error *what)
 {
     if (has_busy_core(f, rank, what))
         return false;
-    double bandwidths[DSV4_MAX_LAYERS], flops[DSV4_MAX_LAYERS];
+    double bandwidths[DSV4_MAX_RANKS], flops[DSV4_MAX_RANKS];
     size_t peers = 0;
     for (size_t other = 0; other < f->ranks; other++)
         if (f->facts[other].site.gpu.present == f->facts[rank].site.gpu.present) {
@@ -187,13 +187,14 @@ static bool uses_nccl(const dsv4_findings *f, size_t rank)
 static bool lacks_nccl(const dsv4_findings *f, size_t rank, dsv4_error *what)
 {
     const char *failure = f->facts[rank].link.nccl_failure;
-    return *failure && FOUND(what, "sends to rank %zu through host memory: %s", rank + 1, failure);
+    return *failure && FOUND(what, "sends to rank %zu through host memory: %s",
+                             rank + f->facts[f->ranks - 1].place.shard + 1, failure);
 }
 
 /* Links within a host differ by design, with its sockets and switches. */
 static double least_bandwidth(const dsv4_findings *f, size_t rank)
 {
-    double others[DSV4_MAX_LAYERS] = {0};
+    double others[DSV4_MAX_RANKS] = {0};
     size_t peers = 0;
     for (size_t other = 0; leaves_host(f, rank) && other < f->ranks; other++)
         if (leaves_host(f, other) && uses_nccl(f, other) == uses_nccl(f, rank))
@@ -263,7 +264,7 @@ static json_t *look_for(const dsv4_findings *f, symptom *shows)
 {
     json_t *ranks = json_array();
     dsv4_error message = {0}, what;
-    bool others[DSV4_MAX_LAYERS] = {0};
+    bool others[DSV4_MAX_RANKS] = {0};
     for (size_t rank = 0; rank < f->ranks; rank++) {
         if (!shows(f, rank, &what))
             continue;

@@ -1,5 +1,7 @@
 #include "rank/modes/check/logits.h"
 
+#include <string.h>
+
 #include "base/random.h"
 #include "rank/engine/executor/load_watch.h"
 #include "rank/engine/placement/fitting.h"
@@ -135,22 +137,41 @@ static dsv4_status on_scores(dsv4_sequence *sequence, size_t position, size_t ro
     return DSV4_OK;
 }
 
-static dsv4_status feed_steps(dsv4_executor *executor, digesting *d, dsv4_error *err)
+static dsv4_status digest_replica(dsv4_executor *executor, dsv4_engine *engine, dsv4_digest *out,
+                                  dsv4_error *err)
 {
     static const dsv4_sequence_hooks HOOKS = {.on_scores = on_scores};
     int32_t tokens[DSV4_CHECKED_TOKENS];
     make_tokens(&executor->checkpoint.config, tokens);
+    digesting d = {dsv4_sha256_start(), executor->checkpoint.config.shape.vocabulary};
     const dsv4_status status = dsv4_score_tokens(
-        executor, &(dsv4_tokens){tokens, DSV4_CHECKED_TOKENS}, STEPS, &HOOKS, d, err);
+        executor, engine, &(dsv4_tokens){tokens, DSV4_CHECKED_TOKENS}, STEPS, &HOOKS, &d, err);
     if (status == DSV4_STOPPED)
         dsv4_error_set(err, "stopped by a signal while comparing logits");
-    return status;
+    return finish(&d, status, out, err);
 }
 
-dsv4_status dsv4_digest_together(dsv4_executor *executor, dsv4_digest *out, dsv4_error *err)
+typedef struct {
+    dsv4_executor *executor;
+    const dsv4_digest *expected;
+    dsv4_digest *out;
+} joint_run;
+
+static dsv4_status digest_replicas(void *context, dsv4_error *err)
 {
-    if (!dsv4_executor_leads(executor))
-        return dsv4_executor_follow(executor, err);
-    digesting d = {dsv4_sha256_start(), executor->checkpoint.config.shape.vocabulary};
-    return finish(&d, feed_steps(executor, &d, err), out, err);
+    const joint_run *run = context;
+    dsv4_replicas replicas;
+    DSV4_TRY(dsv4_executor_open_engines(run->executor, false, &replicas, err));
+    for (size_t i = 0; i < replicas.count; i++) {
+        DSV4_TRY(digest_replica(run->executor, &replicas.engines[i], run->out, err));
+        if (memcmp(run->out, run->expected, sizeof *run->out) != 0)
+            break;
+    }
+    return DSV4_OK;
+}
+
+dsv4_status dsv4_digest_together(dsv4_executor *executor, const dsv4_digest *expected,
+                                 dsv4_digest *out, dsv4_error *err)
+{
+    return dsv4_executor_run(executor, digest_replicas, &(joint_run){executor, expected, out}, err);
 }

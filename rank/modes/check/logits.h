@@ -16,6 +16,7 @@ dsv4_status dsv4_digest_alone(const dsv4_executor *executor, const dsv4_model_si
                               dsv4_digest *out, dsv4_error *err);
 
 /* Collective, after the start. Only rank 0 gets `out`, or after a signal DSV4_STOPPED. */
-dsv4_status dsv4_digest_together(dsv4_executor *executor, dsv4_digest *out, dsv4_error *err);
+dsv4_status dsv4_digest_together(dsv4_executor *executor, const dsv4_digest *expected,
+                                 dsv4_digest *out, dsv4_error *err);
 
 #endif

@@ -52,6 +52,23 @@ static dsv4_status print_links(const dsv4_findings *f, dsv4_error *err)
     return dsv4_table_print(&table, err);
 }
 
+static dsv4_status print_gathers(const dsv4_findings *f, dsv4_error *err)
+{
+    static const char *const TITLES[] = {">shards", ">replica", ">stage", "<transport", ">gather"};
+    dsv4_table table = {TITLES, DSV4_COUNT(TITLES)};
+    const size_t shards = f->facts[f->ranks - 1].place.shard + 1;
+    for (size_t rank = 0; rank < f->ranks; rank += shards) {
+        const dsv4_rank_facts *first = &f->facts[rank];
+        dsv4_table_add(&table, "%zu-%zu", rank, rank + shards - 1);
+        dsv4_table_add(&table, "%zu", first->place.replica);
+        dsv4_table_add(&table, "%zu", first->place.stage);
+        dsv4_table_add(&table, "%s", first->gathers_by);
+        dsv4_table_add(&table, "%.1f us", 1e6 * first->gather_seconds);
+    }
+    putchar('\n');
+    return dsv4_table_print(&table, err);
+}
+
 static void print_verdicts(const dsv4_findings *f, const char *model)
 {
     static const char *const VERDICTS[] = {
@@ -72,6 +89,8 @@ dsv4_status dsv4_print_findings(const dsv4_findings *findings, const char *model
     DSV4_TRY(print_ranks(findings, err));
     if (findings->ranks > 1)
         DSV4_TRY(print_links(findings, err));
+    if (*findings->facts->gathers_by)
+        DSV4_TRY(print_gathers(findings, err));
     print_verdicts(findings, model);
     for (size_t i = 0; i < json_array_size(problems); i++) {
         const json_t *problem = json_array_get(problems, i);

@@ -47,7 +47,7 @@ typedef struct {
     dsv4_sampler scratch;
     dsv4_api_config api;
     dsv4_request request;
-    dsv4_engine engine;
+    dsv4_engine *engine;
     dsv4_printer printer;
     double started, first_token, ended;
 } generation;
@@ -64,14 +64,14 @@ static dsv4_status on_output(void *context, const dsv4_output *output, dsv4_erro
 static dsv4_status save_prompt(void *context, dsv4_error *err)
 {
     generation *g = context;
-    return dsv4_prompt_cache_save(&g->cache, &g->engine, &g->request.prompts->tokens, err);
+    return dsv4_prompt_cache_save(&g->cache, g->engine, &g->request.prompts->tokens, err);
 }
 
 static json_t *describe_job(const generation *g, dsv4_engine_counts counts)
 {
     json_t *object = g->cache.path ? json_pack("{sI}", "cached_tokens", (json_int_t)g->cache.cached)
                                    : json_object();
-    if (!g->engine.drafts.source && counts.drafted == 0)
+    if (!g->engine->drafts.source && counts.drafted == 0)
         return object;
     return dsv4_with_keys(object, json_pack("{sI, sI, sI}", "drafted", (json_int_t)counts.drafted,
                                             "accepted", (json_int_t)counts.accepted, "rounds",
@@ -92,26 +92,30 @@ static void log_timings(const generation *g, dsv4_engine_counts counts)
              g->executor.load_seconds, prompt, reading,
              has_read ? (double)counts.computed / reading : 0, tokens, writing,
              tokens > 1 ? (double)(tokens - 1) / writing : 0, choice->seed);
-    if ((g->engine.drafts.source || counts.drafted > 0) && counts.rounds > 0)
+    if ((g->engine->drafts.source || counts.drafted > 0) && counts.rounds > 0)
         dsv4_log("%zu of %zu drafts were right: %.2f tokens a round", counts.accepted,
                  counts.drafted, (double)(tokens - 1) / (double)counts.rounds);
 }
 
-static dsv4_status run_request(generation *g, dsv4_error *err)
+static dsv4_status run_request(void *context, dsv4_error *err)
 {
+    generation *g = context;
+    dsv4_replicas one;
     const dsv4_tokens *prompt = &g->request.prompts->tokens;
     g->cache.origin.arithmetic = g->executor.arithmetic.data;
-    DSV4_TRY(dsv4_executor_open_engine(&g->executor, false, &g->engine, err));
-    DSV4_TRY(dsv4_prompt_cache_restore(&g->cache, &g->engine, prompt, err));
+    DSV4_TRY(dsv4_executor_open_engines(&g->executor, false, &one, err));
+    g->engine = one.engines;
+    DSV4_TRY(dsv4_prompt_cache_restore(&g->cache, g->engine, prompt, err));
     g->request.caches_prompt = g->cache.is_outdated;
     g->started = dsv4_now();
-    DSV4_TRY(dsv4_request_submit(&g->request, &g->engine, on_output, g, err));
+    DSV4_TRY(
+        dsv4_request_submit(&g->request, dsv4_request_place(&g->request, &one), on_output, g, err));
     const dsv4_status status = dsv4_run_with_progress(
-        &g->executor, &g->engine, prompt->count - g->cache.cached, save_prompt, g, err);
+        &g->executor, g->engine, prompt->count - g->cache.cached, save_prompt, g, err);
     if (status != DSV4_STOPPED)
         DSV4_TRY(status);
     DSV4_TRY(dsv4_request_check(&g->request, err));
-    return dsv4_executor_release(&g->executor, save_prompt(g, err), err);
+    return save_prompt(g, err);
 }
 
 static dsv4_status lead(generation *g, dsv4_error *err)
@@ -120,9 +124,9 @@ static dsv4_status lead(generation *g, dsv4_error *err)
     if (g->asked_default)
         dsv4_log("no prompt was given, so the question is: %s", DEFAULT_QUESTION);
     g->printer = (dsv4_printer){choice, !g->output.json, dsv4_choice_transcript(choice)};
-    DSV4_TRY(run_request(g, err));
+    DSV4_TRY(dsv4_executor_run(&g->executor, run_request, g, err));
     DSV4_TRY(dsv4_printer_finish(&g->printer, err));
-    const dsv4_engine_counts counts = dsv4_engine_count(&g->engine);
+    const dsv4_engine_counts counts = dsv4_engine_count(g->engine);
     if (g->output.json)
         DSV4_TRY(dsv4_printer_json(&g->printer, g->executor.arithmetic.data,
                                    describe_job(g, counts), err));
@@ -144,6 +148,7 @@ static dsv4_status admit(generation *g, dsv4_error *err)
 {
     dsv4_executor *executor = &g->executor;
     const dsv4_config *model = &executor->checkpoint.config;
+    DSV4_TRY(dsv4_executor_check_alone(executor, "generate", err));
     DSV4_TRY(dsv4_input_read(executor, &g->prompt_flags, DSV4_PROMPT_TO_ANSWER, &g->input, err));
     const json_t *body = g->input.prompt.request, *samples = dsv4_json_member(body, "n");
     DSV4_TRY(dsv4_check_fields(body, true, err));
@@ -176,7 +181,7 @@ static dsv4_status generate(generation *g, dsv4_error *err)
     DSV4_TRY(dsv4_choose_drafts(&g->speculation_flags, executor, err));
     if (!dsv4_executor_leads(executor)) {
         DSV4_TRY(dsv4_executor_start(executor, (dsv4_limits){0}, DSV4_LOGITS_TO_ALL, err));
-        return dsv4_executor_follow(executor, err);
+        return dsv4_executor_run(executor, NULL, NULL, err);
     }
     const dsv4_reply *reply = &g->request.choices->sequence->reply;
     const dsv4_reply_params *params = &reply->params;

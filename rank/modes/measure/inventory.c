@@ -9,14 +9,16 @@
 
 static void describe_rank(const dsv4_executor *executor, dsv4_rank_facts *out)
 {
-    const size_t rank = dsv4_comm_rank(executor->comm), *cuts = executor->layout.split.cuts + rank;
+    const size_t rank = dsv4_comm_rank(executor->comm);
+    const dsv4_part layers = dsv4_layers_of(&executor->layout, rank);
     const dsv4_backend *backend = dsv4_stage_backend(executor->stage);
     memset(out, 0, sizeof *out);
     out->build = dsv4_describe_build(executor->comm);
     out->site = executor->site;
     out->threads = executor->threads;
-    out->first_layer = cuts[0];
-    out->layers = cuts[1] - cuts[0];
+    out->first_layer = layers.first;
+    out->layers = layers.count;
+    out->place = executor->place;
     snprintf(out->host, sizeof out->host, "%s", dsv4_comm_host(executor->comm, rank));
     snprintf(out->kernels, sizeof out->kernels, "%s", backend->name);
     snprintf(out->arithmetic, sizeof out->arithmetic, "%s", backend->arithmetic);
@@ -51,6 +53,35 @@ static dsv4_status measure_memory(dsv4_executor *executor, dsv4_rank_facts *out,
     return DSV4_OK;
 }
 
+enum { GATHERS = 32, GATHER_TIMINGS = 7 };
+
+static void gather_often(void *context, size_t rows)
+{
+    const dsv4_workspace *work = context;
+    dsv4_backend *backend = work->backend;
+    const size_t hidden = backend->shape.hidden;
+    for (size_t i = 0; i < GATHERS; i++)
+        backend->ops.gather(backend, rows,
+                            &(dsv4_divided){work->y, hidden, {hidden, 1, backend->shards}}, 1);
+}
+
+/* As a step does it, and so on a GPU in a graph. */
+static dsv4_status measure_gather(dsv4_executor *executor, dsv4_rank_facts *out, dsv4_error *err)
+{
+    const dsv4_workspace *work = dsv4_stage_workspace(executor->stage);
+    double seconds[GATHER_TIMINGS];
+    DSV4_TRY(dsv4_line_up(executor->comm, err));
+    for (size_t i = 0; i < GATHER_TIMINGS; i++) {
+        const double started = dsv4_now();
+        work->backend->ops.repeat(work->backend, gather_often, (void *)work, 1);
+        DSV4_TRY(dsv4_stage_wait(executor->stage, err));
+        seconds[i] = (dsv4_now() - started) / GATHERS;
+    }
+    out->gather_seconds = dsv4_median(seconds, GATHER_TIMINGS);
+    snprintf(out->gathers_by, sizeof out->gathers_by, "%s", executor->exchange.transport);
+    return DSV4_OK;
+}
+
 dsv4_status dsv4_inventory_take(dsv4_executor *executor, dsv4_inventory *out, dsv4_error *err)
 {
     const size_t ranks = dsv4_comm_size(executor->comm);
@@ -66,6 +97,8 @@ dsv4_status dsv4_inventory_take(dsv4_executor *executor, dsv4_inventory *out, ds
     DSV4_TRY(measure_memory(executor, &mine, err));
     if (ranks > 1)
         DSV4_TRY(dsv4_measure_links(executor, &mine.link, err));
+    if (executor->grid.shards > 1)
+        DSV4_TRY(measure_gather(executor, &mine, err));
     DSV4_TRY(dsv4_comm_gather(executor->comm, &mine, sizeof mine, out->at, err));
 
     dsv4_buffer environment = {0};

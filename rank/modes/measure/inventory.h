@@ -14,10 +14,13 @@ typedef struct {
     char kernels[96], arithmetic[48];
     dsv4_build build;
     dsv4_site site;
+    dsv4_place place;
     size_t threads, first_layer, layers;
     double bandwidth;       /* of its memory, while the other ranks read theirs */
     double bandwidth_alone; /* and while they rest */
     dsv4_link_facts link;   /* to the next rank, if there are several */
+    char gathers_by[16];    /* empty without shards */
+    double gather_seconds;  /* for one token's hidden state */
 } dsv4_rank_facts;
 
 typedef struct {

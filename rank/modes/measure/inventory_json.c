@@ -30,6 +30,15 @@ static json_t *describe_rank(const dsv4_rank_facts *rank, const dsv4_buffer *env
         "environment", dsv4_environment_json(environment));
 }
 
+static json_t *describe_place(const dsv4_rank_facts *rank)
+{
+    const bool gathers = *rank->gathers_by;
+    return json_pack("{s:I, s:I, s:I, s:s?, s:o}", "replica", (json_int_t)rank->place.replica,
+                     "stage", (json_int_t)rank->place.stage, "shard", (json_int_t)rank->place.shard,
+                     "gathers_by", gathers ? rank->gathers_by : NULL, "gather_ns",
+                     gathers ? json_integer(llround(1e9 * rank->gather_seconds)) : json_null());
+}
+
 static json_t *describe_link(const dsv4_link_facts *link, size_t from, size_t to)
 {
     return json_pack("{s:I, s:I, s:o, s:I, s:I}", "from", (json_int_t)from, "to", (json_int_t)to,
@@ -42,7 +51,9 @@ json_t *dsv4_inventory_json(const dsv4_inventory *inventory)
     json_t *ranks = json_array(), *links = json_array();
     for (size_t rank = 0; rank < inventory->ranks; rank++) {
         const dsv4_rank_facts *facts = &inventory->at[rank];
-        ranks = dsv4_with_item(ranks, describe_rank(facts, &inventory->environments[rank]));
+        ranks = dsv4_with_item(ranks,
+                               dsv4_with_keys(describe_rank(facts, &inventory->environments[rank]),
+                                              describe_place(facts)));
         if (inventory->ranks > 1)
             links = dsv4_with_item(
                 links, describe_link(&facts->link, rank, (rank + 1) % inventory->ranks));

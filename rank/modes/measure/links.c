@@ -126,7 +126,9 @@ static dsv4_status take_part(dsv4_executor *executor, size_t from, size_t to, ds
     enum { MESSAGES = DSV4_PIPELINE_LABELS, ANSWERS };
     dsv4_comm *comm = executor->comm;
     const bool sending = dsv4_comm_rank(comm) == from;
-    end e = {.link = sending ? executor->links.out : executor->links.in,
+    /* With shards, the next rank is not the next stage. */
+    const dsv4_links links = executor->grid.shards == 1 ? executor->links : (dsv4_links){0};
+    end e = {.link = sending ? links.out : links.in,
              .device_memory = dsv4_stage_cut(executor->stage),
              .capacity = MESSAGE_BYTES};
     if (e.link)

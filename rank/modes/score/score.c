@@ -85,13 +85,22 @@ static dsv4_status print_scores(scoring *s, dsv4_error *err)
     return dsv4_flush_results(err);
 }
 
+static dsv4_status feed(void *context, dsv4_error *err)
+{
+    static const dsv4_sequence_hooks HOOKS = {.on_scores = take_logits};
+    scoring *s = context;
+    dsv4_replicas one;
+    DSV4_TRY(dsv4_executor_open_engines(&s->executor, false, &one, err));
+    return dsv4_score_tokens(&s->executor, one.engines, &s->input.prompt.tokens, NULL, &HOOKS, s,
+                             err);
+}
+
 static dsv4_status lead(scoring *s, dsv4_error *err)
 {
     const dsv4_tokens *tokens = &s->input.prompt.tokens;
-    static const dsv4_sequence_hooks HOOKS = {.on_scores = take_logits};
     s->hash = dsv4_sha256_start();
     const double started = dsv4_now();
-    const dsv4_status status = dsv4_score_tokens(&s->executor, tokens, NULL, &HOOKS, s, err);
+    const dsv4_status status = dsv4_executor_run(&s->executor, feed, s, err);
     const double seconds = dsv4_now() - started;
     if (status == DSV4_STOPPED)
         dsv4_error_set(err, "stopped by a signal before the end of the text");
@@ -111,6 +120,7 @@ static dsv4_status score(scoring *s, dsv4_error *err)
     const dsv4_tokens *tokens = &s->input.prompt.tokens;
     const size_t vocabulary = executor->checkpoint.config.shape.vocabulary;
     if (dsv4_executor_leads(executor)) {
+        DSV4_TRY(dsv4_executor_check_alone(executor, "score", err));
         DSV4_TRY(dsv4_input_read(executor, &s->prompt_flags, DSV4_PROMPT_TO_SCORE, &s->input, err));
         if (s->output.logits_path)
             DSV4_TRY(dsv4_logits_file_create(s->output.logits_path, tokens->ids, tokens->count,
@@ -120,7 +130,8 @@ static dsv4_status score(scoring *s, dsv4_error *err)
                                  MOST_LOGIT_BYTES_PER_STEP / (vocabulary * sizeof(float)));
     const dsv4_limits limits = {rows, rows, 1, tokens->count, tokens->count};
     DSV4_TRY(dsv4_executor_start(executor, limits, DSV4_LOGITS_TO_FIRST, err));
-    return dsv4_executor_leads(executor) ? lead(s, err) : dsv4_executor_follow(executor, err);
+    return dsv4_executor_leads(executor) ? lead(s, err)
+                                         : dsv4_executor_run(executor, NULL, NULL, err);
 }
 
 static void declare(void *job, dsv4_flag_groups *groups)

@@ -8,7 +8,7 @@ static const double SAVE_AFTER_SECONDS = 1; /* of quiet; an agent's next turn of
 static const double SAVE_SHARE = 0.02, LEAST_SAVE_PAUSE_SECONDS = 5;
 
 typedef struct {
-    dsv4_engine *engine;
+    const dsv4_replicas *replicas;
     dsv4_queue *queue;
     dsv4_state_folder *folder;
     dsv4_request *requests;
@@ -38,12 +38,12 @@ static dsv4_status admit(loop *l, dsv4_request *request, dsv4_error *err)
 {
     request->next = l->requests;
     l->requests = request;
+    dsv4_engine *engine = dsv4_request_place(request, l->replicas);
     for (size_t i = 0; i < request->choice_count; i += request->samples)
         if (!dsv4_sequence_scores(request->choices[i].sequence))
-            DSV4_TRY(dsv4_state_folder_restore(l->folder, l->engine,
-                                               &request->choices[i].prompt->tokens,
-                                               request->cache_scope, err));
-    return dsv4_request_submit(request, l->engine, on_output, l, err);
+            DSV4_TRY(dsv4_state_folder_restore(
+                l->folder, engine, &request->choices[i].prompt->tokens, request->cache_scope, err));
+    return dsv4_request_submit(request, engine, on_output, l, err);
 }
 
 /* All of them, or only the abandoned ones. */
@@ -52,15 +52,15 @@ static dsv4_status cancel(loop *l, bool all, dsv4_error *err)
     for (dsv4_request *request = l->requests, *next; request; request = next) {
         next = request->next;
         if (all || atomic_load(&request->abandoned))
-            DSV4_TRY(dsv4_request_cancel(request, l->engine, err));
+            DSV4_TRY(dsv4_request_cancel(request, err));
     }
     return DSV4_OK;
 }
 
 static dsv4_status report(loop *l, dsv4_error *err)
 {
-    const dsv4_loop_status status = {DSV4_SERVING, dsv4_engine_count(l->engine), l->folder->saved,
-                                     l->folder->restored};
+    const dsv4_loop_status status = {DSV4_SERVING, dsv4_replicas_count(l->replicas),
+                                     l->folder->saved, l->folder->restored};
     return dsv4_queue_post(l->queue, &l->outputs, &status, err);
 }
 
@@ -69,7 +69,7 @@ static dsv4_status save_if_due(loop *l, bool *found, dsv4_error *err)
     const double now = dsv4_now();
     if (now < l->busy_at + SAVE_AFTER_SECONDS && now < l->next_save)
         return DSV4_OK;
-    DSV4_TRY(dsv4_state_folder_save_one(l->folder, l->engine, found, err));
+    DSV4_TRY(dsv4_state_folder_save_one(l->folder, l->replicas, found, err));
     l->next_save = now + fmax(LEAST_SAVE_PAUSE_SECONDS, (dsv4_now() - now) / SAVE_SHARE);
     return DSV4_OK;
 }
@@ -77,16 +77,16 @@ static dsv4_status save_if_due(loop *l, bool *found, dsv4_error *err)
 static dsv4_status work(loop *l, dsv4_error *err)
 {
     for (bool naps = false;;) {
-        DSV4_TRY(dsv4_engine_poll(l->engine, err));
+        DSV4_TRY(dsv4_replicas_poll(l->replicas, err));
         for (dsv4_request *request = dsv4_queue_take(l->queue, naps ? NAP_SECONDS : 0), *next;
              request; request = next) {
             next = request->next;
             DSV4_TRY(admit(l, request, err));
         }
         bool found = false;
-        const bool busy = !dsv4_engine_is_idle(l->engine);
+        const bool busy = !dsv4_replicas_are_idle(l->replicas);
         if (busy) {
-            DSV4_TRY(dsv4_engine_step(l->engine, err));
+            DSV4_TRY(dsv4_replicas_step(l->replicas, err));
             l->busy_at = dsv4_now();
         }
         DSV4_TRY(save_if_due(l, &found, err));
@@ -102,17 +102,17 @@ static dsv4_status wind_down(loop *l, dsv4_error *err)
 {
     dsv4_queue_close(l->queue, "the server is stopping");
     DSV4_TRY(cancel(l, true, err));
-    DSV4_TRY(dsv4_engine_drain(l->engine, err));
+    DSV4_TRY(dsv4_replicas_drain(l->replicas, err));
     l->folder->next_save = 0;
     for (bool found = true; found;)
-        DSV4_TRY(dsv4_state_folder_save_one(l->folder, l->engine, &found, err));
+        DSV4_TRY(dsv4_state_folder_save_one(l->folder, l->replicas, &found, err));
     return DSV4_OK;
 }
 
-dsv4_status dsv4_serve_loop(dsv4_engine *engine, dsv4_queue *queue, dsv4_state_folder *folder,
-                            const char *welcome, dsv4_error *err)
+dsv4_status dsv4_serve_loop(const dsv4_replicas *replicas, dsv4_queue *queue,
+                            dsv4_state_folder *folder, const char *welcome, dsv4_error *err)
 {
-    loop l = {engine, queue, folder};
+    loop l = {replicas, queue, folder};
     DSV4_TRY(report(&l, err));
     dsv4_log("%s", welcome);
     dsv4_status status = work(&l, err);

@@ -1,4 +1,4 @@
-/* The steps of a server, on rank 0's job thread: from the queue's requests to their outputs. */
+/* The steps of a server, on rank 0: from the queue's requests to their outputs. */
 #ifndef DSV4_RANK_MODES_SERVE_LOOP_H
 #define DSV4_RANK_MODES_SERVE_LOOP_H
 
@@ -7,7 +7,7 @@
 
 /* Logs `welcome` once it serves. At a signal it closes the queue, saves what is cached, and leaves
  * no step in flight. After a failure the queue is the caller's to close. */
-dsv4_status dsv4_serve_loop(dsv4_engine *engine, dsv4_queue *queue, dsv4_state_folder *folder,
-                            const char *welcome, dsv4_error *err);
+dsv4_status dsv4_serve_loop(const dsv4_replicas *replicas, dsv4_queue *queue,
+                            dsv4_state_folder *folder, const char *welcome, dsv4_error *err);
 
 #endif

@@ -145,17 +145,20 @@ static dsv4_status open_frontend(server *s, dsv4_error *err)
         s->http,
         access,
         {&s->many.api, &s->flags.ignored_fields},
-        dsv4_most_sequences(&s->many.limits) + (size_t)s->flags.queue,
+        s->many.executor.grid.replicas * dsv4_most_sequences(&s->many.limits) +
+            (size_t)s->flags.queue,
         s->flags.ping_seconds,
     };
     return dsv4_frontend_start(&options, &s->frontend, err);
 }
 
-static dsv4_status lead(server *s, dsv4_error *err)
+static dsv4_status lead(void *context, dsv4_error *err)
 {
+    server *s = context;
     const dsv4_limits *limits = &s->many.limits;
-    dsv4_log("up to %zu sequences at once; the cache holds %zu tokens and %zu prefixes",
-             dsv4_most_sequences(limits), limits->total_positions, limits->prefixes);
+    dsv4_log("up to %zu sequences at once; the cache holds %zu tokens and %zu prefixes%s",
+             dsv4_most_sequences(limits), limits->total_positions, limits->prefixes,
+             s->many.replicas.count > 1 ? "; each replica has that" : "");
     if (s->keys.size == 0)
         dsv4_log("note: no API key is asked for, so %s can use the server",
                  !s->flags.needs_no_key        ? "only you"
@@ -169,11 +172,8 @@ static dsv4_status lead(server *s, dsv4_error *err)
              dsv4_frontend_port(s->frontend));
     s->folder.origin.arithmetic = s->many.executor.arithmetic.data;
     DSV4_TRY(dsv4_state_folder_survey(&s->folder, err));
-    DSV4_TRY(dsv4_serve_loop(&s->many.engine, dsv4_frontend_queue(s->frontend), &s->folder, welcome,
-                             err));
-    DSV4_TRY(dsv4_executor_release(&s->many.executor, DSV4_OK, err));
-    dsv4_log("stopped by a signal");
-    return DSV4_OK;
+    return dsv4_serve_loop(&s->many.replicas, dsv4_frontend_queue(s->frontend), &s->folder, welcome,
+                           err);
 }
 
 static dsv4_status serve(server *s, dsv4_comm *comm, dsv4_error *err)
@@ -185,10 +185,12 @@ static dsv4_status serve(server *s, dsv4_comm *comm, dsv4_error *err)
     if (leads)
         DSV4_TRY(open_frontend(s, err));
     DSV4_TRY(dsv4_many_start(&s->many, err));
+    if (!leads || s->many.replicas.count > 1)
+        dsv4_comm_expect_idling(comm);
+    DSV4_TRY(dsv4_executor_run(&s->many.executor, lead, s, err));
     if (leads)
-        return lead(s, err);
-    dsv4_comm_expect_idling(comm);
-    return dsv4_executor_follow(&s->many.executor, err);
+        dsv4_log("stopped by a signal");
+    return DSV4_OK;
 }
 
 static void declare(void *job, dsv4_flag_groups *groups)

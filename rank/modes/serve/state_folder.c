@@ -291,10 +291,15 @@ static dsv4_prefix *newest_unsaved(dsv4_engine *engine)
     return newest;
 }
 
-dsv4_status dsv4_state_folder_save_one(dsv4_state_folder *folder, dsv4_engine *engine, bool *found,
-                                       dsv4_error *err)
+dsv4_status dsv4_state_folder_save_one(dsv4_state_folder *folder, const dsv4_replicas *replicas,
+                                       bool *found, dsv4_error *err)
 {
-    *found = folder->path && dsv4_now() >= folder->next_save && newest_unsaved(engine);
+    dsv4_engine *engine = NULL;
+    *found = false;
+    for (size_t i = 0; folder->path && !*found && i < replicas->count; i++) {
+        engine = &replicas->engines[folder->turn++ % replicas->count];
+        *found = dsv4_now() >= folder->next_save && newest_unsaved(engine);
+    }
     if (!*found)
         return DSV4_OK;
     DSV4_TRY(dsv4_engine_drain(engine, err));

@@ -3,6 +3,7 @@
 #ifndef DSV4_RANK_MODES_SERVE_STATE_FOLDER_H
 #define DSV4_RANK_MODES_SERVE_STATE_FOLDER_H
 
+#include "rank/engine/replicas.h"
 #include "rank/engine/saved_state.h"
 
 /* Set the first three, and zero the rest. Without a path, the functions do nothing. The caller
@@ -15,6 +16,7 @@ typedef struct {
     dsv4_state_origin origin;
     dsv4_buffer entries;
     size_t saved, restored;
+    size_t turn;      /* of the replicas, to be saved from */
     double next_save; /* after a failure it rests */
 } dsv4_state_folder;
 
@@ -29,9 +31,9 @@ void dsv4_state_folder_free(dsv4_state_folder *folder);
 dsv4_status dsv4_state_folder_restore(dsv4_state_folder *folder, dsv4_engine *engine,
                                       const dsv4_tokens *tokens, uint64_t scope, dsv4_error *err);
 
-/* Saves the most recently used prefix that needs it, and says whether there was one. The steps in
- * flight are settled first. */
-dsv4_status dsv4_state_folder_save_one(dsv4_state_folder *folder, dsv4_engine *engine, bool *found,
-                                       dsv4_error *err);
+/* Saves a replica's most recently used prefix that needs it, and says whether there was one. That
+ * replica's steps in flight are settled first. */
+dsv4_status dsv4_state_folder_save_one(dsv4_state_folder *folder, const dsv4_replicas *replicas,
+                                       bool *found, dsv4_error *err);
 
 #endif

@@ -25,6 +25,7 @@ static const struct {
     {"-ub 1 without graphs", 1, "-ub 1 --no-cuda-graphs"},
     {"a repeat", 1, ""},
     {"two ranks", 2, "--split 3,1 -ub 23"},
+    {"two shards, through the host", 2, "-tp 2 --transport mpi -ub 600"},
     {"--n-cpu-moe", 1, "--n-cpu-moe 2"},
 };
 

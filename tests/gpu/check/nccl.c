@@ -1,4 +1,4 @@
-/* NCCL between two ranks must give the bits of one rank. */
+/* NCCL between two stages, and between two shards, must give the bits of one rank. */
 #include <dlfcn.h>
 
 #include "tests/gpu/check/check.h"
@@ -41,17 +41,22 @@ void check_nccl(checker *c)
 
     /* NCCL refuses two ranks on one card unless it takes them to be on two hosts. One job runs at
      * a time, since its waiting kernels hold a shared card. */
-    const int chunks[] = {small ? 16 : 96, small ? 1 : 9};
-    for (size_t i = 0; i < DSV4_COUNT(chunks); i++) {
+    const struct {
+        const char *name;
+        int chunk, shards;
+    } runs[] = {{"large messages", small ? 16 : 96, 1},
+                {"many small messages", small ? 1 : 9, 1},
+                {"gathers in graphs", small ? 4 : 40, 2}};
+    for (size_t i = 0; i < DSV4_COUNT(runs); i++) {
         char rank[224];
-        snprintf(rank, sizeof rank, "%s --transport nccl --timeout %d -ub %d", score,
-                 small ? 10 : 30, chunks[i]);
+        snprintf(rank, sizeof rank, "%s --transport nccl --timeout %d -ub %d -tp %d", score,
+                 small ? 10 : 30, runs[i].chunk, runs[i].shards);
         job *j = one_card ? job_start(&c->pool,
                                       "NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 mpirun -np 1 env "
                                       "NCCL_HOSTID=a %s : -np 1 env NCCL_HOSTID=b %s",
                                       rank, rank)
                           : job_start(&c->pool, "NCCL_SOCKET_IFNAME=lo mpirun -np 2 %s", rank);
-        expect_same(c, j, wanted, i == 0 ? "large messages" : "many small messages");
+        expect_same(c, j, wanted, runs[i].name);
     }
     summarise(c, "%s gives the bits of one rank, %s", small ? "the stand-in" : "NCCL",
               one_card ? "on one card over loopback sockets" : "between two cards");

@@ -2,16 +2,14 @@
  * even where two groups join the same ranks. */
 #include "comm/channel.h"
 
-static dsv4_status check_axis(dsv4_comm *job, dsv4_axis axis, dsv4_error *err)
+static dsv4_status check_group(dsv4_comm *job, dsv4_comm *group, size_t bit, dsv4_error *err)
 {
-    const size_t rank = dsv4_comm_rank(job), bit = (size_t)4 >> axis;
-    dsv4_comm *group;
-    DSV4_TRY(dsv4_comm_along(job, (dsv4_grid){{2, 2, 2}}, axis, &group, err));
+    const size_t rank = dsv4_comm_rank(job);
     size_t members[2];
     DSV4_TRY(dsv4_comm_gather_to_all(group, &rank, sizeof rank, members, err));
     if (members[0] != (rank & ~bit) || members[1] != (rank | bit) ||
         dsv4_comm_job_rank(group, 1) != members[1] || members[dsv4_comm_rank(group)] != rank)
-        return DSV4_FAIL(err, "axis %d joins ranks %zu and %zu", axis, members[0], members[1]);
+        return DSV4_FAIL(err, "a group joins ranks %zu and %zu", members[0], members[1]);
 
     /* With the same label, they are sent in one order and asked for in the other. */
     dsv4_comm *const comms[] = {job, group};
@@ -39,12 +37,9 @@ static dsv4_status check_axis(dsv4_comm *job, dsv4_axis axis, dsv4_error *err)
 static dsv4_status check_groups(dsv4_comm *job, void *context, dsv4_error *err)
 {
     (void)context;
-    dsv4_comm *group;
-    if (dsv4_comm_along(job, (dsv4_grid){{1, 3, 2}}, DSV4_STAGES, &group, err) == DSV4_OK)
-        return DSV4_FAIL(err, "a grid of another size was taken");
-    for (dsv4_axis axis = 0; axis < DSV4_AXES; axis++)
-        DSV4_TRY(check_axis(job, axis, err));
-    return DSV4_OK;
+    const dsv4_grid grid = {2, 2, 2};
+    DSV4_TRY(check_group(job, dsv4_stages_group(job, grid), 2, err));
+    return check_group(job, dsv4_shards_group(job, grid), 1, err);
 }
 
 int main(void)

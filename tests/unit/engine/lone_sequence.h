@@ -2,7 +2,7 @@
 #ifndef DSV4_TESTS_UNIT_ENGINE_LONE_SEQUENCE_H
 #define DSV4_TESTS_UNIT_ENGINE_LONE_SEQUENCE_H
 
-#include "rank/engine/engine.h"
+#include "rank/engine/replicas.h"
 #include "rank/engine/scheduler/capacity.h"
 #include "tests/unit/unit.h"
 
@@ -37,7 +37,7 @@ static inline dsv4_status run_alone(dsv4_sequence *sequence, dsv4_forward forwar
     dsv4_error err;
     assert_ok(dsv4_engine_open(&config, &arena, &engine, &err));
     assert_ok(dsv4_engine_add(&engine, sequence, &err));
-    const dsv4_status status = dsv4_engine_run(&engine, NULL, NULL, &err);
+    const dsv4_status status = dsv4_replicas_run(&(dsv4_replicas){&engine, 1}, NULL, NULL, &err);
     *counts = dsv4_engine_count(&engine);
     dsv4_arena_free(&arena);
     return status;

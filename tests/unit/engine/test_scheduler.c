@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "rank/engine/engine.h"
+#include "rank/engine/replicas.h"
 #include "rank/engine/scheduler/capacity.h"
 #include "rank/model/kv_cache/pages.h"
 #include "rank/sample/rating.h"
@@ -271,7 +271,7 @@ static void price(void *context, size_t rounds, double costs[DSV4_MAX_DRAFTS + 1
     costs[DRAFTS] = 1;
 }
 
-static void cancel_sometimes(dsv4_engine *engine, size_t added)
+static void cancel_sometimes(size_t added)
 {
     dsv4_error err;
     const size_t index = below((size_t)20 * SEQUENCES);
@@ -279,7 +279,7 @@ static void cancel_sometimes(dsv4_engine *engine, size_t added)
         world.sequences[index].reply.finish == DSV4_FINISH_CANCELLED)
         return;
     world.cancelled_at[index] = world.sent;
-    assert_ok(dsv4_engine_cancel(engine, &world.sequences[index], &err));
+    assert_ok(dsv4_sequence_cancel(&world.sequences[index], &err));
 }
 
 /* Runs the requests to their end, checking each token against the request's alone. */
@@ -306,14 +306,14 @@ static dsv4_engine_counts run(setting s)
     assert_ok(dsv4_pool_create(1, &world.threads, &err));
     const size_t allocated = allocated_bytes;
     for (size_t added = 0; world.finished < world.count;) {
-        while (added < world.count && dsv4_engine_wants_more(&engine) &&
+        while (added < world.count && dsv4_replicas_want_more(&(dsv4_replicas){&engine, 1}) &&
                (world.late > 0 ? added + world.late < world.count || world.settled > 0
                                : !world.serves || added == world.finished || !below(20))) {
             world.sequences[added].hooks = &HOOKS;
             assert_ok(dsv4_engine_add(&engine, &world.sequences[added++], &err));
         }
         if (world.serves && world.late == 0)
-            cancel_sometimes(&engine, added);
+            cancel_sometimes(added);
         assert_ok(dsv4_engine_step(&engine, &err));
     }
     assert_int_equal(allocated_bytes, allocated);

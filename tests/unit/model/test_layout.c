@@ -27,7 +27,8 @@ static const dsv4_layout *lay_out(dsv4_model_sizes model, const dsv4_site *sites
 {
     static dsv4_layout layout;
     dsv4_error err;
-    assert_ok(dsv4_lay_out(&model, sites, ranks, (dsv4_layout_wishes){NULL, -1}, &layout, &err));
+    assert_ok(dsv4_lay_out(&model, sites, (dsv4_grid){1, ranks, 1}, (dsv4_layout_wishes){NULL, -1},
+                           &layout, &err));
     return &layout;
 }
 
@@ -142,11 +143,14 @@ static void a_given_number_of_host_layers_goes_where_it_is_needed(void **state)
     const dsv4_model_sizes model = model_of(10, 0);
     const dsv4_site sites[] = {gpu_site(0, 500, 1, 80), gpu_site(0, 500, 2, 40)};
     dsv4_error err;
-    assert_ok(dsv4_lay_out(&model, sites, 2, (dsv4_layout_wishes){"5,5", 3}, &layout, &err));
+    assert_ok(dsv4_lay_out(&model, sites, (dsv4_grid){1, 2, 1}, (dsv4_layout_wishes){"5,5", 3},
+                           &layout, &err));
     assert_true(layout.ranks[0].host_expert_layers == 0 && layout.ranks[1].host_expert_layers == 3);
-    assert_ok(dsv4_lay_out(&model, sites, 2, (dsv4_layout_wishes){"5,5", 99}, &layout, &err));
+    assert_ok(dsv4_lay_out(&model, sites, (dsv4_grid){1, 2, 1}, (dsv4_layout_wishes){"5,5", 99},
+                           &layout, &err));
     assert_true(layout.ranks[0].host_expert_layers == 5 && layout.ranks[1].host_expert_layers == 5);
-    assert_fails(dsv4_lay_out(&model, sites, 2, (dsv4_layout_wishes){"5,5", 1}, &layout, &err),
+    assert_fails(dsv4_lay_out(&model, sites, (dsv4_grid){1, 2, 1}, (dsv4_layout_wishes){"5,5", 1},
+                              &layout, &err),
                  DSV4_BAD_INPUT,
                  ": rank 1 lacks 3.6 GB on its GPU; use more GPUs, leave --n-cpu-moe out");
 }
@@ -159,7 +163,8 @@ static void a_refusal_has_every_shortfall(void **state)
     const dsv4_site sites[] = {gpu_site(0, 500, 1, 4), gpu_site(1, 500, 2, 80),
                                gpu_site(2, 10, 3, 8)};
     dsv4_error err;
-    assert_fails(dsv4_lay_out(&model, sites, 3, (dsv4_layout_wishes){"4,4,4", -1}, &layout, &err),
+    assert_fails(dsv4_lay_out(&model, sites, (dsv4_grid){1, 3, 1},
+                              (dsv4_layout_wishes){"4,4,4", -1}, &layout, &err),
                  DSV4_BAD_INPUT,
                  ": rank 0 lacks 2.1 GB on its GPU, rank 2 lacks 27.6 GB on its host;");
 }
@@ -175,11 +180,13 @@ static void an_integrated_gpu_counts_the_hosts_memory_once(void **state)
 
     const dsv4_model_sizes model = model_of(10, 0);
     dsv4_error err;
-    assert_fails(dsv4_lay_out(&model, sites, 1, automatic, &layout, &err), DSV4_BAD_INPUT,
+    assert_fails(dsv4_lay_out(&model, sites, (dsv4_grid){1, 1, 1}, automatic, &layout, &err),
+                 DSV4_BAD_INPUT,
                  "does not fit: rank 0 lacks 13.6 GB on its GPU; use more GPUs, or lower");
 
     /* A CPU rank beside it has 57 GB left for its 60. */
-    assert_ok(dsv4_lay_out(&model, sites, 2, (dsv4_layout_wishes){"4,6", -1}, &layout, &err));
+    assert_ok(dsv4_lay_out(&model, sites, (dsv4_grid){1, 2, 1}, (dsv4_layout_wishes){"4,6", -1},
+                           &layout, &err));
     assert_int_equal(layout.ranks[0].budget.room, 45 * GB);
     assert_int_equal(layout.ranks[1].residency, DSV4_REPACK_DENSE);
 }

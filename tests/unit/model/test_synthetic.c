@@ -55,7 +55,7 @@ static void a_product_keeps_the_size_of_its_input(void **state)
     };
     for (size_t i = 0; i < DSV4_COUNT(FORMATS); i++) {
         dsv4_matrix matrix = FORMATS[i];
-        dsv4_synthetic_fill("w1.weight", room, &matrix);
+        dsv4_synthetic_fill("w1.weight", matrix.scales.block_rows, room, &matrix);
         float row[COLS];
         double sum = 0, squares = 0;
         dsv4_matrix_row(&matrix, ROWS - 1, row);

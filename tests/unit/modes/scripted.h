@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "rank/api/admission.h"
-#include "rank/engine/engine.h"
+#include "rank/engine/replicas.h"
 #include "rank/sample/constrain/masker.h"
 
 enum { SCRIPTED_STAGES = 3, SCRIPTED_MOST_REPLIES = 16 };

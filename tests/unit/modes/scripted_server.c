@@ -28,8 +28,9 @@ static dsv4_status serve(dsv4_error *err)
     char welcome[64];
     snprintf(welcome, sizeof welcome, "listening on http://127.0.0.1:%u/v1",
              dsv4_frontend_port(frontend));
-    const dsv4_status status = dsv4_serve_loop(&job.engine, dsv4_frontend_queue(frontend),
-                                               &(dsv4_state_folder){0}, welcome, err);
+    const dsv4_status status =
+        dsv4_serve_loop(&(dsv4_replicas){&job.engine, 1}, dsv4_frontend_queue(frontend),
+                        &(dsv4_state_folder){0}, welcome, err);
     dsv4_frontend_stop(frontend, "the script is over");
     return status;
 }

@@ -56,8 +56,8 @@ static dsv4_status run_batch(size_t steps_until_stop)
     const dsv4_store_options options = {"in.jsonl", "out.jsonl", "scripted", .fingerprint = &MODEL};
     assert_ok(dsv4_store_open(options, &input, manifest, job.model.shape.vocabulary, &store, &err));
     assert_ok(dsv4_store_begin(&store, "scripted", &err));
-    const dsv4_status status =
-        dsv4_batch_run(&(dsv4_batch){&job.engine, &job.api, &store, INFINITY}, &err);
+    const dsv4_status status = dsv4_batch_run(
+        &(dsv4_batch){&(dsv4_replicas){&job.engine, 1}, &job.api, &store, INFINITY}, &err);
     dsv4_store_close(&store);
     dsv4_batch_input_close(&input);
     close_job();
@@ -125,8 +125,8 @@ static void a_server(void **state)
              dsv4_frontend_port(frontend));
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, run_client, &c), 0);
-    assert_ok(dsv4_serve_loop(&job.engine, dsv4_frontend_queue(frontend), &(dsv4_state_folder){0},
-                              "serving", &err));
+    assert_ok(dsv4_serve_loop(&(dsv4_replicas){&job.engine, 1}, dsv4_frontend_queue(frontend),
+                              &(dsv4_state_folder){0}, "serving", &err));
     pthread_join(thread, NULL);
     dsv4_frontend_stop(frontend, "the test is over");
 

@@ -35,7 +35,7 @@ static void only_a_transfer_that_is_waited_for_counts(void **state)
     const dsv4_receipt frames[] = {{109, 115, 115}, {118, 117, 118}};
     const dsv4_buffer work[] = {BUFFER(first), BUFFER(second)};
     const dsv4_buffer receipts[] = {BUFFER(results), BUFFER(frames)};
-    const dsv4_timed_run run = {2, work, receipts, (double[]){0, 100}, 10, 22};
+    const dsv4_timed_run run = {{1, 2, 1}, work, receipts, (double[]){0, 100}, 10, 22};
 
     const dsv4_step_times t = dsv4_times_of(&run, 1, 1);
     assert_near(t.sent, 5, 0);
