@@ -1,5 +1,7 @@
 #include "rank/engine/replicas.h"
 
+#include "rank/engine/placement/grid.h"
+
 /* A sequence that is yet to decode weighs as much as this many tokens of a prompt, or as the tokens
  * that it may still have if those are fewer. */
 enum { MOST_DECODING_WEIGHT = 64 };

@@ -3,7 +3,6 @@
 #ifndef DSV4_RANK_ENGINE_REPLICAS_H
 #define DSV4_RANK_ENGINE_REPLICAS_H
 
-#include "comm/grid.h"
 #include "rank/engine/engine.h"
 
 typedef struct {

@@ -195,7 +195,7 @@ static void a_given_split_must_fit_the_job(void **state)
 {
     (void)state;
     static const char *const CASES[][2] = {
-        {"2,2,2", "for 3 ranks, but the job has 2"},
+        {"2,2,2", "for 3 stages, but the job has 2"},
         {"2,3", "adds up to 5 layers"},
         {"6,0", "at least 1"},
         {"7,-1", "at least 1"},
