@@ -26,6 +26,15 @@ typedef enum {
     DSV4_IQ2_S,
     DSV4_IQ3_XXS,
     DSV4_IQ3_S,
+    DSV4_IQ1_S,
+    DSV4_IQ1_M,
+    DSV4_IQ4_NL,
+    DSV4_IQ4_XS,
+    DSV4_Q3_K,
+    DSV4_Q4_0,
+    DSV4_Q5_0,
+    DSV4_MXFP8,
+    DSV4_NVFP4,       /* as E2M1, with FP8 scales */
     DSV4_OTHER_DTYPE, /* legal in a file, but no model of ours reads it */
     DSV4_DTYPE_COUNT,
 } dsv4_dtype;
@@ -33,6 +42,10 @@ typedef enum {
 typedef struct {
     const char *name;
     size_t block_values, block_bytes; /* a row is a whole number of blocks */
+    int gguf_id;                      /* or -1 */
+    /* A block's floating-point scales, at one of its ends: an exponent, or the halves d and dmin.
+     */
+    size_t scale_at, scale_bytes;
 } dsv4_dtype_info;
 
 extern const dsv4_dtype_info dsv4_dtypes[DSV4_DTYPE_COUNT];
@@ -45,6 +58,12 @@ static inline size_t dsv4_dtype_bytes(dsv4_dtype type, size_t values)
 static inline bool dsv4_is_block_format(dsv4_dtype type)
 {
     return dsv4_dtypes[type].block_values >= 32;
+}
+
+/* Whether it needs a tensor of scales beside it. */
+static inline bool dsv4_has_scales_apart(dsv4_dtype type)
+{
+    return type == DSV4_E4M3 || type == DSV4_E2M1 || type == DSV4_NVFP4;
 }
 
 #endif

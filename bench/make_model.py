@@ -20,7 +20,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from synthetic import gguf, official
-from synthetic.formats import MIXES, OFFICIAL
+from synthetic.formats import MIXES, OFFICIAL, TYPES
 from synthetic.metadata import model_metadata, tokenizer_metadata
 from synthetic.plan import Planner
 from synthetic.shape import FULL, TINY, V41, V41_FULL, V41_TINY, Shape
@@ -67,6 +67,8 @@ def main() -> None:
     presets.add_argument("--tiny", action="store_true", help="small widths, a few MB")
     presets.add_argument("--full", action="store_true", help="all of Flash's layers and experts")
     parser.add_argument("--mix", choices=MIXES, help="GGUF tensor types [mxfp4]")
+    quantized = [name for name, kind in TYPES.items() if kind.code and kind.block_values > 1]
+    parser.add_argument("--type", choices=quantized, help="for routed experts and Engram's table")
     parser.add_argument(
         "--ratios",
         type=ratio_list,
@@ -97,10 +99,13 @@ def main() -> None:
         parser.error("--seed must not be negative")
     if args.output is None and not args.dry_run:
         parser.error("give an output file or --dry-run")
-    if not is_gguf and (args.mix or args.tokenizer):
-        parser.error("--mix and --tokenizer are for --format gguf")
+    if not is_gguf and (args.mix or args.type or args.tokenizer):
+        parser.error("--mix, --type and --tokenizer are for --format gguf")
 
-    plan = Planner(shape, MIXES[args.mix or "mxfp4"] if is_gguf else OFFICIAL)
+    mix = MIXES[args.mix or "mxfp4"] if is_gguf else OFFICIAL
+    if args.type:
+        mix = mix | dict.fromkeys(("gate_up", "down", "engram"), (args.type,))
+    plan = Planner(shape, mix)
     print_summary(plan)
     if args.dry_run:
         return

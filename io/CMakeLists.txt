@@ -1,7 +1,7 @@
 add_library(dsv4_files STATIC
   file.c jsonl_outline.c lines.c own_files.c spool.c store/durable.c store/journal.c
   store/scratch_queue.c text_forms.c text_stream.c
-  weights/gguf.c weights/gguf_split.c weights/hub_cache.c weights/model_path.c weights/safetensors.c
+  weights/gguf.c weights/gguf_folder.c weights/gguf_split.c weights/hub_cache.c weights/model_path.c weights/safetensors.c
   weights/tensors.c weights/weight_digests.c)
 file(RELATIVE_PATH data_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/dsv4)
 set_property(SOURCE own_files.c PROPERTY COMPILE_DEFINITIONS

@@ -3,13 +3,13 @@ add_library(dsv4_kernels STATIC
   host_choice.c host_gather.c host_memory.c host_mixing.c host_vectors.c
   check/probes.c check/self_check.c check/synthetic.c check/trials.c
   ref/ref.c
-  cpu/cpu.c cpu/pool.c
+  cpu/caches.c cpu/cpu.c cpu/pool.c
   cuda/space.c)
 target_link_libraries(dsv4_kernels PUBLIC dsv4_base Threads::Threads)
 
 set(simd_sources
-  attention.c cached.c experts.c float_tiles.c install.c int8_formats.c int8_tiles.c pack.c
-  products.c selection.c streams.c)
+  attention.c cached.c experts.c float_tiles.c install.c int8_formats.c int8_inputs.c int8_tiles.c pack.c
+  products.c repack.c selection.c streams.c top_k.c)
 list(TRANSFORM simd_sources PREPEND cpu/simd/)
 
 set(kernel_level $<$<NOT:$<CONFIG:Debug>>:-O3>)
@@ -34,6 +34,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   dsv4_add_isa(avx2 -DDSV4_FOR_AVX2 -mavx2 -mfma -mf16c -mtune=haswell)
   dsv4_add_isa(avx512 -DDSV4_FOR_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
                -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  dsv4_add_isa(neon -DDSV4_FOR_NEON -march=armv8.2-a+dotprod)
 endif()
 
 add_subdirectory(cuda)

@@ -8,8 +8,14 @@
 typedef enum { DSV4_BACKEND_CPU, DSV4_BACKEND_REF, DSV4_BACKEND_CUDA } dsv4_backend_kind;
 typedef enum { DSV4_PRECISION_FAST, DSV4_PRECISION_F32 } dsv4_precision;
 
-/* All give the same bits. */
-typedef enum { DSV4_ISA_AUTO, DSV4_ISA_AVX512, DSV4_ISA_AVX2, DSV4_ISA_PORTABLE } dsv4_isa;
+/* All give the same bits. The faster ones come first. */
+typedef enum {
+    DSV4_ISA_AUTO,
+    DSV4_ISA_AVX512,
+    DSV4_ISA_AVX2,
+    DSV4_ISA_NEON,
+    DSV4_ISA_PORTABLE
+} dsv4_isa;
 
 typedef struct {
     dsv4_backend_kind kind;

@@ -51,15 +51,27 @@ void dsv4_mix_coefficients(const dsv4_shape *shape, const dsv4_mixer *mixer, flo
 float dsv4_engram_share(float sum, float stream_scale, float key_scale, size_t hidden);
 
 /* The indices, ascending, of the min(count, wanted) highest scores. The lower index wins a tie. */
-void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indices);
+typedef void dsv4_top_k_finder(const float *scores, size_t count, size_t wanted, int32_t *indices);
+dsv4_top_k_finder dsv4_top_k;
 
 /* Row r's share of an operation. Different rows may run at the same time. */
-void dsv4_update_caches_row(const dsv4_shape *shape, const dsv4_cache_update *op,
-                            const dsv4_row *rows, size_t r);
+void dsv4_embed_row(const dsv4_matrix *table, const dsv4_row *rows, size_t r, float *streams,
+                    float *carried);
+
+/* Kind 0 is the window, and the compressions follow. */
+void dsv4_update_cache(const dsv4_shape *shape, const dsv4_cache_update *op, const dsv4_row *rows,
+                       size_t r, size_t kind);
+/* A softmax over the pending items, for each channel apart. */
+void dsv4_pool_entry(const dsv4_compression *op, const dsv4_row *rows, size_t r, dsv4_part channels,
+                     float *entry);
+
 /* `scores` are those of the row's contenders, unless it takes them all. They are used up. */
 void dsv4_topk_row(const dsv4_shape *shape, const dsv4_selection *op, const dsv4_row *rows,
-                   size_t r, float *scores);
-void dsv4_route_row(const dsv4_shape *shape, const dsv4_routing *op, const dsv4_row *rows,
-                    size_t r);
+                   size_t r, float *scores, dsv4_top_k_finder *top_k);
+
+/* Unless the routing is by token, a row's scores[experts] come first. */
+void dsv4_score_experts(const dsv4_routing *op, size_t r, dsv4_part experts, float *scores);
+void dsv4_route_row(const dsv4_shape *shape, const dsv4_routing *op, const dsv4_row *rows, size_t r,
+                    const float *scores);
 
 #endif

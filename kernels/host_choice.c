@@ -40,7 +40,7 @@ void dsv4_top_k(const float *scores, size_t count, size_t wanted, int32_t *indic
 
 /* The newest block always, and the best of the others, by their highest scores. */
 static void choose_candidates(const dsv4_shape *shape, float *scores, size_t count,
-                              int32_t *candidates)
+                              int32_t *candidates, dsv4_top_k_finder *top_k)
 {
     const size_t size = shape->candidate_size, older = (count - 1) / size;
     const size_t wanted = dsv4_min(older, shape->candidate_blocks - 1);
@@ -50,20 +50,21 @@ static void choose_candidates(const dsv4_shape *shape, float *scores, size_t cou
             best = dsv4_rank_of(scores[j]) > dsv4_rank_of(best) ? scores[j] : best;
         scores[b] = best;
     }
-    dsv4_top_k(scores, older, wanted, candidates);
+    top_k(scores, older, wanted, candidates);
     candidates[wanted] = (int32_t)older;
 }
 
 void dsv4_topk_row(const dsv4_shape *shape, const dsv4_selection *op, const dsv4_row *rows,
-                   size_t r, float *scores)
+                   size_t r, float *scores, dsv4_top_k_finder *top_k)
 {
     const dsv4_contenders among = dsv4_contenders_of(shape, op, rows, r);
     int32_t *topk_indices = op->topk_indices + r * shape->index_topk;
-    dsv4_top_k(scores, among.count, shape->index_topk, topk_indices);
+    top_k(scores, among.count, shape->index_topk, topk_indices);
     for (size_t i = 0; among.blocks && i < shape->index_topk; i++)
         topk_indices[i] = (int32_t)dsv4_contender(&among, (size_t)topk_indices[i]);
     if (op->makes_candidates && among.count > 0)
-        choose_candidates(shape, scores, among.count, op->candidates + r * shape->candidate_blocks);
+        choose_candidates(shape, scores, among.count, op->candidates + r * shape->candidate_blocks,
+                          top_k);
 }
 
 /* sqrt(softplus(z)) */
@@ -73,21 +74,24 @@ static float affinity(float z)
     return (float)sqrt(softplus);
 }
 
-void dsv4_route_row(const dsv4_shape *shape, const dsv4_routing *op, const dsv4_row *rows, size_t r)
+void dsv4_score_experts(const dsv4_routing *op, size_t r, dsv4_part experts, float *scores)
+{
+    for (size_t e = experts.first; !op->table && e < experts.first + experts.count; e++)
+        scores[e] = affinity(op->logits[r * op->experts + e]) + op->bias[e];
+}
+
+void dsv4_route_row(const dsv4_shape *shape, const dsv4_routing *op, const dsv4_row *rows, size_t r,
+                    const float *scores)
 {
     const size_t active = op->active_experts;
     const float *logits = op->logits + r * op->experts;
     int32_t *chosen = op->chosen + r * active;
     float *weights = op->weights + r * active;
 
-    if (op->table) {
+    if (op->table)
         memcpy(chosen, op->table + (size_t)rows[r].token * active, active * sizeof *chosen);
-    } else {
-        float scores[DSV4_MAX_EXPERTS];
-        for (size_t e = 0; e < op->experts; e++)
-            scores[e] = affinity(logits[e]) + op->bias[e];
+    else
         dsv4_top_k(scores, op->experts, active, chosen);
-    }
 
     float total = 1e-20f; /* for when every affinity underflows */
     for (size_t i = 0; i < active; i++) {

@@ -14,18 +14,24 @@ static void copy(dsv4_backend *backend, void *to, const void *from, size_t bytes
     memcpy(to, from, bytes);
 }
 
+void dsv4_embed_row(const dsv4_matrix *table, const dsv4_row *rows, size_t r, float *streams,
+                    float *carried)
+{
+    for (size_t i = 0; carried && i < DSV4_STREAMS; i++)
+        carried[r * DSV4_STREAMS + i] = i == 0 ? 1 : 0;
+    const size_t hidden = table->cols;
+    streams += r * DSV4_STREAMS * hidden;
+    dsv4_matrix_row(table, (size_t)rows[r].token, streams);
+    for (size_t i = 1; i < DSV4_STREAMS; i++)
+        memcpy(streams + i * hidden, streams, hidden * sizeof *streams);
+}
+
 static void embed(dsv4_backend *backend, dsv4_rows rows, const dsv4_matrix *table, float *streams,
                   float *carried)
 {
     (void)backend;
-    for (size_t i = 0; carried && i < rows.count * DSV4_STREAMS; i++)
-        carried[i] = i % DSV4_STREAMS == 0 ? 1 : 0;
-    const size_t hidden = table->cols;
-    for (size_t r = 0; r < rows.count; r++, streams += DSV4_STREAMS * hidden) {
-        dsv4_matrix_row(table, (size_t)rows.at[r].token, streams);
-        for (size_t i = 1; i < DSV4_STREAMS; i++)
-            memcpy(streams + i * hidden, streams, hidden * sizeof *streams);
-    }
+    for (size_t r = 0; r < rows.count; r++)
+        dsv4_embed_row(table, rows.at, r, streams, carried);
 }
 
 static void tap(dsv4_backend *backend, size_t rows, const float *streams, float *out, size_t stride)

@@ -59,33 +59,32 @@ static void cache_vector(const dsv4_shape *shape, const dsv4_cache_recipe *recip
     dsv4_cache_store(&recipe->format, work, stored);
 }
 
-/* A softmax over the pending items, for each channel apart. */
-static const float *pool(const dsv4_compression *op, const dsv4_row *rows, size_t r, float *entry)
+void dsv4_pool_entry(const dsv4_compression *op, const dsv4_row *rows, size_t r, dsv4_part channels,
+                     float *entry)
 {
-    const size_t size = op->recipe.format.size, span = dsv4_pooled_span(op, &rows[r]);
+    const size_t end = channels.first + channels.count, span = dsv4_pooled_span(op, &rows[r]);
     float top[DSV4_MAX_HEAD_SIZE], total[DSV4_MAX_HEAD_SIZE];
-    for (size_t c = 0; c < size; c++) {
+    for (size_t c = channels.first; c < end; c++) {
         top[c] = -INFINITY;
         total[c] = entry[c] = 0;
     }
     for (size_t back = span; back-- > 0;) {
         const dsv4_pooled_item item = dsv4_pooled(op, rows, r, back);
-        for (size_t c = 0; c < size; c++) {
+        for (size_t c = channels.first; c < end; c++) {
             const float score = dsv4_pooled_score(&item, c);
             top[c] = score > top[c] ? score : top[c];
         }
     }
     for (size_t back = span; back-- > 0;) {
         const dsv4_pooled_item item = dsv4_pooled(op, rows, r, back);
-        for (size_t c = 0; c < size; c++) {
+        for (size_t c = channels.first; c < end; c++) {
             const float share = (float)dsv4_exp(dsv4_pooled_score(&item, c) - top[c]);
             total[c] += share;
             entry[c] += share * item.values[c];
         }
     }
-    for (size_t c = 0; c < size; c++)
+    for (size_t c = channels.first; c < end; c++)
         entry[c] /= total[c];
-    return entry;
 }
 
 static void compress_row(const dsv4_shape *shape, const dsv4_compression *op, const dsv4_row *rows,
@@ -95,20 +94,22 @@ static void compress_row(const dsv4_shape *shape, const dsv4_compression *op, co
     float entry[DSV4_MAX_HEAD_SIZE], *normed = op->normed ? op->normed + r * size : NULL;
     if (dsv4_finishes_group(&op->entries, &rows[r])) {
         const size_t index = dsv4_paged_count(&op->entries, &rows[r]) - 1;
-        cache_vector(
-            shape, &op->recipe, op->pooled ? op->pooled + r * size : pool(op, rows, r, entry),
-            index * op->entries.ratio, normed, dsv4_paged_item(&op->entries, &rows[r], index));
+        if (!op->pooled)
+            dsv4_pool_entry(op, rows, r, (dsv4_part){0, size}, entry);
+        cache_vector(shape, &op->recipe, op->pooled ? op->pooled + r * size : entry,
+                     index * op->entries.ratio, normed,
+                     dsv4_paged_item(&op->entries, &rows[r], index));
     } else if (normed) {
         memset(normed, 0, size * sizeof *normed);
     }
 }
 
-void dsv4_update_caches_row(const dsv4_shape *shape, const dsv4_cache_update *op,
-                            const dsv4_row *rows, size_t r)
+void dsv4_update_cache(const dsv4_shape *shape, const dsv4_cache_update *op, const dsv4_row *rows,
+                       size_t r, size_t kind)
 {
-    if (op->vectors)
+    if (kind > 0)
+        compress_row(shape, &op->compressions[kind - 1], rows, r);
+    else if (op->vectors)
         cache_vector(shape, &op->recipe, op->vectors + r * shape->head_size,
                      (size_t)rows[r].position, NULL, op->window.fresh + r * op->window.item_bytes);
-    for (size_t i = 0; i < op->compression_count; i++)
-        compress_row(shape, &op->compressions[i], rows, r);
 }

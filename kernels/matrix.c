@@ -16,6 +16,7 @@ static float element(dsv4_dtype type, const uint8_t *data, size_t index)
     case DSV4_E4M3:
         return dsv4_from_e4m3(data[index]);
     case DSV4_E2M1:
+    case DSV4_NVFP4:
         return dsv4_from_e2m1((unsigned)data[index / 2] >> 4 * (index % 2));
     case DSV4_E8M0:
         return dsv4_from_e8m0(data[index]);

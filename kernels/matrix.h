@@ -9,12 +9,19 @@
 #include "kernels/shards.h"
 
 /* For FP8 and FP4: value[n][c] = code[n][c] * scale[n / block_rows][c / block_cols].
- * FP4 blocks are 1 x 32. The sides of FP8 blocks are multiples of 32. */
+ * FP4 blocks are 1 x 32, and NVFP4's 1 x 16. The sides of FP8 blocks are multiples of 32. */
 typedef struct {
     const uint8_t *data; /* NULL for the other types */
-    dsv4_dtype type;     /* E8M0 or F32 */
+    dsv4_dtype type;     /* E8M0 or F32; E4M3 for NVFP4 */
     size_t block_rows, block_cols, per_row;
+    float factor; /* of all E4M3 scales */
 } dsv4_scales;
+
+/* The columns under one scale of an FP4 type; 0 for any other. */
+static inline size_t dsv4_fp4_run(dsv4_dtype type)
+{
+    return type == DSV4_E2M1 ? 32 : type == DSV4_NVFP4 ? 16 : 0;
+}
 
 static inline size_t dsv4_scale_index(const dsv4_scales *scales, size_t row, size_t col)
 {
@@ -23,6 +30,8 @@ static inline size_t dsv4_scale_index(const dsv4_scales *scales, size_t row, siz
 
 static inline float dsv4_scale_at(const dsv4_scales *scales, size_t index)
 {
+    if (scales->type == DSV4_E4M3)
+        return dsv4_from_e4m3(scales->data[index]) * scales->factor;
     return scales->type == DSV4_E8M0 ? dsv4_from_e8m0(scales->data[index])
                                      : dsv4_bits_float(dsv4_load_u32(scales->data + 4 * index));
 }

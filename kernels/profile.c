@@ -30,6 +30,16 @@ static void record(dsv4_backend *backend, const dsv4_profile_key *key, double se
         profile->entries[profile->count++].key = i < last ? *key : (dsv4_profile_key){"others"};
     profile->entries[i].calls++;
     profile->entries[i].seconds += seconds;
+
+    dsv4_task_times call = profile->call;
+    const double alone = seconds - call.wall;
+    profile->has_tasks |= call.wall > 0;
+    call.work += alone;
+    call.longest += alone;
+    for (size_t n = 0; n < DSV4_THREAD_COUNTS; n++)
+        call.least[n] += alone;
+    if (profile->entries[i].calls == 1 || call.longest < profile->entries[i].tasks.longest)
+        profile->entries[i].tasks = call;
 }
 
 static void wait(dsv4_backend *backend)
@@ -38,14 +48,15 @@ static void wait(dsv4_backend *backend)
 }
 
 /* Passes a call on, and records it under the operation's name and `details`. */
-#define TIME(backend, name, details, ...)                            \
-    do {                                                             \
-        dsv4_profile_key key_ = details;                             \
-        memcpy(key_.operation, #name, sizeof #name);                 \
-        const double started_ = dsv4_now();                          \
-        inner_of(backend)->ops.name(inner_of(backend), __VA_ARGS__); \
-        wait(backend);                                               \
-        record(backend, &key_, dsv4_now() - started_);               \
+#define TIME(backend, name, details, ...)                             \
+    do {                                                              \
+        dsv4_profile_key key_ = details;                              \
+        memcpy(key_.operation, #name, sizeof #name);                  \
+        ((wrapper *)(backend))->profile->call = (dsv4_task_times){0}; \
+        const double started_ = dsv4_now();                           \
+        inner_of(backend)->ops.name(inner_of(backend), __VA_ARGS__);  \
+        wait(backend);                                                \
+        record(backend, &key_, dsv4_now() - started_);                \
     } while (0)
 
 static const dsv4_profile_key PLAIN;

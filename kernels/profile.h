@@ -6,6 +6,7 @@
 #define DSV4_KERNELS_PROFILE_H
 
 #include "kernels/backend.h"
+#include "kernels/cpu/pool.h"
 
 enum { DSV4_PROFILE_ENTRIES = 96 };
 
@@ -21,11 +22,15 @@ typedef struct {
     dsv4_profile_key key;
     uint64_t calls;
     double seconds;
+    /* Of the call with the shortest longest task, since an interrupt lengthens any task that it
+     * hits. What lies outside the threads' tasks counts as one more. */
+    dsv4_task_times tasks;
 } dsv4_profile_entry;
 
 /* Plain data, so that it can be sent to other ranks. Zero it to start, or to start again. */
 typedef struct dsv4_profile {
-    bool recording;
+    bool recording, has_tasks;
+    dsv4_task_times call; /* of the one under way, if the back end has threads */
     size_t count;
     dsv4_profile_entry entries[DSV4_PROFILE_ENTRIES]; /* the last takes all that do not fit */
 } dsv4_profile;

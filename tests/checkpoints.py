@@ -18,6 +18,7 @@ STORAGE = {
     "F8_E4M3": np.dtype("u1"),
     "F8_E8M0": np.dtype("u1"),
     "I8": np.dtype("u1"),
+    "U8": np.dtype("u1"),
     "I32": np.dtype("<i4"),
     "I64": np.dtype("<i8"),
 }

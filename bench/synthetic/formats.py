@@ -33,6 +33,14 @@ TYPES = {
     "IQ2_S": TensorType(22, 256, 82, 56.4),
     "IQ3_XXS": TensorType(18, 256, 98, 141.6),
     "IQ3_S": TensorType(21, 256, 110, 140.4),
+    "IQ1_S": TensorType(19, 256, 50, 7.4),
+    "IQ1_M": TensorType(29, 256, 56, 7.4),  # its scale is in the top nibbles of its last 8 bytes
+    "IQ4_NL": TensorType(20, 32, 18, 69.6),
+    "IQ4_XS": TensorType(23, 256, 136, 1287.0),
+    "Q3_K": TensorType(11, 256, 110, 43.3, scale_at=108),
+    "Q4_0": TensorType(2, 32, 18, 4.64),
+    "Q5_0": TensorType(6, 32, 22, 9.25),
+    "MXFP8": TensorType(43, 32, 33, 80.0),
     # The official checkpoints' types. A block's one-byte scale is in a tensor apart.
     "I64": TensorType(None, 1, 8),
     "FP4": TensorType(None, 32, 17, 2.926),
@@ -40,6 +48,7 @@ TYPES = {
 }
 
 # Tensor role -> types. A role with several types cycles through them by layer.
+# "engram" is like "embedding" unless it is given.
 Mix = dict[str, tuple[str, ...]]
 
 _MXFP4: Mix = {
@@ -83,6 +92,17 @@ MIXES: dict[str, Mix] = {
         "head": ("Q6_K",),
         "control": ("F32", "Q8_0", "F32"),
     },
+    # The types of V4.1's published files.
+    "ud-q4": _MXFP4 | {"engram": ("MXFP8",)},
+    "ud-iq1": _MXFP4
+    | {
+        "gate_up": ("IQ1_S", "IQ1_M", "IQ2_XXS"),
+        "down": ("IQ2_XXS", "IQ3_XXS", "IQ4_XS"),
+        "attention": ("Q5_K", "Q6_K"),
+        "embedding": ("Q4_K",),
+        "engram": ("IQ4_NL",),
+    },
+    "q2-k": _MXFP4 | {"gate_up": ("Q2_K",), "down": ("Q3_K", "Q2_K"), "engram": ("IQ4_NL",)},
 }
 OFFICIAL: Mix = (
     _MXFP4

@@ -33,7 +33,7 @@ class Planner:
 
     def __init__(self, shape: Shape, mix: Mix) -> None:
         self.shape = shape
-        self.mix = mix
+        self.mix = {"engram": mix["embedding"]} | mix
         self.tensors: list[Tensor] = []
         self.layer = 0
         self.prefix = ""
@@ -77,7 +77,7 @@ class Planner:
         self.matrix("token_embd", "embedding", s.hidden, s.vocab, gain=s.hidden**0.5)
         if s.engram:
             width, rows = s.engram.head_dim, sum(head_rows(s.engram))
-            self.matrix("per_layer_token_embd", "embedding", width, rows, gain=width**0.5)
+            self.matrix("per_layer_token_embd", "engram", width, rows, gain=width**0.5)
         if not s.sharing:
             self.add_mixer("output_hc", HC, 1)
         self.norm("output_norm", s.hidden)

@@ -71,7 +71,9 @@ def quantised_values(rng: np.random.PCG64, tensor: Tensor, count: int) -> bytes:
     rows = count // kind.block_values
     blocks = random_bytes(rng, rows * kind.block_bytes).reshape(rows, kind.block_bytes)
     scale = tensor.rms / kind.unit_rms
-    if tensor.type_name == "MXFP4":
+    if tensor.type_name == "MXFP8":
+        blocks[:, 1:] = fp8_quantiles()[random_bytes(rng, 2 * count).view("<u2")].reshape(rows, -1)
+    if tensor.type_name in ("MXFP4", "MXFP8"):
         blocks[:, 0] = exponents_around(scale, blocks[:, 0])
         return blocks.tobytes()
     if tensor.type_name == "Q8_0":
@@ -80,6 +82,10 @@ def quantised_values(rng: np.random.PCG64, tensor: Tensor, count: int) -> bytes:
     scales = (random_uniform(rng, rows) * np.float32(0.15) + 1) * np.float32(scale)
     fields = [scales, scales * np.float32(kind.min_ratio)] if kind.min_ratio else [scales]
     halves = np.stack(fields, axis=1).astype("<f2").view(np.uint8)
+    if tensor.type_name == "IQ1_M":
+        nibbles = np.stack([halves << 4, halves & 0xF0], axis=2).reshape(rows, 4)
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles
+        return blocks.tobytes()
     blocks[:, kind.scale_at : kind.scale_at + halves.shape[1]] = halves
     return blocks.tobytes()
 

@@ -34,20 +34,11 @@ static const uint8_t ITEM_BYTES[VALUE_TYPE_COUNT] = {
     [BOOL] = 1, [STRING] = 8, [ARRAY] = 12, [U64] = 8, [I64] = 8, [F64] = 8,
 };
 
-static const struct {
-    uint32_t id;
-    dsv4_dtype type;
-} TENSOR_TYPES[] = {
-    {0, DSV4_F32},    {1, DSV4_F16},    {8, DSV4_Q8_0},     {10, DSV4_Q2_K},   {12, DSV4_Q4_K},
-    {13, DSV4_Q5_K},  {14, DSV4_Q6_K},  {16, DSV4_IQ2_XXS}, {17, DSV4_IQ2_XS}, {18, DSV4_IQ3_XXS},
-    {21, DSV4_IQ3_S}, {22, DSV4_IQ2_S}, {26, DSV4_I32},     {30, DSV4_BF16},   {39, DSV4_MXFP4},
-};
-
 /* Known only to be named when they are refused. */
 static const char *const OTHER_TYPE_NAMES[] = {
-    [2] = "Q4_0",  [3] = "Q4_1",   [6] = "Q5_0",    [7] = "Q5_1",    [9] = "Q8_1",   [11] = "Q3_K",
-    [15] = "Q8_K", [19] = "IQ1_S", [20] = "IQ4_NL", [23] = "IQ4_XS", [24] = "I8",    [25] = "I16",
-    [27] = "I64",  [28] = "F64",   [29] = "IQ1_M",  [34] = "TQ1_0",  [35] = "TQ2_0", [40] = "NVFP4",
+    [3] = "Q4_1",   [7] = "Q5_1",  [9] = "Q8_1",  [15] = "Q8_K",  [24] = "I8",
+    [25] = "I16",   [27] = "I64",  [28] = "F64",  [34] = "TQ1_0", [35] = "TQ2_0",
+    [40] = "NVFP4", [41] = "Q1_0", [42] = "Q2_0",
 };
 
 /* A read past the end yields zeros and is remembered, so a run of reads needs one check. */
@@ -223,9 +214,9 @@ typedef struct {
 
 static dsv4_dtype type_of(uint32_t id)
 {
-    for (size_t i = 0; i < DSV4_COUNT(TENSOR_TYPES); i++)
-        if (TENSOR_TYPES[i].id == id)
-            return TENSOR_TYPES[i].type;
+    for (dsv4_dtype type = 0; type < DSV4_DTYPE_COUNT; type++)
+        if (dsv4_dtypes[type].gguf_id == (int64_t)id)
+            return type;
     return DSV4_OTHER_DTYPE;
 }
 

@@ -20,7 +20,8 @@ static const struct {
     {"BF16", DSV4_BF16, 1},    {"F8_E4M3", DSV4_E4M3, 1},
     {"F8_E8M0", DSV4_E8M0, 1}, {"F4", DSV4_E2M1, 1},
     {"I32", DSV4_I32, 1},      {"I64", DSV4_I64, 1},
-    {"I8", DSV4_E2M1, 2}, /* DeepSeek stores pairs of FP4 codes under this name */
+    {"I8", DSV4_E2M1, 2},  /* DeepSeek stores pairs of FP4 codes under this name */
+    {"U8", DSV4_NVFP4, 2}, /* and NVIDIA's Model Optimizer under this */
 };
 
 static bool read_count(const json_t *array, size_t index, uint64_t *out)
@@ -49,7 +50,9 @@ static bool describe(const json_t *entry, dsv4_tensor *tensor)
     for (size_t i = 0; i < tensor->dimensions; i++)
         if (!read_count(shape, i, &tensor->shape[i]))
             return false;
-    for (size_t i = 0; i < DSV4_COUNT(TYPES) && tensor->dimensions > 0; i++)
+    if (tensor->dimensions == 0) /* a scalar */
+        tensor->shape[tensor->dimensions++] = 1;
+    for (size_t i = 0; i < DSV4_COUNT(TYPES); i++)
         if (strcmp(tensor->type_name, TYPES[i].name) == 0) {
             tensor->type = TYPES[i].type;
             tensor->shape[tensor->dimensions - 1] *= TYPES[i].values_per_element;

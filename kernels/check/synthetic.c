@@ -22,28 +22,38 @@ const dsv4_weight_format dsv4_weight_formats[DSV4_WEIGHT_FORMATS] = {
     {DSV4_IQ2_S},
     {DSV4_IQ3_XXS},
     {DSV4_IQ3_S},
+    {DSV4_IQ1_S},
+    {DSV4_IQ1_M},
+    {DSV4_IQ4_NL},
+    {DSV4_IQ4_XS},
+    {DSV4_Q3_K},
+    {DSV4_Q4_0},
+    {DSV4_Q5_0},
+    {DSV4_MXFP8},
+    {DSV4_NVFP4, DSV4_E4M3},
 };
 
 size_t dsv4_fit_columns(dsv4_weight_format format, size_t cols)
 {
     return dsv4_round_up(cols,
-                         format.type == DSV4_E2M1 ? 32 : dsv4_dtypes[format.type].block_values);
+                         dsv4_fp4_run(format.type) ? 32 : dsv4_dtypes[format.type].block_values);
 }
 
 /* Random bytes, but for tame scales. */
 static void random_block(uint64_t *seed, dsv4_dtype type, uint8_t *block)
 {
-    const size_t bytes = dsv4_dtypes[type].block_bytes;
-    for (size_t i = 0; i < bytes; i++)
+    const dsv4_dtype_info *info = &dsv4_dtypes[type];
+    for (size_t i = 0; i < info->block_bytes; i++) {
         block[i] = (uint8_t)dsv4_random_word(seed);
-    if (type == DSV4_MXFP4) {
-        block[0] = 117 + block[0] % 4;
-        return;
+        if (type == DSV4_MXFP8 && (block[i] & 0x7f) == 0x7f)
+            block[i]--;
     }
-    const size_t halves = type == DSV4_Q2_K || type == DSV4_Q4_K || type == DSV4_Q5_K ? 2 : 1;
-    uint8_t *scales = type == DSV4_Q2_K || type == DSV4_Q6_K ? block + bytes - 2 * halves : block;
-    for (size_t i = 0; i < halves; i++)
-        scales[2 * i + 1] &= 0x8f;
+    if (info->scale_bytes == 1)
+        block[0] = (uint8_t)((type == DSV4_MXFP8 ? 115 : 117) + block[0] % 4);
+    for (size_t i = 1; i < info->scale_bytes; i += 2)
+        block[info->scale_at + i] &= 0x8f;
+    if (type == DSV4_IQ1_M) /* the top of d */
+        block[info->block_bytes - 1] &= 0x8f;
 }
 
 static const uint8_t *random_codes(dsv4_arena *arena, uint64_t *seed, dsv4_dtype type, size_t count)
@@ -81,13 +91,17 @@ dsv4_matrix dsv4_random_matrix(dsv4_arena *arena, uint64_t *seed, dsv4_weight_fo
                      .rows = rows,
                      .cols = cols,
                      .data = random_codes(arena, seed, format.type, rows * cols)};
-    if (format.type == DSV4_E4M3 || format.type == DSV4_E2M1) {
-        const bool fp4 = format.type == DSV4_E2M1;
-        const size_t high = fp4 ? 1 : format.block_side, wide = fp4 ? 32 : format.block_side;
+    if (dsv4_has_scales_apart(format.type)) {
+        const size_t run = dsv4_fp4_run(format.type);
+        const size_t high = run ? 1 : format.block_side, wide = run ? run : format.block_side;
         const size_t per_row = dsv4_ceil_div(cols, wide);
         m.scales = (dsv4_scales){
             random_codes(arena, seed, format.scale_type, dsv4_ceil_div(rows, high) * per_row),
-            format.scale_type, high, wide, per_row};
+            format.scale_type,
+            high,
+            wide,
+            per_row,
+            3e-4f};
     }
     return m;
 }

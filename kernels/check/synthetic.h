@@ -10,7 +10,7 @@ typedef struct {
     size_t block_side; /* of FP8's scales */
 } dsv4_weight_format;
 
-enum { DSV4_WEIGHT_FORMATS = 18 };
+enum { DSV4_WEIGHT_FORMATS = 27 };
 extern const dsv4_weight_format dsv4_weight_formats[DSV4_WEIGHT_FORMATS];
 
 /* The least number of columns, from `cols` on, that the format allows. */

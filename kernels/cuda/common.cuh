@@ -236,6 +236,14 @@ DEVICE quad quad_from_e4m3(uint32_t codes, uint32_t factors = ((127 + 120) << 7)
     return {fma_pair(even, factors, PAIR_SIGNS), fma_pair(odd, factors, PAIR_SIGNS)};
 }
 
+/* Likewise, but NaN stays NaN. */
+DEVICE quad exact_quad_from_e4m3(uint32_t codes)
+{
+    const quad q = quad_from_e4m3(codes);
+    const uint32_t nans = ((codes & 0x7f7f7f7f) + 0x01010101) >> 7;
+    return {q.x | (nans & BOTH) * 0x7fc0, q.y | (nans >> 8 & BOTH) * 0x7fc0};
+}
+
 /* Likewise for E2M1 codes, whose signs are at bit 15 and the rest at bits 6 to 8. */
 constexpr uint32_t E2M1_BITS = 0x81c0 * BOTH;
 

@@ -79,7 +79,7 @@ struct tile_source {
         return word;
     }
 
-    /* For FP8 and FP4: an E8M0 code or a float's bits. */
+    /* For FP8 and FP4: a code, or a float's bits. */
     METHOD uint32_t read_scale(int row, int col) const
     {
         const dsv4_scales &scales = slice.matrix.scales;
@@ -321,6 +321,50 @@ template <bool FLOAT_SCALES> struct fp4_format : scaled_by<FLOAT_SCALES> {
             out.codes[0][i][1] = {pair_from_e2m1(third & E2M1_BITS, lower),
                                   pair_from_e2m1(last & E2M1_BITS, lower)};
             out.scale[0][i] = out.scale[1][i] = __uint_as_float(i ? scales.y : scales.x);
+        }
+        return out;
+    }
+};
+
+/* Codes stay as they are stored, two bytes for each of a lane's quads. Scales follow as
+ * [block][group][step][half], and then the matrix's factor. */
+struct nvfp4_format : format_defaults {
+    static constexpr int CODES = BYTE_CODES / 2, SCALES = 128;
+    static constexpr int COLS = 128, BYTES = CODES + SCALES + 16, RUN = 16;
+    static constexpr bool UNROLL = false, OCTETS = false;
+
+    DEVICE uint32_t pack(const tile_source &source, int index)
+    {
+        const int at = index - CODES / 4;
+        if (at >= SCALES / 4)
+            return __float_as_uint(source.slice.matrix.scales.factor);
+        if (at < 0) {
+            const int lane = index / 2 % WARP, row = lane / 4;
+            const int col =
+                index / (2 * WARP) * BLOCK_COLS + index % 2 * STEP_COLS + 4 * (lane % 4);
+            return source.read(row, col, 2, 1, 0, 2) | source.read(row + 8, col, 2, 1, 0, 2) << 16;
+        }
+        uint32_t word = 0;
+        for (int i = 0; i < 4; i++)
+            word |= source.read_scale(at % 8 + 8 * (i % 2), at / 8 * BLOCK_COLS + i / 2 * STEP_COLS)
+                    << 8 * i;
+        return word;
+    }
+
+    DEVICE lane_block<1> decode(const uint8_t *tile, int b, const quad *)
+    {
+        const uint2 words = load_as<uint2>(tile + 8 * (b * WARP + lane_id()));
+        const quad scales =
+            exact_quad_from_e4m3(load_as<uint32_t>(tile + CODES + 4 * (8 * b + lane_id() / 4)));
+        const float factor = load_as<float>(tile + CODES + SCALES);
+        lane_block<1> out;
+        UNROLLED
+        for (int i = 0; i < 4; i++) {
+            const int step = i / 2, half = i % 2;
+            const uint32_t codes = __byte_perm(step ? words.y : words.x, 0, half ? 0x4342 : 0x4140);
+            const uint32_t pair = half ? scales.y : scales.x;
+            out.codes[0][step][half] = {pair_from_nibbles(codes), pair_from_nibbles(codes >> 4)};
+            out.scale[step][half] = (step ? second_of(pair) : first_of(pair)) * factor;
         }
         return out;
     }

@@ -20,7 +20,7 @@ enum {
     DSV4_CUDA_PARTS = 16,      /* of a row's attention */
     DSV4_CUDA_HEAD_BATCH = 64, /* of the indexer */
     DSV4_CUDA_SLICE_COLS = 64, /* of each stream, in a block of a mixer's product */
-    DSV4_CUDA_GRID_BYTES = 34816,
+    DSV4_CUDA_GRID_BYTES = 67584,
     DSV4_CUDA_BLOCK_BYTES = 8 << 20, /* that a shard gives to a gather at a time */
 };
 

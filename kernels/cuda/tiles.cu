@@ -1,10 +1,6 @@
 /* Making tiles of a stored matrix, and reading single rows of them. */
 #include "kernels/cuda/tiles.cuh"
 
-extern "C" {
-#include "kernels/grids.h"
-}
-
 namespace
 {
 
@@ -110,7 +106,8 @@ void dsv4_cuda_install_tiles(dsv4_cuda *cuda)
     fill_grid(quads + IQ2_XS_QUADS, quads + IQ2_S_QUADS, dsv4_iq2_xs_grid, 2);
     fill_grid(quads + IQ2_S_QUADS, quads + IQ3_XXS_QUADS, dsv4_iq2_s_grid, 2);
     fill_grid(quads + IQ3_XXS_QUADS, quads + IQ3_S_QUADS, dsv4_iq3_xxs_grid, 1);
-    fill_grid(quads + IQ3_S_QUADS, quads + GRID_QUADS, dsv4_iq3_s_grid, 1);
+    fill_grid(quads + IQ3_S_QUADS, quads + IQ1_QUADS, dsv4_iq3_s_grid, 1);
+    fill_grid(quads + IQ1_QUADS, quads + GRID_QUADS, dsv4_iq1_grid, 2);
     static_assert(sizeof quads == DSV4_CUDA_GRID_BYTES);
     if (cuda->space.grids)
         cuda->base.ops.upload(&cuda->base, cuda->space.grids, quads, sizeof quads);

@@ -48,23 +48,41 @@ template <typename Visit> __host__ DEVICE void with_format(const tiled_matrix &m
     case DSV4_Q8_0:
         return visit(q8_0_format{});
     case DSV4_Q2_K:
-        return visit(superblock_format<q2_k_fields, 84, 4, true, 32>{});
+        return visit(block_format<q2_k_fields, 256, 84, 4, true, 32, true>{});
     case DSV4_Q4_K:
-        return visit(superblock_format<nibble_k_fields<false>, 144, 4, false, 32>{});
+        return visit(block_format<nibble_k_fields<false>, 256, 144, 4, false, 32, true>{});
     case DSV4_Q5_K:
-        return visit(superblock_format<nibble_k_fields<true>, 176, 4, false, 32>{});
+        return visit(block_format<nibble_k_fields<true>, 256, 176, 4, false, 32, true>{});
     case DSV4_Q6_K:
-        return visit(superblock_format<q6_k_fields, 210, 2, true, 16>{});
+        return visit(block_format<q6_k_fields, 256, 210, 2, true, 16>{});
     case DSV4_IQ2_XXS:
         return visit(iq2_xxs_format{});
     case DSV4_IQ2_XS:
-        return visit(superblock_format<iq2_xs_fields, 74, 2, false, 16>{});
+        return visit(block_format<iq2_xs_fields, 256, 74, 2, false, 16>{});
     case DSV4_IQ2_S:
-        return visit(superblock_format<iq2_s_fields, 82, 2, false, 16>{});
+        return visit(block_format<iq2_s_fields, 256, 82, 2, false, 16>{});
     case DSV4_IQ3_XXS:
-        return visit(superblock_format<iq3_xxs_fields, 98, 2, false, 32>{});
+        return visit(block_format<iq3_xxs_fields, 256, 98, 2, false, 32>{});
     case DSV4_IQ3_S:
-        return visit(superblock_format<iq3_s_fields, 110, 2, false, 32>{});
+        return visit(block_format<iq3_s_fields, 256, 110, 2, false, 32>{});
+    case DSV4_IQ1_S:
+        return visit(block_format<iq1_s_fields, 256, 50, 2, false, 32>{});
+    case DSV4_IQ1_M:
+        return visit(block_format<iq1_m_fields, 256, 56, 0, false, 16>{});
+    case DSV4_IQ4_NL:
+        return visit(block_format<iq4_nl_fields, 32, 18, 2, false, 32>{});
+    case DSV4_IQ4_XS:
+        return visit(block_format<iq4_xs_fields, 256, 136, 4, false, 32>{});
+    case DSV4_Q3_K:
+        return visit(block_format<q3_k_fields, 256, 110, 2, true, 16>{});
+    case DSV4_Q4_0:
+        return visit(block_format<q4_0_fields, 32, 18, 2, false, 32>{});
+    case DSV4_Q5_0:
+        return visit(block_format<q5_0_fields, 32, 22, 2, false, 32>{});
+    case DSV4_MXFP8:
+        return visit(block_format<mxfp8_fields, 32, 33, 1, false, 32>{});
+    case DSV4_NVFP4:
+        return visit(nvfp4_format{});
     default:
         return matrix.float_scales ? visit(fp4_format<true>{}) : visit(fp4_format<false>{});
     }

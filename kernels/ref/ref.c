@@ -116,7 +116,8 @@ static void engram_gate(dsv4_backend *backend, size_t rows, const float *gate,
 static void update_caches(dsv4_backend *backend, dsv4_rows rows, const dsv4_cache_update *op)
 {
     for (size_t r = 0; r < rows.count; r++)
-        dsv4_update_caches_row(&backend->shape, op, rows.at, r);
+        for (size_t kind = 0; kind <= op->compression_count; kind++)
+            dsv4_update_cache(&backend->shape, op, rows.at, r, kind);
 }
 
 static void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_selection *op)
@@ -146,7 +147,7 @@ static void select_entries(dsv4_backend *backend, dsv4_rows rows, const dsv4_sel
                          fmaxf(0, dot(ref->index_queries + h * size, key, size));
             ref->index_scores[j] = (float)score;
         }
-        dsv4_topk_row(shape, op, rows.at, r, ref->index_scores);
+        dsv4_topk_row(shape, op, rows.at, r, ref->index_scores, dsv4_top_k);
     }
 }
 
@@ -224,7 +225,9 @@ static void run_experts(dsv4_backend *backend, dsv4_rows rows, const dsv4_mixtur
     const dsv4_shape *shape = &backend->shape;
     const size_t active = op->routing.active_experts;
     for (size_t r = 0; r < rows.count; r++) {
-        dsv4_route_row(shape, &op->routing, rows.at, r);
+        float scores[DSV4_MAX_EXPERTS];
+        dsv4_score_experts(&op->routing, r, (dsv4_part){0, op->routing.experts}, scores);
+        dsv4_route_row(shape, &op->routing, rows.at, r, scores);
         const float *x = op->x + r * shape->hidden;
         float *y = op->y + r * shape->hidden;
         memset(y, 0, shape->hidden * sizeof *y);

@@ -93,7 +93,7 @@ def test_keys(refusal, model, key, value, cause):
 @pytest.mark.parametrize(
     "name, field, value, cause",
     [
-        (EXPERTS, "type", 11, "type Q3_K"),
+        (EXPERTS, "type", 34, "type TQ1_0"),
         (EXPERTS, "type", 1000, "type number 1000"),
         (NORM, "type", 26, "type I32"),
         (EXPERTS, "sides", (256, 256, 4), "[4, 256, 256], but the model's config implies [8, "),

@@ -22,7 +22,7 @@ from gguf_files import (
 from harness import TINY
 
 LAYERS = 4
-Q3_K, BYTES = 11, 24  # tensor types that dsv4 lacks
+TQ1_0, BYTES = 34, 24  # tensor types that dsv4 lacks
 
 
 def test_numbers_of_any_width(model, digest, original):
@@ -45,7 +45,7 @@ def test_what_is_unknown_or_unused_is_skipped(model, digest, original):
         **model.keys,
     }
     model.tensors["blk.2.exp_probs_b_vl.bias"] = model.tensors["blk.2.exp_probs_b.bias"]
-    model.tensors["mtp.0.e_proj.weight"] = Tensor((256, 1), Q3_K, bytes(110))
+    model.tensors["mtp.0.e_proj.weight"] = Tensor((256, 1), TQ1_0, bytes(54))
     model.tensors = dict(reversed(model.tensors.items()))
     assert digest(model) == original
 

@@ -193,10 +193,10 @@ def test_zeros_that_models_have_are_no_damage(dsv4, prompt, tmp_path):
             "config.json: quant_method is compressed-tensors, format is nvfp4-pack-quantized",
         ),
         ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, {}, "gptq, bits is 4"),
-        ({"quantization_config": {"quant_method": "fp8", "moe_quant_algo": "NVFP4"}}, {}, "NVFP4"),
+        ({"quantization_config": {"quant_method": "fp8", "moe_quant_algo": "INT4"}}, {}, "INT4"),
         ({"quantization": {"group_size": 64, "bits": 4}}, {}, "bits is 4"),
         ({}, {".weight": ".qweight", ".scale": ".scales"}, "(GPTQ or AWQ)"),
-        ({}, {".scale": ".weight_scale_2"}, "(NVFP4)"),
+        ({}, {".scale": ".weight_global_scale"}, "NVFP4)"),
     ],
 )
 def test_another_quantization_is_named(dsv4, plan, prompt, tmp_path, config, endings, words):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checkpoints import Checkpoint, encode, read_header, scale_name
+from checkpoints import E4M3, Checkpoint, Tensor, encode, read_header, scale_name
 from harness import TINY
 from logit_checks import EXACT, FLOAT32_PATHS, assert_close, assert_roughly_close
 
@@ -137,6 +137,37 @@ def test_every_tensor_in_16_bits(model, logits_of, tmp_path, dtype):
     all_f32(model)
     wide = model.write(tmp_path / "wide")
     assert_close(logits_of(narrow, *CPU_F32, *EXACT), logits_of(wide, *CPU_F32, *EXACT))
+
+
+def test_nvfp4_as_model_optimizer_writes_it(model, logits_of, plan, tmp_path):
+    """The yardstick is an F32 copy of its values: code * (block's scale * tensor's scale)."""
+    floats, random = Checkpoint.read(TINY), np.random.default_rng(1)
+    model.config["quantization_config"] |= {
+        "quant_algo": "MIXED_PRECISION",
+        "moe_quant_algo": "NVFP4",
+    }
+    for name in [n for n, t in model.tensors.items() if t.dtype == "I8" and n.startswith("layers")]:
+        codes, stem = model.tensors[name], name.removesuffix("weight")
+        factor = np.float32(model.values(scale_name(name)).mean() * random.uniform(0.5, 1) / 16)
+        scales = random.integers(0x50, 0x60, (codes.shape[0], codes.shape[1] // 8), np.uint8)
+        floats.replace(name, encode(codes.decode() * (E4M3[scales] * factor).repeat(16, 1), "F32"))
+        model.replace(name, Tensor("U8", codes.raw))
+        model.tensors[stem + "weight_scale"] = Tensor("F8_E4M3", scales)
+        model.tensors[stem + "weight_scale_2"] = encode(factor, "F32")
+        model.tensors[stem + "input_scale"] = encode(0.01, "F32")
+    folder = model.write(tmp_path / "nvfp4", sharded=False)
+    wanted = logits_of(floats.write(tmp_path / "floats"), *CPU_F32, *EXACT, tokens=REF_TOKENS)
+    assert np.array_equal(logits_of(folder, *CPU_F32, *EXACT, tokens=REF_TOKENS), wanted)
+    fast = logits_of(folder, *EXACT, tokens=REF_TOKENS)
+    assert_roughly_close(fast, wanted)
+    assert np.array_equal(
+        logits_of(folder, *EXACT, "-tp", 2, "-ub", 1, tokens=REF_TOKENS, ranks=2), fast
+    )
+
+    def stored_bytes(path):
+        return plan.run("-m", path, "--gpus", "80G", "--json").json()["model"]["stored_bytes"]
+
+    assert stored_bytes(folder / "config.json") == stored_bytes(folder)
 
 
 def test_single_file_without_an_index(model, logits_of, expected, tmp_path):

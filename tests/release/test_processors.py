@@ -1,8 +1,11 @@
 """One build runs on any x86-64 processor, and Arm's build gives the same bits; all under qemu."""
 
+import itertools
 import os
 import platform
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -35,9 +38,58 @@ def test_older_x86(dsv4, processor, kernels):
     check_against_native(dsv4, ["qemu-x86_64", "-cpu", processor, dsv4.program], kernels)
 
 
-def test_arm(dsv4):
+@pytest.fixture
+def on_arm():
     if "DSV4_ARM_BUILD_DIR" not in os.environ:
         pytest.skip("run by `make test-arm`")
     build = Path(os.environ["DSV4_ARM_BUILD_DIR"])
-    emulated = ["qemu-aarch64", "-L", build / "root", build / "dsv4-rank"]
-    check_against_native(dsv4, emulated, "portable C")
+    return lambda program, *flags: ["qemu-aarch64", "-L", build / "root", *flags, build / program]
+
+
+@pytest.mark.parametrize(
+    ("processor", "kernels"), [("neoverse-n1", "NEON"), ("cortex-a72", "portable C")]
+)
+def test_arm(dsv4, on_arm, processor, kernels):
+    check_against_native(dsv4, on_arm("dsv4-rank", "-cpu", processor), kernels)
+
+
+def product(command, *args):
+    return subprocess.run([*command, *map(str, args)], capture_output=True, text=True, check=False)
+
+
+def test_arm_has_the_x86_bits_for_every_format(build_dir, on_arm):
+    for number in itertools.count():
+        for tokens in (1, 2, 7, 35):
+            wanted = product([build_dir / "product_loop"], "auto", number, tokens, 1)
+            if wanted.returncode == 3:
+                assert number > 20
+                return
+            assert (
+                wanted.stdout
+                and product(on_arm("product_loop"), "auto", number, tokens, 1).stdout
+                == wanted.stdout
+            )
+
+
+def count_instructions(on_arm, *args):
+    """qemu lists each block of code once, and then names it whenever it runs."""
+    log = product(on_arm("product_loop", "-d", "in_asm,exec,nochain"), *args).stderr
+    sizes = {}
+    for block in re.findall(r"^IN:.*\n((?:0x.*\n)+)", log, re.MULTILINE):
+        sizes[int(block.split(":")[0], 16)] = block.count("\n")
+    return sum(sizes[int(at, 16)] for at in re.findall(r"^Trace.*?/(\w+)/", log, re.MULTILINE))
+
+
+@pytest.mark.parametrize(
+    ("name", "number", "tokens"),
+    [("FP4", 5, 1), ("FP4", 5, 32), ("Q8_0", 7, 1), ("Q8_0", 7, 32), ("FP8", 3, 1)],
+)
+def test_arm_takes_a_fifth_of_the_portable_instructions(on_arm, name, number, tokens):
+    assert product(on_arm("product_loop"), "auto", number, 1, 0).stdout.startswith(name + " ")
+    neon, portable = (
+        count_instructions(on_arm, isa, number, tokens, 2)
+        - count_instructions(on_arm, isa, number, tokens, 1)
+        for isa in ("auto", "portable")
+    )
+    print(f"{name}, {tokens} tokens: {portable} / {neon} = {portable / neon:.1f}")
+    assert portable >= 5 * neon > 0

@@ -47,15 +47,16 @@ void dsv4_load_cached(const dsv4_cache_format *format, const uint8_t *stored, fl
         (fp8 ? load_fp8 : load_fp4)(format, stored, vector);
 }
 
-void dsv4_transpose_panel(const float *vectors, size_t stride, size_t size, float *out)
+void dsv4_transpose_lanes(const float *vectors, size_t stride, size_t size, size_t first,
+                          float *panels)
 {
-    for (size_t c = 0; c < size; c += 4)
-        for (size_t lane = 0; lane < PANEL; lane += LANES) {
-            vword columns[4];
-            v_load_columns((const uint8_t *)(vectors + lane * stride + c), stride * sizeof(float),
-                           columns);
-            UNROLLED
-            for (size_t j = 0; j < 4; j++)
-                v_store(out + (c + j) * PANEL + lane, (vfloat)columns[j]);
-        }
+    float *out = panels + dsv4_lane_at(first, stride);
+    for (size_t c = 0; c < size; c += 4) {
+        vword columns[4];
+        v_load_columns((const uint8_t *)(vectors + first * stride + c), stride * sizeof(float),
+                       columns);
+        UNROLLED
+        for (size_t j = 0; j < 4; j++)
+            v_store(out + (c + j) * PANEL, (vfloat)columns[j]);
+    }
 }

@@ -4,6 +4,7 @@
 /* A token-expert *pair* is one row going to one expert, the shared one included.
  * Pairs are sorted by expert. */
 typedef struct dsv4_expert_space {
+    float *scores;      /* [row][experts] */
     size_t *first_pair; /* [experts + 2]: expert e has the pairs from [e] up to [e + 1] */
     int32_t *pair_rows; /* [pair]: its row */
     size_t *pair_of;    /* [row][active_experts + 1] */
@@ -19,11 +20,25 @@ typedef struct {
     dsv4_part inner, outer; /* this shard's, of expert_size and of hidden */
 } mixing;
 
+enum { SCORED_EXPERTS = 32 }; /* by one task */
+
+static void score(const void *context, size_t task, size_t thread)
+{
+    (void)thread;
+    const mixing *m = context;
+    const size_t experts = m->op->routing.experts, parts = dsv4_ceil_div(experts, SCORED_EXPERTS);
+    const size_t r = task / parts, first = task % parts * SCORED_EXPERTS;
+    dsv4_score_experts(&m->op->routing, r,
+                       (dsv4_part){first, dsv4_min(SCORED_EXPERTS, experts - first)},
+                       m->space->scores + r * experts);
+}
+
 static void route(const void *context, size_t r, size_t thread)
 {
     (void)thread;
     const mixing *m = context;
-    dsv4_route_row(m->shape, &m->op->routing, m->rows, r);
+    dsv4_route_row(m->shape, &m->op->routing, m->rows, r,
+                   m->space->scores + r * m->op->routing.experts);
 }
 
 static size_t expert_of(const mixing *m, size_t r, size_t choice)
@@ -95,6 +110,9 @@ static void run_experts(dsv4_backend *backend, dsv4_rows step, const dsv4_mixtur
                       step.at,
                       dsv4_own_outputs(&op->experts->gate, backend->shard),
                       dsv4_own_outputs(&op->experts->down, backend->shard)};
+    if (!op->routing.table)
+        dsv4_pool_run(cpu->host.pool, rows * dsv4_ceil_div(op->routing.experts, SCORED_EXPERTS),
+                      score, &m);
     dsv4_pool_run(cpu->host.pool, rows, route, &m);
     sort_pairs(&m, rows);
 
@@ -149,6 +167,7 @@ void dsv4_install_experts(dsv4_cpu *cpu)
     if (!space)
         return;
     const size_t routed_pairs = cpu->max_rows * (shape->active_experts + 1);
+    space->scores = dsv4_arena_take(arena, cpu->max_rows, shape->experts * sizeof(float));
     space->first_pair = dsv4_arena_take(arena, shape->experts + 2, sizeof(size_t));
     space->pair_rows = dsv4_arena_take(arena, routed_pairs, sizeof(int32_t));
     space->pair_of = dsv4_arena_take(arena, routed_pairs, sizeof(size_t));

@@ -20,8 +20,9 @@ TEMPLATE void store_sums(float *to, size_t stride, const size_t rows, vfloat sum
     }
 }
 
-TEMPLATE void gemm_rows(const bool pairs, const size_t rows, size_t depth,
-                        const dsv4_gemm_operands *op)
+#define TURN_DEPTH ((size_t)16) /* between two looks ahead */
+
+TEMPLATE void gemm_rows(const bool pairs, const size_t rows, size_t depth, dsv4_gemm_operands *op)
 {
     vfloat sums[8][2];
     load_sums(op->c, op->c_row, rows, sums);
@@ -29,19 +30,25 @@ TEMPLATE void gemm_rows(const bool pairs, const size_t rows, size_t depth,
     for (size_t i = 0; i < 2 * rows; i++)
         sums[i / 2][i % 2] = v_opaque(sums[i / 2][i % 2]);
     const float *a = op->a, *b = op->b;
+    dsv4_lookahead ahead = op->ahead;
+    for (size_t first = 0; first < depth; first += TURN_DEPTH) {
+        dsv4_look_ahead_slowly(&ahead);
+        const size_t end = dsv4_min(first + TURN_DEPTH, depth);
 #pragma GCC unroll 2
-    for (size_t k = 0; k < depth; k++, a += op->a_col, b += op->b_row) {
-        const vfloat low = v_load(b), high = v_load(b + LANES);
-        UNROLLED
-        for (size_t i = 0; i < rows; i++) {
-            const vfloat factor =
-                (vfloat)v_splat_word(dsv4_load_u32((const uint8_t *)(a + i * op->a_row)));
-            sums[i][0] =
-                pairs ? v_fma_pairs(factor, low, sums[i][0]) : v_fma(factor, low, sums[i][0]);
-            sums[i][1] =
-                pairs ? v_fma_pairs(factor, high, sums[i][1]) : v_fma(factor, high, sums[i][1]);
+        for (size_t k = first; k < end; k++, a += op->a_col, b += op->b_row) {
+            const vfloat low = v_load(b), high = v_load(b + LANES);
+            UNROLLED
+            for (size_t i = 0; i < rows; i++) {
+                const vfloat factor =
+                    (vfloat)v_splat_word(dsv4_load_u32((const uint8_t *)(a + i * op->a_row)));
+                sums[i][0] =
+                    pairs ? v_fma_pairs(factor, low, sums[i][0]) : v_fma(factor, low, sums[i][0]);
+                sums[i][1] =
+                    pairs ? v_fma_pairs(factor, high, sums[i][1]) : v_fma(factor, high, sums[i][1]);
+            }
         }
     }
+    op->ahead = ahead;
     UNROLLED
     for (size_t i = 0; i < 2 * rows; i++)
         sums[i / 2][i % 2] = v_opaque(sums[i / 2][i % 2]);
@@ -50,6 +57,9 @@ TEMPLATE void gemm_rows(const bool pairs, const size_t rows, size_t depth,
 
 TEMPLATE void gemm(const bool pairs, size_t rows, size_t depth, dsv4_gemm_operands operands)
 {
+    if (operands.ahead.end)
+        dsv4_spread_lookahead(&operands.ahead,
+                              dsv4_ceil_div(rows, FLOAT_TOKENS) * dsv4_ceil_div(depth, TURN_DEPTH));
     for (; rows > FLOAT_TOKENS; rows -= FLOAT_TOKENS) {
         gemm_rows(pairs, FLOAT_TOKENS, depth, &operands);
         operands.a += FLOAT_TOKENS * operands.a_row;
@@ -94,11 +104,11 @@ bool dsv4_fits_pairs(const dsv4_matrix *matrix)
 
 TEMPLATE size_t columns_per_word(const dsv4_dtype type)
 {
-    return type == DSV4_F32 ? 1 : type == DSV4_E4M3 ? 4 : 2;
+    return type == DSV4_F32 ? 1 : type == DSV4_E4M3 || type == DSV4_MXFP8 ? 4 : 2;
 }
 
 /* The weights of LANES rows for the columns that one packed word holds. */
-TEMPLATE void decode_words(const dsv4_dtype type, const uint8_t *words, float scale, vfloat out[4])
+TEMPLATE void decode_words(const dsv4_dtype type, const uint8_t *words, vfloat scale, vfloat out[4])
 {
     if (type == DSV4_F32) {
         out[0] = (vfloat)v_load_words(words);
@@ -142,7 +152,7 @@ TEMPLATE void walk_tiles(const dsv4_dtype type, const dsv4_tile *tiles, const si
     UNROLLED
     for (size_t i = 0; i < count; i++) {
         ahead[i] = tiles[i].ahead;
-        packed[i] = tiles[i].packed;
+        packed[i] = tiles[i].packed + (type == DSV4_MXFP8 ? TILE_BLOCKS * PANEL : 0);
         if (type == DSV4_E4M3)
             find_fp8_scales(&tiles[i], scales[i]);
     }
@@ -154,12 +164,16 @@ TEMPLATE void walk_tiles(const dsv4_dtype type, const dsv4_tile *tiles, const si
         UNROLLED
         for (size_t i = 0; i < count; i++) {
             const uint8_t *words = packed[i] + col / step * WORD_ROW;
-            if (count <= LOOKING_TILES)
+            if (tokens > 0 && count <= LOOKING_TILES)
                 dsv4_look_ahead(&ahead[i], dsv4_ceil_div(WORD_ROW, 64));
             UNROLLED
             for (size_t half = 0; half < 2; half++) {
                 vfloat weights[4];
-                decode_words(type, words + half * VECTOR_BYTES, scales[i][col / BLOCK], weights);
+                const vfloat scale =
+                    type == DSV4_MXFP8
+                        ? 256 * dsv4_packed_exponents(tiles[i].packed, col / BLOCK, half * LANES)
+                        : v_splat(scales[i][col / BLOCK]);
+                decode_words(type, words + half * VECTOR_BYTES, scale, weights);
                 UNROLLED
                 for (size_t j = 0; j < step; j++) {
                     if (tokens == 0)
@@ -188,6 +202,9 @@ TEMPLATE void walk_any_tiles(const dsv4_tile *tiles, const size_t count, const s
     case DSV4_BF16:
         walk_tiles(DSV4_BF16, tiles, count, tokens, x, out);
         break;
+    case DSV4_MXFP8:
+        walk_tiles(DSV4_MXFP8, tiles, count, tokens, x, out);
+        break;
     default:
         walk_tiles(DSV4_E4M3, tiles, count, tokens, x, out);
     }
@@ -207,7 +224,7 @@ void dsv4_expand_pairs(const dsv4_tile *tile, float *out)
         for (size_t half = 0; half < 2; half++) {
             vfloat w[4];
             decode_words(DSV4_E4M3, tile->packed + col * PANEL + half * VECTOR_BYTES,
-                         scales[col / BLOCK], w);
+                         v_splat(scales[col / BLOCK]), w);
             UNROLLED
             for (size_t j = 0; j < 2; j++)
                 v_store(out + (col / 2 + j) * PANEL + half * LANES, v_pair(w[2 * j], w[2 * j + 1]));

@@ -44,12 +44,13 @@ TEMPLATE uint8_t *interleave(strip rows, size_t bytes, const bool halves, uint8_
     return out + bytes * PANEL;
 }
 
-/* `head_bytes` of scales stand at `head_at`, which is one end of each block. */
-TEMPLATE void pack_blocks(strip rows, dsv4_dtype type, const size_t head_bytes, size_t head_at,
-                          uint8_t *out)
+/* A block's head is its scales, and as much beside them as leaves whole words. */
+static void pack_blocks(strip rows, dsv4_dtype type, uint8_t *out)
 {
-    const size_t block_bytes = dsv4_dtypes[type].block_bytes;
-    const size_t blocks = TILE_COLS / dsv4_dtypes[type].block_values;
+    const dsv4_dtype_info *info = &dsv4_dtypes[type];
+    const size_t block_bytes = info->block_bytes, head_at = info->scale_at;
+    const size_t head_bytes = info->scale_bytes + (block_bytes - info->scale_bytes) % 4;
+    const size_t blocks = TILE_COLS / info->block_values;
     for (size_t b = 0; b < blocks; b++) {
         const uint8_t *head = rows.first + b * block_bytes + head_at;
         UNROLLED
@@ -70,7 +71,8 @@ TEMPLATE void pack_blocks(strip rows, dsv4_dtype type, const size_t head_bytes, 
 /* FP4 has a scale for each row, which is packed before the codes. FP8's are read in place. */
 static size_t packed_scale_bytes(const dsv4_matrix *matrix)
 {
-    return matrix->type == DSV4_E2M1 ? dsv4_dtype_bytes(matrix->scales.type, TILE_BLOCKS) : 0;
+    const size_t run = dsv4_fp4_run(matrix->type);
+    return run ? dsv4_dtype_bytes(matrix->scales.type, TILE_COLS / run) : 0;
 }
 
 size_t dsv4_packed_bytes(const dsv4_matrix *matrix)
@@ -94,12 +96,8 @@ void dsv4_pack(const dsv4_matrix *matrix, size_t row, size_t col, uint8_t *packe
     const size_t bytes = dsv4_dtype_bytes(type, TILE_COLS);
     const strip codes = take_strip(matrix->data, matrix->rows, dsv4_dtype_bytes(type, matrix->cols),
                                    row, col / TILE_COLS * bytes, bytes, spare);
-    if (type == DSV4_MXFP4)
-        pack_blocks(codes, type, 1, 0, packed);
-    else if (type == DSV4_Q2_K || type == DSV4_Q4_K || type == DSV4_Q5_K)
-        pack_blocks(codes, type, 4, type == DSV4_Q2_K ? bytes - 4 : 0, packed);
-    else if (dsv4_is_block_format(type))
-        pack_blocks(codes, type, 2, type == DSV4_Q6_K ? bytes - 2 : 0, packed);
+    if (dsv4_is_block_format(type))
+        pack_blocks(codes, type, packed);
     else if (type == DSV4_F16)
         interleave(codes, bytes, true, packed);
     else

@@ -6,9 +6,9 @@
 #define TASK_OUTPUTS (4 * PANEL)
 #define TASK_TOKENS ((size_t)256)
 #define FEW_TOKENS ((size_t)16)
-enum { MAX_QUEUED = 256, LOOKAHEAD_BYTES = 4096 };
+enum { MAX_QUEUED = 256, LEAST_BUNDLES = 16, LEAST_PAIRED_TOKENS = 6, LOOKAHEAD_BYTES = 4096 };
 
-typedef enum { FLOATS, BF16_AS_FLOATS, BF16_PAIRS, INT8_BLOCKS } input_form;
+typedef enum { FLOATS_IN_PLACE, FLOATS, BF16_AS_FLOATS, BF16_PAIRS, INT8_BLOCKS } input_form;
 
 /* Activations in the order that the tiles read them: [tile of columns][token][TILE_COLS]. */
 typedef struct {
@@ -59,6 +59,8 @@ static size_t owner_of(const size_t *totals, size_t count, size_t task)
 
 static size_t token_tile_bytes(const input *in)
 {
+    if (in->form == FLOATS_IN_PLACE)
+        return 0;
     return in->layout ? sizeof(dsv4_int8_input) : TILE_COLS * (in->form == BF16_PAIRS ? 2 : 4);
 }
 
@@ -67,16 +69,28 @@ static void *prepared_at(const input *in, size_t col, size_t token)
     return in->prepared + (col / TILE_COLS * in->tokens + token) * token_tile_bytes(in);
 }
 
+/* What one task prepares of a token. */
+static size_t part_cols(const input *in)
+{
+    return in->tokens <= DSV4_FEW_ROWS ? 4 * TILE_COLS : in->cols;
+}
+
+static size_t parts_of(const input *in)
+{
+    return in->form == FLOATS_IN_PLACE ? 0 : dsv4_ceil_div(in->cols, part_cols(in));
+}
+
 static void prepare_token(const void *context, size_t task, size_t thread)
 {
     (void)thread;
     const product_space *space = context;
     const size_t index = owner_of(space->input_tasks, space->input_count, task);
     const input *in = &space->inputs[index];
-    const size_t token = task - space->input_tasks[index];
+    task -= space->input_tasks[index];
+    const size_t token = task / parts_of(in), first = task % parts_of(in) * part_cols(in);
     const float *x = in->x + (in->source ? (size_t)in->source[token] : token) * in->x_stride;
 
-    for (size_t col = 0; col < in->cols; col += TILE_COLS) {
+    for (size_t col = first; col < dsv4_min(first + part_cols(in), in->cols); col += TILE_COLS) {
         const size_t cols = dsv4_min(TILE_COLS, in->cols - col);
         if (in->layout) {
             dsv4_quantise(*in->layout, x + col, cols / BLOCK, prepared_at(in, col, token));
@@ -93,10 +107,17 @@ static void prepare_token(const void *context, size_t task, size_t thread)
     }
 }
 
-/* A repacked matrix is its packed tiles, panel after panel. */
-static size_t tile_index(const dsv4_matrix *matrix, size_t row, size_t col)
+/* From a tile to the bytes that are wanted after it. The next task is most likely the next rows. */
+static size_t distance_ahead(const job *j, size_t col)
 {
-    return row / PANEL * dsv4_ceil_div(matrix->cols, TILE_COLS) + col / TILE_COLS;
+    const dsv4_matrix *matrix = j->product.matrix;
+    if (j->input->tokens <= 2)
+        return LOOKAHEAD_BYTES;
+    if (j->task_outputs == PANEL)
+        return 2 * j->packed_bytes;
+    const size_t skipped =
+        col + TILE_COLS < matrix->cols ? 0 : dsv4_tile_index(matrix, j->task_outputs - PANEL, 0);
+    return (1 + skipped) * j->packed_bytes;
 }
 
 static dsv4_tile fetch_tile(const job *j, size_t row, size_t col, uint8_t *spare)
@@ -106,8 +127,8 @@ static dsv4_tile fetch_tile(const job *j, size_t row, size_t col, uint8_t *spare
                       dsv4_ceil_div(dsv4_min(TILE_COLS, matrix->cols - col), BLOCK), spare};
     if (matrix->repacked) {
         tile.packed =
-            (const uint8_t *)matrix->repacked + tile_index(matrix, row, col) * j->packed_bytes;
-        const uintptr_t next = (uintptr_t)tile.packed + LOOKAHEAD_BYTES;
+            (const uint8_t *)matrix->repacked + dsv4_tile_index(matrix, row, col) * j->packed_bytes;
+        const uintptr_t next = (uintptr_t)tile.packed + distance_ahead(j, col);
         tile.ahead = (dsv4_lookahead){next, next + j->packed_bytes, PREFETCH_TO_L1};
     } else {
         dsv4_pack(matrix, row, col, spare);
@@ -118,22 +139,25 @@ static dsv4_tile fetch_tile(const job *j, size_t row, size_t col, uint8_t *spare
 static void multiply_tiles(const dsv4_tile *tiles, size_t count, const input *in,
                            size_t first_token, size_t tokens, thread_space *mine, float *sums)
 {
-    const void *x = prepared_at(in, tiles->col, first_token);
+    const bool in_place = in->form == FLOATS_IN_PLACE;
+    const void *x = in_place ? in->x + first_token * in->x_stride + tiles->col
+                             : prepared_at(in, tiles->col, first_token);
     const dsv4_int8_format *format = dsv4_int8_format_of(tiles->matrix->type);
     if (in->form == BF16_PAIRS) {
         for (size_t i = 0; i < count; i++, sums += tokens * PANEL) {
             dsv4_expand_pairs(&tiles[i], mine->floats);
-            dsv4_gemm_pairs(
-                tokens, tiles->blocks * BLOCK / 2,
-                (dsv4_gemm_operands){x, TILE_COLS / 2, 1, mine->floats, PANEL, sums, PANEL});
+            dsv4_gemm_pairs(tokens, tiles->blocks * BLOCK / 2,
+                            (dsv4_gemm_operands){x, TILE_COLS / 2, 1, mine->floats, PANEL, sums,
+                                                 PANEL, tiles[i].ahead});
         }
         return;
     }
-    if (!format && tokens <= FLOAT_TOKENS) {
+    if (!format && !in_place && tokens <= FLOAT_TOKENS) {
         dsv4_stream_floats(tiles, count, tokens, x, sums);
         return;
     }
     for (size_t i = 0; format && i < count; i++) {
+        mine->int8[i].has_moderate_powers = false;
         format->expand(&tiles[i], &mine->int8[i]);
         mine->int8[i].ahead = tiles[i].ahead;
     }
@@ -147,14 +171,15 @@ static void multiply_tiles(const dsv4_tile *tiles, size_t count, const input *in
         else
             dsv4_expand_floats(&tiles[i], mine->floats);
         dsv4_gemm(tokens, tiles->blocks * BLOCK,
-                  (dsv4_gemm_operands){x, TILE_COLS, 1, mine->floats, PANEL, sums, PANEL});
+                  (dsv4_gemm_operands){x, in_place ? in->x_stride : TILE_COLS, 1, mine->floats,
+                                       PANEL, sums, PANEL, tiles[i].ahead});
     }
 }
 
-/* The formats of 256-value blocks are expanded a tile at a time, so a bundle gains no streams. */
 static size_t bundle_of(const job *j, size_t tokens)
 {
-    return dsv4_dtypes[j->product.matrix->type].block_values == TILE_COLS ? 1 : dsv4_bundle(tokens);
+    const dsv4_int8_format *format = dsv4_int8_format_of(j->product.matrix->type);
+    return format && !format->in_place ? 1 : dsv4_bundle(tokens);
 }
 
 /* Computes rows [first_row, end_row) of a job's matrix for some of its tokens. */
@@ -177,9 +202,14 @@ static void multiply_rows(const job *j, size_t first_row, size_t end_row, size_t
     for (size_t t = 0; t < tokens; t++)
         for (size_t row = first_row; row < end_row; row += PANEL) {
             const size_t from = dsv4_max(row, p->first_output), to = dsv4_min(row + PANEL, end_row);
-            memcpy(p->y + (first_token + t) * p->y_stride + (from - p->first_output),
-                   mine->sums + (row - first_row) * tokens + t * PANEL + (from - row),
-                   (to - from) * sizeof(float));
+            float *y = p->y + (first_token + t) * p->y_stride + (from - p->first_output);
+            const float *sums = mine->sums + (row - first_row) * tokens + t * PANEL + (from - row);
+            if (to - from == PANEL) {
+                v_store(y, v_load(sums));
+                v_store(y + LANES, v_load(sums + LANES));
+            } else {
+                memcpy(y, sums, (to - from) * sizeof(float));
+            }
         }
 }
 
@@ -196,11 +226,7 @@ static void run_task(const void *context, size_t task, size_t thread)
     const size_t end_row =
         dsv4_min(first_row + j->task_outputs, j->product.first_output + j->product.outputs);
 
-    /* With few tokens the weights are the traffic, and a bundle at a time reads them in order. */
-    const size_t step = tokens > FEW_TOKENS ? j->task_outputs : bundle_of(j, tokens) * PANEL;
-    for (size_t row = first_row; row < end_row; row += step)
-        multiply_rows(j, row, dsv4_min(row + step, end_row), first_token, tokens,
-                      &space->threads[thread]);
+    multiply_rows(j, first_row, end_row, first_token, tokens, &space->threads[thread]);
 }
 
 void dsv4_run_products(dsv4_cpu *cpu)
@@ -233,7 +259,7 @@ static const input *queue_input(dsv4_cpu *cpu, input in)
 
     const size_t index = space->input_count++;
     space->inputs[index] = in;
-    space->input_tasks[index + 1] = space->input_tasks[index] + in.tokens;
+    space->input_tasks[index + 1] = space->input_tasks[index] + in.tokens * parts_of(&in);
     return &space->inputs[index];
 }
 
@@ -243,7 +269,8 @@ static input_form form_for(const dsv4_cpu *cpu, const dsv4_matrix *matrix, size_
         return FLOATS;
     if (matrix->type != DSV4_E4M3)
         return dsv4_int8_format_of(matrix->type) ? INT8_BLOCKS : FLOATS;
-    const bool paired = tokens > FLOAT_TOKENS && pairs_are_fast() && dsv4_fits_pairs(matrix);
+    const bool paired =
+        tokens >= LEAST_PAIRED_TOKENS && pairs_are_fast() && dsv4_fits_pairs(matrix);
     return paired ? BF16_PAIRS : BF16_AS_FLOATS;
 }
 
@@ -256,7 +283,11 @@ void dsv4_queue_product(dsv4_cpu *cpu, const dsv4_product *product, size_t token
     if (space->job_count == MAX_QUEUED)
         dsv4_run_products(cpu);
 
-    const input_form form = form_for(cpu, product->matrix, tokens);
+    input_form form = form_for(cpu, product->matrix, tokens);
+    /* A copy would take as long as a single panel's product. */
+    if (form == FLOATS && !source && tokens > FEW_TOKENS && product->outputs <= PANEL &&
+        product->matrix->cols % BLOCK == 0)
+        form = FLOATS_IN_PLACE;
     const dsv4_int8_layout *layout =
         form == INT8_BLOCKS ? &dsv4_int8_format_of(product->matrix->type)->layout : NULL;
     job j = {.product = *product, .first_row = product->first_output / PANEL * PANEL};
@@ -265,10 +296,14 @@ void dsv4_queue_product(dsv4_cpu *cpu, const dsv4_product *product, size_t token
 
     j.packed_bytes = dsv4_packed_bytes(product->matrix);
 
-    /* A matrix of few rows needs smaller tasks to keep every thread busy. */
+    /* With few tokens the weights are the traffic, and a bundle at a time reads them in order.
+     * A matrix of few rows needs smaller tasks to keep every thread busy. */
     const size_t rows = product->first_output + product->outputs - j.first_row;
     const bool few_rows = rows <= TASK_OUTPUTS;
-    j.task_outputs = few_rows && tokens <= FEW_TOKENS ? PANEL : TASK_OUTPUTS;
+    const size_t bundled = bundle_of(&j, tokens) * PANEL;
+    j.task_outputs = tokens > FEW_TOKENS                                           ? TASK_OUTPUTS
+                     : rows >= dsv4_max(LEAST_BUNDLES, 2 * cpu->threads) * bundled ? bundled
+                                                                                   : PANEL;
     j.task_tokens = few_rows ? TASK_TOKENS / 8 : TASK_TOKENS;
     j.token_tasks = dsv4_ceil_div(tokens, j.task_tokens);
 
@@ -283,49 +318,6 @@ static void multiply(dsv4_backend *backend, size_t rows, const dsv4_product *pro
     for (size_t i = 0; i < count; i++)
         dsv4_queue_product((dsv4_cpu *)backend, &products[i], rows, NULL);
     dsv4_run_products((dsv4_cpu *)backend);
-}
-
-typedef struct {
-    const dsv4_matrix *matrix;
-    uint8_t *tiles;
-} residency;
-
-static void pack_panel(const void *context, size_t panel, size_t thread)
-{
-    (void)thread;
-    const residency *a = context;
-    const size_t row = panel * PANEL, bytes = dsv4_packed_bytes(a->matrix);
-    for (size_t col = 0; col < a->matrix->cols; col += TILE_COLS)
-        dsv4_pack(a->matrix, row, col, a->tiles + tile_index(a->matrix, row, col) * bytes);
-}
-
-static bool has_nan_codes(const dsv4_matrix *matrix)
-{
-    const size_t bytes = matrix->type == DSV4_E4M3 ? dsv4_matrix_code_bytes(matrix) : 0;
-    const uint8_t *codes = matrix->data;
-    uint8_t largest = 0;
-    for (size_t i = 0; i < bytes; i++) {
-        const uint8_t magnitude = codes[i] & 0x7f;
-        largest = magnitude > largest ? magnitude : largest;
-    }
-    return largest == 0x7f;
-}
-
-static dsv4_status repack(dsv4_backend *backend, dsv4_matrix *matrix, dsv4_matrix_source origin,
-                          dsv4_error *err)
-{
-    (void)origin, (void)err;
-    dsv4_cpu *cpu = (dsv4_cpu *)backend;
-    if (has_nan_codes(matrix)) /* left to the kernel that notices them */
-        return DSV4_OK;
-    const size_t panels = dsv4_ceil_div(matrix->rows, PANEL);
-    const residency a = {matrix,
-                         dsv4_arena_take(&cpu->repacked, tile_index(matrix, panels * PANEL, 0),
-                                         dsv4_packed_bytes(matrix))};
-    if (a.tiles)
-        dsv4_pool_run(cpu->host.pool, panels, pack_panel, &a);
-    matrix->repacked = a.tiles;
-    return DSV4_OK;
 }
 
 void dsv4_install_products(dsv4_cpu *cpu)
@@ -346,5 +338,5 @@ void dsv4_install_products(dsv4_cpu *cpu)
     space->prepared = dsv4_arena_take(arena, space->prepared_capacity, 1);
 
     cpu->host.base.ops.multiply = multiply;
-    cpu->host.base.ops.repack = repack;
+    cpu->host.base.ops.repack = dsv4_repack;
 }

@@ -35,6 +35,7 @@ typedef struct {
     const dsv4_mixer *mixer;
     const float *streams;
     float *carried, *mix, *x;
+    float *inverse_rms; /* of a lone row, found beside its product */
 } mixing_in;
 
 static void mix_in_row(const void *context, size_t r, size_t thread)
@@ -46,7 +47,9 @@ static void mix_in_row(const void *context, size_t r, size_t thread)
     float *mix = op->mix + r * DSV4_MIX_SIZE, *x = op->x + r * hidden;
 
     float weights[DSV4_STREAMS];
-    dsv4_mix_coefficients(op->shape, op->mixer, v_inverse_rms(streams, width, op->shape->norm_eps),
+    const float scale =
+        op->inverse_rms ? *op->inverse_rms : v_inverse_rms(streams, width, op->shape->norm_eps);
+    dsv4_mix_coefficients(op->shape, op->mixer, scale,
                           op->carried ? op->carried + r * DSV4_STREAMS : NULL, mix, weights);
     for (size_t c = 0; c < hidden; c += LANES) {
         vfloat sum = v_splat(0);
@@ -60,6 +63,24 @@ static void mix_in_row(const void *context, size_t r, size_t thread)
         normalise_vector(op->mixer->norm, hidden, op->shape->norm_eps, x);
 }
 
+/* Only the first lanes count; the others read on into the next columns. */
+static void multiply_group(const void *context, size_t group, size_t thread)
+{
+    (void)thread;
+    const mixing_in *op = context;
+    const dsv4_matrix *fn = &op->mixer->fn;
+    float sums[PANEL] = {0};
+    if (group * GROUP_ROWS == fn->rows) {
+        *op->inverse_rms = v_inverse_rms(op->streams, fn->cols, op->shape->norm_eps);
+        return;
+    }
+    dsv4_gemm(1, fn->cols,
+              (dsv4_gemm_operands){op->streams, 0, 1,
+                                   dsv4_row_groups(fn) + group * fn->cols * GROUP_ROWS, GROUP_ROWS,
+                                   sums});
+    memcpy(op->mix + group * GROUP_ROWS, sums, GROUP_ROWS * sizeof *sums);
+}
+
 static void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer,
                    const float *streams, float *carried, float *mix, float *x)
 {
@@ -71,10 +92,16 @@ static void mix_in(dsv4_backend *backend, size_t rows, const dsv4_mixer *mixer,
                                   .x_stride = fn->cols,
                                   .y = mix,
                                   .y_stride = DSV4_MIX_SIZE};
-    if (fn->rows > 0)
+    dsv4_pool *pool = ((dsv4_host *)backend)->pool;
+    float inverse_rms;
+    const bool by_groups = rows == 1 && dsv4_row_groups(fn);
+    const mixing_in op = {
+        &backend->shape, mixer, streams, carried, mix, x, by_groups ? &inverse_rms : NULL};
+    if (by_groups)
+        dsv4_pool_run(pool, fn->rows / GROUP_ROWS + 1, multiply_group, &op);
+    else if (fn->rows > 0)
         backend->ops.multiply(backend, rows, &product, 1);
-    const mixing_in op = {&backend->shape, mixer, streams, carried, mix, x};
-    dsv4_pool_run(((dsv4_host *)backend)->pool, rows, mix_in_row, &op);
+    dsv4_pool_run(pool, rows, mix_in_row, &op);
 }
 
 typedef struct {

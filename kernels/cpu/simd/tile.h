@@ -51,7 +51,8 @@ static inline size_t dsv4_bundle(size_t tokens)
 
 typedef struct {
     uintptr_t next, end;
-    bool to_l1; /* or else to L2 */
+    bool to_l1;   /* or else to L2 */
+    size_t lines; /* at each turn, for a kernel that passes over the tile several times */
 } dsv4_lookahead;
 
 TEMPLATE void dsv4_look_ahead(dsv4_lookahead *ahead, const size_t lines)
@@ -71,6 +72,18 @@ TEMPLATE void dsv4_look_ahead(dsv4_lookahead *ahead, const size_t lines)
     ahead->next += 64 * lines;
 }
 
+static inline void dsv4_spread_lookahead(dsv4_lookahead *ahead, size_t turns)
+{
+    ahead->lines = dsv4_ceil_div(ahead->end - ahead->next, 64 * turns);
+}
+
+TEMPLATE void dsv4_look_ahead_slowly(dsv4_lookahead *ahead)
+{
+    const uintptr_t end = dsv4_min(ahead->next + 64 * ahead->lines, ahead->end);
+    for (; ahead->next < end; ahead->next += 64)
+        __builtin_prefetch((const char *)ahead->next, 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
+
 typedef struct {
     const dsv4_matrix *matrix;
     size_t row, col; /* its corner */
@@ -84,6 +97,12 @@ typedef struct {
 size_t dsv4_packed_bytes(const dsv4_matrix *matrix); /* of one tile */
 void dsv4_pack(const dsv4_matrix *matrix, size_t row, size_t col, uint8_t *packed);
 
+/* Of LANES rows, for block b of a packed tile whose scales are exponents. */
+TEMPLATE vfloat dsv4_packed_exponents(const uint8_t *packed, size_t b, size_t lane)
+{
+    return v_from_e8m0(v_load_words(packed + b / 4 * WORD_ROW + 4 * lane) >> 8 * (b % 4) & 255);
+}
+
 /* ---- float_tiles.c: an output is one chain of fused multiply-adds over the columns ---- */
 
 /* c[i][0:PANEL] += sum over k of a[i][k] * b[k][0:PANEL]. Strides count floats. */
@@ -94,11 +113,12 @@ typedef struct {
     size_t b_row;
     float *c;
     size_t c_row;
+    dsv4_lookahead ahead; /* optional */
 } dsv4_gemm_operands;
 
 void dsv4_gemm(size_t rows, size_t depth, dsv4_gemm_operands operands);
 
-/* For F32, F16, BF16 and FP8. out[col][PANEL] */
+/* For F32, F16, BF16, FP8 and MXFP8. out[col][PANEL] */
 void dsv4_expand_floats(const dsv4_tile *tile, float *out);
 
 /* As expanding and then dsv4_gemm, without the trip through memory. At most FLOAT_TOKENS tokens.
@@ -116,18 +136,25 @@ void dsv4_pair_up(const float *restrict x, size_t cols, float *restrict pairs);
 void dsv4_expand_pairs(const dsv4_tile *tile, float *out); /* out[col / 2][PANEL] */
 void dsv4_gemm_pairs(size_t rows, size_t depth, dsv4_gemm_operands operands);
 
-/* ---- int8_formats.c and int8_tiles.c ----
+/* ---- int8_formats.c, int8_inputs.c and int8_tiles.c ----
  * For each tile in turn, an output adds its runs' exact integer sums in order,
  * then the minimums. */
 
 #define MAX_RUNS (2 * TILE_BLOCKS)
 
+/* True in the lanes that are not from 2^-60 to 2^60. The product of two that are is normal. */
+TEMPLATE vword dsv4_immoderate(vfloat scales)
+{
+    return (vword) ~((scales >= 0x1p-60f) & (scales <= 0x1p60f));
+}
+
 /* weight = scale * (code - offset) + minimum, with a scale and a minimum for each *run*. */
 typedef struct {
     const uint8_t *codes; /* [word of 4 columns][PANEL][4], unsigned */
     /* If set, a byte of `codes` holds two indices into this table: for its own column of the
-     * block's first half, and above that for the same column of the second. */
+     * run's first half, and above that for the same column of the second. */
     const uint8_t *nibble_codes;
+    bool has_moderate_powers; /* of two, as all its scales */
     dsv4_lookahead ahead;
     alignas(64) float scales[MAX_RUNS][PANEL];
     alignas(64) float minimums[MAX_RUNS][PANEL];
@@ -140,13 +167,14 @@ typedef struct {
     bool full_range;  /* codes above 128 occur; see dsv4_quantise */
     bool half_runs;   /* a run is 16 columns, not a block */
     bool minimums;    /* they are not all zero */
-    bool evens_first; /* the order of a block's columns: 0, 2, ... 30, 1, 3, ... 31 */
+    bool evens_first; /* the order of a run's columns: 0, 2, 4, ... 1, 3, 5, ... */
     uint8_t offset;
 } dsv4_int8_layout;
 
 typedef struct {
     void (*expand)(const dsv4_tile *tile, dsv4_int8_tile *out);
     dsv4_int8_layout layout;
+    bool in_place; /* the kernel reads the packed codes, and so gains from a bundle */
 } dsv4_int8_format;
 
 /* NULL for the types that dsv4_expand_floats takes. */
@@ -166,6 +194,7 @@ typedef struct {
     float scales[TILE_BLOCKS];
     uint32_t starts[MAX_RUNS]; /* of each run's dot product */
     float sums[MAX_RUNS];      /* of each run's values, which the minimums multiply */
+    bool has_moderate_scales;
 } dsv4_int8_input;
 
 /* A block's scale maps its largest magnitude to 127. For full-range codes the sum of each even

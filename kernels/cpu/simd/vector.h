@@ -16,6 +16,9 @@
 #elif defined(DSV4_FOR_AVX2)
 #define FOR_ISA(name) name##_avx2
 #define VECTOR_BYTES 32
+#elif defined(DSV4_FOR_NEON)
+#define FOR_ISA(name) name##_neon
+#define VECTOR_BYTES 16
 #else
 #define FOR_ISA(name) name##_portable
 #define VECTOR_BYTES 16
@@ -102,8 +105,15 @@ static inline vfloat v_to_float(vint v)
     return __builtin_convertvector(v, vfloat);
 }
 
-/* Where v_dot begins; see below. */
-static inline uint32_t dot_start(int32_t offset, int32_t first_pairs, int32_t second_pairs)
+static inline vword v_splat_codes(const int8_t *codes, size_t word)
+{
+    uint32_t four;
+    memcpy(&four, codes + 4 * word, sizeof four);
+    return v_splat_word(four);
+}
+
+/* Where a dot product begins; see below. */
+static inline uint32_t start_for_offset(int32_t offset, int32_t first_pairs, int32_t second_pairs)
 {
     return (uint32_t)(-offset * (first_pairs + second_pairs));
 }
@@ -112,29 +122,32 @@ static inline uint32_t dot_start(int32_t offset, int32_t first_pairs, int32_t se
  *
  *   v_fma(a, b, c)              a * b + c, rounded once
  *   v_min(a, b), v_max(a, b)    b if either is NaN
+ *   v_true_lanes(v)             a bit for each lane of a comparison
  *   v_load_f16(from)            LANES halves
  *   v_from_e4m3(v, out[4])      its bytes, divided by 256
  *   v_load_columns(from, stride, out[4])   out[j] is word j of each of LANES rows
  *   v_split_halves(v), v_split_bytes(v)    all the words' first parts, then their second, ...
- *   v_gather(table, v)          table[word] for each word
  *   v_load_grid(rows[256])      a vgrid, of rows whose nibbles are below 4
  *   v_grid_rows(grid, words, out[4])       out[k] is the row for byte k of each word in memory
  *   v_lookup(table[16], v)      table[byte] for each byte, which is below 16
  *
- * and dot products of the 4 unsigned bytes in each lane with 4 activations in -127..127. They begin
- * at a start value that takes the weights' offset away. It is made from the sums of the activations
- * in bytes 0 and 1, and in bytes 2 and 3.
+ * and dot products of the 4 unsigned bytes in each lane with one word of activations in -127..127.
+ * They begin at a start value that takes the weights' offset away. It is made from the sums of the
+ * activations in bytes 0 and 1, and in bytes 2 and 3.
  *
  *   v_dot, from dot_start       each of those two pairs of products must fit in 16 bits
  *   dot_small_start, v_dot_small, v_dot_small_finish     up to 8 in a row, with |w - offset| <= 16
  *
- * FLOAT_TOKENS and INT8_TOKENS say how many tokens' sums fit in registers. MAX_BUNDLE and
+ * FLOAT_TOKENS and INT8_TOKENS say how many tokens' sums fit in registers, and NIBBLE_PASSES how
+ * often it pays to decode 4-bit codes there. MAX_BUNDLE and
  * PREFETCH_TO_L1 are how one token reads memory fastest, as measured on Zen 3 for AVX2 and on
  * Zen 4 and 5 for AVX-512. */
 #if defined(DSV4_FOR_AVX512)
 #include "kernels/cpu/simd/vector_avx512.h"
 #elif defined(DSV4_FOR_AVX2)
 #include "kernels/cpu/simd/vector_avx2.h"
+#elif defined(DSV4_FOR_NEON)
+#include "kernels/cpu/simd/vector_neon.h"
 #else
 #include "kernels/cpu/simd/vector_portable.h"
 #endif
@@ -145,6 +158,12 @@ static inline uint32_t dot_start(int32_t offset, int32_t first_pairs, int32_t se
 static inline vfloat v_drop_tiny(vfloat v)
 {
     return (vfloat)((vint)v & ~((vfloat)((vword)v & 0x7fffffff) < LEAST_FACTOR));
+}
+
+static inline vfloat v_from_e8m0(vword code)
+{
+    const vfloat power = v_max(v_splat(0x1p-127f), (vfloat)(code << 23));
+    return v_fma(power, v_splat(0), power); /* 255 gave infinity, and means NaN */
 }
 
 static inline vfloat v_round_to_bf16(vfloat v)

@@ -3,6 +3,7 @@
 
 #define FLOAT_TOKENS ((size_t)6)
 #define INT8_TOKENS ((size_t)4)
+#define NIBBLE_PASSES ((size_t)1)
 #define MAX_BUNDLE ((size_t)4)
 #define PREFETCH_TO_L1 false
 
@@ -24,6 +25,11 @@ static inline vfloat v_max(vfloat a, vfloat b)
 static inline __m128i load_16_bytes(const void *from)
 {
     return _mm_loadu_si128(from);
+}
+
+static inline uint32_t v_true_lanes(vint v)
+{
+    return (uint32_t)_mm256_movemask_ps((__m256)v);
 }
 
 static inline vfloat v_load_f16(const uint8_t *from)
@@ -62,11 +68,6 @@ static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[
     out[1] = (vword)_mm256_unpackhi_epi64(low01, low23);
     out[2] = (vword)_mm256_unpacklo_epi64(high01, high23);
     out[3] = (vword)_mm256_unpackhi_epi64(high01, high23);
-}
-
-static inline vword v_gather(const uint32_t *table, vword indices)
-{
-    return (vword)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, 4);
 }
 
 typedef const uint32_t *vgrid;
@@ -112,8 +113,11 @@ static inline vword pinned(__m256i sums)
     return (vword)sums;
 }
 
-static inline vword v_dot(vword sums, vword w, vword x)
+#define dot_start start_for_offset
+
+static inline vword v_dot(vword sums, vword w, const int8_t *codes, size_t word)
 {
+    const vword x = v_splat_codes(codes, word);
     const __m256i pairs = _mm256_maddubs_epi16((__m256i)w, (__m256i)x);
     return pinned(_mm256_add_epi32((__m256i)sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
 }
@@ -125,8 +129,9 @@ static inline uint32_t dot_small_start(int32_t offset, int32_t first_pairs, int3
     return ((uint32_t)(-offset * first_pairs) & 0xffff) | (uint32_t)(-offset * second_pairs) << 16;
 }
 
-static inline vword v_dot_small(vword sums, vword w, vword x)
+static inline vword v_dot_small(vword sums, vword w, const int8_t *codes, size_t word)
 {
+    const vword x = v_splat_codes(codes, word);
     return pinned(_mm256_add_epi16((__m256i)sums, _mm256_maddubs_epi16((__m256i)w, (__m256i)x)));
 }
 

@@ -3,6 +3,7 @@
 
 #define FLOAT_TOKENS ((size_t)8)
 #define INT8_TOKENS ((size_t)6)
+#define NIBBLE_PASSES ((size_t)3)
 #define MAX_BUNDLE ((size_t)2)
 #define PREFETCH_TO_L1 (!__builtin_cpu_is("amdfam19h")) /* it slows Zen 4 by a third */
 
@@ -37,6 +38,11 @@ static inline __m128i load_16_bytes(const void *from)
 static inline __m256i load_32_bytes(const void *from)
 {
     return _mm256_loadu_si256(from);
+}
+
+static inline uint32_t v_true_lanes(vint v)
+{
+    return _mm512_movepi32_mask((__m512i)v);
 }
 
 static inline vfloat v_load_f16(const uint8_t *from)
@@ -77,11 +83,6 @@ static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[
     out[1] = (vword)_mm512_unpackhi_epi64(low01, low23);
     out[2] = (vword)_mm512_unpacklo_epi64(high01, high23);
     out[3] = (vword)_mm512_unpackhi_epi64(high01, high23);
-}
-
-static inline vword v_gather(const uint32_t *table, vword indices)
-{
-    return (vword)_mm512_i32gather_epi32((__m512i)indices, table, 4);
 }
 
 /* Gathers are slow, and at 16 bits a row the grid fits in eight registers. */
@@ -145,11 +146,14 @@ static inline vword v_split_bytes(vword v)
 }
 
 /* With the intrinsic, gcc moves the sums from register to register. */
-static inline vword v_dot(vword sums, vword w, vword x)
+static inline vword v_dot(vword sums, vword w, const int8_t *codes, size_t word)
 {
+    const vword x = v_splat_codes(codes, word);
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(w), "v"(x));
     return sums;
 }
+
+#define dot_start start_for_offset
 
 /* Small weights have no faster way. */
 #define dot_small_start dot_start

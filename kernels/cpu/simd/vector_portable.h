@@ -3,6 +3,7 @@
 
 #define FLOAT_TOKENS ((size_t)2)
 #define INT8_TOKENS ((size_t)2)
+#define NIBBLE_PASSES ((size_t)1)
 #define MAX_BUNDLE ((size_t)4)
 #define PREFETCH_TO_L1 false
 
@@ -47,6 +48,11 @@ static inline vfloat v_max(vfloat a, vfloat b)
     return (vfloat)((first & (vint)a) | (~first & (vint)b));
 }
 
+static inline uint32_t v_true_lanes(vint v)
+{
+    return (uint32_t)((v[0] & 1) | (v[1] & 2) | (v[2] & 4) | (v[3] & 8));
+}
+
 static inline vfloat v_load_f16(const uint8_t *from)
 {
     float lanes[LANES];
@@ -72,21 +78,7 @@ static inline void v_load_columns(const uint8_t *from, size_t stride, vword out[
     memcpy(out, words, sizeof words);
 }
 
-static inline vword v_gather(const uint32_t *table, vword indices)
-{
-    for (size_t i = 0; i < LANES; i++)
-        indices[i] = table[indices[i]];
-    return indices;
-}
-
-typedef const uint32_t *vgrid;
-#define v_load_grid(rows) (rows)
-
-static inline void v_grid_rows(const vgrid *grid, const uint8_t *words, vword out[4])
-{
-    for (size_t k = 0; k < 4; k++)
-        out[k] = v_gather(*grid, v_load_words(words) >> 8 * k & 255);
-}
+#include "kernels/cpu/simd/vector_plain_grid.h"
 
 static inline vword v_lookup(const uint8_t table[16], vword indices)
 {
@@ -117,12 +109,15 @@ static inline vword v_split_bytes(vword v)
     return split_words(v, 1);
 }
 
-static inline vword v_dot(vword sums, vword w, vword x)
+static inline vword v_dot(vword sums, vword w, const int8_t *codes, size_t word)
 {
+    const vword x = v_splat_codes(codes, word);
     for (int shift = 0; shift < 32; shift += 8)
         sums += (w << shift >> 24) * (vword)((vint)(x << shift) >> 24);
     return sums;
 }
+
+#define dot_start start_for_offset
 
 /* Small weights have no faster way. */
 #define dot_small_start dot_start

@@ -71,7 +71,8 @@ static dsv4_status choose_drafter(const dsv4_speculation_flags *flags, dsv4_exec
         out->drafter = (dsv4_drafter_config){0};
         return DSV4_OK;
     }
-    snprintf(out->file.text, sizeof out->file.text, "%s", flags->model ? flags->model : "");
+    snprintf(out->file.text, sizeof out->file.text, "%s",
+             flags->model ? flags->model : executor->checkpoint.drafter_file.text);
     return status;
 }
 

@@ -41,7 +41,7 @@ const dsv4_option dsv4_executor_options[] = {
      DSV4_OPTION_CHOICE, FIELD(no_cache_rounding)},
     {"--no-exact-tail", NULL, "take all of a V4.1 prompt through all layers; it changes no result",
      DSV4_OPTION_SWITCH, FIELD(no_exact_tail)},
-    {"--isa", "auto|avx512|avx2|portable", "the CPU kernels; all give the same bits [auto]",
+    {"--isa", "auto|avx512|avx2|neon|portable", "the CPU kernels; all give the same bits [auto]",
      DSV4_OPTION_CHOICE, FIELD(isa)},
     {"--no-repack", NULL, "read weights from the mapped files even if they fit in memory",
      DSV4_OPTION_SWITCH, FIELD(no_repack)},

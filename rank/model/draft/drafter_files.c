@@ -233,6 +233,8 @@ dsv4_status dsv4_find_drafter(dsv4_checkpoint *checkpoint, const char *path,
                               dsv4_drafter_config *out, dsv4_error *err)
 {
     *out = (dsv4_drafter_config){0};
+    if (!path && checkpoint->drafter_file.text[0])
+        path = checkpoint->drafter_file.text;
     DSV4_TRY(path ? find_in_file(checkpoint, path, out, err) : find_own(checkpoint, out, err));
     if (checkpoint->config.layer_count + out->blocks > DSV4_MAX_LAYERS)
         return DSV4_REFUSE(err, "the model and its drafter have more than %d layers",

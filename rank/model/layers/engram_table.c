@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "kernels/matrix.h"
+#include "rank/model/load/mxfp8_layout.h"
 #include "rank/model/load/zero_tail.h"
 
 enum { SCALE_RUN = 32 };
@@ -66,6 +67,7 @@ static dsv4_status find_in_gguf(const dsv4_checkpoint *checkpoint, dsv4_engram_t
         rows += checkpoint->config.layers[l].engram_rows;
     out->rows = dsv4_max(rows, tensor->shape[0]); /* spare rows do no harm */
     DSV4_TRY(take_part(tensor, out->rows, out->row_size, &out->codes, err));
+    DSV4_TRY(dsv4_check_mxfp8_layout(tensor, err));
     return check_tail(checkpoint, &out->codes, rows, err);
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "io/weights/gguf_folder.h"
 #include "io/weights/gguf_split.h"
 #include "io/weights/hub_cache.h"
 #include "io/weights/safetensors.h"
@@ -95,6 +96,10 @@ dsv4_status dsv4_checkpoint_open(const char *path, dsv4_checkpoint *out, dsv4_er
     DSV4_TRY(dsv4_find_model(path, &out->path, &out->format, err));
     const dsv4_status status =
         out->format == DSV4_FORMAT_GGUF ? open_gguf(out, err) : open_safetensors(out, err);
+    dsv4_path given;
+    if (status == DSV4_OK && out->format == DSV4_FORMAT_GGUF &&
+        dsv4_locate_model(path, &given, err) == DSV4_OK)
+        dsv4_find_gguf_drafter(given.text, &out->drafter_file);
     if (status == DSV4_BAD_INPUT && path && access(path, F_OK) != 0)
         dsv4_hub_advise_download(path, err);
     return status;

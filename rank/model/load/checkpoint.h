@@ -16,6 +16,7 @@ typedef struct {
     dsv4_config config;
     dsv4_digest config_digest; /* of what config.json or the keys say, in whatever order */
     dsv4_tensors tensors;
+    dsv4_path drafter_file;       /* found in the folder of a GGUF model; or empty */
     dsv4_tensors drafter_tensors; /* this and the next: of a drafter in a file of its own */
     dsv4_gguf_blocks drafter_names;
     bool config_only; /* then it has no tensors, and `storage` says what they would be */

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "rank/model/load/mxfp8_layout.h"
+
 enum { NAME_BYTES = 192, SHAPE_BYTES = 96, FP4_BLOCK = 32 };
 static const double MOST_ASSUMED_VALUES = 1e12; /* so that no sum of sizes overflows */
 
@@ -85,6 +87,8 @@ static bool find(dsv4_loader *loader, const char *name, extent wanted, dsv4_use 
     if (check_shape(loader, place.tensor, wanted))
         loader->status = dsv4_check_zero_tail(loader->checkpoint, full_name, out,
                                               &loader->zero_expert, loader->err);
+    if (loader->status == DSV4_OK && place.slice == 0)
+        loader->status = dsv4_check_mxfp8_layout(out, loader->err);
     return loader->status == DSV4_OK;
 }
 
@@ -109,25 +113,48 @@ static bool is_plain_float(dsv4_dtype type)
     return type == DSV4_F32 || type == DSV4_F16 || type == DSV4_BF16;
 }
 
+/* The matrix's name with another ending. */
+static const char *sibling(const char *name, const char *ending, char out[NAME_BYTES / 2])
+{
+    const char *last_dot = strrchr(name, '.');
+    snprintf(out, NAME_BYTES / 2, "%.*s%s", last_dot ? (int)(last_dot + 1 - name) : 0, name,
+             ending);
+    return out;
+}
+
+/* NVFP4's scale for a whole matrix. Its input_scale serves FP4 activations, which we do not use. */
+static float load_factor(dsv4_loader *loader, const char *name, dsv4_use use)
+{
+    char factor_name[NAME_BYTES / 2];
+    dsv4_tensor tensor;
+    if (!find(loader, sibling(name, "weight_scale_2", factor_name), (extent){1, {1}}, use, &tensor))
+        return 0;
+    const uint8_t *data = map(loader, &tensor, tensor.type == DSV4_F32);
+    return data ? dsv4_bits_float(dsv4_load_u32(data)) : 0;
+}
+
 static dsv4_scales load_scales(dsv4_loader *loader, const char *name, const dsv4_matrix *matrix,
                                dsv4_use use)
 {
     const dsv4_config *config = &loader->checkpoint->config;
-    const bool fp4 = matrix->type == DSV4_E2M1;
-    dsv4_scales scales = {.block_rows = fp4 ? 1 : config->fp8_block_rows,
-                          .block_cols = fp4 ? FP4_BLOCK : config->fp8_block_cols};
+    const size_t run = dsv4_fp4_run(matrix->type);
+    const bool nvfp4 = matrix->type == DSV4_NVFP4;
+    dsv4_scales scales = {.block_rows = run ? 1 : config->fp8_block_rows,
+                          .block_cols = run ? run : config->fp8_block_cols};
     scales.per_row = dsv4_ceil_div(matrix->cols, scales.block_cols);
 
     char scale_name[NAME_BYTES / 2];
-    const char *last_dot = strrchr(name, '.');
-    snprintf(scale_name, sizeof scale_name, "%.*sscale", last_dot ? (int)(last_dot + 1 - name) : 0,
-             name);
     const extent wanted = {2, {dsv4_ceil_div(matrix->rows, scales.block_rows), scales.per_row}};
     dsv4_tensor tensor;
-    if (find(loader, scale_name, wanted, use, &tensor)) {
+    if (find(loader, sibling(name, nvfp4 ? "weight_scale" : "scale", scale_name), wanted, use,
+             &tensor)) {
         scales.type = tensor.type;
-        scales.data = map(loader, &tensor, tensor.type == DSV4_E8M0 || tensor.type == DSV4_F32);
+        scales.data = map(loader, &tensor,
+                          nvfp4 ? tensor.type == DSV4_E4M3
+                                : tensor.type == DSV4_E8M0 || tensor.type == DSV4_F32);
     }
+    if (nvfp4)
+        scales.factor = load_factor(loader, name, use);
     return scales;
 }
 
@@ -140,7 +167,7 @@ static dsv4_matrix describe(dsv4_loader *loader, const char *name, extent wanted
         return matrix;
     matrix.type = tensor->type;
     const bool scaled =
-        matrix.type == DSV4_E4M3 || (matrix.type == DSV4_E2M1 && matrix.cols % FP4_BLOCK == 0);
+        matrix.type == DSV4_E4M3 || (dsv4_fp4_run(matrix.type) && matrix.cols % FP4_BLOCK == 0);
     matrix.data = map(loader, tensor,
                       scaled || is_plain_float(matrix.type) || dsv4_is_block_format(matrix.type));
     if (scaled)

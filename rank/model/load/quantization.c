@@ -1,5 +1,6 @@
 #include "rank/model/load/quantization.h"
 
+#include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 
@@ -7,8 +8,8 @@
 #include "io/text/python_json.h"
 #include "rank/model/load/config_formats.h"
 
-static const char REMEDY[] =
-    "dsv4 reads DeepSeek's own FP8 and FP4, unquantized weights, and GGUF; use one of those";
+static const char REMEDY[] = "dsv4 reads DeepSeek's own FP8 and FP4, NVIDIA's NVFP4, unquantized "
+                             "weights, and GGUF; use one of those";
 
 static const json_t *at_top_or_in_text(const json_t *config, const char *key)
 {
@@ -33,19 +34,33 @@ const char *dsv4_declared_expert_dtype(const json_t *config)
     return json_string_value(expert_dtype(config));
 }
 
+bool dsv4_declares_nvfp4(const json_t *config)
+{
+    const char *name =
+        json_string_value(dsv4_json_member(dsv4_quantization_config(config), "moe_quant_algo"));
+    return name && strcasecmp(name, "nvfp4") == 0;
+}
+
 /* Lists "KEY is VALUE" for each key of `section` that speaks of another quantization. */
 static void list_foreign_keys(const json_t *section, dsv4_buffer *out)
 {
     static const struct {
-        const char *key, *ours;
+        const char *key, *ours; /* a pattern */
     } KEYS[] = {
-        {"quant_method", "fp8"},   {"format", "e4m3"}, {"fmt", "e4m3"}, {"quant_algo", "fp8"},
-        {"moe_quant_algo", "fp8"}, {"bits", NULL},     {"mode", NULL},
+        {"quant_method", "fp8"},
+        {"format", "e4m3"},
+        {"fmt", "e4m3"},
+        {"quant_algo", "@(fp8|mixed_precision)"},
+        {"moe_quant_algo", "@(fp8|nvfp4)"},
+        {"moe_quant_format", NULL},
+        {"bits", NULL},
+        {"mode", NULL},
     };
     for (size_t i = 0; i < DSV4_COUNT(KEYS); i++) {
         const json_t *value = dsv4_json_member(section, KEYS[i].key);
         const char *text = json_string_value(value);
-        if (!value || (text && KEYS[i].ours && strcasecmp(text, KEYS[i].ours) == 0))
+        if (!value ||
+            (text && KEYS[i].ours && fnmatch(KEYS[i].ours, text, FNM_EXTMATCH | FNM_CASEFOLD) == 0))
             continue;
         dsv4_buffer_print(out, "%s%s is ", out->size > 0 ? ", " : "", KEYS[i].key);
         if (text)
@@ -79,14 +94,20 @@ dsv4_status dsv4_check_quantization(const json_t *config, dsv4_error *err)
                        json_is_string(experts) ? json_string_value(experts) : "not a string");
 }
 
+static bool is_nvfp4_scale(const dsv4_tensors *tensors, const dsv4_tensor *scale)
+{
+    char factor[256];
+    snprintf(factor, sizeof factor, "%s_2", scale->name);
+    return dsv4_tensors_find(tensors, factor);
+}
+
 void dsv4_explain_by_quantization(const dsv4_tensors *tensors, dsv4_error *err)
 {
     /* The more telling endings come first. */
     static const struct {
         const char *ending, *format;
     } SIGNS[] = {
-        {".weight_scale_2", "NVFP4"},
-        {".weight_global_scale", "NVFP4"},
+        {".weight_global_scale", "compressed-tensors' NVFP4"},
         {".qweight", "GPTQ or AWQ"},
         {".weight_packed", "compressed-tensors, such as NVFP4 or INT4"},
         {".absmax", "bitsandbytes"},
@@ -98,7 +119,8 @@ void dsv4_explain_by_quantization(const dsv4_tensors *tensors, dsv4_error *err)
     for (size_t sign = 0; sign < DSV4_COUNT(SIGNS); sign++)
         for (size_t i = 0; i < dsv4_tensor_count(tensors); i++) {
             const char *ending = strrchr(all[i].name, '.');
-            if (!ending || strcmp(ending, SIGNS[sign].ending) != 0)
+            if (!ending || strcmp(ending, SIGNS[sign].ending) != 0 ||
+                is_nvfp4_scale(tensors, &all[i]))
                 continue;
             dsv4_error_set(err,
                            "tensor %s in %s is of a quantization that is not supported (%s); %s",

@@ -20,4 +20,7 @@ dsv4_status dsv4_check_quantization(const json_t *config, dsv4_error *err);
  * the config has not declared, that becomes the message. */
 void dsv4_explain_by_quantization(const dsv4_tensors *tensors, dsv4_error *err);
 
+/* For the routed experts of the model, but not its drafter's. */
+bool dsv4_declares_nvfp4(const json_t *config);
+
 #endif

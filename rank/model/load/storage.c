@@ -33,7 +33,8 @@ dsv4_status dsv4_storage_from_json(const json_t *json, const dsv4_shape *shape, 
         strcmp(text_of(quantization, "scale_fmt", ""), "ue8m0") == 0 ? DSV4_E8M0 : DSV4_F32;
 
     const char *experts = dsv4_declared_expert_dtype(json);
-    out->experts_are_assumed = !experts;
+    out->has_nvfp4 = dsv4_declares_nvfp4(json);
+    out->experts_are_assumed = !experts && !out->has_nvfp4;
     if (experts && strcmp(experts, "fp8") == 0) {
         dsv4_storage_use_fp8_experts(out);
         return DSV4_OK;
@@ -68,6 +69,10 @@ dsv4_dtype dsv4_stored_type(const dsv4_storage *storage, const char *name)
         ".wq_",     ".attn.wkv.",  ".wo_",         ".shared_experts.", ".e_proj.",
         ".h_proj.", ".main_proj.", ".engram.wkv.", ".engram.embed."};
     const bool scale = strstr(name, ".scale");
+    if (strstr(name, ".experts.") && storage->has_nvfp4 && strncmp(name, "mtp.", 4) != 0)
+        return strstr(name, "_scale_2") ? DSV4_F32
+               : strstr(name, "_scale") ? DSV4_E4M3
+                                        : DSV4_NVFP4;
     if (strstr(name, ".experts."))
         return scale ? storage->expert_scales : storage->experts;
     if (has_any(name, QUANTIZED, DSV4_COUNT(QUANTIZED)))

@@ -13,6 +13,7 @@ typedef struct {
     dsv4_dtype plain; /* of what is never quantized */
     dsv4_dtype dense, dense_scales;
     dsv4_dtype experts, expert_scales; /* the routed ones */
+    bool has_nvfp4;                    /* in their place, but for the drafter's */
     bool experts_are_assumed; /* to be FP4, as in the first releases, whose configs do not say */
 } dsv4_storage;
 

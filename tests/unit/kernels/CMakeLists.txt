@@ -3,6 +3,11 @@ dsv4_unit_test(vectors dsv4_base)
 dsv4_unit_test(products dsv4_no_gpu)
 dsv4_unit_test(operations dsv4_no_gpu)
 dsv4_unit_test(pool dsv4_kernels)
+dsv4_unit_test(top_k dsv4_no_gpu)
+
+add_executable(product_loop product_loop.c)
+target_link_libraries(product_loop dsv4_kernels)
+set_target_properties(product_loop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # The pool again under ThreadSanitizer, which cannot share a program with the other sanitizers.
 # The check runs a program, since some kernels lay memory out in a way that it refuses.

@@ -17,7 +17,8 @@
             DSV4_ISA_##isa                               \
         }                                                \
     }
-#define ON_EACH_ISA(test) ON_ISA(test, PORTABLE), ON_ISA(test, AVX2), ON_ISA(test, AVX512)
+#define ON_EACH_ISA(test) \
+    ON_ISA(test, PORTABLE), ON_ISA(test, AVX2), ON_ISA(test, AVX512), ON_ISA(test, NEON)
 
 static inline dsv4_isa isa_or_skip(void **state)
 {

@@ -97,6 +97,13 @@ static void attends_with_bf16_factors(void **state)
     check(state, DSV4_PRECISION_FAST, (dsv4_trial){DSV4_TRIAL_ATTENTION, .packed = true}, 0x1p-7);
 }
 
+/* A lone row's vectors pass through the threads' shared memory in several spans. */
+static void attends_to_many_entries(void **state)
+{
+    const dsv4_trial trial = {DSV4_TRIAL_ATTENTION, .position = 21600, .ratio = 8, .packed = true};
+    check_shape(isa_or_skip(state), DSV4_PRECISION_FAST, &ODD, trial, 0x1p-7);
+}
+
 static void selects(void **state)
 {
     check(state, DSV4_PRECISION_FAST, (dsv4_trial){DSV4_TRIAL_SELECTION, .packed = true}, 0);
@@ -189,6 +196,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_EACH_ISA(attends),
         ON_EACH_ISA(attends_with_bf16_factors),
+        ON_EACH_ISA(attends_to_many_entries),
         ON_EACH_ISA(selects),
         ON_EACH_ISA(mixes_streams),
         ON_EACH_ISA(runs_experts),

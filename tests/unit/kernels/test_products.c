@@ -75,9 +75,14 @@ static float chain_of_fmas(const float *w, const float *x, size_t cols, bool rou
     return sum;
 }
 
+static bool has_large_codes(dsv4_dtype type)
+{
+    return type == DSV4_Q8_0 || type == DSV4_IQ4_NL || type == DSV4_IQ4_XS;
+}
+
 /* An 8-bit activation may be off by half a step of its own block of 32, and of no wider group.
- * For Q8_0 the steps also span the sums of pairs. The last term is for the float32 sum over the
- * blocks. */
+ * For large codes the steps also span the sums of pairs. The last term is for the float32 sum over
+ * the blocks. */
 static double allowed_error(const float *w, const float *x, size_t cols, bool with_pairs)
 {
     double error = 0;
@@ -94,7 +99,8 @@ static double allowed_error(const float *w, const float *x, size_t cols, bool wi
 static void compare_with_ref(dsv4_backend *cpu, dsv4_backend *ref, problem *p)
 {
     const problem_size s = p->size;
-    const bool eight_bit = cpu->precision == DSV4_PRECISION_FAST && p->matrix.type >= DSV4_E2M1;
+    const bool eight_bit = cpu->precision == DSV4_PRECISION_FAST && p->matrix.type >= DSV4_E2M1 &&
+                           p->matrix.type != DSV4_MXFP8;
     const bool bf16 = cpu->precision == DSV4_PRECISION_FAST && p->matrix.type == DSV4_E4M3;
     const float *got = multiply(cpu, p, &p->matrix, s.tokens);
     const float *exact = eight_bit ? multiply(ref, p, &p->matrix, s.tokens) : NULL;
@@ -106,7 +112,7 @@ static void compare_with_ref(dsv4_backend *cpu, dsv4_backend *ref, problem *p)
             const float *x = p->x + t * s.cols;
             if (exact)
                 assert_near(got[t * s.rows + n], exact[t * s.rows + n],
-                            allowed_error(w, x, s.cols, p->matrix.type == DSV4_Q8_0));
+                            allowed_error(w, x, s.cols, has_large_codes(p->matrix.type)));
             else
                 assert_near(got[t * s.rows + n], chain_of_fmas(w, x, s.cols, bf16), 0);
         }
@@ -222,7 +228,7 @@ static void nan_reaches_the_result(void **state)
         p.x[40] = NAN;
         if (p.matrix.type == DSV4_E4M3)
             ((uint8_t *)p.matrix.data)[3] = 0xff;
-        else if (p.matrix.type == DSV4_E2M1)
+        else if (dsv4_fp4_run(p.matrix.type))
             memset((uint8_t *)p.matrix.scales.data, 0xff,
                    dsv4_dtype_bytes(dsv4_weight_formats[f].scale_type, 1));
         else
