@@ -1,5 +1,5 @@
 add_library(dsv4_engine STATIC
-  draft_length.c engine.c forced_drafts.c lookup.c readouts.c replicas.c saved_state.c
+  draft_length.c drafting.c engine.c forced_drafts.c lookup.c readouts.c replicas.c saved_state.c
   scheduler/capacity.c scheduler/checkpoints.c scheduler/fair_share.c scheduler/feed.c scheduler/prefix_cache.c
   scheduler/ratings.c scheduler/run_queue.c scheduler/scheduler.c scheduler/slots.c)
 target_link_libraries(dsv4_engine PUBLIC dsv4_sample dsv4_hdf5 dsv4_model dsv4_text)

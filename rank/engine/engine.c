@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "rank/engine/forced_drafts.h"
+#include "rank/engine/drafting.h"
 #include "rank/engine/readouts.h"
 
 dsv4_status dsv4_engine_open(const dsv4_engine_config *config, dsv4_arena *arena, dsv4_engine *out,
@@ -144,7 +144,8 @@ static dsv4_status take_tokens(dsv4_engine *engine, const dsv4_planned_round *pl
     dsv4_sequence *sequence = planned->sequence;
     dsv4_reply *reply = &sequence->reply;
     const size_t before = reply->count;
-    dsv4_round round = {sequence->drafts, planned->segment.logit_rows - 1, on_token, sequence};
+    dsv4_round round = {sequence->drafts.tokens, planned->segment.logit_rows - 1, on_token,
+                        sequence};
     sequence->keeps = engine->scheduler.config.keeps_turns && before == 0;
     DSV4_TRY(dsv4_reply_commit_round(reply, output, &round, err));
     sequence->fed = dsv4_reply_length(reply) - 1;
@@ -155,53 +156,9 @@ static dsv4_status take_tokens(dsv4_engine *engine, const dsv4_planned_round *pl
     counts->drafted += round.draft_count;
     counts->accepted += round.accepted;
     if (!sequence->has_forced_drafts)
-        dsv4_draft_length_learn(&engine->draft_length, round.draft_count, round.accepted);
+        dsv4_draft_length_learn(&engine->draft_length, &sequence->drafts, round.draft_count,
+                                round.accepted);
     return DSV4_OK;
-}
-
-/* Makes up to sequence->draft_count, and sets that. */
-static dsv4_status draft(const dsv4_engine *engine, dsv4_sequence *sequence, dsv4_committed round,
-                         dsv4_error *err)
-{
-    const dsv4_reply *reply = &sequence->reply;
-    const dsv4_tokens *script = &engine->drafts.script;
-    size_t *count = &sequence->draft_count;
-    if (engine->drafts.source == DSV4_DRAFTS_BY_MODEL)
-        return engine->forward.draft(engine->forward.context, round, sequence->drafts, count, err);
-    if (engine->drafts.source == DSV4_DRAFTS_BY_LOOKUP) {
-        *count = dsv4_lookup_propose(&sequence->lookup, reply->history, dsv4_reply_length(reply),
-                                     *count, sequence->drafts);
-        return DSV4_OK;
-    }
-    *count = dsv4_min(*count, script->count - dsv4_min(script->count, reply->count));
-    for (size_t i = 0; i < *count; i++)
-        sequence->drafts[i] = script->ids[reply->count + i];
-    return DSV4_OK;
-}
-
-/* Drafts must not crowd out other sequences. */
-static size_t room_for_drafts(const dsv4_scheduler *s)
-{
-    return dsv4_max(1, s->config.limits.logit_rows / dsv4_max(1, dsv4_scheduler_share(s))) - 1;
-}
-
-/* Drops the drafts that its constraint forbids, and takes the forced ones if those are no fewer. */
-static void constrain_drafts(const dsv4_engine *engine, dsv4_sequence *sequence)
-{
-    dsv4_reply *reply = &sequence->reply;
-    sequence->draft_count = dsv4_reply_allowed(reply, sequence->drafts, sequence->draft_count);
-    const size_t wanted = engine->tokenizer ? dsv4_min(engine->drafts.most_forced,
-                                                       room_for_drafts(&engine->scheduler))
-                                            : 0;
-    int32_t forced[DSV4_MAX_DRAFTS];
-    size_t count = dsv4_forced_drafts(&reply->matcher, engine->tokenizer,
-                                      dsv4_drafts_that_fit(reply, wanted), forced);
-    count = dsv4_reply_allowed(reply, forced, count); /* the model may lack one of the tokens */
-    sequence->has_forced_drafts = count > 0 && count >= sequence->draft_count;
-    if (!sequence->has_forced_drafts)
-        return;
-    memcpy(sequence->drafts, forced, count * sizeof *forced);
-    sequence->draft_count = count;
 }
 
 /* After what only rank 0 sees, the other ranks may hold tokens that it has discarded. */
@@ -227,6 +184,25 @@ static dsv4_status settle_readouts(dsv4_engine *engine, const dsv4_flight *fligh
     return DSV4_OK;
 }
 
+/* Rounds that wait to be drafted for. They count as in flight, so that no hook can finish them. */
+typedef struct {
+    size_t count;
+    dsv4_sequence *sequences[DSV4_DRAFTED_TOGETHER];
+    dsv4_draft_job jobs[DSV4_DRAFTED_TOGETHER];
+} undrafted;
+
+static dsv4_status draft_and_release(dsv4_engine *engine, undrafted *waiting, dsv4_error *err)
+{
+    const size_t count = waiting->count;
+    waiting->count = 0;
+    DSV4_TRY(dsv4_make_drafts(engine, waiting->sequences, waiting->jobs, count, err));
+    for (size_t i = 0; i < count; i++) {
+        waiting->sequences[i]->rounds_in_flight--;
+        DSV4_TRY(finish_if_done(engine, waiting->sequences[i], err));
+    }
+    return DSV4_OK;
+}
+
 dsv4_status dsv4_engine_settle(dsv4_engine *engine, dsv4_error *err)
 {
     const dsv4_forward *forward = &engine->forward;
@@ -235,7 +211,9 @@ dsv4_status dsv4_engine_settle(dsv4_engine *engine, dsv4_error *err)
     engine->scheduler.counts.expert_hits = all.expert_counts.hits;
     engine->scheduler.counts.expert_misses = all.expert_counts.misses;
     const dsv4_flight *flight = dsv4_scheduler_land(&engine->scheduler);
+    dsv4_time_drafts(engine, flight, &all);
     DSV4_TRY(settle_readouts(engine, flight, &all, err));
+    undrafted waiting = {0};
     for (size_t i = 0, row = 0; i < flight->round_count; i++) {
         const dsv4_planned_round *round = &flight->rounds[i];
         dsv4_sequence *sequence = round->sequence;
@@ -256,34 +234,26 @@ dsv4_status dsv4_engine_settle(dsv4_engine *engine, dsv4_error *err)
                                           all.rounds ? all.rounds + i : NULL};
         if (!scores && forward->confirm && is_same_on_all_ranks(reply))
             forward->confirm(forward->context, committed);
-        sequence->draft_count = dsv4_drafts_that_fit(reply, scores ? 0 : flight->next_drafts);
-        if (sequence->draft_count > 0)
-            DSV4_TRY(draft(engine, sequence, committed, err));
-        if (!scores && reply->matcher.grammar)
-            constrain_drafts(engine, sequence);
-        DSV4_TRY(finish_if_done(engine, sequence, err));
+        sequence->drafts.count = 0;
+        if (scores || reply->finish != DSV4_UNFINISHED) {
+            DSV4_TRY(finish_if_done(engine, sequence, err));
+            continue;
+        }
+        sequence->rounds_in_flight++;
+        sequence->drafts.count = flight->next_drafts;
+        waiting.sequences[waiting.count] = sequence;
+        waiting.jobs[waiting.count++] = (dsv4_draft_job){committed, &sequence->drafts};
+        if (waiting.count == DSV4_DRAFTED_TOGETHER)
+            DSV4_TRY(draft_and_release(engine, &waiting, err));
     }
-    return DSV4_OK;
+    return draft_and_release(engine, &waiting, err);
 }
 
 /* ---- the loop ---- */
 
-/* Decided a round ahead, for a drafter on another rank. */
-static size_t choose_drafts(dsv4_engine *engine)
-{
-    const dsv4_scheduler *s = &engine->scheduler;
-    const size_t rounds = dsv4_scheduler_share(s);
-    if (!engine->drafts.source || s->flight->round_count == 0)
-        return 0;
-    if (rounds != engine->priced_rounds)
-        engine->forward.price(engine->forward.context, rounds, engine->draft_length.costs);
-    engine->priced_rounds = rounds;
-    return dsv4_min(dsv4_draft_length_choose(&engine->draft_length), room_for_drafts(s));
-}
-
 static dsv4_status submit_step(dsv4_engine *engine, dsv4_scheduled_step *step, dsv4_error *err)
 {
-    const size_t drafts = engine->scheduler.flight->next_drafts = choose_drafts(engine);
+    const size_t drafts = engine->scheduler.flight->next_drafts = dsv4_count_next_drafts(engine);
     step->next_drafts = engine->drafts.source == DSV4_DRAFTS_BY_MODEL ? drafts : 0;
     return engine->forward.submit(engine->forward.context, step, err);
 }

@@ -35,6 +35,8 @@ typedef struct dsv4_engine {
     const dsv4_tokenizer *tokenizer;
     dsv4_draft_length draft_length;
     size_t priced_rounds; /* what its costs are for */
+    size_t timed_rounds;  /* and its times */
+    double last_decoded;  /* when the last step came back, if it only decoded; or 0 */
 } dsv4_engine;
 
 /* `out` must stay where it is. All its memory is the arena's. */

@@ -8,6 +8,7 @@
 
 #include "io/store/state_file.h"
 #include "kernels/backend.h"
+#include "rank/model/draft/drafter.h"
 #include "rank/sample/reply.h"
 
 typedef struct {
@@ -19,10 +20,11 @@ typedef struct {
 
 /* What the last rank has made of a round. Plain data. */
 typedef struct {
-    uint32_t token_count, draft_count;
-    int32_t tokens[1 + DSV4_MAX_DRAFTS], drafts[DSV4_MAX_DRAFTS];
-    double mu;
-    dsv4_sample_fault fault; /* then it has no tokens or log-probabilities */
+    uint32_t token_count;
+    int32_t tokens[1 + DSV4_MAX_DRAFTS];
+    dsv4_drafts drafts;
+    double mu, draft_seconds; /* the second is its share of the step's drafting */
+    dsv4_sample_fault fault;  /* then it has no tokens or log-probabilities */
 } dsv4_round_result;
 
 typedef struct {
@@ -40,6 +42,11 @@ typedef struct {
     const dsv4_round_result *result; /* of that round, or NULL */
 } dsv4_committed;
 
+typedef struct {
+    dsv4_committed round;
+    dsv4_drafts *drafts; /* their count is the most that are wanted, and may be lowered */
+} dsv4_draft_job;
+
 /* A failure of any of these ends the job. */
 typedef struct {
     void *context;
@@ -53,11 +60,12 @@ typedef struct {
     /* Optional: so that the other ranks that sample can compare. */
     void (*confirm)(void *context, dsv4_committed round);
 
-    /* For a job with drafts. The first gives up to *count of the model's own, and sets *count. The
-     * second sets costs[k], for k drafts in each of a step's rounds. */
-    dsv4_status (*draft)(void *context, dsv4_committed round, int32_t *drafts, size_t *count,
-                         dsv4_error *err);
+    /* For a job with drafts. The first gives the model's own, for up to DSV4_DRAFTED_TOGETHER
+     * rounds. The second guesses costs[k], for k drafts in each of a step's rounds, which the
+     * clock, if there is one, corrects. */
+    dsv4_status (*draft)(void *context, const dsv4_draft_job *jobs, size_t count, dsv4_error *err);
     void (*price)(void *context, size_t rounds, double costs[DSV4_MAX_DRAFTS + 1]);
+    double (*clock)(void);
 
     /* For a job that saves state, with no step in flight: between a slot's KV cache and a file. */
     dsv4_status (*save)(void *context, size_t slot, dsv4_state_file *file,

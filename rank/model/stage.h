@@ -67,8 +67,7 @@ typedef struct {
 void dsv4_stage_read_out(dsv4_stage *stage, dsv4_readout readout);
 
 /* For the last stage of a model with a drafter, after a step. */
-dsv4_status dsv4_stage_draft(dsv4_stage *stage, const dsv4_draft_request *request, int32_t *drafts,
-                             dsv4_error *err);
+dsv4_status dsv4_stage_draft(dsv4_stage *stage, const dsv4_draft_batch *batch, dsv4_error *err);
 
 dsv4_status dsv4_stage_wait(dsv4_stage *stage, dsv4_error *err);
 

@@ -179,12 +179,11 @@ dsv4_status dsv4_stage_run(dsv4_stage *stage, const dsv4_step *step, const void 
     return backend->ops.check(backend, err);
 }
 
-dsv4_status dsv4_stage_draft(dsv4_stage *stage, const dsv4_draft_request *request, int32_t *drafts,
-                             dsv4_error *err)
+dsv4_status dsv4_stage_draft(dsv4_stage *stage, const dsv4_draft_batch *batch, dsv4_error *err)
 {
     if (!stage->drafter)
         return DSV4_FAIL(err, "this stage has no drafter");
-    const dsv4_status status = dsv4_drafter_run(stage->drafter, request, drafts, err);
+    const dsv4_status status = dsv4_drafter_run(stage->drafter, batch, err);
     if (status != DSV4_OK) /* else the step that verifies the drafts checks */
         DSV4_TRY(dsv4_checkpoint_check_unchanged(stage->checkpoint, err));
     return status;

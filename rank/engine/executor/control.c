@@ -132,10 +132,9 @@ static void confirm(void *context, dsv4_committed round)
     dsv4_pipeline_confirm(pipeline_of(context), round);
 }
 
-static dsv4_status draft(void *context, dsv4_committed round, int32_t *drafts, size_t *count,
-                         dsv4_error *err)
+static dsv4_status draft(void *context, const dsv4_draft_job *jobs, size_t count, dsv4_error *err)
 {
-    return dsv4_pipeline_draft(pipeline_of(context), round, drafts, count, err);
+    return dsv4_pipeline_draft(pipeline_of(context), jobs, count, err);
 }
 
 static void price(void *context, size_t rounds, double costs[DSV4_MAX_DRAFTS + 1])
@@ -180,6 +179,7 @@ static dsv4_status open_engine(dsv4_executor *executor, replica *r, bool keeps_t
                     .confirm = confirm,
                     .draft = draft,
                     .price = price,
+                    .clock = dsv4_now,
                     .save = save,
                     .restore = restore},
         .scheduler = {.limits = executor->settings.limits,

@@ -311,15 +311,16 @@ void dsv4_pipeline_confirm(dsv4_pipeline *pipeline, dsv4_committed round)
             (dsv4_reply_digest){round.slot, round.reply->digest};
 }
 
-dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, dsv4_committed round, int32_t *drafts,
-                                size_t *count, dsv4_error *err)
+dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, const dsv4_draft_job *jobs, size_t count,
+                                dsv4_error *err)
 {
     if (is_last(pipeline))
-        return dsv4_draft_with_model(pipeline->shards, pipeline->stage, round.slot, round.reply,
-                                     drafts, count, err);
-    *count = round.result ? dsv4_min(*count, round.result->draft_count) : 0;
-    if (round.result)
-        memcpy(drafts, round.result->drafts, *count * sizeof *drafts);
+        return dsv4_draft_with_model(pipeline->shards, pipeline->stage, jobs, count, err);
+    for (const dsv4_draft_job *job = jobs; job < jobs + count; job++) {
+        const size_t wanted = job->drafts->count;
+        *job->drafts = job->round.result ? job->round.result->drafts : (dsv4_drafts){0};
+        job->drafts->count = dsv4_min(wanted, job->drafts->count);
+    }
     return DSV4_OK;
 }
 

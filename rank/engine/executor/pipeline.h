@@ -83,8 +83,8 @@ dsv4_status dsv4_pipeline_submit(dsv4_pipeline *pipeline, const dsv4_scheduled_s
 dsv4_status dsv4_pipeline_collect(dsv4_pipeline *pipeline, dsv4_step_output *out, dsv4_error *err);
 void dsv4_pipeline_confirm(dsv4_pipeline *pipeline, dsv4_committed round);
 /* The last stage has made them with the round, which saves a trip through the ranks. */
-dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, dsv4_committed round, int32_t *drafts,
-                                size_t *count, dsv4_error *err);
+dsv4_status dsv4_pipeline_draft(dsv4_pipeline *pipeline, const dsv4_draft_job *jobs, size_t count,
+                                dsv4_error *err);
 
 /* Lets the followers go, and waits until every stage is idle. The pipeline must be empty. It can be
  * used again once they follow again. */

@@ -1,6 +1,6 @@
 #include "rank/engine/executor/round_costs.h"
 
-/* What each further row adds in arithmetic. It fits a 6-token step on two Zen 5 cores. */
+/* A first guess at what each further row adds in arithmetic. The engine measures the rest. */
 static const double COST_OF_A_ROW = 0.025;
 static const double GPU_SPEEDUP = 20; /* of its memory over a host's, roughly */
 

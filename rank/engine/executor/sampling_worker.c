@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/log.h"
 #include "rank/engine/executor/shard_drafts.h"
 #include "rank/sample/serialized_reply.h"
 
@@ -83,6 +84,28 @@ void dsv4_sampling_worker_follow(dsv4_sampling_worker *worker, const dsv4_step *
             commit(&worker->replies[w.round->slot], &w, logits);
 }
 
+static dsv4_status draft_rounds(dsv4_sampling_worker *worker, const dsv4_step *step,
+                                dsv4_round_result *rounds, dsv4_error *err)
+{
+    const double start = dsv4_now();
+    dsv4_draft_job jobs[DSV4_DRAFTED_TOGETHER];
+    size_t count = 0, round_count = 0;
+    for (walk w = {step}; next_round(&w); round_count++) {
+        dsv4_drafts *drafts = &rounds[round_count].drafts;
+        if (drafts->count > 0)
+            jobs[count++] =
+                (dsv4_draft_job){{w.round->slot, &worker->replies[w.round->slot]}, drafts};
+        if (count == DSV4_DRAFTED_TOGETHER)
+            DSV4_TRY(dsv4_draft_with_model(worker->shards, worker->stage, jobs, count, err));
+        count %= DSV4_DRAFTED_TOGETHER;
+    }
+    DSV4_TRY(dsv4_draft_with_model(worker->shards, worker->stage, jobs, count, err));
+    const double seconds = dsv4_now() - start;
+    for (size_t i = 0; i < round_count; i++)
+        rounds[i].draft_seconds = seconds / (double)round_count;
+    return DSV4_OK;
+}
+
 dsv4_status dsv4_sampling_worker_report(dsv4_sampling_worker *worker,
                                         const dsv4_scheduled_step *scheduled, dsv4_result *result,
                                         dsv4_result_room room, dsv4_error *err)
@@ -104,10 +127,9 @@ dsv4_status dsv4_sampling_worker_report(dsv4_sampling_worker *worker,
         memcpy(out->tokens, reply->tokens + before, out->token_count * sizeof *out->tokens);
         for (size_t i = 0; has_logprobs && i < out->token_count; i++)
             room.logprobs[first_row + i] = dsv4_reply_logprobs(reply, before + i);
-        size_t drafts = out->token_count > 0 ? scheduled->next_drafts : 0;
-        DSV4_TRY(dsv4_draft_with_model(worker->shards, worker->stage, w.round->slot, reply,
-                                       out->drafts, &drafts, err));
-        out->draft_count = (uint32_t)drafts;
+        out->drafts.count =
+            dsv4_drafts_that_fit(reply, out->token_count > 0 ? scheduled->next_drafts : 0);
     }
-    return DSV4_OK;
+    return scheduled->next_drafts > 0 ? draft_rounds(worker, &scheduled->step, room.rounds, err)
+                                      : DSV4_OK;
 }

@@ -2,54 +2,61 @@
 
 typedef struct {
     dsv4_comm *shards;
-    dsv4_reply *reply; /* on the first */
-} chooser;
+    const dsv4_draft_job *jobs; /* on the first */
+    size_t count;
+    dsv4_draft_request requests[DSV4_DRAFTED_TOGETHER];
+} drafting;
 
-/* A damaged drafter must cost only speed, so logits that cannot be drawn from give any token. */
-static dsv4_status choose(void *context, const float *logits, float confidence, int32_t *drafts,
-                          size_t index, dsv4_error *err)
+/* Drafts are drawn with the noise that the trunk's tokens will get. A damaged drafter must cost
+ * only speed, so logits that cannot be drawn from give any token. */
+static dsv4_status choose(void *context, size_t request, size_t index, const float *logits,
+                          dsv4_error *err)
 {
-    (void)confidence;
-    const chooser *c = context;
-    if (c->reply &&
-        dsv4_reply_guess(c->reply, logits, drafts, index, &drafts[index], err) != DSV4_OK)
-        drafts[index] = 0;
-    return dsv4_comm_broadcast(c->shards, &drafts[index], sizeof *drafts, err);
+    drafting *d = context;
+    int32_t *tokens = d->requests[request].drafts.tokens;
+    if (d->jobs && dsv4_reply_guess(d->jobs[request].round.reply, logits, tokens, index,
+                                    &tokens[index], err) != DSV4_OK)
+        tokens[index] = 0;
+    return dsv4_comm_broadcast(d->shards, &tokens[index], sizeof *tokens, err);
 }
 
-/* The first shard's request holds. One for no drafts is the end. */
-static dsv4_status draft_together(chooser c, dsv4_stage *stage, dsv4_draft_request *request,
-                                  int32_t *drafts, dsv4_error *err)
+/* The first shard's requests hold. None at all is the end. */
+static dsv4_status draft_together(drafting *d, dsv4_stage *stage, dsv4_error *err)
 {
-    DSV4_TRY(dsv4_comm_broadcast(c.shards, request, offsetof(dsv4_draft_request, choose), err));
-    const dsv4_draft_request own = {
-        request->slot, request->position, request->token, request->count, choose, &c};
-    return own.count > 0 ? dsv4_stage_draft(stage, &own, drafts, err) : DSV4_OK;
+    DSV4_TRY(dsv4_comm_broadcast(d->shards, &d->count, sizeof d->count, err));
+    if (d->count == 0)
+        return DSV4_OK;
+    DSV4_TRY(dsv4_comm_broadcast(d->shards, d->requests, d->count * sizeof *d->requests, err));
+    return dsv4_stage_draft(stage, &(dsv4_draft_batch){d->requests, d->count, choose, d}, err);
 }
 
-/* Drafts are drawn with the noise that the trunk's tokens will get. */
-dsv4_status dsv4_draft_with_model(dsv4_comm *shards, dsv4_stage *stage, size_t slot,
-                                  dsv4_reply *reply, int32_t *drafts, size_t *count,
-                                  dsv4_error *err)
+dsv4_status dsv4_draft_with_model(dsv4_comm *shards, dsv4_stage *stage, const dsv4_draft_job *jobs,
+                                  size_t count, dsv4_error *err)
 {
-    *count = dsv4_drafts_that_fit(reply, *count);
-    const size_t newest = dsv4_reply_length(reply) - 1;
-    dsv4_draft_request request = {slot, newest - 1, reply->history[newest], *count};
-    return *count > 0 ? draft_together((chooser){shards, reply}, stage, &request, drafts, err)
-                      : DSV4_OK;
+    drafting d = {shards, jobs, count};
+    for (size_t i = 0; i < count; i++) {
+        const dsv4_reply *reply = jobs[i].round.reply;
+        const size_t newest = dsv4_reply_length(reply) - 1;
+        d.requests[i] = (dsv4_draft_request){
+            jobs[i].round.slot, newest - 1, reply->history[newest], {jobs[i].drafts->count}};
+    }
+    if (count > 0)
+        DSV4_TRY(draft_together(&d, stage, err));
+    for (size_t i = 0; i < count; i++)
+        *jobs[i].drafts = d.requests[i].drafts;
+    return DSV4_OK;
 }
 
 dsv4_status dsv4_end_drafts(dsv4_comm *shards, dsv4_error *err)
 {
-    return draft_together((chooser){shards}, NULL, &(dsv4_draft_request){0}, NULL, err);
+    return draft_together(&(drafting){shards}, NULL, err);
 }
 
 dsv4_status dsv4_follow_drafts(dsv4_comm *shards, dsv4_stage *stage, dsv4_error *err)
 {
-    dsv4_draft_request request = {0};
-    int32_t drafts[DSV4_MAX_DRAFTS];
+    drafting d = {shards};
     do
-        DSV4_TRY(draft_together((chooser){shards}, stage, &request, drafts, err));
-    while (request.count > 0);
+        DSV4_TRY(draft_together(&d, stage, err));
+    while (d.count > 0);
     return DSV4_OK;
 }

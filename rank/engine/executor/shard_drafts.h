@@ -4,13 +4,13 @@
 #define DSV4_RANK_ENGINE_EXECUTOR_SHARD_DRAFTS_H
 
 #include "comm/comm.h"
+#include "rank/engine/forward.h"
 #include "rank/model/stage.h"
-#include "rank/sample/reply.h"
 
-/* On the first shard: up to *count of the model's drafts after the reply's newest token. */
-dsv4_status dsv4_draft_with_model(dsv4_comm *shards, dsv4_stage *stage, size_t slot,
-                                  dsv4_reply *reply, int32_t *drafts, size_t *count,
-                                  dsv4_error *err);
+/* On the first shard: the model's drafts after each reply's newest token, for up to
+ * DSV4_DRAFTED_TOGETHER replies that have room for them. */
+dsv4_status dsv4_draft_with_model(dsv4_comm *shards, dsv4_stage *stage, const dsv4_draft_job *jobs,
+                                  size_t count, dsv4_error *err);
 
 /* After each step that asks for drafts, the first shard ends them, and the others follow until
  * then. */

@@ -176,7 +176,7 @@ void dsv4_scheduler_feed(dsv4_scheduler *s, dsv4_sequence *sequence, const dsv4_
     const size_t room =
         dsv4_min(row_limit - dsv4_min(row_limit, s->rows), plain + logit_rows_left(s, sequence));
     size_t count = dsv4_min(dsv4_min(ahead, room), rows_to_capture(s, sequence));
-    size_t drafts = count > plain ? dsv4_min(sequence->draft_count, room - count) : 0;
+    size_t drafts = count > plain ? dsv4_min(sequence->drafts.count, room - count) : 0;
     if (count > 0 && !make_room(s, sequence, count + drafts))
         count = drafts = 0;
 
@@ -192,7 +192,7 @@ void dsv4_scheduler_feed(dsv4_scheduler *s, dsv4_sequence *sequence, const dsv4_
     };
     plan_readout(s, sequence, &segment);
     memcpy(s->tokens + s->rows, sequence->reply.history + fed, count * sizeof *s->tokens);
-    memcpy(s->tokens + s->rows + count, sequence->drafts, drafts * sizeof *s->tokens);
+    memcpy(s->tokens + s->rows + count, sequence->drafts.tokens, drafts * sizeof *s->tokens);
     s->counts.computed += sequence->is_serialized && sequence->reply.count > 0 ? 0 : count;
     sequence->fed += count;
     if (segment.logit_rows > 0)

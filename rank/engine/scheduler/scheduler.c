@@ -104,7 +104,7 @@ static void start(dsv4_scheduler *s, dsv4_sequence *sequence, dsv4_prefix_match 
             &s->slots.prefixes,
             (dsv4_prefix_query){sequence->reply.history, sequence->preamble, sequence->scope});
     sequence->is_serialized = sequence->keeps = false;
-    sequence->draft_count = 0;
+    sequence->drafts.count = 0;
     /* One that was preempted has lost the prefix at its prompt's end, and passes there again. */
     sequence->branch = !s->config.keeps_turns      ? 0
                        : sequence->reply.count > 0 ? sequence->reply.params.prompt_length

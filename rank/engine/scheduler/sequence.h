@@ -5,6 +5,7 @@
 #include "rank/engine/lookup.h"
 #include "rank/engine/scheduler/prefix_cache.h"
 #include "rank/model/capture.h"
+#include "rank/model/draft/drafter.h"
 #include "rank/sample/reply.h"
 
 /* The sequences of one request, which together get one share of the slots and the steps. It is the
@@ -70,10 +71,11 @@ struct dsv4_sequence {
     bool is_spare_checkpoint;  /* no other sequence is known to need it */
     bool running;
     bool is_serialized; /* the other ranks have its reply */
-    size_t rounds_in_flight, readouts_in_flight, draft_count;
+    size_t rounds_in_flight, readouts_in_flight;
     size_t rate_next, rate_end, capture_next,
         capture_end; /* the rows that have yet to be planned */
-    int32_t drafts[DSV4_MAX_DRAFTS];
+    dsv4_drafts drafts;
+    double draft_seconds; /* that another rank took for them */
     bool has_forced_drafts;
     dsv4_lookup lookup;
 };

@@ -10,10 +10,11 @@ struct dsv4_drafter {
     dsv4_expert *experts;
     dsv4_matrix embedding, output;
 
+    size_t together; /* sequences in one pass */
     dsv4_row *host_rows, *rows;
-    float *host_logits, *logits; /* [block + 1][vocabulary], and a confidence */
-    float *hidden;               /* DSpark: [block][hidden] before the norm. MTP: [rows] streams */
-    float *markov_row;           /* DSpark: [DSV4_STREAMS][markov_rank] */
+    float *host_logits, *logits; /* [together][block + 1][vocabulary], and [together] confidences */
+    float *hidden;               /* DSpark: [rows][hidden] before the norm. MTP: [rows] streams */
+    float *markov_rows;          /* DSpark: [together][DSV4_STREAMS][markov_rank] */
     float *plain_sum;            /* MTP: [rows] coefficients with which mix_out just adds */
 
     /* Of the call under way. */
@@ -36,20 +37,25 @@ dsv4_status dsv4_drafter_plan(dsv4_drafter_home home, dsv4_arena *arena, dsv4_dr
     const dsv4_shape *s = &backend->shape;
     const dsv4_drafter_config *config = &home.config->drafter;
     const size_t rows = dsv4_max(home.max_rows, config->block);
-    const size_t logits = (config->block + 1) * s->vocabulary + 1;
+    const size_t logit_rows = dsv4_min(home.kv->limits.logit_rows, home.max_rows);
+    d->together =
+        dsv4_max(1, dsv4_min(dsv4_min(DSV4_DRAFTED_TOGETHER, dsv4_most_sequences(&home.kv->limits)),
+                             logit_rows / (config->block + 1)));
+    const size_t logits = d->together * ((config->block + 1) * s->vocabulary + 1);
 
     d->experts = dsv4_arena_take(arena, config->blocks * (config->experts + 1), sizeof *d->experts);
     d->host_rows = dsv4_arena_take(arena, rows, sizeof *d->host_rows);
     d->host_logits = dsv4_arena_take(arena, logits, sizeof(float));
     d->rows = backend->ops.allocate(backend, rows, sizeof *d->rows);
     d->logits = backend->ops.allocate(backend, logits, sizeof(float));
-    d->hidden = backend->ops.allocate(backend, is_dspark(d) ? config->block : DSV4_STREAMS * rows,
-                                      s->hidden * sizeof(float));
-    d->markov_row =
-        backend->ops.allocate(backend, DSV4_STREAMS * config->markov_rank, sizeof(float));
+    d->hidden = backend->ops.allocate(
+        backend, is_dspark(d) ? d->together * config->block : DSV4_STREAMS * rows,
+        s->hidden * sizeof(float));
+    d->markov_rows = backend->ops.allocate(
+        backend, d->together * DSV4_STREAMS * config->markov_rank, sizeof(float));
     d->plain_sum =
         backend->ops.allocate(backend, is_dspark(d) ? 0 : rows, DSV4_MIX_SIZE * sizeof(float));
-    const bool whole = d->rows && d->logits && d->hidden && d->markov_row && d->plain_sum;
+    const bool whole = d->rows && d->logits && d->hidden && d->markov_rows && d->plain_sum;
     return whole && !arena->failed ? DSV4_OK : DSV4_NO_MEMORY(err);
 }
 
@@ -87,6 +93,25 @@ static dsv4_status fetch_logits(dsv4_drafter *d, size_t first, size_t count, dsv
     return d->backend->ops.check(d->backend, err);
 }
 
+/* Requests for as many drafts each, from `first` on, that one pass serves. */
+typedef struct {
+    const dsv4_draft_batch *batch;
+    dsv4_draft_request *at;
+    size_t first, count;
+} group;
+
+static int32_t token_before(const dsv4_draft_request *request, size_t index)
+{
+    return index == 0 ? request->token : request->drafts.tokens[index - 1];
+}
+
+static dsv4_status choose(group g, size_t i, size_t index, const float *logits, float confidence,
+                          dsv4_error *err)
+{
+    g.at[i].drafts.confidences[index] = confidence;
+    return g.batch->choose(g.batch->context, g.first + i, index, logits, err);
+}
+
 /* ---- DSpark: its windows hold the trunk's states, and one pass drafts a whole block ---- */
 
 static void dspark_remember(void *context, size_t rows)
@@ -120,48 +145,61 @@ static void dspark_pass(void *context, size_t count)
     dsv4_apply(d->backend, count, &d->output, work->x, d->logits);
 }
 
-/* What the token before slot b adds to its logits, and then its confidence, after the block's. */
-static void dspark_markov(dsv4_drafter *d, size_t b, int32_t previous)
+/* What the tokens before slot b add to its logits, and then the confidences, to `out`. */
+static void dspark_markov(dsv4_drafter *d, group g, size_t b, float *out)
 {
     const dsv4_ops *ops = &d->backend->ops;
     const dsv4_drafter_weights *w = &d->weights;
-    const size_t hidden = d->backend->shape.hidden, vocabulary = d->backend->shape.vocabulary;
-    float *joined = d->home.work->streams,
-          *out = d->logits + d->home.config->drafter.block * vocabulary;
-    d->host_rows[0] = (dsv4_row){.token = previous};
-    send_rows(d, 1);
-    ops->embed(d->backend, (dsv4_rows){d->rows, 1}, &w->markov_in, d->markov_row, NULL);
-    ops->copy(d->backend, joined, d->hidden + b * hidden, hidden * sizeof(float));
-    ops->copy(d->backend, joined + hidden, d->markov_row, w->markov_in.cols * sizeof(float));
-    const dsv4_product products[] = {dsv4_whole_product(&w->markov_out, d->markov_row, out),
-                                     dsv4_whole_product(&w->confidence, joined, out + vocabulary)};
-    dsv4_multiply(d->backend, 1, products, DSV4_COUNT(products));
+    const size_t hidden = d->backend->shape.hidden, rank = w->markov_in.cols,
+                 block = d->home.config->drafter.block;
+    float *joined = d->home.work->streams;
+    for (size_t i = 0; i < g.count; i++)
+        d->host_rows[i] = (dsv4_row){.token = token_before(&g.at[i], b)};
+    send_rows(d, g.count);
+    ops->embed(d->backend, (dsv4_rows){d->rows, g.count}, &w->markov_in, d->markov_rows, NULL);
+    for (size_t i = 0; i < g.count; i++) {
+        float *row = joined + i * (hidden + rank);
+        ops->copy(d->backend, row, d->hidden + (i * block + b) * hidden, hidden * sizeof(float));
+        ops->copy(d->backend, row + hidden, d->markov_rows + i * DSV4_STREAMS * rank,
+                  rank * sizeof(float));
+    }
+    dsv4_product products[] = {
+        dsv4_whole_product(&w->markov_out, d->markov_rows, out),
+        dsv4_whole_product(&w->confidence, joined, out + g.count * d->backend->shape.vocabulary)};
+    products[0].x_stride = DSV4_STREAMS * rank;
+    dsv4_multiply(d->backend, g.count, products, DSV4_COUNT(products));
 }
 
-static dsv4_status dspark_run(dsv4_drafter *d, const dsv4_draft_request *request, int32_t *drafts,
-                              dsv4_error *err)
+static dsv4_status dspark_run(dsv4_drafter *d, group g, dsv4_error *err)
 {
     const dsv4_drafter_config *config = &d->home.config->drafter;
-    const size_t block = config->block, vocabulary = d->backend->shape.vocabulary;
+    const size_t block = config->block, vocabulary = d->backend->shape.vocabulary,
+                 rows = g.count * block;
     /* The slots see one another, so all of them run. They write no cache, and may pass its end. */
-    for (size_t b = 0; b < block; b++)
-        d->host_rows[b] = (dsv4_row){.token = b == 0 ? request->token : config->noise_token,
+    for (size_t r = 0; r < rows; r++) {
+        const dsv4_draft_request *request = &g.at[r / block];
+        const size_t b = r % block;
+        d->host_rows[r] = (dsv4_row){.token = b == 0 ? request->token : config->noise_token,
                                      .position = (int32_t)(request->position + 1 + b),
                                      .slot = (int32_t)request->slot,
                                      .earlier = (int32_t)b,
                                      .later = (int32_t)(block - 1 - b)};
-    send_rows(d, block);
-    d->backend->ops.repeat(d->backend, dspark_pass, d, block);
-    DSV4_TRY(fetch_logits(d, 0, request->count * vocabulary, err));
+    }
+    send_rows(d, rows);
+    d->backend->ops.repeat(d->backend, dspark_pass, d, rows);
+    DSV4_TRY(fetch_logits(d, 0, (rows - block + g.at->drafts.count) * vocabulary, err));
 
-    const float *markov = d->host_logits + block * vocabulary;
-    for (size_t b = 0; b < request->count; b++) {
-        dspark_markov(d, b, b == 0 ? request->token : drafts[b - 1]);
-        DSV4_TRY(fetch_logits(d, block * vocabulary, vocabulary + 1, err));
-        float *logits = d->host_logits + b * vocabulary;
-        for (size_t t = 0; t < vocabulary; t++)
-            logits[t] += markov[t];
-        DSV4_TRY(request->choose(request->context, logits, markov[vocabulary], drafts, b, err));
+    const float *markov = d->host_logits + rows * vocabulary,
+                *confidences = markov + g.count * vocabulary;
+    for (size_t b = 0; b < g.at->drafts.count; b++) {
+        dspark_markov(d, g, b, d->logits + rows * vocabulary);
+        DSV4_TRY(fetch_logits(d, rows * vocabulary, g.count * (vocabulary + 1), err));
+        for (size_t i = 0; i < g.count; i++) {
+            float *logits = d->host_logits + (i * block + b) * vocabulary;
+            for (size_t t = 0; t < vocabulary; t++)
+                logits[t] += markov[i * vocabulary + t];
+            DSV4_TRY(choose(g, i, b, logits, confidences[i], err));
+        }
     }
     return DSV4_OK;
 }
@@ -253,21 +291,24 @@ static void mtp_pass(void *context, size_t rows)
                       NULL, d->logits);
 }
 
-static dsv4_status mtp_run(dsv4_drafter *d, const dsv4_draft_request *request, int32_t *drafts,
-                           dsv4_error *err)
+static dsv4_status mtp_run(dsv4_drafter *d, group g, dsv4_error *err)
 {
     const dsv4_ring *recent = &d->home.kv->recent_streams;
-    d->backend->ops.copy(d->backend, d->hidden,
-                         dsv4_ring_kept(recent, request->slot, request->position),
-                         recent->item_bytes);
-    for (size_t j = 0; j < request->count; j++) {
-        d->host_rows[0] = (dsv4_row){.token = j == 0 ? request->token : drafts[j - 1],
-                                     .position = (int32_t)(request->position + j),
-                                     .slot = (int32_t)request->slot};
-        send_rows(d, 1);
-        d->backend->ops.repeat(d->backend, mtp_pass, d, 1);
-        DSV4_TRY(fetch_logits(d, 0, d->backend->shape.vocabulary, err));
-        DSV4_TRY(request->choose(request->context, d->host_logits, NAN, drafts, j, err));
+    const size_t vocabulary = d->backend->shape.vocabulary;
+    for (size_t i = 0; i < g.count; i++)
+        d->backend->ops.copy(d->backend, (uint8_t *)d->hidden + i * recent->item_bytes,
+                             dsv4_ring_kept(recent, g.at[i].slot, g.at[i].position),
+                             recent->item_bytes);
+    for (size_t j = 0; j < g.at->drafts.count; j++) {
+        for (size_t i = 0; i < g.count; i++)
+            d->host_rows[i] = (dsv4_row){.token = token_before(&g.at[i], j),
+                                         .position = (int32_t)(g.at[i].position + j),
+                                         .slot = (int32_t)g.at[i].slot};
+        send_rows(d, g.count);
+        d->backend->ops.repeat(d->backend, mtp_pass, d, g.count);
+        DSV4_TRY(fetch_logits(d, 0, g.count * vocabulary, err));
+        for (size_t i = 0; i < g.count; i++)
+            DSV4_TRY(choose(g, i, j, d->host_logits + i * vocabulary, NAN, err));
     }
     return DSV4_OK;
 }
@@ -281,13 +322,19 @@ void dsv4_drafter_absorb(dsv4_drafter *d, const dsv4_row *host_rows, dsv4_rows r
         mtp_absorb(d, host_rows, rows);
 }
 
-dsv4_status dsv4_drafter_run(dsv4_drafter *d, const dsv4_draft_request *request, int32_t *drafts,
-                             dsv4_error *err)
+dsv4_status dsv4_drafter_run(dsv4_drafter *d, const dsv4_draft_batch *batch, dsv4_error *err)
 {
     const size_t most = dsv4_most_drafts(&d->home.config->drafter);
-    if (request->count > most || request->position + request->count > d->home.kv->limits.positions)
-        return DSV4_FAIL(err, "%zu drafts after position %zu are outside what was planned",
-                         request->count, request->position);
-    return request->count == 0 ? DSV4_OK
-                               : (is_dspark(d) ? dspark_run : mtp_run)(d, request, drafts, err);
+    for (group g = {batch}; g.first < batch->count; g.first += g.count) {
+        g.at = batch->requests + g.first;
+        const size_t drafts = g.at->drafts.count,
+                     room = dsv4_min(d->together, batch->count - g.first);
+        for (g.count = 0; g.count < room && g.at[g.count].drafts.count == drafts; g.count++)
+            if (drafts > most || g.at[g.count].position + drafts > d->home.kv->limits.positions)
+                return DSV4_FAIL(err, "%zu drafts after position %zu are outside what was planned",
+                                 drafts, g.at[g.count].position);
+        if (drafts > 0)
+            DSV4_TRY((is_dspark(d) ? dspark_run : mtp_run)(d, g, err));
+    }
+    return DSV4_OK;
 }

@@ -30,18 +30,32 @@ void dsv4_drafter_load(dsv4_drafter *drafter, dsv4_loader *loader, const dsv4_ma
 void dsv4_drafter_absorb(dsv4_drafter *drafter, const dsv4_row *host_rows, dsv4_rows rows);
 
 typedef struct {
+    size_t count;
+    int32_t tokens[DSV4_MAX_DRAFTS];
+    float confidences[DSV4_MAX_DRAFTS]; /* DSpark's raw logits, or NAN */
+} dsv4_drafts;
+
+/* Plain data. */
+typedef struct {
     size_t slot, position; /* the last position that the trunk has processed and keeps */
     int32_t token;         /* chosen for the position after it */
-    size_t count;          /* at most DSpark's block, and no more than fit in the slot */
-
-    /* Sets drafts[index], given the earlier ones. `confidence` is DSpark's raw logit, or NAN. */
-    dsv4_status (*choose)(void *context, const float *logits, float confidence, int32_t *drafts,
-                          size_t index, dsv4_error *err);
-    void *context;
+    dsv4_drafts
+        drafts; /* their count is at most DSpark's block, and no more than fit in the slot */
 } dsv4_draft_request;
 
-/* Guesses the `count` tokens after request->token. */
-dsv4_status dsv4_drafter_run(dsv4_drafter *drafter, const dsv4_draft_request *request,
-                             int32_t *drafts, dsv4_error *err);
+enum { DSV4_DRAFTED_TOGETHER = 16 };
+
+typedef struct {
+    dsv4_draft_request *requests;
+    size_t count;
+    /* Sets the token `index` of requests[request], given the earlier ones. */
+    dsv4_status (*choose)(void *context, size_t request, size_t index, const float *logits,
+                          dsv4_error *err);
+    void *context;
+} dsv4_draft_batch;
+
+/* Guesses the tokens after each request's. The requests share the passes over the weights, which
+ * changes no draft. */
+dsv4_status dsv4_drafter_run(dsv4_drafter *drafter, const dsv4_draft_batch *batch, dsv4_error *err);
 
 #endif

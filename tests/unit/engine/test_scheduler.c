@@ -175,16 +175,18 @@ static dsv4_status on_token(dsv4_sequence *sequence, dsv4_error *err)
 }
 
 /* Three in four are right. */
-static dsv4_status draft(void *context, dsv4_committed round, int32_t *drafts, size_t *count,
-                         dsv4_error *err)
+static dsv4_status draft(void *context, const dsv4_draft_job *jobs, size_t count, dsv4_error *err)
 {
     (void)context, (void)err;
-    const dsv4_sequence *sequence = world.sequences;
-    while (&sequence->reply != round.reply)
-        sequence++;
-    *count = below(*count + 1);
-    for (size_t i = 0; i < *count; i++)
-        drafts[i] = world.alone[sequence - world.sequences][sequence->reply.count + i] ^ !below(4);
+    for (const dsv4_draft_job *job = jobs; job < jobs + count; job++) {
+        const dsv4_sequence *sequence = world.sequences;
+        while (&sequence->reply != job->round.reply)
+            sequence++;
+        job->drafts->count = below(job->drafts->count + 1);
+        for (size_t i = 0; i < job->drafts->count; i++)
+            job->drafts->tokens[i] =
+                world.alone[sequence - world.sequences][sequence->reply.count + i] ^ !below(4);
+    }
     return DSV4_OK;
 }
 
@@ -268,7 +270,8 @@ static dsv4_status collect(void *context, dsv4_step_output *out, dsv4_error *err
 static void price(void *context, size_t rounds, double costs[DSV4_MAX_DRAFTS + 1])
 {
     (void)context, (void)rounds;
-    costs[DRAFTS] = 1;
+    for (size_t k = 0; k <= DSV4_MAX_DRAFTS; k++)
+        costs[k] = 1;
 }
 
 static void cancel_sometimes(size_t added)

@@ -11,7 +11,16 @@ typedef struct {
     int32_t fed[PROMPT_LENGTH + MOST];
     float logits[1 + DSV4_MAX_DRAFTS][VOCABULARY];
     size_t announced;
+    double draft_seconds; /* what a step takes for each draft, beside its own second */
+    int confidence;       /* 1: high for right drafts; -1: high for wrong ones; 0: none */
 } model;
+
+static double now;
+
+static double scripted_clock(void)
+{
+    return now;
+}
 
 static int32_t follower(const int32_t *tokens, size_t count)
 {
@@ -29,6 +38,8 @@ static dsv4_status submit(void *context, const dsv4_scheduled_step *scheduled, d
     const size_t end = segment->position + segment->count, drafts = segment->logit_rows - 1;
     assert_true(end < PROMPT_LENGTH + m->limit && drafts <= m->announced);
     m->announced = scheduled->next_drafts;
+    now += (1 + m->draft_seconds * (double)drafts) *
+           (0.9 + 0.002 * (double)dsv4_random_below(&m->seed, 100));
     memcpy(m->fed + segment->position, scheduled->step.tokens, segment->count * sizeof *m->fed);
     for (size_t row = 0; row <= drafts; row++) {
         const int32_t next = follower(m->fed, end - drafts + row);
@@ -45,17 +56,19 @@ static dsv4_status collect(void *context, dsv4_step_output *out, dsv4_error *err
     return DSV4_OK;
 }
 
-static dsv4_status draft(void *context, dsv4_committed round, int32_t *drafts, size_t *count,
-                         dsv4_error *err)
+static dsv4_status draft(void *context, const dsv4_draft_job *job, size_t count, dsv4_error *err)
 {
-    (void)err;
+    (void)count, (void)err;
     model *m = context;
     int32_t text[PROMPT_LENGTH + MOST];
-    const size_t length = dsv4_reply_length(round.reply);
-    memcpy(text, round.reply->history, length * sizeof *text);
-    for (size_t i = 0; i < *count; i++) {
+    const size_t length = dsv4_reply_length(job->round.reply);
+    memcpy(text, job->round.reply->history, length * sizeof *text);
+    for (size_t i = 0; i < job->drafts->count; i++) {
         const bool right = dsv4_random_below(&m->seed, 100) < m->right_in_100;
-        drafts[i] = text[length + i] = (follower(text, length + i) + !right) % VOCABULARY;
+        job->drafts->tokens[i] = text[length + i] =
+            (follower(text, length + i) + !right) % VOCABULARY;
+        if (m->confidence)
+            job->drafts->confidences[i] = (float)(m->confidence * (right ? 3 : -3));
     }
     return DSV4_OK;
 }
@@ -68,22 +81,29 @@ static void start(dsv4_reply *reply, size_t limit)
 }
 
 /* Checks that the tokens are those of plain decoding. */
-static dsv4_engine_counts play(size_t limit, size_t right_in_100, size_t least, size_t most)
+static dsv4_engine_counts play_model(model m, size_t least, size_t most)
 {
-    model m = {limit, right_in_100, limit};
+    const size_t limit = m.limit;
     dsv4_sequence sequence = {.hooks = &(dsv4_sequence_hooks){0}};
     dsv4_reply *reply = &sequence.reply;
     start(reply, limit);
     dsv4_engine_counts counts;
-    assert_int_equal(run_alone(&sequence, (dsv4_forward){&m, submit, collect, .draft = draft},
-                               (dsv4_draft_config){DSV4_DRAFTS_BY_MODEL, least, most}, &counts),
-                     DSV4_OK);
+    assert_int_equal(
+        run_alone(&sequence,
+                  (dsv4_forward){&m, submit, collect, .draft = draft, .clock = scripted_clock},
+                  (dsv4_draft_config){DSV4_DRAFTS_BY_MODEL, least, most}, &counts),
+        DSV4_OK);
     assert_int_equal(reply->count, limit);
     assert_int_equal(1 + counts.rounds + counts.accepted, limit);
     for (size_t i = 0; i < limit; i++)
         assert_int_equal(reply->tokens[i], follower(reply->history, PROMPT_LENGTH + i));
     dsv4_reply_free(reply);
     return counts;
+}
+
+static dsv4_engine_counts play(size_t limit, size_t right_in_100, size_t least, size_t most)
+{
+    return play_model((model){limit, right_in_100, limit}, least, most);
 }
 
 static void any_width_gives_the_plain_tokens_and_stays_within_the_reply(void **state)
@@ -98,18 +118,41 @@ static void any_width_gives_the_plain_tokens_and_stays_within_the_reply(void **s
         }
 }
 
-static double speedup(dsv4_engine_counts counts)
+/* The engine's guess is always 0.18 for a draft. */
+static double speedup(size_t right_in_100, double draft_seconds, int confidence)
 {
-    return (double)(counts.rounds + counts.accepted) /
-           ((double)counts.rounds + 0.18 * (double)counts.drafted);
+    const dsv4_engine_counts counts = play_model(
+        (model){1, right_in_100, MOST, .draft_seconds = draft_seconds, confidence}, 0, 5);
+    const double gain = (double)(counts.rounds + counts.accepted) /
+                        ((double)counts.rounds + draft_seconds * (double)counts.drafted);
+    print_message("right %zu, cost %.2f, confidence %d: %.3f\n", right_in_100, draft_seconds,
+                  confidence, gain);
+    return gain;
 }
 
 static void the_window_follows_the_drafts(void **state)
 {
     (void)state;
-    assert_true(speedup(play(MOST, 0, 0, 5)) > 0.97);
-    assert_true(speedup(play(MOST, 75, 0, 5)) > 1.6);
-    assert_true(speedup(play(MOST, 100, 0, 5)) > 3.05);
+    assert_true(speedup(0, 0.18, 0) > 0.97);
+    assert_true(speedup(75, 0.18, 0) > 1.6);
+    assert_true(speedup(100, 0.18, 0) > 2.9); /* 3.16, but for the plain steps that are timed */
+}
+
+/* At best these give 1, 1.09 and 2.6. The guess alone would give 0.74, 0.98 and 2.5. */
+static void the_window_follows_the_clock(void **state)
+{
+    (void)state;
+    assert_true(speedup(75, 0.9, 0) > 0.96);
+    assert_true(speedup(75, 0.6, 0) > 1.0);
+    assert_true(speedup(75, 0.05, 0) > 2.3);
+}
+
+static void confidence_counts_as_far_as_it_is_borne_out(void **state)
+{
+    (void)state;
+    const double without = speedup(60, 0.18, 0);
+    assert_true(speedup(60, 0.18, 1) > 1.15 * without);
+    assert_true(speedup(60, 0.18, -1) > 0.95 * without);
 }
 
 static void drafts_that_get_better_are_noticed(void **state)
@@ -118,11 +161,11 @@ static void drafts_that_get_better_are_noticed(void **state)
     dsv4_draft_length draft_length = dsv4_draft_length_start(0, 5);
     price_drafts(NULL, 1, draft_length.costs);
     for (size_t round = 0; round < 100000; round++)
-        dsv4_draft_length_learn(&draft_length, dsv4_draft_length_choose(&draft_length), 0);
+        dsv4_draft_length_learn(&draft_length, NULL, dsv4_draft_length_choose(&draft_length), 0);
     size_t width = 0;
     for (size_t round = 0; round < 80; round++) {
         width = dsv4_draft_length_choose(&draft_length);
-        dsv4_draft_length_learn(&draft_length, width, width);
+        dsv4_draft_length_learn(&draft_length, NULL, width, width);
     }
     assert_int_equal(width, 5);
 }
@@ -189,6 +232,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_width_gives_the_plain_tokens_and_stays_within_the_reply),
         cmocka_unit_test(the_window_follows_the_drafts),
+        cmocka_unit_test(the_window_follows_the_clock),
+        cmocka_unit_test(confidence_counts_as_far_as_it_is_borne_out),
         cmocka_unit_test(drafts_that_get_better_are_noticed),
         cmocka_unit_test(a_lookup_without_memory_proposes_nothing),
         cmocka_unit_test(a_bad_row_fails_only_when_it_comes_first),

@@ -63,17 +63,24 @@ void feed(trial *t, const int32_t *tokens, size_t position, size_t count, size_t
         dsv4_stage_run(t->stage, &(dsv4_step){&segment, 1, tokens}, NULL, t->logits[0], &err));
 }
 
-dsv4_status take_best(void *context, const float *logits, float confidence, int32_t *drafts,
-                      size_t index, dsv4_error *err)
+static dsv4_status take_best(void *context, size_t request, size_t index, const float *logits,
+                             dsv4_error *err)
 {
-    (void)err;
+    (void)request, (void)err;
     trial *t = context;
+    int32_t *best = &t->request.drafts.tokens[index];
     memcpy(t->logits[index], logits, sizeof t->logits[index]);
-    t->confidence[index] = confidence;
-    drafts[index] = 0;
+    *best = 0;
     for (int32_t token = 1; token < VOCABULARY; token++)
-        drafts[index] = logits[token] > logits[drafts[index]] ? token : drafts[index];
+        *best = logits[token] > logits[*best] ? token : *best;
     return DSV4_OK;
+}
+
+void draft_greedily(trial *t, dsv4_draft_request request)
+{
+    dsv4_error err;
+    t->request = request;
+    assert_ok(dsv4_stage_draft(t->stage, &(dsv4_draft_batch){&t->request, 1, take_best, t}, &err));
 }
 
 void feed_prompt(trial *t, size_t end)
@@ -89,10 +96,9 @@ void draft_at(trial *t, size_t position, size_t count, int32_t *drafts)
 {
     feed_prompt(t, position + 1);
     feed(t, (const int32_t[]){9, 8, 7}, t->fed, dsv4_min(3, t->length - t->fed), 0);
-    const dsv4_draft_request request = {
-        0, position, t->tokens[position + 1], dsv4_min(count, t->length - position), take_best, t};
-    dsv4_error err;
-    assert_ok(dsv4_stage_draft(t->stage, &request, drafts, &err));
+    count = dsv4_min(count, t->length - position);
+    draft_greedily(t, (dsv4_draft_request){0, position, t->tokens[position + 1], {count}});
+    memcpy(drafts, t->request.drafts.tokens, count * sizeof *drafts);
 }
 
 void assert_all_near(const float *got, const float *wanted, size_t count)
@@ -114,7 +120,7 @@ void check_dspark(trial *t, dspark_names names, size_t first, size_t end)
         const size_t made = dsv4_min(BLOCK, t->length - (size_t)positions[i]);
         draft_at(t, (size_t)positions[i], BLOCK, drafts);
         assert_all_near(t->logits[0], logits + i * BLOCK * VOCABULARY, made * VOCABULARY);
-        assert_all_near(t->confidence, confidence + i * BLOCK, made);
+        assert_all_near(t->request.drafts.confidences, confidence + i * BLOCK, made);
         assert_memory_equal(drafts, ids + i * BLOCK, made * sizeof *drafts);
     }
 }

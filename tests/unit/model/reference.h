@@ -20,7 +20,8 @@ typedef struct {
     const int32_t *tokens;
     size_t length, fed;
     size_t rows; /* of the prompt, in the step under way */
-    float logits[1 + BLOCK][VOCABULARY], confidence[BLOCK];
+    float logits[1 + BLOCK][VOCABULARY];
+    dsv4_draft_request request;
 } trial;
 
 /* `mode` may be empty, and `count`, which receives the first side, NULL. */
@@ -43,8 +44,7 @@ void on_each_back_end(const tiny_model *model, const char *mode, void (*check)(t
 void feed(trial *t, const int32_t *tokens, size_t position, size_t count, size_t logit_rows);
 void feed_prompt(trial *t, size_t end);
 
-dsv4_status take_best(void *context, const float *logits, float confidence, int32_t *drafts,
-                      size_t index, dsv4_error *err);
+void draft_greedily(trial *t, dsv4_draft_request request);
 
 /* Feeds the prompt up to `position` and then some wrong tokens, as a rejected round would. */
 void draft_at(trial *t, size_t position, size_t count, int32_t *drafts);

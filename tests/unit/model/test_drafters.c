@@ -62,14 +62,15 @@ static dsv4_status collect(void *context, dsv4_step_output *out, dsv4_error *err
     return DSV4_OK;
 }
 
-static dsv4_status draft(void *context, dsv4_committed round, int32_t *drafts, size_t *count,
-                         dsv4_error *err)
+static dsv4_status draft(void *context, const dsv4_draft_job *job, size_t count, dsv4_error *err)
 {
+    (void)count, (void)err;
     trial *t = context;
-    const size_t newest = round.reply->count;
-    const dsv4_draft_request request = {0,      newest - 1, round.reply->history[newest],
-                                        *count, take_best,  t};
-    return dsv4_stage_draft(t->stage, &request, drafts, err);
+    const size_t newest = job->round.reply->count;
+    draft_greedily(t, (dsv4_draft_request){
+                          0, newest - 1, job->round.reply->history[newest], {job->drafts->count}});
+    *job->drafts = t->request.drafts;
+    return DSV4_OK;
 }
 
 static dsv4_status note_allocations(dsv4_sequence *sequence, dsv4_error *err)
