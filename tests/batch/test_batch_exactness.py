@@ -1,6 +1,7 @@
 """A request's answer depends on nothing around it."""
 
 import random
+import re
 
 import pytest
 from batch_support import Batch, body_of, count_in_log, mixed_requests, wrapped
@@ -105,3 +106,17 @@ def test_gpus_batch_exactly(gpu):
     assert "cuda" in batch.resume.read_text() and count_in_log(batch.outcome.stderr, "shared") > 0
     (alone,) = batch.answers(requests[3:], *model, *ALONE, timeout=900)
     assert body_of(alone) == body_of(together[3])
+
+
+@pytest.mark.parametrize("drafter", ["draft-mtp", "draft-dspark"])
+def test_sequences_that_are_drafted_together_get_the_drafts_of_lone_ones(
+    batch, tiny_dspark, drafter
+):
+    """A wrong draft changes no answer, so only the count of right ones can show it."""
+    model = ["-m", tiny_dspark if drafter == "draft-dspark" else TINY, "-c", 256, "--temp", 30]
+    flags = [*model, "--spec-type", drafter, "--spec-draft-n-min", 3, "--spec-draft-n-max", 3]
+    requests, counts = tiny_requests(20, 0), []
+    for parallel in 1, 20:
+        batch.answers(requests, *flags, "--parallel", parallel)
+        counts.append(re.search(r"(\d+) of (\d+) drafts were right", batch.outcome.stderr).groups())
+    assert counts[0] == counts[1] and 0 < int(counts[0][0]) < int(counts[0][1])

@@ -63,7 +63,7 @@ static dsv4_status multiply_nan(dsv4_backend *cuda, dsv4_weight_format format, d
 {
     enum { ROWS = 256, COLS = 256 };
     dsv4_matrix matrix = dsv4_random_matrix(arena, &(uint64_t){1}, format, ROWS, COLS);
-    if (format.type == DSV4_E2M1)
+    if (dsv4_fp4_run(format.type))
         memset((uint8_t *)matrix.scales.data, 0xff, dsv4_dtype_bytes(format.scale_type, 1));
     else
         memset((uint8_t *)matrix.data, 0xff, dsv4_dtypes[format.type].block_bytes);

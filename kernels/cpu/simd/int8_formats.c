@@ -78,8 +78,8 @@ static void expand_q4_0(const dsv4_tile *tile, dsv4_int8_tile *out)
     out->nibble_codes = CODES;
 }
 
-#define UNSIGNED(value) (128 + (value))
-static const uint8_t IQ4_CODES[16] = {DSV4_IQ4_VALUES(UNSIGNED)};
+#define AS_CODE(value) ((uint8_t)(BYTE_OFFSET + (value)))
+static const uint8_t IQ4_CODES[16] = {DSV4_IQ4_VALUES(AS_CODE)};
 
 static void expand_iq4_nl(const dsv4_tile *tile, dsv4_int8_tile *out)
 {
@@ -471,13 +471,13 @@ const dsv4_int8_format *dsv4_int8_format_of(dsv4_dtype type)
              true},
         [DSV4_Q4_0] = {expand_q4_0, {.small = true, .offset = 8}, true},
         [DSV4_Q5_0] = {expand_q5_0, {.small = true, .offset = 16}},
-        [DSV4_IQ4_NL] = {expand_iq4_nl, {.full_range = true, .offset = 128}, true},
-        [DSV4_IQ4_XS] = {expand_iq4_xs, {.full_range = true, .offset = 128}, true},
+        [DSV4_IQ4_NL] = {expand_iq4_nl, {.full_range = true, .offset = BYTE_OFFSET}, true},
+        [DSV4_IQ4_XS] = {expand_iq4_xs, {.full_range = true, .offset = BYTE_OFFSET}, true},
         [DSV4_Q3_K] = {expand_q3_k, {.small = true, .half_runs = true, .offset = 4}},
         [DSV4_IQ1_S] = {expand_iq1_s, {.small = true, .offset = DSV4_GRID_OFFSET}},
         [DSV4_IQ1_M] = {expand_iq1_m,
                         {.small = true, .half_runs = true, .offset = DSV4_GRID_OFFSET}},
-        [DSV4_Q8_0] = {expand_q8_0, {.full_range = true, .offset = 128}, true},
+        [DSV4_Q8_0] = {expand_q8_0, {.full_range = true, .offset = BYTE_OFFSET}, true},
         [DSV4_Q2_K] = {expand_q2_k, {.small = true, .half_runs = true, .minimums = true}},
         [DSV4_Q4_K] = {expand_q4_k, {.small = true, .minimums = true}},
         [DSV4_Q5_K] = {expand_q5_k, {.minimums = true}},

@@ -227,7 +227,7 @@ void dsv4_int8_to_floats(dsv4_int8_layout layout, dsv4_int8_tile *tile, size_t b
         const size_t col = at - i + (layout.evens_first ? i % (size / 2) * 2 + i / (size / 2) : i);
         for (size_t lane = 0; lane < PANEL; lane += LANES) {
             const vword word = v_load_words(tile->codes + at / 4 * WORD_ROW + 4 * lane);
-            const vint code = (vint)(word >> 8 * (at % 4) & 255) - layout.offset;
+            const vint code = (vint)(((word >> 8 * (at % 4)) - layout.offset) << 24) >> 24;
             const vfloat scaled = v_to_float(code) * v_load(tile->scales[run] + lane);
             v_store(out + col * PANEL + lane,
                     layout.minimums ? scaled + v_load(tile->minimums[run] + lane) : scaled);

@@ -103,7 +103,7 @@ void dsv4_pack(const dsv4_matrix *matrix, size_t row, size_t col, uint8_t *packe
     else
         interleave(codes, bytes, false, packed);
 
-    if (type == DSV4_Q8_0)
+    if (type == DSV4_Q8_0 && BYTE_OFFSET != 0)
         for (size_t at = 2 * TILE_BLOCKS * PANEL; at < bytes * PANEL; at += VECTOR_BYTES)
             v_store_words(packed + at, v_load_words(packed + at) ^ 0x80808080);
 }

@@ -138,6 +138,8 @@ static inline uint32_t start_for_offset(int32_t offset, int32_t first_pairs, int
  *   v_dot, from dot_start       each of those two pairs of products must fit in 16 bits
  *   dot_small_start, v_dot_small, v_dot_small_finish     up to 8 in a row, with |w - offset| <= 16
  *
+ * Codes that take a whole byte have the offset BYTE_OFFSET. Where that is 0, they are signed.
+ *
  * FLOAT_TOKENS and INT8_TOKENS say how many tokens' sums fit in registers, and NIBBLE_PASSES how
  * often it pays to decode 4-bit codes there. MAX_BUNDLE and
  * PREFETCH_TO_L1 are how one token reads memory fastest, as measured on Zen 3 for AVX2 and on

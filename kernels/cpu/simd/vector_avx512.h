@@ -6,6 +6,7 @@
 #define NIBBLE_PASSES ((size_t)3)
 #define MAX_BUNDLE ((size_t)2)
 #define PREFETCH_TO_L1 (!__builtin_cpu_is("amdfam19h")) /* it slows Zen 4 by a third */
+#define BYTE_OFFSET 128
 
 static inline vfloat v_fma(vfloat a, vfloat b, vfloat c)
 {

@@ -6,6 +6,7 @@
 #define NIBBLE_PASSES ((size_t)1)
 #define MAX_BUNDLE ((size_t)4)
 #define PREFETCH_TO_L1 false
+#define BYTE_OFFSET 0
 
 static inline vfloat v_fma(vfloat a, vfloat b, vfloat c)
 {
@@ -77,7 +78,7 @@ static inline vword v_split_bytes(vword v)
     return (vword)vqtbl1q_u8((uint8x16_t)v, order);
 }
 
-/* Small weights are below 128, and so the same when signed. */
+/* Both factors are signed. Only full-range codes reach 128, and those have no offset here. */
 TEMPLATE vword v_dot_small(vword sums, vword w, const int8_t *x, const size_t word)
 {
     const int8x16_t four = vld1q_s8(x + word / 4 * 16);
@@ -89,10 +90,5 @@ TEMPLATE vword v_dot_small(vword sums, vword w, const int8_t *x, const size_t wo
 #define dot_small_start start_for_offset
 #define v_dot_small_finish(sums) (sums)
 
-/* Both factors must be signed, so other weights are taken less 128. */
-TEMPLATE vword v_dot(vword sums, vword w, const int8_t *x, const size_t word)
-{
-    return v_dot_small(sums, w ^ 0x80808080, x, word);
-}
-
-#define dot_start(offset, first, second) start_for_offset((offset)-128, first, second)
+#define v_dot v_dot_small
+#define dot_start dot_small_start

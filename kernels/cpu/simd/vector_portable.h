@@ -6,6 +6,7 @@
 #define NIBBLE_PASSES ((size_t)1)
 #define MAX_BUNDLE ((size_t)4)
 #define PREFETCH_TO_L1 false
+#define BYTE_OFFSET 128
 
 static inline vfloat fma_by_lane(vfloat a, vfloat b, vfloat c)
 {

@@ -287,8 +287,8 @@ static void damaged_keys_and_unknown_types_are_refused(void **state)
     assert_refused(&c, "a head of layer 0 has 0 rows");
     c.offsets[1]++;
     assert_refused(&c, "in a table of 100000000");
-    c.tensor_type = 2;
-    assert_refused(&c, "has type Q4_0");
+    c.tensor_type = 3;
+    assert_refused(&c, "has type Q4_1");
 }
 
 int main(void)
