@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(dsv4 VERSION 0.1.0 LANGUAGES C)
+project(dsv4 VERSION 0.2.0 LANGUAGES C)
 
 option(DSV4_TESTS "Build the unit tests (needs cmocka)" OFF)
 option(DSV4_WERROR "Treat warnings as errors" OFF)

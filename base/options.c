@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/flag_hints.h"
 #include "base/util.h"
 
 enum { WORD_BYTES = 64, HELP_COLUMN = 32 };
@@ -56,6 +57,9 @@ bool dsv4_resembles(const char *word, const char *known)
 static dsv4_status refuse_unknown(const dsv4_option_group *groups, size_t group_count,
                                   const char *flag, dsv4_error *err)
 {
+    for (const dsv4_flag_hint *known = dsv4_flag_hints; known->names; known++)
+        if (index_in_list(known->names, flag) >= 0)
+            return DSV4_REFUSE(err, "unknown flag %s; %s", flag, known->hint);
     char nearest[WORD_BYTES] = "", name[WORD_BYTES];
     for (size_t g = 0; g < group_count; g++)
         for (const dsv4_option *option = groups[g].options; option->names; option++)

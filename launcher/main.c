@@ -37,26 +37,16 @@ static void print_help(void)
     for (size_t i = 0; i < DSV4_COUNT(COMMANDS); i++)
         printf("  %-12s%s\n", COMMANDS[i].name, COMMANDS[i].summary);
     puts("\nThe modes of run and submit: " MODES
-         ".\n`dsv4 COMMAND --help` lists a command's flags, and `dsv4 --version` prints the "
+         ".\n`dsv4 help NAME` lists a command's or a mode's flags, and `dsv4 --version` prints the "
          "version.");
 }
 
-static dsv4_status dispatch(int argc, char **argv, dsv4_error *err)
+static dsv4_status run_command(int count, char **words, dsv4_error *err)
 {
-    if (argc < 2)
-        return DSV4_REFUSE(err, "no command; --help lists the commands");
-    const char *name = argv[1];
-    if (strcmp(name, "-h") == 0 || strcmp(name, "--help") == 0) {
-        print_help();
-        return DSV4_OK;
-    }
-    if (strcmp(name, "--version") == 0) {
-        puts("dsv4 " DSV4_VERSION);
-        return DSV4_OK;
-    }
+    const char *name = words[0];
     for (size_t i = 0; i < DSV4_COUNT(COMMANDS); i++)
         if (strcmp(name, COMMANDS[i].name) == 0)
-            return COMMANDS[i].run(argc - 2, argv + 2, err);
+            return COMMANDS[i].run(count - 1, words + 1, err);
     if (dsv4_listed(MODES, name, strlen(name)))
         return DSV4_REFUSE(err, "%s is a mode of the ranks; type `dsv4 run %s`", name, name);
     for (size_t i = 0; i < DSV4_COUNT(COMMANDS); i++)
@@ -64,6 +54,28 @@ static dsv4_status dispatch(int argc, char **argv, dsv4_error *err)
             return DSV4_REFUSE(err, "unknown command '%s'; did you mean %s?", name,
                                COMMANDS[i].name);
     return DSV4_REFUSE(err, "unknown command '%s'; --help lists the commands", name);
+}
+
+static dsv4_status dispatch(int argc, char **argv, dsv4_error *err)
+{
+    if (argc < 2)
+        return DSV4_REFUSE(err, "no command; --help lists the commands");
+    const char *name = argv[1];
+    const bool asks_help = strcmp(name, "help") == 0;
+    if (asks_help && argc > 2 && argv[2][0] != '-' && strcmp(argv[2], name) != 0) {
+        char *words[] = {"run", argv[2], "--help"};
+        const bool is_mode = dsv4_listed(MODES, argv[2], strlen(argv[2]));
+        return run_command(is_mode ? 3 : 2, words + !is_mode, err);
+    }
+    if (asks_help || strcmp(name, "-h") == 0 || strcmp(name, "--help") == 0) {
+        print_help();
+        return DSV4_OK;
+    }
+    if (strcmp(name, "--version") == 0) {
+        puts("dsv4 " DSV4_VERSION);
+        return DSV4_OK;
+    }
+    return run_command(argc - 1, argv + 1, err);
 }
 
 int main(int argc, char **argv)

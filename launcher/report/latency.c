@@ -46,9 +46,11 @@ static void write_table(dsv4_buffer *out, const dsv4_study *study, bool every_ru
     dsv4_html_table_start(out);
     dsv4_html(out, "<th class=\"words\">Test</th>");
     dsv4_mark_series_heading(out, study);
-    dsv4_html(out, "<th>Ranks</th><th>Tokens/s</th><th>First token,<br>median</th><th>p99</th>"
-                   "<th>Between tokens,<br>median</th><th>p99</th><th>Share of<br>bandwidth</th>"
-                   "</tr></thead>\n");
+    dsv4_html(
+        out,
+        "<th>Ranks</th><th>Tokens/s</th><th>First token,<br>median</th><th>p99</th>"
+        "<th>Between tokens,<br>median</th><th>p99</th><th>Job’s share of<br>its memory limit</th>"
+        "</tr></thead>\n");
     for (size_t w = 0; w < study->workload_count; w++) {
         const dsv4_workload *workload = &study->workloads[w];
         dsv4_html(out, "<tbody>");
@@ -69,7 +71,7 @@ void dsv4_write_latency(dsv4_buffer *out, const dsv4_study *study)
         out,
         "<p>The time to the first token after a prompt, and between generated tokens. "
         "Decoding reads the weights anew at each step, so memory bandwidth limits it; the last "
-        "column is the share of that limit reached.%s</p>\n",
+        "column is the share of that limit that the whole job reached, waiting included.%s</p>\n",
         abridged ? " This table has each series at its largest rank count." : "");
     write_table(out, study, !abridged);
     if (!abridged)

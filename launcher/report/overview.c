@@ -84,8 +84,22 @@ static void write_caveats(dsv4_buffer *out, const dsv4_study *study)
                        "of the same shape chooses other experts, so its speed can differ.</p>\n");
 }
 
+static void write_tests(dsv4_buffer *out, const dsv4_study *study)
+{
+    enum { MOST_TESTS = 12 };
+    dsv4_html(out, "<p>Tests: ");
+    for (size_t w = 0; w < study->workload_count && w < MOST_TESTS; w++)
+        dsv4_html(out, "%s%.80s", w ? "; " : "", study->workloads[w].title);
+    if (study->workload_count > MOST_TESTS)
+        dsv4_html(out, "; and %zu more", study->workload_count - MOST_TESTS);
+    dsv4_html(out, ". In a name, pp counts a prompt’s tokens, tg the generated ones, and d those "
+                   "that came before.</p>\n");
+}
+
 void dsv4_write_overview(dsv4_buffer *out, const dsv4_study *study)
 {
+    if (study->workload_count > 0)
+        write_tests(out, study);
     dsv4_html(out, "<div class=\"panels\">\n");
     for (size_t s = 0; s < study->series_count; s++)
         write_card(out, &study->series[s]);

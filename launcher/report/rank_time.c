@@ -138,7 +138,8 @@ static void write_table(dsv4_buffer *out, const dsv4_study *study, const dsv4_be
     dsv4_html(
         out,
         "<th class=\"words\">Test</th><th>Rank</th><th class=\"words\">Host</th><th>Compute</th>"
-        "<th>Transfer</th><th>Waiting</th><th>Share of bandwidth</th></tr></thead>\n");
+        "<th>Transfer</th><th>Waiting</th><th>Rank’s bandwidth<br>use while "
+        "computing</th></tr></thead>\n");
     for (size_t w = 0; w < study->workload_count; w++)
         write_rows(out, run, &study->workloads[w]);
     dsv4_html_table_end(out);

@@ -1,6 +1,8 @@
 /* Throughput and efficiency against the number of ranks. */
 #include <stdlib.h>
 
+#include <string.h>
+
 #include "base/util.h"
 #include "launcher/report/line_chart.h"
 #include "launcher/report/sections.h"
@@ -219,13 +221,24 @@ static void write_section(dsv4_buffer *out, const dsv4_study *study, dsv4_chart_
     write_table(out, study, kind);
 }
 
+/* Says of the tests that decode one sequence, if there are any, what they `can_expect`. */
+static void write_lone_decoding(dsv4_buffer *out, const dsv4_study *study, const char *can_expect)
+{
+    size_t named = 0;
+    for (const dsv4_workload *w = study->workloads; w < study->workloads + study->workload_count;
+         w++)
+        if (w->decodes_one_sequence &&
+            (w == study->workloads || strcmp(w->family, w[-1].family) != 0))
+            dsv4_html(out, "%s%.80s", named++ ? "; " : " One sequence’s decoding (", w->family);
+    if (named > 0)
+        dsv4_html(out, ") %s.", can_expect);
+}
+
 void dsv4_write_throughput(dsv4_buffer *out, const dsv4_study *study)
 {
-    dsv4_html(out,
-              "<p>Stages hold consecutive layers, which run in turn. So one sequence’s decoding "
-              "gains only from more shards; long prompts and many sequences gain from stages too. "
-              "The upright "
-              "strokes span one standard deviation each way.</p>\n");
+    dsv4_html(out, "<p>The upright strokes span one standard deviation each way.");
+    write_lone_decoding(out, study, "gains only from more shards, since stages run in turn");
+    dsv4_html(out, "</p>\n");
     write_section(out, study, DSV4_RATE_BY_RANKS);
 }
 
@@ -233,7 +246,8 @@ void dsv4_write_efficiency(dsv4_buffer *out, const dsv4_study *study)
 {
     dsv4_html(out,
               "<p>Efficiency is the speed-up over the series’ smallest rank count that ran the "
-              "test, divided by the ratio of ranks. The dashed line is perfect scaling. For one "
-              "sequence’s decoding, expect it to halve when the stages double.</p>\n");
+              "test, divided by the ratio of ranks. The dashed line is perfect scaling.");
+    write_lone_decoding(out, study, "halves its efficiency when the stages double");
+    dsv4_html(out, "</p>\n");
     write_section(out, study, DSV4_EFFICIENCY_BY_RANKS);
 }

@@ -1,7 +1,10 @@
 /* dsv4 run: works out how many ranks go where, and has mpirun or srun start them. */
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
+#include "io/own_files.h"
 #include "launcher/commands.h"
 #include "launcher/run/launch.h"
 #include "launcher/run/supervise.h"
@@ -12,7 +15,7 @@ static void print_help(void)
     puts("Usage: dsv4 run [FLAGS] [--] [MODE] [THE MODE'S FLAGS]\n\n"
          "Starts dsv4-rank once for each GPU, or for each NUMA node where there are no GPUs:\n"
          "with srun inside a Slurm job, and otherwise with mpirun. Ctrl-C stops it in good order.\n"
-         "`dsv4 run generate --help` lists the modes and the ranks' flags.");
+         "`dsv4 help generate` lists the modes and the ranks' flags.");
     dsv4_options_print(&(dsv4_option_group){"Flags", dsv4_run_options}, 1, stdout);
 }
 
@@ -48,8 +51,8 @@ static dsv4_status run(dsv4_run_flags *flags, dsv4_error *err)
     DSV4_TRY(dsv4_launch_prepare(flags, &launch, err));
     const size_t ranks = count_ranks(flags, &launch);
     const bool is_chosen =
-        flags->ranks > 0 || dsv4_rank_flag(flags, DSV4_FLAG_SPLIT | DSV4_FLAG_SHARDS |
-                                                      DSV4_FLAG_REPLICAS | DSV4_FLAG_HELP);
+        flags->ranks > 0 ||
+        dsv4_rank_flag(flags, DSV4_FLAG_SPLIT | DSV4_FLAG_SHARDS | DSV4_FLAG_REPLICAS);
     if (launch.has_numa_ranks && !is_chosen && makes_one_reply(flags)) {
         dsv4_log(
             "each layer is sharded across a host's NUMA nodes, as with -tp 0, so that one reply "
@@ -70,6 +73,22 @@ static dsv4_status run(dsv4_run_flags *flags, dsv4_error *err)
                                    : dsv4_launch_run(&launch, ranks, &flags->rank_args, err);
 }
 
+/* A rank answers without MPI, under the name that it is given. */
+static dsv4_status show_ranks_help(const dsv4_run_flags *flags, dsv4_error *err)
+{
+    dsv4_path program;
+    DSV4_TRY(dsv4_find_own_file("dsv4-rank", &program, err));
+    dsv4_words command = {0};
+    dsv4_words_add(&command, "dsv4 run");
+    for (size_t i = 0; i < flags->rank_args.count; i++)
+        dsv4_words_add(&command, flags->rank_args.at[i]);
+    if (!command.failed)
+        execv(program.text, command.at);
+    const int cause = errno;
+    dsv4_words_free(&command);
+    return DSV4_FAIL(err, "cannot start %s: %s", program.text, strerror(cause));
+}
+
 dsv4_status dsv4_run_command(int count, char *const *args, dsv4_error *err)
 {
     dsv4_hold_stop_signal();
@@ -77,6 +96,8 @@ dsv4_status dsv4_run_command(int count, char *const *args, dsv4_error *err)
     dsv4_status status = dsv4_run_flags_parse(count, args, &flags, err);
     if (status == DSV4_OK && flags.help)
         print_help();
+    else if (status == DSV4_OK && dsv4_rank_flag(&flags, DSV4_FLAG_HELP))
+        status = show_ranks_help(&flags, err);
     else if (status == DSV4_OK)
         status = run(&flags, err);
     dsv4_run_flags_free(&flags);

@@ -1,5 +1,6 @@
 #include "rank/modes/command_line.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -57,7 +58,9 @@ void dsv4_command_line_free(dsv4_command_line *line)
 
 static void print_help(const dsv4_command_line *line)
 {
-    printf("usage: mpirun -np RANKS dsv4-rank %s\n\n", line->mode->usage);
+    const bool is_launched = strcmp(program_invocation_name, "dsv4 run") == 0;
+    printf("Usage: %s %s\n\n", is_launched ? "dsv4 run" : "mpirun -np RANKS dsv4-rank",
+           line->mode->usage);
     printf("Runs DeepSeek V4 or V4.1 with its layers split between the ranks.\n\nModes:\n");
     for (size_t i = 0; i < DSV4_COUNT(MODES); i++)
         printf("  %-10s%s\n", MODES[i]->name, MODES[i]->summary);

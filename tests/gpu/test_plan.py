@@ -226,3 +226,29 @@ def test_nccl_takes_no_more_than_is_planned_for_it(plan, emu):
     emu.run(*flags, *prompt, ranks=3, env={"DSV4_EMU_LOG": str(log)}).succeeded()
     peak = max(json.loads(line)["peak_bytes"] for line in log.read_text().splitlines())
     assert 200 << 20 < peak <= middle - GIB
+
+
+@pytest.mark.parametrize(
+    ("flags", "has_remedy"),
+    [
+        (["--gpus", "80G", "--host-memory", "16G"], False),
+        (["--gpus", "2x80G", "--n-cpu-moe", 0, "--cache-tokens", 10**7], True),
+        (["--gpus", "3x80G", "--n-cpu-moe", 0, "--split", "1,1,41"], True),
+    ],
+)
+def test_a_remedy_is_named_only_if_it_works(plan, flags, has_remedy):
+    def outcome(*more, without=None):
+        at = flags.index(without) if without in flags else len(flags)
+        return plan.run("--synthetic", "v4-flash", *flags[:at], *flags[at + 2 :], *more)
+
+    shorter = ["-c", 1024, *(["--cache-tokens", 32768] if "--cache-tokens" in flags else [])]
+    trials = {
+        "or leave --n-cpu-moe out": outcome(without="--n-cpu-moe"),
+        "or leave --split out": outcome(without="--split"),
+        "or lower -c": outcome(*shorter),
+        "or lower -ub": outcome("-ub", 64),
+    }
+    refused = outcome()
+    working = {remedy for remedy, trial in trials.items() if trial.status == 0}
+    assert refused.status == 1 and bool(working) == has_remedy
+    assert {remedy for remedy in trials if remedy in refused.stderr} == working

@@ -20,6 +20,34 @@ def test_help_and_bad_flags_need_no_mpi(dsv4):
     assert dsv4.generate("--raw", "-p", "--help", "-n", 1)["tokens"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "usage"),
+    [
+        ("help", "dsv4 COMMAND"),
+        ("help plan", "dsv4 plan"),
+        ("help batch", "dsv4 run batch"),
+        ("run serve --help", "dsv4 run serve"),
+        ("run -np 64 score -h", "dsv4 run score"),
+    ],
+)
+def test_help_shows_the_command_that_was_typed(dsv4, build_dir, typed, usage):
+    job = dsv4.launch([build_dir / "dsv4", *typed.split()], env={"PATH": "/nowhere"})
+    assert finish(job).succeeded().stdout.startswith(f"Usage: {usage} ")
+
+
+def test_other_engines_flags_work_or_get_a_hint(dsv4):
+    """As the manual's table has them."""
+    page = (ROOT / "docs" / "quick-start.md").read_text().split("## Flags of vLLM and llama.cpp")[1]
+    helps = "".join(dsv4.run(mode, "--help").stdout for mode in MODES)
+    ours = set(re.findall(r"(?:^  |, )(-[-\w]+)", helps, re.M))
+    rows = re.findall(r"^\|(.*?\|.*?)\|", page.split("\n## ")[0], re.M)
+    theirs = set(re.findall(r"`(-[-\w]+)", "".join(rows)))
+    assert {"--max-model-len", "--served-model-name"} <= theirs & ours and {"-ngl", "-hf"} <= theirs
+    for flag in theirs - ours:
+        message = dsv4.run("serve", flag, 1, "--help").error()
+        assert "--help lists" not in message and "did you mean" not in message, message
+
+
 @pytest.mark.parametrize(("program", "name"), PAGES)
 def test_a_man_page_has_every_flag_and_its_help(dsv4, installed, program, name):
     text = finish(dsv4.launch([installed / "bin" / program, name, "--help"])).succeeded().stdout
@@ -34,7 +62,7 @@ def test_a_man_page_has_every_flag_and_its_help(dsv4, installed, program, name):
 
 
 def test_the_page_of_commands_has_them_all(dsv4, build_dir):
-    manual = (ROOT / "docs" / "commands.md").read_text()
+    manual = (ROOT / "docs" / "quick-start.md").read_text()
     listed = dsv4.run("--help").stdout + finish(dsv4.launch([build_dir / "dsv4", "-h"])).stdout
     names = re.findall(r"^  ([a-z]+)  ", listed, re.MULTILINE)
     assert sorted(names) == sorted([*COMMANDS, *MODES, "node"])

@@ -1,5 +1,9 @@
 #include "rank/engine/placement/fitting.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "comm/gpu_gather.h"
 #include "rank/model/cut.h"
 
@@ -118,6 +122,51 @@ static size_t fit_steps(const dsv4_config *config, const dsv4_model_sizes *sizes
     return DSV4_USUAL_CHUNK;
 }
 
+enum { SHORT_CONTEXT = 1024, SHORT_STEP = 64 };
+
+static dsv4_demands with_short_context(dsv4_demands demands)
+{
+    dsv4_limits *limits = &demands.stage.limits;
+    limits->positions = dsv4_min(limits->positions, SHORT_CONTEXT);
+    limits->total_positions =
+        dsv4_min(limits->total_positions, dsv4_most_sequences(limits) * limits->positions);
+    return demands;
+}
+
+/* Adds those changes of flags to the refusal that have been tried and fit. */
+static void suggest_remedies(const dsv4_config *config, const dsv4_model_sizes *sizes,
+                             const dsv4_demands *demands, dsv4_site *sites, dsv4_grid grid,
+                             dsv4_error *err)
+{
+    const size_t rows = demands->stage.limits.rows;
+    const dsv4_demands shorter = with_short_context(*demands);
+    dsv4_demands unforced = *demands, balanced = *demands;
+    unforced.wishes.host_expert_layers = -1;
+    balanced.wishes.split = NULL;
+    const bool sets_pool = demands->stage.limits.counts_whole_pages;
+    const struct {
+        const dsv4_demands *demands;
+        size_t rows;
+        const char *remedy;
+    } trials[] = {
+        {&unforced, rows, "leave --n-cpu-moe out"},
+        {&balanced, rows, "leave --split out"},
+        {&shorter, rows, sets_pool ? "lower -c and --cache-tokens" : "lower -c"},
+        {demands, SHORT_STEP, "lower -ub"},
+        {&shorter, SHORT_STEP, sets_pool ? "lower -c, --cache-tokens and -ub" : "lower -c and -ub"},
+    };
+    dsv4_layout *scratch = malloc(sizeof *scratch);
+    bool has_one = false;
+    for (size_t i = 0; scratch && i < DSV4_COUNT(trials) - has_one; i++)
+        if (grade(*config, *sizes, *trials[i].demands, trials[i].rows, sites, grid, scratch) !=
+            REFUSED) {
+            const size_t used = strlen(err->message);
+            snprintf(err->message + used, sizeof err->message - used, ", or %s", trials[i].remedy);
+            has_one = true;
+        }
+    free(scratch);
+}
+
 dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,
                      dsv4_site *sites, dsv4_grid grid, dsv4_layout *out, dsv4_drafter_fate *fate,
                      dsv4_error *err)
@@ -127,7 +176,10 @@ dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_de
     fitted.wishes.sequences = dsv4_most_sequences(&fitted.stage.limits);
     fitted.stage.limits =
         dsv4_limit_steps(fitted.stage.limits, fit_steps(config, sizes, &fitted, sites, grid, out));
-    return fit_drafter(config, sizes, &fitted, sites, grid, out, fate, err);
+    const dsv4_status status = fit_drafter(config, sizes, &fitted, sites, grid, out, fate, err);
+    if (status != DSV4_OK && out->lacks_room)
+        suggest_remedies(config, sizes, &fitted, sites, grid, err);
+    return status;
 }
 
 dsv4_status dsv4_add_drafter(dsv4_checkpoint *checkpoint, const dsv4_drafter_config *drafter,

@@ -192,10 +192,9 @@ static dsv4_status check_fit(const draft *d, dsv4_error *err)
     return DSV4_REFUSE(
         err, "the model does not fit%s: %s; %s",
         could_move_more || !moved_some ? "" : ", even with experts in host memory", list,
-        taken             ? "a GPU has less free than a rank needs with no weights at all, so "
-                            "see what else uses it, lower -ub, or use --backend cpu"
-        : could_move_more ? "use more GPUs, leave --n-cpu-moe out, or lower -c or -ub"
-                          : "use more GPUs, or lower -c or -ub");
+        taken ? "a GPU has less free than a rank needs with no weights at all, so see what else "
+                "uses it, or use --backend cpu"
+              : "use more GPUs");
 }
 
 /* What the CPU ranks of a host copy into memory must fit there together. */

@@ -1,6 +1,6 @@
 /* OUT.resume, which says what job an output belongs to, and holds a checksum of each of its lines
  * and the replies that have no line yet. A save replaces it as a whole, and between saves checksums
- * are appended. docs/batch.md has the format. */
+ * are appended. docs/formats.md has the format. */
 #ifndef DSV4_RANK_MODES_BATCH_RESUME_H
 #define DSV4_RANK_MODES_BATCH_RESUME_H
 
