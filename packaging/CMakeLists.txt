@@ -21,6 +21,11 @@ foreach(program dsv4 dsv4-rank)
           DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 endforeach()
 
+set(modules ${CMAKE_INSTALL_DATADIR}/modulefiles/dsv4)
+file(RELATIVE_PATH PREFIX_FROM_MODULES /prefix/${modules} /prefix)
+configure_file(modulefile.in modulefile @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/modulefile RENAME ${PROJECT_VERSION} DESTINATION ${modules})
+
 # The man pages are made from --help, which a cross build cannot run.
 if(NOT CMAKE_CROSSCOMPILING)
   set(man ${PROJECT_BINARY_DIR}/man/man1)

@@ -10,7 +10,7 @@ import pytest
 import readme
 from harness import ROOT, finish
 
-DATA = ["man/man1/dsv4.1", "man/man1/dsv4-rank-batch.1", "doc/dsv4/docs/cluster.md"]
+DATA = ["man/man1/dsv4.1", "man/man1/dsv4-rank-batch.1", "doc/dsv4/docs/clusters.md"]
 DATA += ["doc/dsv4/LICENSE", "bash-completion/completions/dsv4-rank"]
 
 
@@ -48,6 +48,20 @@ def check_installation(run, prefix):
 
 def test_an_installed_copy_needs_neither_tree(without_trees, installed):
     check_installation(without_trees, installed)
+
+
+def test_the_modulefile(dsv4, installed):
+    if not shutil.which("modulecmd"):
+        pytest.skip("needs Environment Modules")
+    script = 'eval "$(modulecmd bash load dsv4)"; command -v dsv4; echo "$MANPATH"; dsv4 run'
+    env = {"MODULEPATH": str(installed / "share/modulefiles")}
+    program, manual, reply = (
+        finish(dsv4.launch(["bash", "-ec", script], env=env)).succeeded().stdout.split("\n", 2)
+    )
+    assert (Path(program), reply) == (installed / "bin/dsv4", readme.DEMO_OUTPUT)
+    assert manual.startswith(str(installed / "share/man:")) and manual.endswith(
+        ":"
+    )  # the system's too
 
 
 def test_a_link_to_the_program_works_and_a_lone_copy_says_what_it_lacks(dsv4, installed, tmp_path):
