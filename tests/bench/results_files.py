@@ -1,4 +1,4 @@
-"""Makes up the files of `dsv4-rank bench --h5`, as docs/bench-h5.md describes them."""
+"""Makes up the files of `dsv4-rank bench --h5`, as docs/formats.md describes them."""
 
 import h5py
 

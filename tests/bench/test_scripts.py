@@ -152,3 +152,16 @@ def test_grids_are_compared_on_the_toy_model(script, dsv4):
     flags = ["--dsv4", dsv4.program, "-m", TOY, "-p", 4, "-n", 4, "--rounds", 1, "--requests", 2]
     rows = table(script("compare_grid.py", *flags))
     assert len(rows) == 3 and all(float(row[2]) > 0 for row in rows.values())
+
+
+@pytest.mark.release
+def test_one_script_makes_every_table(script, build_dir, tmp_path):
+    flags = [tmp_path / "models", "--build", build_dir, "--tiny", "--rounds", 1]
+    outcome = script("speeds.py", *flags)
+    parts = dict(part.split("\n", 1) for part in outcome.stdout.split("\n## ")[1:])
+    assert len(parts) == 8 and all("\n| " in text for text in parts.values()), outcome.stderr
+    assert "IQ1_S against IQ2_XXS" in parts["types"] and "Q3_K against Q4_K" in parts["types"]
+
+    late = script("speeds.py", *flags, "--minutes", 0)
+    assert late.status == 1 and "out of time: itself, batches" in late.stderr
+    assert "-p 64 " in late.stdout and "\n| " not in late.stdout
