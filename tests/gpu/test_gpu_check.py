@@ -9,7 +9,7 @@ from pathlib import Path
 
 import h5py
 import pytest
-from harness import ROOT, Outcome, wait_for, write_script
+from harness import ROOT, STORED, Outcome, wait_for, write_script
 
 slow = pytest.mark.slow
 PROGRAMS = ["rank", "kernel-tests", "gpu-bench", "drafters-tests", "v41-tests"]
@@ -89,6 +89,13 @@ def test_bad_input(check, tmp_path):
 def test_a_run_that_checks_nothing_does_not_pass(check):
     assert check.run("fixtures").status == 77
     assert check.stages["fixtures"]["result"] == "skipped"
+
+
+def key_paths(value):
+    if isinstance(value, list):
+        return set().union(*map(key_paths, value))
+    items = value.items() if isinstance(value, dict) else []
+    return {(key, *rest) for key, inner in items for rest in {()} | key_paths(inner)}
 
 
 def hanging(pids):
@@ -179,6 +186,8 @@ def test_kernels_are_timed_within_their_graph(check, tmp_path):
 def test_nccl_on_one_card_or_two(check, cards):
     check.run("nccl", DSV4_EMU_GPUS=str(cards)).succeeded()
     assert ("one card" in check.stages["nccl"]["summary"]) == (cards == 1)
+    stored = json.loads((STORED / "gpu-check-1.json").read_text())
+    assert ("stages", "checks", "seen") in key_paths(stored) <= key_paths(check.results)
 
 
 @pytest.mark.cases(quick=0, full=2)

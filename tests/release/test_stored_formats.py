@@ -110,6 +110,15 @@ def test_a_stopped_batch(dsv4, version, tokens_kept):
     assert stored["choices/tokens"] == now["choices/tokens"][:3]
 
 
+def test_a_journal_of_version_2_keeps_its_scores_and_activations(dsv4):
+    batch, flags = StoppedBatch(dsv4, "2-activations"), ["--h5-hidden", 1, "--h5-experts"]
+    assert "prompts: 12 tokens computed" in batch.run(*flags).succeeded().stderr  # of the second
+    batch.run(*flags, name="afresh").succeeded()
+    now = contents(batch.h5)
+    assert len(now["hidden/1"]) == 2 and len(now["requests/prompt_logprobs"]) == 3
+    assert repr(now) == repr(contents(batch.folder / "afresh.h5"))  # NaN is among them
+
+
 def test_a_batch_of_version_1_that_stopped_before_its_first_line(dsv4):
     batch = StoppedBatch(dsv4, 1)
     batch.output.write_text("")
@@ -174,7 +183,7 @@ def test_every_format_in_the_manual_has_a_file_of_each_version():
     rows = re.findall(
         r"^\| `(dsv4-[a-z-]+)` \| (\d+) \|", (ROOT / "docs/formats.md").read_text(), re.M
     )
-    heads = [json.loads((STORED / "check-1.json").read_text())]
+    heads = [json.loads(path.read_text()) for path in STORED.glob("*.json")]
     heads += [json.loads(p.read_text().split("\n")[0][17:]) for p in STORED.rglob("*.resume")]
     for path in STORED.rglob("*.h5"):
         with h5py.File(path) as file:
@@ -188,5 +197,5 @@ def test_every_format_in_the_manual_has_a_file_of_each_version():
         (name, str(version))
         for name, newest in rows
         for version in range(1, int(newest) + 1)
-        if name not in ("dsv4-trace", "dsv4-gpu-check")
+        if name != "dsv4-trace"
     }

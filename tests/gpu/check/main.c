@@ -1,4 +1,4 @@
-/* gpu-check: tests and times all of dsv4 on a GPU. docs/gpu-check.md describes it. */
+/* gpu-check: tests and times all of dsv4 on a GPU. docs/troubleshooting.md describes it. */
 #include <errno.h>
 #include <math.h>
 #include <sched.h>
