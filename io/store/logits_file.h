@@ -1,4 +1,4 @@
-/* Writes logits to HDF5, in the layout of docs/score.md. The file appears under its name only
+/* Writes logits to HDF5, in the layout of docs/formats.md. The file appears under its name only
  * when it is whole. */
 #ifndef DSV4_IO_STORE_LOGITS_FILE_H
 #define DSV4_IO_STORE_LOGITS_FILE_H

@@ -1,4 +1,4 @@
-/* A batch job's token ids and log-probabilities in HDF5, in the layout of docs/batch-h5.md.
+/* A batch job's token ids and log-probabilities in HDF5, in the layout of docs/formats.md.
  * HDF5 does not survive a kill, so requests go to PATH.journal and the file is built from that.
  * PATH is always either absent or readable. */
 #ifndef DSV4_IO_STORE_RESULTS_FILE_H

@@ -1,4 +1,4 @@
-/* The HDF5 side of io/store/results_file.h: the layout of docs/batch-h5.md, written in one pass and
+/* The HDF5 side of io/store/results_file.h: the layout of docs/formats.md, written in one pass and
  * in flat memory. The same requests and provenance give the same bytes. */
 #ifndef DSV4_IO_STORE_RESULTS_LAYOUT_H
 #define DSV4_IO_STORE_RESULTS_LAYOUT_H

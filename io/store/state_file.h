@@ -1,5 +1,5 @@
 /* A sequence's saved state in HDF5: its tokens, and named *pieces* that are runs of items.
- * docs/saved-state.md has the layout.
+ * docs/formats.md has the layout.
  *
  * A file's first fault is kept, and later calls do nothing, so that ranks which feed it or are fed
  * from it stay in step. Every message names the file. */

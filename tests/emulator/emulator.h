@@ -8,7 +8,7 @@
  *   nccl.cpp          a library that stands in for NCCL
  *
  * They are strict: what would be undefined on a GPU ends the process with a message.
- * docs/gpu.md lists the DSV4_EMU_ variables that set them up. */
+ * docs/development.md lists the DSV4_EMU_ variables that set them up. */
 #ifndef DSV4_TESTS_EMULATOR_EMULATOR_H
 #define DSV4_TESTS_EMULATOR_EMULATOR_H
 

@@ -1,4 +1,5 @@
-# Each harness is a property test, and with DSV4_FUZZ a libFuzzer program too. See docs/fuzzing.md.
+# Each harness is a property test, and with DSV4_FUZZ a libFuzzer program too.
+# See docs/development.md.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_compile_definitions(DSV4_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 set(support constraint_properties.c fuzz.c model_properties.c mutate.c service.c)

@@ -47,7 +47,11 @@ def test_the_ids_are_those_of_tokenizer_json(request, tokenize, tmp_path, which,
     if which == "v4":
         source = request.getfixturevalue("external_data") / "tokenizers" / "v4" / "tokenizer.json"
     path = embedded(source, pre).write(tmp_path / "model.gguf")
-    for flags in [["--raw", "-p", TEXT], ["-p", TEXT], ["--raw", "-f", ROOT / "docs/prompts.md"]]:
+    for flags in [
+        ["--raw", "-p", TEXT],
+        ["-p", TEXT],
+        ["--raw", "-f", ROOT / "docs/chat-format.md"],
+    ]:
         assert tokenize(path, *flags) == tokenize(source, *flags) != []
 
 

@@ -101,7 +101,7 @@ def anchors(page):
 
 def test_every_page_is_listed_and_every_link_leads_somewhere():
     assert [page for page in PAGES[1:] if f"| [{page.relative_to(ROOT)}]" not in readme.TEXT] == []
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md", ROOT / "tests/data/README.md"]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page, path)

@@ -1,4 +1,4 @@
-"""The three jobs of docs/research.md, as they are written there, on the toy."""
+"""The three research jobs of docs/batch.md, as they are written there, on the toy."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from servers import serving
 
 pytestmark = pytest.mark.slow
 SECTIONS = dict(
-    re.findall(r"^## (.*?)\n(.*?)(?=^## )", (ROOT / "docs/research.md").read_text(), re.M | re.S)
+    re.findall(r"^### (.*?)\n(.*?)(?=^##)", (ROOT / "docs/batch.md").read_text(), re.M | re.S)
 )
 QUESTIONS = [
     {"question": f"{a} + {b} =", "options": [str(a + b + d) for d in range(4)], "sum": str(a + b)}
