@@ -208,6 +208,35 @@ def test_earlier_responses_are_kept_for_their_key_within_a_bound(keyed):
     assert is_unknown(short)
 
 
+def test_one_keys_responses_do_not_evict_anothers(keyed):
+    other = {"headers": {"X-Api-Key": "b" * 32}}
+    image = {"type": "input_image", "image_url": "data:," + "A" * 100_000}  # exceeds the store
+    history = [{"role": "user", "content": [image]}, {"role": "user", "content": QUESTION}]
+    first = json.loads(
+        keyed.request(body_for("responses", history, 1), ROUTES["responses"], **other)[1]
+    )
+    for _ in range(12):
+        ask(keyed, "responses", body_for("responses", "word " * 150, 1))
+    items = [{"id": first["output"][0]["id"]}, history[1]]
+    later = body_for("responses", items, 1, previous_response_id=first["id"])
+    assert keyed.request(later, ROUTES["responses"], **other)[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("api", "fields", "message"),
+    [
+        ("responses", {"input": [{"type": "input_text", "text": "a"}]}, "type of content"),
+        ("responses", {"input": [{"type": "mesage", "role": "user", "content": "a"}]}, "misspelt"),
+        ("responses", {"input": [{"role": "assistant", "tool_calls": [{}]}]}, "function_call"),
+        ("responses", {"store": "false"}, "store"),
+        ("messages", {"tool_choice": {"type": "tool", "name": "w"}}, "none of the tools"),
+    ],
+)
+def test_no_part_of_a_request_is_dropped_in_silence(server, api, fields, message):
+    body = body_for(api, QUESTION, 1) | ({"instructions": "a"} if api == "responses" else {})
+    assert message in refusal(server, api, body | fields)["message"]
+
+
 @pytest.mark.parametrize(
     ("api", "ping"), [("messages", "ping"), ("responses", "response.in_progress")]
 )
@@ -240,6 +269,18 @@ def test_a_batch_line_may_name_any_route(server, dsv4, tmp_path):
     for api, response in zip(ROUTES, good, strict=True):
         assert parts_of(api, response["body"]) == parts_of(api, ask(server, api, bodies[api]))
     assert bad["status_code"] == 400 and "only a server" in bad["body"]["error"]["message"]
+
+
+def test_a_batch_line_without_a_body_keeps_its_route(dsv4, tmp_path):
+    messages, responses = (body_for(api, QUESTION, 1) for api in ("messages", "responses"))
+    lines = [messages | {"url": ROUTES["messages"]}, responses | {"url": ROUTES["responses"]}]
+    lines += [{"body": responses}, messages | {"url": "https://example.org/source"}]
+    source, out = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    source.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    dsv4.run("batch", "-i", source, "-o", out).succeeded()
+    bodies = [json.loads(line)["response"]["body"] for line in out.read_text().splitlines()]
+    kinds = [body.get("object") or body["type"] for body in bodies]
+    assert kinds == ["message", "response", "response", "chat.completion"]
 
 
 def test_what_a_response_repeats_is_valid_json(server):

@@ -65,7 +65,7 @@ static dsv4_status read_tools(reader *r, const json_t *body)
         DSV4_TRY(dsv4_at_index(read_tool(r, json_array_get(tools, i), name), "tools", i, b->err));
 
     const bool has_tools = json_object_size(r->tools) > 0;
-    if (name && tools && !has_tools)
+    if (name && !has_tools)
         return DSV4_REFUSE(b->err, "\"tool_choice\" names '%.80s', which is none of the tools",
                            json_string_value(name));
     if (name && has_tools)

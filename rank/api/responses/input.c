@@ -1,5 +1,8 @@
 #include "rank/api/responses/input.h"
 
+#include <string.h>
+
+#include "base/options.h"
 #include "base/util.h"
 #include "io/json_build.h"
 #include "io/text/api_messages.h"
@@ -15,8 +18,9 @@ typedef struct {
 
 /* ---- content ---- */
 
-/* What the user `asks` now can be sent otherwise. Anything else gets a placeholder. */
-static dsv4_status add_part(dsv4_chat_body *b, const json_t *part, bool asks, json_t *texts)
+/* What the user `asks` now can be sent otherwise. Anything else gets a placeholder, and is
+ * cut down to its type, so that no image is stored with each later turn. */
+static dsv4_status add_part(dsv4_chat_body *b, json_t *part, bool asks, json_t *texts)
 {
     json_t *type, *text;
     DSV4_TRY(dsv4_need_text(part, "type", &type, b->err));
@@ -36,6 +40,9 @@ static dsv4_status add_part(dsv4_chat_body *b, const json_t *part, bool asks, js
                                                       : dsv4_has_type(part, "input_file")
                                                           ? "Document"
                                                           : json_string_value(type)));
+    json_incref(type);
+    json_object_clear(part);
+    dsv4_body_set(b, part, "type", type);
     return DSV4_OK;
 }
 
@@ -159,6 +166,10 @@ static dsv4_status read_message(reader *r, const json_t *item, bool is_last)
     int role = USER;
     json_t *text;
     DSV4_TRY(dsv4_field_choice(item, "role", ROLES, DSV4_COUNT(ROLES), &role, b->err));
+    if (json_array_size(json_object_get(item, "tool_calls")) > 0)
+        return DSV4_REFUSE(
+            b->err,
+            "\"tool_calls\" belongs to chat completions; send items of the type function_call");
     const bool asks = is_last && role == USER && !has_role(last_message(r), "tool");
     DSV4_TRY(read_text(b, item, "content", asks, &text));
     if (role == DEVELOPER) /* V4 would move a system message to the start */
@@ -192,6 +203,15 @@ static dsv4_status read_item(reader *r, const json_t *item, bool is_last)
         dsv4_has_type(item, "custom_tool_call_output") ||
         (searches && dsv4_has_type(item, "tool_search_output")))
         return read_output(r, item);
+    const char *type = dsv4_json_shown(json_object_get(item, "type"));
+    if (strncmp(type, "input_", strlen("input_")) == 0 || dsv4_has_type(item, "text") ||
+        dsv4_has_type(item, "output_text") || dsv4_has_type(item, "image_url"))
+        return DSV4_REFUSE(r->body->err,
+                           "'%.80s' is a type of content; put it in the \"content\" of a message",
+                           type);
+    if (dsv4_resembles(type, "message") || dsv4_resembles(type, "function_call") ||
+        dsv4_resembles(type, "function_call_output"))
+        return DSV4_REFUSE(r->body->err, "its type '%.80s' seems to be misspelt", type);
     return DSV4_OK;
 }
 

@@ -9,7 +9,8 @@
 /* ---- earlier responses ---- */
 
 /* A response's id is resp_ID, and those of its items are like msg_ID_0. */
-static dsv4_status recall(dsv4_translation context, const json_t *id, json_t **out, dsv4_error *err)
+static dsv4_status recall(dsv4_translation context, const json_t *id, dsv4_stored_part part,
+                          json_t **out, dsv4_error *err)
 {
     const char *given = dsv4_json_shown(id), *start = strchr(given, '_');
     char own[64];
@@ -20,7 +21,7 @@ static dsv4_status recall(dsv4_translation context, const json_t *id, json_t **o
         return DSV4_REFUSE(
             err, "only a server keeps responses such as '%.80s'; send the whole conversation",
             given);
-    DSV4_TRY(dsv4_response_store_get(context.store, context.caller, own, out, err));
+    DSV4_TRY(dsv4_response_store_get(context.store, context.caller, own, part, out, err));
     return *out
                ? DSV4_OK
                : DSV4_REFUSE_AS(err, DSV4_UNKNOWN_RESPONSE,
@@ -33,7 +34,7 @@ static dsv4_status add_referred(dsv4_chat_body *b, dsv4_translation context, con
                                 json_t *items)
 {
     json_t *known;
-    DSV4_TRY(recall(context, id, &known, b->err));
+    DSV4_TRY(recall(context, id, DSV4_STORED_OUTPUT, &known, b->err));
     size_t left = json_array_size(known);
     while (left > 0 && !json_equal(json_object_get(json_array_get(known, left - 1), "id"), id))
         left--;
@@ -48,13 +49,14 @@ static dsv4_status add_referred(dsv4_chat_body *b, dsv4_translation context, con
 static dsv4_status gather_items(dsv4_chat_body *b, dsv4_translation context, const json_t *body,
                                 json_t *items, size_t *earlier)
 {
-    enum { MOST_REFERENCES = 1024 }; /* each costs the reading of a conversation */
+    enum { MOST_REFERENCES = 1024 }; /* each costs the reading of a reply */
     json_t *previous = dsv4_json_member(body, "previous_response_id"),
            *input = dsv4_json_member(body, "input");
-    if (previous) {
-        DSV4_TRY(recall(context, previous, &previous, b->err));
-        b->failed |= json_array_extend(items, previous) != 0;
-        json_decref(previous);
+    for (dsv4_stored_part part = 0; previous && part <= DSV4_STORED_OUTPUT; part++) {
+        json_t *known;
+        DSV4_TRY(recall(context, previous, part, &known, b->err));
+        b->failed |= json_array_extend(items, known) != 0;
+        json_decref(known);
     }
     *earlier = json_array_size(items);
     if (dsv4_json_is_text(input))
@@ -63,7 +65,8 @@ static dsv4_status gather_items(dsv4_chat_body *b, dsv4_translation context, con
         return DSV4_REFUSE(b->err, "\"input\" must be a string or an array of items");
     for (size_t i = 0, references = 0; i < json_array_size(input); i++) {
         json_t *item = json_array_get(input, i);
-        if (!dsv4_has_type(item, "item_reference"))
+        const bool is_lone_id = json_object_size(item) == 1 && json_object_get(item, "id");
+        if (!dsv4_has_type(item, "item_reference") && !is_lone_id)
             dsv4_body_append(b, items, json_incref(item));
         else if (++references > MOST_REFERENCES)
             return DSV4_REFUSE(b->err, "a request refers to at most %d items", MOST_REFERENCES);
@@ -208,6 +211,7 @@ static dsv4_status translate(dsv4_tool_names *t, const json_t *body, dsv4_transl
     DSV4_TRY(read_options(b, body));
     const json_t *tools, *instructions = NULL;
     size_t earlier;
+    DSV4_TRY(dsv4_field_bool(body, "store", &(bool){true}, b->err));
     DSV4_TRY(dsv4_field_array(body, "tools", &tools, b->err));
     DSV4_TRY(dsv4_field_text(body, "instructions", &instructions, b->err));
     DSV4_TRY(gather_items(b, context, body, items, &earlier));

@@ -199,10 +199,10 @@ static void start(dsv4_response *r)
 
 static void store(const dsv4_response *r)
 {
-    json_t *items = json_copy(json_object_get(r->request->notes, "items"));
-    if (items && json_array_extend(items, r->items) == 0)
-        dsv4_response_store_put(r->request->config->responses, r->request->caller, r->id, items);
-    json_decref(items);
+    const json_t *input = json_object_get(r->request->notes, "items");
+    if (input && r->items)
+        dsv4_response_store_put(r->request->config->responses, r->request->caller, r->id, input,
+                                r->items);
 }
 
 static void finish(dsv4_response *r, dsv4_usage usage)

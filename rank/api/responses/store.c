@@ -12,9 +12,16 @@ typedef struct dsv4_stored_response {
     uint64_t caller;
     char id[64];
     TAILQ_ENTRY(dsv4_stored_response) link;
-    size_t size;
+    size_t starts[3]; /* of each part, and their end */
     char text[];
 } entry;
+
+typedef struct dsv4_response_owner {
+    uint64_t caller;
+    size_t bytes;
+    TAILQ_HEAD(, dsv4_stored_response) entries; /* the least recently used first */
+    SLIST_ENTRY(dsv4_response_owner) link;
+} owner;
 
 static int compare(const void *left, const void *right)
 {
@@ -25,16 +32,36 @@ static int compare(const void *left, const void *right)
 void dsv4_response_store_init(dsv4_response_store *store, size_t most_bytes)
 {
     *store = (dsv4_response_store){PTHREAD_MUTEX_INITIALIZER, .most_bytes = most_bytes};
-    TAILQ_INIT(&store->entries);
+}
+
+/* NULL if memory runs out. */
+static owner *owner_of(dsv4_response_store *store, uint64_t caller)
+{
+    owner *each;
+    SLIST_FOREACH(each, &store->owners, link)
+    if (each->caller == caller)
+        return each;
+    if ((each = calloc(1, sizeof *each))) {
+        each->caller = caller;
+        TAILQ_INIT(&each->entries);
+        SLIST_INSERT_HEAD(&store->owners, each, link);
+    }
+    return each;
 }
 
 static void drop_until(dsv4_response_store *store, size_t bytes)
 {
-    for (entry *oldest = TAILQ_FIRST(&store->entries), *next; store->bytes > bytes; oldest = next) {
-        next = TAILQ_NEXT(oldest, link);
-        TAILQ_REMOVE(&store->entries, oldest, link);
+    while (store->bytes > bytes) {
+        owner *largest = SLIST_FIRST(&store->owners);
+        for (owner *each = largest; each; each = SLIST_NEXT(each, link))
+            largest = each->bytes > largest->bytes ? each : largest;
+        // NOLINTBEGIN(clang-analyzer-*): someone holds the bytes, and the list is relinked
+        entry *oldest = TAILQ_FIRST(&largest->entries);
+        TAILQ_REMOVE(&largest->entries, oldest, link);
+        // NOLINTEND(clang-analyzer-*)
         tdelete(oldest, &store->index, compare);
-        store->bytes -= sizeof *oldest + oldest->size;
+        largest->bytes -= sizeof *oldest + oldest->starts[2];
+        store->bytes -= sizeof *oldest + oldest->starts[2];
         free(oldest);
     }
 }
@@ -42,17 +69,24 @@ static void drop_until(dsv4_response_store *store, size_t bytes)
 void dsv4_response_store_free(dsv4_response_store *store)
 {
     drop_until(store, 0);
+    for (owner *each = SLIST_FIRST(&store->owners), *next; each; each = next) {
+        next = SLIST_NEXT(each, link);
+        free(each);
+    }
+    SLIST_INIT(&store->owners);
 }
 
 void dsv4_response_store_put(dsv4_response_store *store, uint64_t caller, const char *id,
-                             const json_t *items)
+                             const json_t *input, const json_t *output)
 {
     dsv4_buffer text = {0};
-    dsv4_json_print(items, &text);
+    dsv4_json_print(input, &text);
+    const size_t input_size = text.size;
+    dsv4_json_print(output, &text);
     const size_t bytes = sizeof(entry) + text.size;
     entry *added = text.failed || bytes > store->most_bytes ? NULL : malloc(bytes);
     if (added) {
-        *added = (entry){caller, .size = text.size};
+        *added = (entry){caller, .starts = {0, input_size, text.size}};
         snprintf(added->id, sizeof added->id, "%s", id);
         memcpy(added->text, text.data, text.size);
     }
@@ -61,9 +95,11 @@ void dsv4_response_store_put(dsv4_response_store *store, uint64_t caller, const 
         return;
     pthread_mutex_lock(&store->lock);
     drop_until(store, store->most_bytes - bytes);
-    entry *const *place = tsearch(added, &store->index, compare);
+    owner *mine = owner_of(store, caller);
+    entry *const *place = mine ? tsearch(added, &store->index, compare) : NULL;
     if (place && *place == added) {
-        TAILQ_INSERT_TAIL(&store->entries, added, link);
+        TAILQ_INSERT_TAIL(&mine->entries, added, link);
+        mine->bytes += bytes;
         store->bytes += bytes;
     } else {
         free(added);
@@ -72,22 +108,25 @@ void dsv4_response_store_put(dsv4_response_store *store, uint64_t caller, const 
 }
 
 dsv4_status dsv4_response_store_get(dsv4_response_store *store, uint64_t caller, const char *id,
-                                    json_t **out, dsv4_error *err)
+                                    dsv4_stored_part part, json_t **out, dsv4_error *err)
 {
     *out = NULL;
     entry wanted = {caller};
     snprintf(wanted.id, sizeof wanted.id, "%s", id);
     dsv4_buffer text = {0};
     pthread_mutex_lock(&store->lock);
-    entry *const *found = tfind(&wanted, &store->index, compare);
-    if (found) {
-        TAILQ_REMOVE(&store->entries, *found, link);
-        TAILQ_INSERT_TAIL(&store->entries, *found, link);
-        dsv4_buffer_append(&text, (*found)->text, (*found)->size);
+    entry *const *place = tfind(&wanted, &store->index, compare);
+    owner *mine = place ? owner_of(store, caller) : NULL;
+    if (mine) {
+        entry *found = *place;
+        TAILQ_REMOVE(&mine->entries, found, link);
+        TAILQ_INSERT_TAIL(&mine->entries, found, link);
+        dsv4_buffer_append(&text, found->text + found->starts[part],
+                           found->starts[part + 1] - found->starts[part]);
     }
     pthread_mutex_unlock(&store->lock);
     const dsv4_status status = text.failed ? DSV4_NO_MEMORY(err)
-                               : found
+                               : mine
                                    ? dsv4_json_parse(text.data, text.size, out, &(bool){false}, err)
                                    : DSV4_OK;
     dsv4_buffer_free(&text);

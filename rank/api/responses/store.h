@@ -12,8 +12,8 @@
 
 typedef struct dsv4_response_store {
     pthread_mutex_t lock;
-    TAILQ_HEAD(, dsv4_stored_response) entries; /* the least recently used first */
-    void *index;                                /* a tree of <search.h> */
+    SLIST_HEAD(, dsv4_response_owner) owners; /* one for each caller, and so for each key */
+    void *index;                              /* a tree of <search.h> */
     size_t bytes, most_bytes;
 } dsv4_response_store;
 
@@ -21,12 +21,15 @@ typedef struct dsv4_response_store {
 void dsv4_response_store_init(dsv4_response_store *store, size_t most_bytes);
 void dsv4_response_store_free(dsv4_response_store *store); /* a zeroed one is allowed */
 
-/* Keeps the array of items, unless memory runs out or it alone is too large. */
+/* Keeps two arrays of items, unless memory runs out or they alone are too large. To make room, the
+ * caller that holds most loses its least recently used. */
 void dsv4_response_store_put(dsv4_response_store *store, uint64_t caller, const char *id,
-                             const json_t *items);
+                             const json_t *input, const json_t *output);
+
+typedef enum { DSV4_STORED_INPUT, DSV4_STORED_OUTPUT } dsv4_stored_part;
 
 /* The caller releases *out, which is NULL if this caller has no such response. */
 dsv4_status dsv4_response_store_get(dsv4_response_store *store, uint64_t caller, const char *id,
-                                    json_t **out, dsv4_error *err);
+                                    dsv4_stored_part part, json_t **out, dsv4_error *err);
 
 #endif

@@ -7,6 +7,7 @@
 #include "rank/api/openai/chat.h"
 #include "rank/api/openai/completions.h"
 #include "rank/api/openai/fields.h"
+#include "rank/api/responses/responses.h"
 
 static dsv4_status parse(const dsv4_line *line, json_t **out, const char **fault, dsv4_error *why)
 {
@@ -65,10 +66,14 @@ static dsv4_status unwrap(json_t *object, dsv4_envelope *out, dsv4_error *why)
 
     /* A data set's own columns may be called "url", "body" or "prompt". */
     json_t *body = json_object_get(object, "body");
-    const bool bare = asks(object) && !asks(body) && !dsv4_json_member(body, "input");
-    body = bare ? object : body;
     const json_t *method = dsv4_json_member(object, "method"),
                  *url = dsv4_json_member(object, "url");
+    const dsv4_api *named;
+    const bool names_route = url && read_url(url, &named, &(dsv4_error){0}) == DSV4_OK;
+    const bool has_input = dsv4_json_member(body, "input");
+    const bool bare = (asks(object) || (names_route && dsv4_json_member(object, "input"))) &&
+                      !asks(body) && !has_input;
+    body = bare ? object : body;
     if (!json_is_object(body))
         return DSV4_REFUSE(why, "it needs a \"body\" object, \"messages\" or a \"prompt\"");
     if (!bare && method && !dsv4_json_equals(method, "POST"))
@@ -76,8 +81,10 @@ static dsv4_status unwrap(json_t *object, dsv4_envelope *out, dsv4_error *why)
     if (!bare)
         DSV4_TRY(dsv4_check_outer_fields(object, why));
     const bool has_messages = dsv4_json_member(body, "messages");
-    out->api = has_messages ? &dsv4_chat_api : &dsv4_completions_api;
-    if (!bare && url)
+    out->api = has_messages               ? &dsv4_chat_api
+               : has_input && !asks(body) ? &dsv4_responses_api
+                                          : &dsv4_completions_api;
+    if (bare ? names_route : url != NULL)
         DSV4_TRY(read_url(url, &out->api, why));
     else if (has_messages && dsv4_json_member(body, "prompt"))
         return DSV4_REFUSE(why, "it has both \"messages\" and a \"prompt\"; leave one out");
