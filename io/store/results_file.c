@@ -168,6 +168,9 @@ static dsv4_status build(dsv4_results_file *file, const dsv4_provenance *provena
                          dsv4_error *err)
 {
     DSV4_TRY(dsv4_journal_sync(file->journal, err));
+    /* An earlier stop's file is all in the journal, and activations may leave no room for both. */
+    if (file->tracks.count > 0)
+        unlink(file->draft.path.text);
     DSV4_TRY(dsv4_results_writer_create(&file->draft, file->tracks, &file->writer, err));
     dsv4_status status = dsv4_journal_replay(file->journal, write_record, file, err);
     if (status == DSV4_OK)

@@ -149,7 +149,7 @@ static dsv4_turn_tokens turn_tokens_of(const dsv4_request *request)
     return tokens;
 }
 
-dsv4_engine *dsv4_request_place(dsv4_request *request, const dsv4_replicas *replicas)
+static void ready_sequences(dsv4_request *request)
 {
     for (size_t i = 0; i < request->choice_count; i++) {
         dsv4_sequence *sequence = request->choices[i].sequence;
@@ -159,22 +159,35 @@ dsv4_engine *dsv4_request_place(dsv4_request *request, const dsv4_replicas *repl
         sequence->is_last_of_preamble =
             request->is_last_of_preamble && i + 1 == request->choice_count;
         sequence->turn_tokens = turn_tokens_of(request);
-        sequence->group = request->config->serves ? &request->group : NULL;
         if (request->caches_prompt && sequence->reply.params.limit == 0) {
             sequence->score_end = sequence->reply.params.prompt_length;
             sequence->score_first = sequence->score_end - 1;
         }
     }
-    return dsv4_replicas_choose(replicas, request->choices[request->choice_count - 1].sequence);
 }
 
-dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4_listener *listener,
+dsv4_status dsv4_request_submit(dsv4_request *request, const dsv4_replicas *replicas,
+                                dsv4_placement_hook *on_placed, dsv4_listener *listener,
                                 void *context, dsv4_error *err)
 {
     request->listener = listener;
     request->listener_context = context;
-    for (size_t i = 0; i < request->choice_count; i++)
-        DSV4_TRY(dsv4_engine_add(engine, request->choices[i].sequence, err));
+    if (request->config->serves &&
+        !(request->groups = calloc(replicas->count, sizeof *request->groups)))
+        return DSV4_NO_MEMORY(err);
+    ready_sequences(request);
+    for (size_t first = 0; first < request->choice_count; first += request->samples) {
+        const dsv4_choice *choices = request->choices + first;
+        dsv4_engine *engine =
+            dsv4_replicas_choose(replicas, choices[request->samples - 1].sequence);
+        if (on_placed)
+            DSV4_TRY(on_placed(context, engine, choices, err));
+        for (size_t i = 0; i < request->samples; i++) {
+            if (request->groups)
+                choices[i].sequence->group = &request->groups[engine - replicas->engines];
+            DSV4_TRY(dsv4_engine_add(engine, choices[i].sequence, err));
+        }
+    }
     return DSV4_OK;
 }
 
@@ -344,6 +357,7 @@ void dsv4_request_free(dsv4_request *request)
         dsv4_prompt_free(&request->prompts[i]);
     free(request->choices);
     free(request->prompts);
+    free(request->groups);
     json_decref(request->model);
     json_decref(request->notes);
     json_decref(request->stop_strings);

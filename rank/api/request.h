@@ -83,8 +83,8 @@ struct dsv4_request {
     bool captures;      /* the job's tracks, of its first choice's prompt */
     size_t preamble;    /* as in a sequence */
     bool is_last_of_preamble;
-    dsv4_sequence_group group;
-    dsv4_request *next; /* for whoever has it in a list */
+    dsv4_sequence_group *groups; /* in a server, one for each replica */
+    dsv4_request *next;          /* for whoever has it in a list */
     atomic_bool abandoned;
 };
 
@@ -100,11 +100,14 @@ dsv4_status dsv4_request_admit(dsv4_request *request, const dsv4_sampling_flags 
 dsv4_status dsv4_choice_resume(dsv4_choice *choice, const dsv4_reply_record *record,
                                dsv4_error *err);
 
-/* Readies its sequences, and chooses the engine to submit it to. */
-dsv4_engine *dsv4_request_place(dsv4_request *request, const dsv4_replicas *replicas);
+/* Called for the first choice of each prompt, once its engine is chosen. */
+typedef dsv4_status dsv4_placement_hook(void *context, dsv4_engine *engine,
+                                        const dsv4_choice *choice, dsv4_error *err);
 
-/* The listener hears of it from now on, up to DSV4_OUTPUT_END, and must not free it. */
-dsv4_status dsv4_request_submit(dsv4_request *request, dsv4_engine *engine, dsv4_listener *listener,
+/* Gives each prompt's sequences to a replica. `on_placed` may be NULL. The listener hears of the
+ * request from now on, up to DSV4_OUTPUT_END, and must not free it. */
+dsv4_status dsv4_request_submit(dsv4_request *request, const dsv4_replicas *replicas,
+                                dsv4_placement_hook *on_placed, dsv4_listener *listener,
                                 void *context, dsv4_error *err);
 dsv4_status dsv4_request_cancel(dsv4_request *request, dsv4_error *err);
 

@@ -5,6 +5,7 @@
 /* A sequence that is yet to decode weighs as much as this many tokens of a prompt, or as the tokens
  * that it may still have if those are fewer. */
 enum { MOST_DECODING_WEIGHT = 64 };
+enum { SLIGHT_LOSS = 16 }; /* tokens, such as every chat begins with */
 
 static const dsv4_engine *end_of(const dsv4_replicas *replicas)
 {
@@ -34,9 +35,7 @@ static void weigh(estimate *e, const dsv4_sequence *other, const dsv4_sequence *
                                                          dsv4_min(length, e->query.count)));
 }
 
-/* The tokens that an engine would compute. Those that it has to do anyway count half, since a
- * prompt that is computed twice is work lost to all. */
-static size_t cost_on(const dsv4_engine *engine, const dsv4_sequence *sequence)
+static estimate estimate_on(const dsv4_engine *engine, const dsv4_sequence *sequence)
 {
     const dsv4_scheduler *s = &engine->scheduler;
     estimate e = {
@@ -47,8 +46,42 @@ static size_t cost_on(const dsv4_engine *engine, const dsv4_sequence *sequence)
         weigh(&e, s->queue.running[age], NULL);
     for (const dsv4_sequence *next = s->queue.waiting, *before = NULL; next;
          before = next, next = next->next)
-        weigh(&e, next, before);
+        if (next != sequence)
+            weigh(&e, next, before);
+    return e;
+}
+
+/* The tokens that an engine would compute. Those that it has to do anyway count half, since a
+ * prompt that is computed twice is work lost to all. */
+static size_t cost_on(const dsv4_engine *engine, const dsv4_sequence *sequence)
+{
+    const estimate e = estimate_on(engine, sequence);
     return e.query.count - e.known + e.work / 2;
+}
+
+static bool has_preamble_of(const dsv4_sequence *other, const dsv4_sequence *sequence)
+{
+    return other->preamble == sequence->preamble && other->scope == sequence->scope &&
+           dsv4_common_length(other->reply.history, sequence->reply.history, other->preamble) ==
+               other->preamble;
+}
+
+/* The last sequence with a preamble runs elsewhere, so this engine's own last must unpin it. */
+static void release_preamble(dsv4_engine *engine, const dsv4_sequence *sequence)
+{
+    const dsv4_run_queue *queue = &engine->scheduler.queue;
+    dsv4_sequence *last = NULL;
+    for (dsv4_sequence *next = queue->waiting; next; next = next->next)
+        last = has_preamble_of(next, sequence) ? next : last;
+    if (last) {
+        last->is_last_of_preamble = true;
+        return;
+    }
+    for (size_t age = 0; age < queue->running_count; age++)
+        queue->running[age]->is_last_of_preamble |= has_preamble_of(queue->running[age], sequence);
+    dsv4_prefix_cache_unpin(
+        &engine->scheduler.slots.prefixes,
+        (dsv4_prefix_query){sequence->reply.history, sequence->preamble, sequence->scope});
 }
 
 dsv4_engine *dsv4_replicas_choose(const dsv4_replicas *replicas, const dsv4_sequence *sequence)
@@ -64,9 +97,7 @@ dsv4_engine *dsv4_replicas_choose(const dsv4_replicas *replicas, const dsv4_sequ
     }
     for (dsv4_engine *engine = replicas->engines; engine < end_of(replicas); engine++)
         if (engine != best && sequence->is_last_of_preamble)
-            dsv4_prefix_cache_unpin(
-                &engine->scheduler.slots.prefixes,
-                (dsv4_prefix_query){sequence->reply.history, sequence->preamble, sequence->scope});
+            release_preamble(engine, sequence);
     return best;
 }
 
@@ -77,7 +108,7 @@ static ptrdiff_t free_slots(const dsv4_engine *engine)
            (ptrdiff_t)(queue->running_count + queue->waiting_count);
 }
 
-/* A server's request takes its turns on one engine, so only one with a single sequence can move. */
+/* A group takes its turns on one engine, so only one with a single sequence can move. */
 static dsv4_sequence *last_that_can_move(const dsv4_engine *engine)
 {
     dsv4_sequence *last = NULL;
@@ -86,6 +117,14 @@ static dsv4_sequence *last_that_can_move(const dsv4_engine *engine)
             (!next->group || next->group->running + next->group->waiting == 1))
             last = next;
     return last;
+}
+
+/* Not if a prefix would be computed twice, while the other engine has work. */
+static bool pays_to_move(const dsv4_sequence *sequence, const dsv4_engine *to)
+{
+    const estimate there = estimate_on(to, sequence);
+    const size_t lost = estimate_on(sequence->engine, sequence).known;
+    return there.work == 0 || lost <= there.known + SLIGHT_LOSS;
 }
 
 static void even_out(const dsv4_replicas *replicas)
@@ -99,9 +138,11 @@ static void even_out(const dsv4_replicas *replicas)
         dsv4_sequence *moving = free_slots(fullest) < 0 && free_slots(emptiest) > 0
                                     ? last_that_can_move(fullest)
                                     : NULL;
-        if (!moving)
+        if (!moving || !pays_to_move(moving, emptiest))
             return;
         dsv4_scheduler_remove(&fullest->scheduler, moving);
+        if (moving->is_last_of_preamble)
+            release_preamble(fullest, moving);
         moving->engine = emptiest;
         dsv4_scheduler_add(&emptiest->scheduler, moving);
     }

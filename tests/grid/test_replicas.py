@@ -70,6 +70,22 @@ def test_prompts_go_where_their_start_is(dsv4):
     assert count_in_log(batch.outcome.stderr, "tokens computed") < 1.2 * 6 * 400
 
 
+def test_a_test_of_many_subjects_costs_replicas_little_more_than_one_rank(dsv4):
+    def tokens(seed, count):
+        return random.Random(seed).choices(range(3, 500), k=count)
+
+    prompts = (
+        [*tokens(subject, 48), *tokens(f"{subject} {question}", 40), 3 + option, 3]
+        for subject in range(24)
+        for question in range(9)
+        for option in range(4)
+    )
+    batch = Batch(dsv4).write([{"prompt": prompt, "max_tokens": 1} for prompt in prompts])
+    batch.afresh("-dp", 2, ranks=2)
+    least = 24 * (2 * 48 + 9 * (40 + 4 * 2))
+    assert count_in_log(batch.outcome.stderr, "tokens computed") < 1.2 * least
+
+
 def test_all_replicas_work(dsv4):
     """One could take all the replies at once, in 200 steps."""
     requests = [{"prompt": [3 + i], "max_tokens": 200, "ignore_eos": True} for i in range(8)]
@@ -95,6 +111,14 @@ def test_a_failed_write_ends_all_replicas(dsv4):
     wait_until(batch.written, job)
     resource.prlimit(rank_process(job, 0), resource.RLIMIT_FSIZE, (1, 1))
     assert "File too large" in finish(job).error(status=1)
+
+
+def test_a_list_of_prompts_is_spread_over_the_replicas(dsv4):
+    """One could take all the replies at once, in 50 steps."""
+    body = {"prompt": [[3 + n] for n in range(8)], "max_tokens": 50, "ignore_eos": True}
+    with serving(dsv4, "-dp", 2, "--spec-type", "none", ranks=2) as server:
+        assert len(server.ask(body)["choices"]) == 8
+        server.await_metric("steps_total", 2 * 50)
 
 
 def test_a_server(dsv4, tmp_path):

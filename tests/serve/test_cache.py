@@ -135,6 +135,14 @@ def test_a_folder_is_restored_on_other_ranks(serve, tmp_path, model):
             assert essence(answer) == essence(cold.ask(body))
 
 
+def test_scored_prompts_are_not_saved(serve, tmp_path):
+    """A file has no log-probabilities, so it could only push out those of conversations."""
+    server = serve("--cache-dir", tmp_path / "states")
+    server.ask({"prompt": [5] * 300, "max_tokens": 0, "echo": True, "logprobs": 1})
+    server.stop()
+    assert not list((tmp_path / "states").iterdir())
+
+
 def test_files_of_no_use_are_named_and_left(dsv4, serve, tmp_path):
     folder = tmp_path / "states"
     folder.mkdir()

@@ -127,8 +127,7 @@ static dsv4_status read_request(batch *b, dsv4_error *err)
         if (saved)
             DSV4_TRY(dsv4_choice_resume(&request->choices[i], saved, err));
     }
-    DSV4_TRY(
-        dsv4_request_submit(request, dsv4_request_place(request, b->replicas), on_output, b, err));
+    DSV4_TRY(dsv4_request_submit(request, b->replicas, NULL, on_output, b, err));
     if (request->unfinished == 0 && request->choices->record.count > 0) {
         b->progress.finished--; /* an earlier run's work must not count in this one's rate */
         b->progress.done_before++;

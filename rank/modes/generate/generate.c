@@ -108,8 +108,7 @@ static dsv4_status run_request(void *context, dsv4_error *err)
     DSV4_TRY(dsv4_prompt_cache_restore(&g->cache, g->engine, prompt, err));
     g->request.caches_prompt = g->cache.is_outdated;
     g->started = dsv4_now();
-    DSV4_TRY(
-        dsv4_request_submit(&g->request, dsv4_request_place(&g->request, &one), on_output, g, err));
+    DSV4_TRY(dsv4_request_submit(&g->request, &one, NULL, on_output, g, err));
     const dsv4_status status = dsv4_run_with_progress(
         &g->executor, g->engine, prompt->count - g->cache.cached, save_prompt, g, err);
     if (status != DSV4_STOPPED)

@@ -34,16 +34,21 @@ static dsv4_status on_output(void *context, const dsv4_output *output, dsv4_erro
     return DSV4_OK;
 }
 
+static dsv4_status restore(void *context, dsv4_engine *engine, const dsv4_choice *choice,
+                           dsv4_error *err)
+{
+    const loop *l = context;
+    if (choice->sequence->ratings) /* no file has them */
+        return DSV4_OK;
+    return dsv4_state_folder_restore(l->folder, engine, &choice->prompt->tokens,
+                                     choice->request->cache_scope, err);
+}
+
 static dsv4_status admit(loop *l, dsv4_request *request, dsv4_error *err)
 {
     request->next = l->requests;
     l->requests = request;
-    dsv4_engine *engine = dsv4_request_place(request, l->replicas);
-    for (size_t i = 0; i < request->choice_count; i += request->samples)
-        if (!dsv4_sequence_scores(request->choices[i].sequence))
-            DSV4_TRY(dsv4_state_folder_restore(
-                l->folder, engine, &request->choices[i].prompt->tokens, request->cache_scope, err));
-    return dsv4_request_submit(request, engine, on_output, l, err);
+    return dsv4_request_submit(request, l->replicas, restore, on_output, l, err);
 }
 
 /* All of them, or only the abandoned ones. */

@@ -33,7 +33,7 @@ static const serve_flags DEFAULT_FLAGS = {.host = "127.0.0.1",
 #define FIELD(name) offsetof(serve_flags, name)
 
 static const dsv4_option SERVE_OPTIONS[] = {
-    {"--host", "ADDRESS", "to listen on; any but loopback needs a key [127.0.0.1]",
+    {"--host", "ADDRESS", "to listen on; any but loopback needs a key or --no-api-key [127.0.0.1]",
      DSV4_OPTION_TEXT, FIELD(host)},
     {"--port", "N", "0 takes any that is free [9931]", DSV4_OPTION_INTEGER, FIELD(port), 0, 65535},
     {"-a, --alias, --served-model-name", "NAME",
@@ -63,7 +63,7 @@ static const dsv4_option SERVE_OPTIONS[] = {
      FIELD(queue), 0, 65536},
     {"--client-timeout", "SECONDS", "to send a request, or to read anything of an answer [60]",
      DSV4_OPTION_REAL, FIELD(client_timeout), 1, 86400},
-    {"--sse-ping-interval", "SECONDS", "a silent stream gets a comment so often; 0: never [15]",
+    {"--sse-ping-interval", "SECONDS", "a silent stream gets a ping so often; 0: never [15]",
      DSV4_OPTION_REAL, FIELD(ping_seconds), 0, 86400},
     {"--ignore-field", "NAME", "drop this field of requests instead of refusing it; repeatable",
      DSV4_OPTION_TEXTS, FIELD(ignored_fields)},

@@ -285,7 +285,7 @@ static dsv4_prefix *newest_unsaved(dsv4_engine *engine)
     const dsv4_prefix_cache *held = dsv4_engine_prefixes(engine);
     dsv4_prefix *newest = NULL;
     for (dsv4_prefix *each = held->at; each < held->at + held->count; each++)
-        if (each->length >= LEAST_GAIN && !each->saved && !each->is_spare &&
+        if (each->length >= LEAST_GAIN && !each->saved && !each->is_spare && !each->ratings &&
             each->used > (newest ? newest->used : 0))
             newest = each;
     return newest;
