@@ -2,6 +2,8 @@
 #ifndef DSV4_BASE_FLAG_HINTS_H
 #define DSV4_BASE_FLAG_HINTS_H
 
+#define DSV4_MODE_NAMES "generate batch serve score bench check"
+
 typedef struct {
     const char *names; /* NULL ends the table */
     const char *hint;

@@ -136,8 +136,13 @@ static dsv4_status refuse_stray(const dsv4_option_group *groups, size_t group_co
         find_option(groups, group_count, args[index - 1], &field))
         return DSV4_REFUSE(err, "%s needs a value: %s, but %s follows it", args[index - 2],
                            taker->value, args[index - 1]);
-    return DSV4_REFUSE(err, "unexpected argument '%s'; put quotes around a value that has spaces",
-                       args[index]);
+    const char *word = args[index];
+    const char *hint = "put quotes around a value that has spaces";
+    if (index == 0 && find_option(groups, group_count, "-m", &field))
+        hint = "a model is given with -m";
+    else if (index_in_list(DSV4_MODE_NAMES, word) >= 0)
+        hint = "a mode comes before its flags";
+    return DSV4_REFUSE(err, "unexpected argument '%s'; %s", word, hint);
 }
 
 dsv4_status dsv4_options_parse(const dsv4_option_group *groups, size_t group_count, int count,

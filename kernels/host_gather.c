@@ -24,7 +24,7 @@ static void move_words(const gathering *g, size_t shard, size_t from, size_t to)
                 char *values =
                     (char *)a->values + WORD * (row * a->stride + part.first + first - at);
                 const size_t offset = WORD * (first - g->from), bytes = WORD * (end - first);
-                if (shard == g->shard)
+                if (shard == g->shard) // NOLINTNEXTLINE(*NonNullParamChecker): `pack` has a draft
                     memcpy((char *)g->draft + offset, values, bytes);
                 else if (g->blocks[shard])
                     memcpy(values, (const char *)g->blocks[shard] + offset, bytes);

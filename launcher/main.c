@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/flag_hints.h"
 #include "base/log.h"
 #include "base/options.h"
 #include "base/output.h"
@@ -26,8 +27,6 @@ static const struct {
     {"node", "what run starts on each node", dsv4_node_command},
 };
 
-#define MODES "generate batch serve score bench check"
-
 static void print_help(void)
 {
     puts("Usage: dsv4 COMMAND [FLAGS]\n\n"
@@ -36,7 +35,7 @@ static void print_help(void)
          "Commands:");
     for (size_t i = 0; i < DSV4_COUNT(COMMANDS); i++)
         printf("  %-12s%s\n", COMMANDS[i].name, COMMANDS[i].summary);
-    puts("\nThe modes of run and submit: " MODES
+    puts("\nThe modes of run and submit: " DSV4_MODE_NAMES
          ".\n`dsv4 help NAME` lists a command's or a mode's flags, and `dsv4 --version` prints the "
          "version.");
 }
@@ -47,8 +46,11 @@ static dsv4_status run_command(int count, char **words, dsv4_error *err)
     for (size_t i = 0; i < DSV4_COUNT(COMMANDS); i++)
         if (strcmp(name, COMMANDS[i].name) == 0)
             return COMMANDS[i].run(count - 1, words + 1, err);
-    if (dsv4_listed(MODES, name, strlen(name)))
-        return DSV4_REFUSE(err, "%s is a mode of the ranks; type `dsv4 run %s`", name, name);
+    const char *mode = dsv4_starts_with(name, "run-") ? name + strlen("run-") : name; /* vLLM's */
+    if (dsv4_listed(DSV4_MODE_NAMES, mode, strlen(mode)))
+        return DSV4_REFUSE(err,
+                           "%s is a mode of the ranks; type `dsv4 run %s`, with any model after -m",
+                           mode, mode);
     for (size_t i = 0; i < DSV4_COUNT(COMMANDS); i++)
         if (dsv4_resembles(name, COMMANDS[i].name))
             return DSV4_REFUSE(err, "unknown command '%s'; did you mean %s?", name,
@@ -64,7 +66,7 @@ static dsv4_status dispatch(int argc, char **argv, dsv4_error *err)
     const bool asks_help = strcmp(name, "help") == 0;
     if (asks_help && argc > 2 && argv[2][0] != '-' && strcmp(argv[2], name) != 0) {
         char *words[] = {"run", argv[2], "--help"};
-        const bool is_mode = dsv4_listed(MODES, argv[2], strlen(argv[2]));
+        const bool is_mode = dsv4_listed(DSV4_MODE_NAMES, argv[2], strlen(argv[2]));
         return run_command(is_mode ? 3 : 2, words + !is_mode, err);
     }
     if (asks_help || strcmp(name, "-h") == 0 || strcmp(name, "--help") == 0) {

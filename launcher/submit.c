@@ -107,7 +107,8 @@ static dsv4_status parse(int count, char *const *args, submission *s, dsv4_error
             s->mode = word;
         } else if (dsv4_is_flag("--ranks -np --hosts --hostfile --starter --model", word)) {
             return DSV4_REFUSE(err, "%s goes after the mode; what is before it goes to sbatch",
-                               word);
+                               dsv4_is_flag("-np", word) ? "the number of ranks, as --ranks N,"
+                                                         : word);
         } else {
             dsv4_words_add(&s->site, word);
             if (more && sbatch_value_follows(word))

@@ -131,7 +131,7 @@ struct block_format : format_defaults {
         constexpr int WORDS = BODY / 4;
         if (index < BODIES / 4)
             return read(index / WORDS * TILE_ROWS + index % TILE_ROWS,
-                        (HEAD_LAST ? 0 : HEAD) + index % WORDS / TILE_ROWS * 4, 4);
+                        !HEAD_LAST * HEAD + index % WORDS / TILE_ROWS * 4, 4);
         uint32_t word = 0;
         if constexpr (HEAD > 0)
             for (int at = 0; at < 4; at += HEAD)

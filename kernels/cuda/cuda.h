@@ -13,6 +13,7 @@ typedef struct {
     char absence[160]; /* why not */
     bool unusable;     /* a newer driver or another build would do */
     int index;         /* among the devices that the process can see */
+    int architecture;  /* the sm number */
     char name[64], bus_id[32];
     uint8_t uuid[DSV4_GPU_UUID_BYTES];
     bool integrated;     /* its memory is the host's */

@@ -58,6 +58,7 @@ dsv4_status dsv4_gpu_open(size_t turn, dsv4_gpu *out, dsv4_error *err)
                          cudaGetErrorString(fault));
     memcpy(out->uuid, device.uuid.bytes, sizeof out->uuid);
     out->integrated = device.integrated;
+    out->architecture = 10 * device.major + device.minor;
     out->free_bytes = free_bytes;
     out->present = true;
     return DSV4_OK;

@@ -105,6 +105,8 @@ static dsv4_grid_speed predict(const candidate *c)
 static dsv4_status try_grid(const dsv4_plan_question *q, const dsv4_costed_model *model,
                             dsv4_grid grid, dsv4_grid_speed *best, dsv4_error *err)
 {
+    if (dsv4_plan_unlike_rank(q, grid) > 0)
+        return DSV4_OK;
     dsv4_plan_outcome outcome;
     DSV4_TRY(dsv4_plan_fit_grid(q, grid, &outcome, err));
     const dsv4_grid_speed speed = predict(&(candidate){q, model, &outcome});

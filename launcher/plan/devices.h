@@ -6,6 +6,7 @@
 
 typedef struct {
     const char *name;
+    int architecture; /* the sm number */
     double gibibytes;
     double bandwidth;      /* of its memory, in bytes per second */
     double flops;          /* dense, in BF16 */

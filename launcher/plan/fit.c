@@ -97,16 +97,37 @@ static dsv4_status fit(const dsv4_plan_question *q, dsv4_grid grid, dsv4_layout_
     return DSV4_OK;
 }
 
+size_t dsv4_plan_unlike_rank(const dsv4_plan_question *q, dsv4_grid grid)
+{
+    for (size_t rank = 0; rank < dsv4_grid_ranks(grid); rank++) {
+        const dsv4_device *const *cards = q->cluster.devices;
+        const size_t first = dsv4_place_of(grid, rank).stage * grid.shards;
+        if (cards[rank] && cards[first] && cards[rank]->architecture != cards[first]->architecture)
+            return rank;
+    }
+    return 0;
+}
+
 dsv4_status dsv4_plan_fit(const dsv4_plan_question *q, dsv4_plan_outcome *out, dsv4_error *err)
 {
     const dsv4_config *config = &q->model.checkpoint.config;
-    const size_t ranks = q->cluster.count, replicas = (size_t)q->flags.replicas;
+    const size_t replicas = (size_t)q->flags.replicas;
+    /* As `dsv4 run` does, it leaves out the devices for which there is no layer. */
+    const bool has_stages_alone = replicas == 1 && q->flags.shards == 1;
+    const size_t ranks =
+        dsv4_min(q->cluster.count, has_stages_alone ? config->layer_count : SIZE_MAX);
     const size_t shards =
         q->flags.shards > 0
             ? (size_t)q->flags.shards
             : dsv4_shards_within(config, ranks, replicas, dsv4_min(ranks, q->cluster.per_node));
     dsv4_grid grid;
     DSV4_TRY(dsv4_choose_grid(config, ranks, replicas, shards, &grid, err));
+    const size_t unlike = dsv4_plan_unlike_rank(q, grid);
+    if (unlike > 0)
+        return DSV4_REFUSE(err,
+                           "the shards and replicas of a stage must give the same bits, but rank "
+                           "%zu's %s has another architecture than the others",
+                           unlike, q->cluster.devices[unlike]->name);
     return fit(q, grid, (dsv4_layout_wishes){q->flags.split, q->flags.host_expert_layers}, out,
                err);
 }

@@ -43,6 +43,9 @@ dsv4_status dsv4_plan_fit_grid(const dsv4_plan_question *question, dsv4_grid gri
                                dsv4_plan_outcome *out, dsv4_error *err);
 
 /* That the GPUs' experts take on all hosts together. */
+/* The first rank whose card gives other bits than that of its stage's first rank; or 0. */
+size_t dsv4_plan_unlike_rank(const dsv4_plan_question *q, dsv4_grid grid);
+
 uint64_t dsv4_pinned_bytes(const dsv4_layout *layout);
 
 /* Likewise for other sites, whose GPU overhead it fills in. */

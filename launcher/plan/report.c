@@ -110,7 +110,7 @@ static void print_fit(const dsv4_plan_question *q, const dsv4_layout *layout)
                DSV4_AMOUNT(dsv4_pinned_bytes(layout)), host_layers, host_layers > 1 ? "s" : "");
     else
         printf("It fits.\n");
-    if (host_layers > 0 && q->cluster.host_bytes == UINT64_MAX)
+    if (host_layers > 0 && !layout->lacks_room && q->cluster.host_bytes == UINT64_MAX)
         printf("The hosts are taken to have that; --host-memory checks it.\n");
 }
 
@@ -160,10 +160,10 @@ static void print_counts(const dsv4_plan_question *q, const dsv4_plan_counts *co
 static void print_grid(const char *what, dsv4_grid grid, double rate, const char *unit)
 {
     char flags[96];
-    snprintf(flags, sizeof flags, "-np %zu -dp %zu -tp %zu", dsv4_grid_ranks(grid), grid.replicas,
-             grid.shards);
+    snprintf(flags, sizeof flags, "--ranks %zu -dp %zu -tp %zu", dsv4_grid_ranks(grid),
+             grid.replicas, grid.shards);
     if (rate > 0)
-        printf("  %-16s%-24s%6.0f tokens/s %s\n", what, flags, rate, unit);
+        printf("  %-16s%-26s%6.0f tokens/s %s\n", what, flags, rate, unit);
 }
 
 static void print_advice(const dsv4_plan_question *q, const dsv4_advice *advice)
@@ -176,10 +176,10 @@ static void print_advice(const dsv4_plan_question *q, const dsv4_advice *advice)
            !q->cluster.has_gpus    ? "a socket of 307 GB/s"
            : q->cluster.devices[0] ? "the data sheets"
                                    : "an H100's data sheet");
-    print_grid("for one reply", one->grid, one->one_reply, "for one reply");
+    print_grid("for one reply", one->grid, one->one_reply, "with generate");
     print_grid("for throughput", all->grid, all->all_replies, "in all");
     print_grid("as above", given->grid, q->single ? given->one_reply : given->all_replies,
-               q->single ? "for one reply" : "in all");
+               q->single ? "with generate" : "in all");
 }
 
 void dsv4_plan_print(const dsv4_plan_question *question, const dsv4_plan_outcome *outcome,

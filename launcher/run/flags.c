@@ -62,22 +62,41 @@ static dsv4_status take_flag(const dsv4_option *option, int count, char *const *
     return dsv4_take_flag(&group, 1, count, args, taken, err);
 }
 
+static void move_words(dsv4_words *from, dsv4_words *to)
+{
+    for (size_t i = 0; i < from->count; i++)
+        dsv4_words_add(to, from->at[i]);
+    to->failed |= from->failed;
+    dsv4_words_free(from);
+}
+
 dsv4_status dsv4_run_flags_parse(int count, char *const *args, dsv4_run_flags *out, dsv4_error *err)
 {
     *out = (dsv4_run_flags){0};
     bool separated = false;
-    for (int i = 0, taken; i < count; i += taken) {
+    dsv4_words grid = {0}; /* -tp and -dp, which may come before the mode */
+    dsv4_status status = DSV4_OK;
+    for (int i = 0, taken; status == DSV4_OK && i < count; i += taken) {
         const bool leading = out->rank_args.count == 0;
         const dsv4_option *option = separated ? NULL : dsv4_option_named(dsv4_run_options, args[i]);
         taken = 1;
         if (!separated && strcmp(args[i], "--") == 0) {
             separated = true;
         } else if (option && (leading || !belongs_to_ranks(&out->rank_args, args[i]))) {
-            DSV4_TRY(take_flag(option, count - i, args + i, out, &taken, err));
+            status = take_flag(option, count - i, args + i, out, &taken, err);
+        } else if (leading && dsv4_flag_is(DSV4_FLAG_SHARDS | DSV4_FLAG_REPLICAS, args[i])) {
+            dsv4_words_add(&grid, args[i]);
+            if (!strchr(args[i], '=') && i + 1 < count)
+                dsv4_words_add(&grid, args[i + taken++]);
         } else {
+            if (args[i][0] == '-')
+                move_words(&grid, &out->rank_args);
             taken = dsv4_pass_word_on(count - i, args + i, &out->rank_args);
+            move_words(&grid, &out->rank_args);
         }
     }
+    move_words(&grid, &out->rank_args);
+    DSV4_TRY(status);
     if (out->hosts && out->hostfile)
         return DSV4_REFUSE(err, "give --hosts or --hostfile, not both");
     return out->mca.failed || out->rank_args.failed ? DSV4_NO_MEMORY(err) : DSV4_OK;

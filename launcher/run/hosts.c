@@ -91,8 +91,9 @@ dsv4_status dsv4_hosts_add_file(dsv4_hosts *hosts, const char *path, dsv4_error 
     dsv4_buffer text = {0};
     dsv4_status status = dsv4_read_text(path, &text, err);
     char *rest = text.data;
+    const char *line_end = status == DSV4_OK && strchr(rest, '\n') ? "\n" : "\r";
     for (size_t line = 1; status == DSV4_OK && rest; line++)
-        if ((status = add_line(hosts, strsep(&rest, "\n"), err)) != DSV4_OK)
+        if ((status = add_line(hosts, strsep(&rest, line_end), err)) != DSV4_OK)
             dsv4_error_prefix(err, "%s, line %zu", path, line);
     dsv4_buffer_free(&text);
     if (status == DSV4_OK && hosts->count == 0)

@@ -56,7 +56,8 @@ def test_csv_and_jsonl_hold_the_same(dsv4, tmp_path):
     header, line = bench(dsv4, f"-m {model} -p 2 -n 0 -o csv").succeeded().stdout.splitlines()
     record = bench(dsv4, f"-m {model} -p 2 -n 0 -o jsonl").json()
     (row,) = csv.DictReader([header, line])
-    assert [*header.split(","), "samples_ns", "samples_ts"] == list(record)
+    assert header.split(",") == [key for key in record if not key.startswith("samples_")]
+    assert header.endswith("peak_memory_bytes,n_replicas,n_shards")  # earlier columns stay in place
     assert re.fullmatch(r'("[^"]*",?)+', line)
     assert row["model_filename"] == record["model_filename"] == str(model)
     assert int(row["model_size"]) == record["model_size"]

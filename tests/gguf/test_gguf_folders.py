@@ -35,3 +35,5 @@ def test_a_repository_has_its_model_and_its_drafter(
     assert not dsv4.counts.get("drafted")
     assert dsv4.generate("-m", folder, *flags, ranks=2)["tokens"] == wanted
     assert dsv4.counts["drafted"] > 0
+    assert dsv4.generate("-m", model.parent, *flags)["tokens"] == wanted
+    assert dsv4.counts["drafted"] > 0

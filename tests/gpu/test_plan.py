@@ -60,7 +60,7 @@ def test_sizes_and_nodes(plan):
             ]
         ),
         (["--gpus", "99999999999999999999x8G"], "at most 1024 ranks"),
-        (["--gpus", "7x8G"], "more ranks (7) than the model has layers (6)"),
+        (["--gpus", "14x8G", "-dp", 2], "more stages (7) than the model has layers (6)"),
         (["--gpus", "8G", "--host-memory", "512"], "--host-memory takes a size with a unit"),
         (["--gpus", "2x8G", "--split", "2,2,2"], "is for 3 stages"),
         (["--gpus", "8G", "-c", 1 << 21], "beyond the model's context"),
@@ -229,26 +229,22 @@ def test_nccl_takes_no_more_than_is_planned_for_it(plan, emu):
 
 
 @pytest.mark.parametrize(
-    ("flags", "has_remedy"),
+    ("flags", "remedies"),
     [
-        (["--gpus", "80G", "--host-memory", "16G"], False),
-        (["--gpus", "2x80G", "--n-cpu-moe", 0, "--cache-tokens", 10**7], True),
-        (["--gpus", "3x80G", "--n-cpu-moe", 0, "--split", "1,1,41"], True),
+        ("--gpus 80G --host-memory 16G", []),
+        ("--gpus 2x80G --n-cpu-moe 0 --cache-tokens 10000000", ["--n-cpu-moe", "--cache-tokens"]),
+        ("--gpus 3x80G --n-cpu-moe 0 -c 8192 --cache-tokens 100000000", ["--cache-tokens"]),
+        ("--gpus 3x80G --n-cpu-moe 0 --split 1,1,41", ["--n-cpu-moe", "--split"]),
+        ("--gpus 2xH100 --n-cpu-moe 0 -c 65536", ["--n-cpu-moe", "--parallel"]),
+        ("--gpus 4xH100 --precision f32 --parallel 4096", ["-c", "--parallel"]),
     ],
 )
-def test_a_remedy_is_named_only_if_it_works(plan, flags, has_remedy):
-    def outcome(*more, without=None):
-        at = flags.index(without) if without in flags else len(flags)
-        return plan.run("--synthetic", "v4-flash", *flags[:at], *flags[at + 2 :], *more)
-
-    shorter = ["-c", 1024, *(["--cache-tokens", 32768] if "--cache-tokens" in flags else [])]
-    trials = {
-        "or leave --n-cpu-moe out": outcome(without="--n-cpu-moe"),
-        "or leave --split out": outcome(without="--split"),
-        "or lower -c": outcome(*shorter),
-        "or lower -ub": outcome("-ub", 64),
-    }
-    refused = outcome()
-    working = {remedy for remedy, trial in trials.items() if trial.status == 0}
-    assert refused.status == 1 and bool(working) == has_remedy
-    assert {remedy for remedy in trials if remedy in refused.stderr} == working
+def test_a_remedy_is_named_only_if_it_works(plan, flags, remedies):
+    words = ["--synthetic", "v4-flash", *flags.split()]
+    refused = plan.run(*words)
+    named = re.findall(r", or (?:leave|give) (\S+) (\w+)", refused.stderr)
+    assert refused.status == 1 and [flag for flag, _ in named] == remedies
+    for flag, value in named:
+        at = words.index(flag) if flag in words else len(words)
+        instead = [] if value == "out" else [flag, value]
+        plan.run(*words[:at], *instead, *words[at + 2 :]).succeeded()

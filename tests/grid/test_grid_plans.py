@@ -64,3 +64,18 @@ def test_the_host_memory_that_is_assumed_is_totalled(plan):
 )
 def test_bad_flags(plan, flags, message):
     assert message in plan.run(*FLASH, *flags).error()
+
+
+def test_cards_that_give_other_bits_share_no_stage(plan):
+    flags = [*FLASH, "--gpus", "4xH100,4xA100"]
+    grids = plan(*flags)["grids"].values()
+    assert all(grid["replicas"] == 1 and grid["shards"] <= 4 for grid in grids)
+    assert "rank 4's A100 has another architecture" in plan.run(*flags, "-tp", 8).error()
+
+
+def test_more_gpus_than_layers_get_a_grid(plan):
+    grids = plan(*FLASH, "--gpus", "64xH100")["grids"]
+    best = grids["for_throughput"]
+    assert (
+        grids["given"]["stages"] == 43 and best["replicas"] * best["stages"] * best["shards"] == 64
+    )

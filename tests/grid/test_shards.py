@@ -97,6 +97,12 @@ def test_a_grid_that_cannot_be(dsv4, flags, ranks, message):
     assert message in dsv4.run(*flags, ranks=ranks).error()
 
 
+def test_unlike_gpus_are_refused_before_loading(emu):
+    rank = [emu.program, "-tp", 2]
+    command = ["mpirun", "-np", 1, *rank, ":", "-np", 1, "env", "DSV4_EMU_ARCHITECTURE=80", *rank]
+    assert "their GPUs are sm_90 and sm_80" in finish(emu.launch(command)).error()
+
+
 def test_shards_with_other_arithmetic_are_refused(dsv4):
     outcome = dsv4.run_each(["-tp", 2], ["--backend", "ref"])
     assert "must give the same bits" in outcome.error()

@@ -135,7 +135,6 @@ def test_the_printed_command_does_the_same(start, reporter, dsv4):
         ("bench -np 4 --ranks=2 -r 1", 2, "bench -np 4 -r 1"),
         ("-p --ranks --ranks 2", 2, "-p --ranks"),
         ("-- score --ranks 2", 1, "score --ranks 2"),
-        ("generate --help", 1, "generate --help"),
         ("--split 1,2,3", 3, "--split 1,2,3"),
     ],
 )
@@ -210,12 +209,20 @@ def test_ranks_are_counted_for_the_grid(planned):
         assert after("-np", planned(*flags)) == str(ranks)
 
 
+def test_a_grid_may_come_before_the_mode(planned):
+    words = planned("-np", 4, "-dp", 2, "-tp=2", "batch", "-i", "a", "-o", "b")
+    assert words[-8:] == ["batch", "-dp", "2", "-tp=2", "-i", "a", "-o", "b"]
+    assert after("-np", planned("-tp", 2, "-np", 6, "-p", "hi")) == "6"
+
+
 def test_host_lists_and_hostfiles(planned, tmp_path):
     assert after("--host", planned("-H", "a:2,b,c:1,b")) == "a:2,b:2,c:1"
     assert after("--host", planned("-H", "a:4,b:2", "-np", 3)) == "a:2,b:1"
     assert after("--host", planned("-H", "a:4,b:4,c:4", "-np", 2)) == "a:1,b:1"
     (tmp_path / "hosts").write_bytes(b"# ours\r\na slots=2 max_slots=8\r\n\r\nb:1 # new\nc\nc")
     assert after("--host", planned("--hostfile", tmp_path / "hosts")) == "a:2,b:1,c:2"
+    (tmp_path / "hosts").write_bytes(b"# ours\ra:2\rb:1\r")
+    assert after("--host", planned("--hostfile", tmp_path / "hosts")) == "a:2,b:1"
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,21 @@ def test_help_shows_the_command_that_was_typed(dsv4, build_dir, typed, usage):
     assert finish(job).succeeded().stdout.startswith(f"Usage: {usage} ")
 
 
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("run-batch -i in.jsonl", "`dsv4 run batch`"),
+        ("run serve deepseek-ai/DeepSeek-V4-Flash", "given with -m"),
+        ("run -p hi generate", "a mode comes before"),
+        ("run -p hi -np 2", "--ranks N"),
+        ("submit -np 2 generate", "--ranks N"),
+        ("run --max-tokens 3", "-n sets"),
+    ],
+)
+def test_a_habit_gets_a_hint(dsv4, build_dir, typed, hint):
+    assert hint in finish(dsv4.launch([build_dir / "dsv4", *typed.split()])).error()
+
+
 def test_other_engines_flags_work_or_get_a_hint(dsv4):
     """As the manual's table has them."""
     page = (ROOT / "docs" / "quick-start.md").read_text().split("## Flags of vLLM and llama.cpp")[1]

@@ -184,6 +184,7 @@ REFUSALS = [
     ({"type": "number", "minimum": 1e30}, "20 digits"),
     (closed(a={"$ref": "#"}), "no value matches"),
     ({"type": "integer", "minimum": 1.2, "maximum": 1.8}, "no value matches"),
+    (closed(name={}) | {"required": ["Name"]}, 'requires "Name", which is not among'),
     ([], "must be an object"),
     (DEEP, "nested more than 128 deep"),
 ]

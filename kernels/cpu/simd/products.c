@@ -87,7 +87,8 @@ static void prepare_token(const void *context, size_t task, size_t thread)
     const size_t index = owner_of(space->input_tasks, space->input_count, task);
     const input *in = &space->inputs[index];
     task -= space->input_tasks[index];
-    const size_t token = task / parts_of(in), first = task % parts_of(in) * part_cols(in);
+    const size_t parts = dsv4_ceil_div(in->cols, part_cols(in));
+    const size_t token = task / parts, first = task % parts * part_cols(in);
     const float *x = in->x + (in->source ? (size_t)in->source[token] : token) * in->x_stride;
 
     for (size_t col = first; col < dsv4_min(first + part_cols(in), in->cols); col += TILE_COLS) {
@@ -192,7 +193,7 @@ static void multiply_rows(const job *j, size_t first_row, size_t end_row, size_t
     for (size_t col = 0; col < p->matrix->cols; col += TILE_COLS)
         for (size_t panel = 0, count; panel < panels; panel += count) {
             dsv4_tile tiles[MAX_BUNDLE];
-            count = panel + bundle <= panels ? bundle : 1;
+            count = bundle > 1 && panel + bundle <= panels ? bundle : 1;
             for (size_t i = 0; i < count; i++)
                 tiles[i] = fetch_tile(j, first_row + (panel + i) * PANEL, col, mine->packed[i]);
             multiply_tiles(tiles, count, j->input, first_token, tokens, mine,

@@ -191,7 +191,7 @@ static dsv4_status run_stage(dsv4_pipeline *p, const dsv4_frame *frame, const vo
     if (p->ratings && !p->raters && dsv4_rating_bytes(step) > 0)
         DSV4_TRY(dsv4_pool_create(p->rater_count, &p->raters, err));
     dsv4_rater rater = {p->raters, p->vocabulary, step, p->ratings};
-    if (frame->captured_bytes > 0)
+    if (captured && frame->captured_bytes > 0)
         memcpy(captured, frame->captured, frame->captured_bytes);
     dsv4_stage_read_out(p->stage, (dsv4_readout){p->tracks, captured, dsv4_rate_rows, &rater});
     const dsv4_status status = dsv4_stage_run(p->stage, step, input, output, err);

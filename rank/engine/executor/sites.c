@@ -56,6 +56,13 @@ dsv4_status dsv4_check_sites_alike(const dsv4_comm *comm, dsv4_grid grid, const 
                 "but only rank %zu has a GPU%s%s; give all of them one, or use --backend cpu",
                 first, rank, with, *sites[without].gpu.absence ? ", since " : "",
                 sites[without].gpu.absence);
+        if (sites[rank].gpu.present &&
+            sites[rank].gpu.architecture != sites[first].gpu.architecture)
+            return DSV4_REFUSE(
+                err,
+                "ranks %zu and %zu run the same layers and must give the same bits, but their GPUs "
+                "are sm_%d and sm_%d; give unlike GPUs different stages",
+                first, rank, sites[first].gpu.architecture, sites[rank].gpu.architecture);
     }
     return DSV4_OK;
 }

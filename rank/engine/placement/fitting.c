@@ -1,9 +1,8 @@
 #include "rank/engine/placement/fitting.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/buffer.h"
 #include "comm/gpu_gather.h"
 #include "rank/model/cut.h"
 
@@ -122,49 +121,92 @@ static size_t fit_steps(const dsv4_config *config, const dsv4_model_sizes *sizes
     return DSV4_USUAL_CHUNK;
 }
 
-enum { SHORT_CONTEXT = 1024, SHORT_STEP = 64 };
+/* ---- remedies for a refusal, each of which is tried out ---- */
 
-static dsv4_demands with_short_context(dsv4_demands demands)
+enum { SHORTEST_CONTEXT = 1024, SHORTEST_STEP = 64 };
+
+typedef struct {
+    const dsv4_config *config;
+    const dsv4_model_sizes *sizes;
+    dsv4_site *sites;
+    dsv4_grid grid;
+    dsv4_layout *scratch;
+} trial;
+
+static bool fits(const trial *t, dsv4_demands demands)
 {
-    dsv4_limits *limits = &demands.stage.limits;
-    limits->positions = dsv4_min(limits->positions, SHORT_CONTEXT);
-    limits->total_positions =
-        dsv4_min(limits->total_positions, dsv4_most_sequences(limits) * limits->positions);
-    return demands;
+    return grade(*t->config, *t->sizes, demands, demands.stage.limits.rows, t->sites, t->grid,
+                 t->scratch) != REFUSED;
 }
 
-/* Adds those changes of flags to the refusal that have been tried and fit. */
-static void suggest_remedies(const dsv4_config *config, const dsv4_model_sizes *sizes,
-                             const dsv4_demands *demands, dsv4_site *sites, dsv4_grid grid,
-                             dsv4_error *err)
+/* Each of these lowers a limit, and returns its new value; or 0 if it can go no lower. */
+static size_t halve_context(dsv4_limits *limits)
 {
-    const size_t rows = demands->stage.limits.rows;
-    const dsv4_demands shorter = with_short_context(*demands);
+    if (limits->positions <= SHORTEST_CONTEXT)
+        return 0;
+    limits->positions = dsv4_max(limits->positions / 2, SHORTEST_CONTEXT);
+    if (!limits->counts_whole_pages)
+        limits->total_positions =
+            dsv4_min(limits->total_positions, dsv4_most_sequences(limits) * limits->positions);
+    return limits->positions;
+}
+
+static size_t halve_pool(dsv4_limits *limits)
+{
+    const bool can = limits->counts_whole_pages && limits->total_positions > limits->positions;
+    limits->total_positions = dsv4_max(limits->total_positions / 2, limits->positions);
+    return can ? limits->total_positions : 0;
+}
+
+static size_t halve_sequences(dsv4_limits *limits)
+{
+    const size_t half = dsv4_most_sequences(limits) / 2;
+    limits->slots = limits->prefixes + half;
+    if (!limits->counts_whole_pages)
+        limits->total_positions = dsv4_max(limits->total_positions / 2, limits->positions);
+    return half;
+}
+
+static size_t halve_step(dsv4_limits *limits)
+{
+    if (limits->rows <= SHORTEST_STEP)
+        return 0;
+    *limits = dsv4_limit_steps(*limits, dsv4_max(limits->rows / 2, SHORTEST_STEP));
+    return limits->rows;
+}
+
+static void suggest_remedies(const trial *t, const dsv4_demands *demands, dsv4_error *err)
+{
+    static const struct {
+        const char *flag;
+        size_t (*halve)(dsv4_limits *);
+    } LIMITS[] = {{"-c", halve_context},
+                  {"--cache-tokens", halve_pool},
+                  {"--parallel", halve_sequences},
+                  {"-ub", halve_step}};
+    dsv4_buffer remedies = {0};
     dsv4_demands unforced = *demands, balanced = *demands;
     unforced.wishes.host_expert_layers = -1;
     balanced.wishes.split = NULL;
-    const bool sets_pool = demands->stage.limits.counts_whole_pages;
-    const struct {
-        const dsv4_demands *demands;
-        size_t rows;
-        const char *remedy;
-    } trials[] = {
-        {&unforced, rows, "leave --n-cpu-moe out"},
-        {&balanced, rows, "leave --split out"},
-        {&shorter, rows, sets_pool ? "lower -c and --cache-tokens" : "lower -c"},
-        {demands, SHORT_STEP, "lower -ub"},
-        {&shorter, SHORT_STEP, sets_pool ? "lower -c, --cache-tokens and -ub" : "lower -c and -ub"},
-    };
-    dsv4_layout *scratch = malloc(sizeof *scratch);
-    bool has_one = false;
-    for (size_t i = 0; scratch && i < DSV4_COUNT(trials) - has_one; i++)
-        if (grade(*config, *sizes, *trials[i].demands, trials[i].rows, sites, grid, scratch) !=
-            REFUSED) {
-            const size_t used = strlen(err->message);
-            snprintf(err->message + used, sizeof err->message - used, ", or %s", trials[i].remedy);
-            has_one = true;
+    if (fits(t, unforced))
+        dsv4_buffer_print(&remedies, ", or leave --n-cpu-moe out");
+    if (fits(t, balanced))
+        dsv4_buffer_print(&remedies, ", or leave --split out");
+    for (size_t i = 0; i < DSV4_COUNT(LIMITS); i++) {
+        dsv4_demands lowered = *demands;
+        size_t value;
+        while ((value = LIMITS[i].halve(&lowered.stage.limits)) > 0) {
+            lowered.wishes.sequences = dsv4_most_sequences(&lowered.stage.limits);
+            if (fits(t, lowered))
+                break;
         }
-    free(scratch);
+        if (value > 0)
+            dsv4_buffer_print(&remedies, ", or give %s %zu", LIMITS[i].flag, value);
+    }
+    const dsv4_error cause = *err;
+    dsv4_error_set(err, "%s%s; `dsv4 plan` shows whether more GPUs would do", cause.message,
+                   remedies.size > 0 ? remedies.data : "");
+    dsv4_buffer_free(&remedies);
 }
 
 dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,
@@ -177,8 +219,10 @@ dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_de
     fitted.stage.limits =
         dsv4_limit_steps(fitted.stage.limits, fit_steps(config, sizes, &fitted, sites, grid, out));
     const dsv4_status status = fit_drafter(config, sizes, &fitted, sites, grid, out, fate, err);
-    if (status != DSV4_OK && out->lacks_room)
-        suggest_remedies(config, sizes, &fitted, sites, grid, err);
+    dsv4_layout *scratch = status != DSV4_OK && out->lacks_room ? malloc(sizeof *scratch) : NULL;
+    if (scratch)
+        suggest_remedies(&(trial){config, sizes, sites, grid, scratch}, &fitted, err);
+    free(scratch);
     return status;
 }
 

@@ -174,13 +174,16 @@ static void add_shortfall(char *list, size_t capacity, size_t rank, uint64_t byt
 
 static dsv4_status check_fit(const draft *d, dsv4_error *err)
 {
-    char list[sizeof err->message - 200] = "";
+    char list[sizeof err->message - 400] = "";
     bool moved_some = false, could_move_more = false, taken = false;
+    bool gpus_lack = false, hosts_lack = false;
     for (size_t rank = 0; rank < d->ranks; rank++) {
         const dsv4_site *site = &d->sites[rank];
         const dsv4_assignment *assigned = &d->layout->ranks[rank];
         add_shortfall(list, sizeof list, rank, assigned->budget.gpu_shortfall, "on its GPU");
         add_shortfall(list, sizeof list, rank, assigned->budget.host_shortfall, "on its host");
+        gpus_lack |= assigned->budget.gpu_shortfall > 0;
+        hosts_lack |= assigned->budget.host_shortfall > 0;
         moved_some |= assigned->host_expert_layers > 0;
         could_move_more |= assigned->budget.gpu_shortfall > 0 && has_own_memory(site) &&
                            assigned->host_expert_layers < dsv4_layers_of(d->layout, rank).count;
@@ -194,7 +197,9 @@ static dsv4_status check_fit(const draft *d, dsv4_error *err)
         could_move_more || !moved_some ? "" : ", even with experts in host memory", list,
         taken ? "a GPU has less free than a rank needs with no weights at all, so see what else "
                 "uses it, or use --backend cpu"
-              : "use more GPUs");
+        : !hosts_lack ? "use GPUs with more memory"
+        : gpus_lack   ? "use GPUs and hosts with more memory"
+                      : "use hosts with more memory");
 }
 
 /* What the CPU ranks of a host copy into memory must fit there together. */
@@ -232,7 +237,7 @@ static dsv4_split balance(const draft *d, dsv4_layout_wishes wishes)
         room->bytes = dsv4_min(room->bytes, bytes - dsv4_min(bytes, d->sites[rank].gpu_overhead));
     }
     return dsv4_split_balance(d->model, grid.stages, rooms,
-                              dsv4_ceil_div(wishes.sequences, grid.stages));
+                              dsv4_ceil_div(wishes.sequences, dsv4_max(grid.stages, 1)));
 }
 
 dsv4_status dsv4_lay_out(const dsv4_model_sizes *model, const dsv4_site *sites, dsv4_grid grid,

@@ -51,10 +51,10 @@ struct dsv4_sequence {
      * if nothing is to be generated. */
     size_t score_first, score_end;
     dsv4_ratings *ratings; /* borrowed; NULL, or to be filled in for the prompt */
-    bool captures;         /* the job's tracks, of its prompt */
     /* A start of its prompt that many others have, or 0; and whether it is the last to have it. */
     size_t preamble;
     bool is_last_of_preamble;
+    bool captures;              /* the job's tracks, of its prompt */
     uint64_t scope;             /* of the prefixes that it uses and leaves */
     dsv4_sequence_group *group; /* borrowed; NULL for all sequences if they simply go in order */
     dsv4_turn_tokens turn_tokens;
@@ -69,14 +69,13 @@ struct dsv4_sequence {
     size_t fed;                /* positions that steps have been planned for */
     size_t checkpoint, branch; /* see checkpoints.h and dsv4_prefix_match; or 0 */
     bool is_spare_checkpoint;  /* no other sequence is known to need it */
-    bool running;
+    bool running, has_forced_drafts;
     bool is_serialized; /* the other ranks have its reply */
     size_t rounds_in_flight, readouts_in_flight;
     size_t rate_next, rate_end, capture_next,
         capture_end; /* the rows that have yet to be planned */
     dsv4_drafts drafts;
     double draft_seconds; /* that another rank took for them */
-    bool has_forced_drafts;
     dsv4_lookup lookup;
 };
 

@@ -90,6 +90,15 @@ static dsv4_status open_gguf(dsv4_checkpoint *checkpoint, dsv4_error *err)
     return status;
 }
 
+/* A repository of several quantizations has a folder for each, and its drafters above them. */
+static void find_drafter(const char *folder, dsv4_path *out)
+{
+    dsv4_path parent;
+    dsv4_find_gguf_drafter(folder, out);
+    if (!out->text[0] && dsv4_path_join(folder, "..", &parent, &(dsv4_error){0}) == DSV4_OK)
+        dsv4_find_gguf_drafter(parent.text, out);
+}
+
 dsv4_status dsv4_checkpoint_open(const char *path, dsv4_checkpoint *out, dsv4_error *err)
 {
     memset(out, 0, sizeof *out);
@@ -99,7 +108,7 @@ dsv4_status dsv4_checkpoint_open(const char *path, dsv4_checkpoint *out, dsv4_er
     dsv4_path given;
     if (status == DSV4_OK && out->format == DSV4_FORMAT_GGUF &&
         dsv4_locate_model(path, &given, err) == DSV4_OK)
-        dsv4_find_gguf_drafter(given.text, &out->drafter_file);
+        find_drafter(given.text, &out->drafter_file);
     if (status == DSV4_BAD_INPUT && path && access(path, F_OK) != 0)
         dsv4_hub_advise_download(path, err);
     return status;

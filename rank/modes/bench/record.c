@@ -69,10 +69,8 @@ static json_t *describe_cluster(const dsv4_executor *executor, const dsv4_invent
     for (size_t rank = 1; rank < inventory->ranks; rank++)
         if (inventory->at[rank].link.bandwidth < slowest->bandwidth)
             slowest = &inventory->at[rank].link;
-    return json_pack("{s:I, s:I, s:I, s:o, s:s}", "n_replicas", (json_int_t)executor->grid.replicas,
-                     "n_shards", (json_int_t)executor->grid.shards, "n_nodes",
-                     (json_int_t)dsv4_inventory_nodes(inventory), "transport",
-                     dsv4_json_of_name(slowest->transport), "sample_on",
+    return json_pack("{s:I, s:o, s:s}", "n_nodes", (json_int_t)dsv4_inventory_nodes(inventory),
+                     "transport", dsv4_json_of_name(slowest->transport), "sample_on",
                      executor->pipeline.delivery == DSV4_LOGITS_TO_ALL ? "all" : "last");
 }
 
@@ -163,6 +161,13 @@ static json_t *describe_measurement(const dsv4_test *test, size_t replicas,
         (json_int_t)measured->footprint.peak_bytes, "samples_ns", times, "samples_ts", rates);
 }
 
+static json_t *describe_grid(dsv4_grid grid)
+{
+    return json_pack("{s:I, s:I}", "n_replicas", (json_int_t)grid.replicas, "n_shards",
+                     (json_int_t)grid.shards);
+}
+
+/* New keys go last, so that the columns of CSV keep their places. */
 json_t *dsv4_record_make(const dsv4_executor *executor, const dsv4_inventory *inventory,
                          const dsv4_test *test, const dsv4_measurement *measured)
 {
@@ -175,7 +180,8 @@ json_t *dsv4_record_make(const dsv4_executor *executor, const dsv4_inventory *in
                              describe_latencies(measured),
                              describe_splits(measured, inventory->ranks),
                              describe_limit(executor, inventory, test, measured),
-                             describe_measurement(test, executor->grid.replicas, measured)};
+                             describe_measurement(test, executor->grid.replicas, measured),
+                             describe_grid(executor->grid)};
     json_t *record = json_object();
     for (size_t i = 0; i < DSV4_COUNT(parts); i++)
         record = dsv4_with_keys(record, parts[i]);

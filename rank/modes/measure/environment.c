@@ -10,9 +10,10 @@ static const char *const PREFIXES[] = {
     "DSV4_", "OMPI_",           "PRTE_",      "MPICH_",       "I_MPI_", "UCX_",
     "FI_",   "NCCL_",           "CUDA_",      "SLURM_",       "HDF5_",  "OMP_",
     "PSM2_", "LD_LIBRARY_PATH", "LD_PRELOAD", "LOADEDMODULES"};
-/* Open MPI keeps a job's key in orte_precondition_transports, and PSM2 in its UUID. */
-static const char *const SECRETS[] = {"KEY", "TOKEN", "SECRET",       "PASS",
-                                      "JWT", "AUTH",  "precondition", "UUID"};
+/* Open MPI keeps a job's key in orte_precondition_transports, and PSM2 in its UUID. Its daemons'
+ * addresses are in variables that end in _uri. */
+static const char *const SECRETS[] = {"KEY",  "TOKEN",        "SECRET", "PASS", "JWT",
+                                      "AUTH", "precondition", "UUID",   "_uri"};
 static const char NAME_CHARACTERS[] =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
 

@@ -65,6 +65,22 @@ static bool check_parameter_names(dsv4_compiler *c, const dsv4_draft_node *node)
     return has_automaton;
 }
 
+/* The usual reason why a schema has no value is a misspelt name in "required". */
+static void refuse_impossible_property(dsv4_compiler *c)
+{
+    const json_t *required = json_object_get(c->root, "required");
+    const bool is_closed = json_is_false(json_object_get(c->root, "additionalProperties")) &&
+                           !json_object_get(c->root, "patternProperties");
+    for (size_t i = 0; is_closed && i < json_array_size(required); i++) {
+        const char *name = json_string_value(json_array_get(required, i));
+        if (name && !json_object_get(json_object_get(c->root, "properties"), name))
+            dsv4_compiler_refuse(c,
+                                 "no value matches the schema: it requires \"%.80s\", which is not "
+                                 "among its properties",
+                                 name);
+    }
+}
+
 static void compile_schema(dsv4_compiler *c, void *context)
 {
     compiling *job = context;
@@ -77,8 +93,10 @@ static void compile_schema(dsv4_compiler *c, void *context)
                          {c->root}};
     const dsv4_conjunctions all =
         dsv4_draft_nodes(c, dsv4_conjunction_of(c, (dsv4_terms){terms, DSV4_COUNT(terms)}));
-    if (!all.at[0]->node->has_value)
+    if (!all.at[0]->node->has_value) {
+        refuse_impossible_property(c);
         dsv4_compiler_refuse(c, "no %s matches the schema", job->is_tool ? "object" : "value");
+    }
     if (job->is_tool && check_parameter_names(c, all.at[0]->node) && !job->has_key_automaton)
         job->has_key_automaton = true;
     else

@@ -151,7 +151,7 @@ static void a_given_number_of_host_layers_goes_where_it_is_needed(void **state)
     assert_true(layout.ranks[0].host_expert_layers == 5 && layout.ranks[1].host_expert_layers == 5);
     assert_fails(dsv4_lay_out(&model, sites, (dsv4_grid){1, 2, 1}, (dsv4_layout_wishes){"5,5", 1},
                               &layout, &err),
-                 DSV4_BAD_INPUT, ": rank 1 lacks 3.6 GB on its GPU; use more GPUs");
+                 DSV4_BAD_INPUT, ": rank 1 lacks 3.6 GB on its GPU; use GPUs with more memory");
 }
 
 static void a_refusal_has_every_shortfall(void **state)
@@ -180,7 +180,8 @@ static void an_integrated_gpu_counts_the_hosts_memory_once(void **state)
     const dsv4_model_sizes model = model_of(10, 0);
     dsv4_error err;
     assert_fails(dsv4_lay_out(&model, sites, (dsv4_grid){1, 1, 1}, automatic, &layout, &err),
-                 DSV4_BAD_INPUT, "does not fit: rank 0 lacks 13.6 GB on its GPU; use more GPUs");
+                 DSV4_BAD_INPUT,
+                 "does not fit: rank 0 lacks 13.6 GB on its GPU; use GPUs with more memory");
 
     /* A CPU rank beside it has 57 GB left for its 60. */
     assert_ok(dsv4_lay_out(&model, sites, (dsv4_grid){1, 2, 1}, (dsv4_layout_wishes){"4,6", -1},

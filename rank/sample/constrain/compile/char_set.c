@@ -73,8 +73,9 @@ static dsv4_alphabet cut_at_ends(dsv4_compiler *c, const dsv4_char_set *sets, si
         }
     dsv4_sort(c, ends.at, ends.count, sizeof *ends.at, dsv4_compare_u32);
     dsv4_alphabet alphabet = {.classes = 1};
-    for (size_t i = 0; i < ends.count && ends.at[i] <= DSV4_LAST_CODE; i++)
-        if (i == 0 || ends.at[i] != ends.at[i - 1])
+    DSV4_PUSH(c, alphabet.runs, (dsv4_class_run){0});
+    for (size_t i = 1; i < ends.count && ends.at[i] <= DSV4_LAST_CODE; i++)
+        if (ends.at[i] != ends.at[i - 1])
             DSV4_PUSH(c, alphabet.runs, (dsv4_class_run){ends.at[i]});
     return alphabet;
 }
@@ -97,7 +98,7 @@ dsv4_alphabet dsv4_alphabet_of(dsv4_compiler *c, const dsv4_char_set *sets, size
     dsv4_alphabet alphabet = cut_at_ends(c, sets, count);
     dsv4_class_run *runs = alphabet.runs.at;
     dsv4_map refined = {0}; /* by a set and a class that it cuts into */
-    for (size_t s = 0; runs && s < count; s++) {
+    for (size_t s = 0; s < count; s++) {
         members[s] = runs_within(c, &alphabet, sets[s]);
         for (size_t i = 0; i < members[s].count; i++) {
             uint32_t *class_id = &runs[members[s].at[i]].class_id;
