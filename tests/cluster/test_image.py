@@ -1,4 +1,4 @@
-"""The manual's command for an Apptainer image. DSV4_IMAGE names one made from packaging/dsv4.def."""
+"""The manual's command for an image of packaging/dsv4.def, which DSV4_IMAGE names."""
 
 import json
 import os
