@@ -80,7 +80,8 @@ def test_v41_resumes_from_prefixes_that_were_read_with_the_exact_tail(batch):
     model = ["-m", TINY_V41, "-c", 1024]
     mixed = [*model, "--parallel", 6, "-ub", 77, "--split", "5,2,2,3", *EAGER]
     together = batch.answers(requests, *mixed, ranks=4)
-    assert count_in_log(batch.outcome.stderr, "shared") == 300 + 520 + 300 + 284 + 284 + 509
+    # The last prompt makes 509 tokens a preamble, and 520 is too near for a checkpoint of its own.
+    assert count_in_log(batch.outcome.stderr, "shared") == 300 + 509 + 300 + 284 + 284 + 509
     assert batch.answers(requests, *model, *ALONE, "--no-exact-tail") == together
     for i in (-3, -2):
         assert batch.answers([requests[i]], *model, *ALONE, "--no-exact-tail") == [together[i]]
