@@ -126,7 +126,7 @@ def test_the_prompt_can_come_through_mpirun_on_stdin(dsv4, tmp_path):
 @pytest.mark.parametrize(("mode", "flag"), [("generate", "--top-p"), ("score", "--logits")])
 def test_help_is_printed_once(dsv4, mode, flag):
     text = dsv4.run(mode, "--help", ranks=2).succeeded().stdout
-    assert text.count("usage:") == 1 and flag in text and "--split" in text
+    assert text.count("Usage:") == 1 and flag in text and "--split" in text
 
 
 def test_threads_follow_the_affinity_mask(dsv4):
