@@ -239,7 +239,7 @@ int main(int count, char **args)
     setvbuf(stdout, NULL, _IOLBF, 0);
     dsv4_status status = dsv4_options_parse(&group, 1, count - 1, args + 1, &err);
     if (status == DSV4_OK && r.help) {
-        puts("usage: gpu-check [FLAGS]\n\nTests and times dsv4 on a GPU. Without one it exits with "
+        puts("Usage: gpu-check [FLAGS]\n\nTests and times dsv4 on a GPU. Without one it exits with "
              "77.");
         dsv4_options_print(&group, 1, stdout);
     } else if (status == DSV4_OK) {
