@@ -4,8 +4,8 @@
     speeds.py models --ik ik/bin --llama llama/bin >speeds.md
 
 The models, 25 GB in all, are written into the folder and used again. On a slow processor the
-prompts and replies are shorter. A table that fails, or for which no time is left, is named, and the
-status is then 1. It needs two cores, numpy, and a build with the tests.
+prompts and replies are shorter. A table that fails, misses a target of its own or runs out of time
+is named, and the status is then 1. It needs two cores, numpy, and a build with the tests.
 """
 
 import argparse
@@ -29,7 +29,7 @@ MODELS = {
 }
 TYPES = ["Q4_0", "Q5_0", "IQ4_NL", "IQ4_XS", "Q3_K", "IQ1_S", "IQ1_M"]
 # At full size, three rounds of all tables take as long as prefilling this many tokens.
-FULL_SIZE_TOKENS = 280_000
+FULL_SIZE_TOKENS = 440_000
 
 
 def make_models(folder: Path, tiny: bool) -> None:
@@ -140,7 +140,7 @@ def main() -> None:
         if seconds <= 0 or not run_table(command, seconds):
             missing.append(title)
     if missing:
-        sys.exit(f"These tables failed or ran out of time: {', '.join(missing)}")
+        sys.exit(f"These tables failed, missed a target or ran out of time: {', '.join(missing)}")
 
 
 if __name__ == "__main__":
