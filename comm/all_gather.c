@@ -1,24 +1,23 @@
-/* The memory is POSIX's and not an MPI window, because making one of those is a collective that
- * cannot be withdrawn when a rank fails before it joins in. */
+/* The memory is not an MPI window, because making one is a collective that cannot be withdrawn when
+ * a rank fails before it joins in. It is System V's, because Linux lets others attach a segment
+ * that is already removed, so a job that is killed leaves nothing on the node. */
 #include "comm/all_gather.h"
 
-#include <fcntl.h>
 #include <stdalign.h>
 #include <stdint.h>
-#include <stdio.h>
-#include <sys/mman.h>
 #include <sys/random.h>
-#include <unistd.h>
+#include <sys/shm.h>
 
 #include "base/sleep.h"
 #include "comm/internal.h"
 
-enum { PAGE_BYTES = 4096, SPINS = 2048, NAME_BYTES = 32 };
+enum { PAGE_BYTES = 4096, SPINS = 2048 };
 
-/* Only its rank writes it. Once all have published round k, none reads the blocks of round k - 1,
- * so two are enough. */
+/* Only its rank writes it, which puts it on that rank's NUMA node. Once all have published round k,
+ * none reads the blocks of round k - 1, so two are enough. */
 typedef struct {
     alignas(PAGE_BYTES) atomic_uint_least64_t published; /* rounds */
+    uint64_t nonce;
     alignas(PAGE_BYTES) uint8_t blocks[2][DSV4_ALL_GATHER_BYTES];
 } outbox;
 
@@ -31,19 +30,31 @@ struct dsv4_all_gather {
 
 /* ---- shared memory ---- */
 
-/* Each rank allocates its own outbox, so that it lies on its NUMA node, and so that a full /dev/shm
- * shows now and not as a bus error. */
-static outbox *map_outboxes(const dsv4_comm *comm, int file)
+/* In another container the id may be another segment's, which the random nonce shows. */
+typedef struct {
+    int64_t id;
+    uint64_t nonce;
+} segment;
+
+static outbox *attach(segment s, size_t bytes)
 {
-    const off_t own = (off_t)sizeof(outbox) * comm->rank;
-    if (file < 0)
+    struct shmid_ds facts;
+    if (shmctl((int)s.id, IPC_STAT, &facts) != 0 || facts.shm_segsz != bytes)
         return NULL;
-    void *memory = posix_fallocate(file, own, sizeof(outbox)) == 0
-                       ? mmap(NULL, (size_t)comm->size * sizeof(outbox), PROT_READ | PROT_WRITE,
-                              MAP_SHARED, file, 0)
-                       : MAP_FAILED;
-    close(file);
-    return memory == MAP_FAILED ? NULL : memory;
+    void *memory = shmat((int)s.id, NULL, 0);
+    return (intptr_t)memory == -1 ? NULL : memory;
+}
+
+static outbox *create_outboxes(size_t bytes, segment *s)
+{
+    if (getentropy(&s->nonce, sizeof s->nonce) != 0)
+        return NULL;
+    s->id = shmget(IPC_PRIVATE, bytes, 0600);
+    outbox *outboxes = attach(*s, bytes);
+    shmctl((int)s->id, IPC_RMID, NULL);
+    if (outboxes)
+        outboxes->nonce = s->nonce;
+    return outboxes;
 }
 
 static bool is_on_one_host(const dsv4_comm *comm)
@@ -54,33 +65,21 @@ static bool is_on_one_host(const dsv4_comm *comm)
     return true;
 }
 
-static dsv4_status agree_on_memory(dsv4_all_gather *g, char name[NAME_BYTES], int file,
-                                   dsv4_error *err)
+static dsv4_status share_memory(dsv4_all_gather *g, dsv4_error *err)
 {
     dsv4_comm *comm = g->comm;
-    const dsv4_status status = dsv4_comm_broadcast(comm, name, NAME_BYTES, err);
-    g->outboxes = map_outboxes(comm, comm->rank == 0 || !*name ? file : shm_open(name, O_RDWR, 0));
-    DSV4_TRY(status);
-    bool has_memory = g->outboxes, all[DSV4_MAX_RANKS];
+    const size_t bytes = (size_t)comm->size * sizeof(outbox);
+    segment s = {.id = -1};
+    if (comm->rank == 0)
+        g->outboxes = create_outboxes(bytes, &s);
+    DSV4_TRY(dsv4_comm_broadcast(comm, &s, sizeof s, err));
+    if (comm->rank != 0)
+        g->outboxes = attach(s, bytes);
+    bool has_memory = g->outboxes && g->outboxes->nonce == s.nonce, all[DSV4_MAX_RANKS];
     DSV4_TRY(dsv4_comm_gather_to_all(comm, &has_memory, sizeof has_memory, all, err));
     if (memchr(all, false, (size_t)comm->size))
         dsv4_all_gather_close(g);
     return DSV4_OK;
-}
-
-static dsv4_status share_memory(dsv4_all_gather *g, dsv4_error *err)
-{
-    char name[NAME_BYTES] = "";
-    unsigned long long number;
-    int file = -1;
-    if (g->comm->rank == 0 && getentropy(&number, sizeof number) == 0) {
-        snprintf(name, sizeof name, "/dsv4-%016llx", number);
-        file = shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
-    }
-    const dsv4_status status = agree_on_memory(g, name, file, err);
-    if (file >= 0)
-        shm_unlink(name);
-    return status;
 }
 
 typedef struct {
@@ -172,7 +171,7 @@ void dsv4_all_gather_close(dsv4_all_gather *gather)
 {
     if (!gather || !gather->outboxes)
         return;
-    munmap(gather->outboxes, (size_t)gather->comm->size * sizeof(outbox));
+    shmdt(gather->outboxes);
     gather->outboxes = NULL;
 }
 

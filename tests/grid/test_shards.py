@@ -131,6 +131,26 @@ def test_a_signal_to_a_shard_stops_in_good_order(dsv4, tiny):
     assert finish(job).status == 75
 
 
+def with_faulty_attach(dsv4, build_dir, fault, *args):
+    command = [dsv4.program, *args, "-tp", 2]
+    library = build_dir / "tests" / "unit" / "libfaulty_attach.so"
+    faulty = ["env", f"LD_PRELOAD={library}", f"FAULTY_ATTACH={fault}", *command]
+    return finish(dsv4.launch(["mpirun", "-np", 1, *command, ":", "-np", 1, *faulty]))
+
+
+def test_a_shard_killed_while_starting_leaves_no_memory(dsv4, build_dir, tiny):
+    outcome = with_faulty_attach(dsv4, build_dir, "kill", "score", *tiny)
+    (segment,) = re.findall(r"attaching segment (\d+)", outcome.stderr)
+    left = [line.split()[1] for line in Path("/proc/sysvipc/shm").read_text().splitlines()]
+    assert outcome.status != 0 and segment not in left
+
+
+def test_shards_that_see_different_memory_gather_by_mpi(dsv4, build_dir):
+    document, _ = findings(with_faulty_attach(dsv4, build_dir, "other", "check", "--json"))
+    assert document["logits"]["same_as_one_rank"] is True
+    assert [rank["gathers_by"] for rank in document["ranks"]] == ["MPI", "MPI"]
+
+
 def test_check_knows_the_grid(dsv4):
     document, _ = findings(dsv4.run("check", "--json", "-tp", 2, "-dp", 2, ranks=4))
     assert document["logits"]["same_as_one_rank"] is True

@@ -31,6 +31,7 @@ add_subdirectory(text)
 # Found as libcuda.so.1 by the launcher's tests.
 add_library(fake_driver MODULE ../launcher/fake_driver.c)
 
-# Preloaded into a rank by the tests in job/.
+# Preloaded into a rank by the tests in job/ and grid/.
+add_library(faulty_attach MODULE ../grid/faulty_attach.c)
 add_library(corrupt_logits MODULE ../job/corrupt_logits.c)
 target_link_libraries(corrupt_logits PRIVATE MPI::MPI_C)
