@@ -14,6 +14,7 @@ NUMBER = {
     "properties": {"n": {"type": "integer", "enum": [85]}},
     "required": ["n"],
 }
+ALLOWED = {"type": "allowed_tools", "mode": "required"}
 
 
 def refusal(server, api, body, expected=400, **options):
@@ -81,6 +82,7 @@ def test_a_format_is_enforced(server, api):
         ("responses", "required", True),
         ("responses", {"type": "function", "name": "calculator"}, True),
         ("responses", "none", False),
+        ("responses", ALLOWED | {"tools": [{"type": "function", "name": "calculator"}]}, True),
     ],
 )
 def test_tool_choice(server, api, choice, calls):
@@ -229,6 +231,12 @@ def test_one_keys_responses_do_not_evict_anothers(keyed):
         ("responses", {"input": [{"type": "mesage", "role": "user", "content": "a"}]}, "misspelt"),
         ("responses", {"input": [{"role": "assistant", "tool_calls": [{}]}]}, "function_call"),
         ("responses", {"store": "false"}, "store"),
+        ("responses", {"tool_choice": ALLOWED}, "needs an array"),
+        (
+            "responses",
+            {"tool_choice": ALLOWED | {"tools": [{"type": "function", "name": "w"}]}},
+            "none of the tools",
+        ),
         ("messages", {"tool_choice": {"type": "tool", "name": "w"}}, "none of the tools"),
     ],
 )

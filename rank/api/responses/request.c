@@ -108,18 +108,25 @@ static size_t keep_tools(dsv4_chat_body *b, const json_t *allowed)
     return kept;
 }
 
-static size_t keep_allowed_tools(dsv4_tool_names *t, const json_t *listed)
+static dsv4_status keep_allowed_tools(dsv4_tool_names *t, const json_t *listed, size_t *kept)
 {
+    dsv4_chat_body *b = t->body;
+    if (!json_is_array(listed))
+        return DSV4_REFUSE(b->err, "a \"tool_choice\" of allowed_tools needs an array \"tools\"");
+    dsv4_status status = DSV4_OK;
     json_t *allowed = json_object();
-    for (size_t i = 0; i < json_array_size(listed); i++) {
-        json_t *name = chosen_name(t, json_array_get(listed, i));
-        if (name)
-            dsv4_body_set(t->body, allowed, json_string_value(name), json_true());
+    for (size_t i = 0; i < json_array_size(listed) && status == DSV4_OK; i++) {
+        const json_t *tool = json_array_get(listed, i);
+        json_t *name = chosen_name(t, tool);
+        if (name && json_object_get(t->calls, json_string_value(name)))
+            dsv4_body_set(b, allowed, json_string_value(name), json_true());
+        else if (dsv4_has_type(tool, "function") || dsv4_has_type(tool, "custom"))
+            status = DSV4_REFUSE(b->err, "tool_choice.tools[%zu] names none of the tools", i);
         json_decref(name);
     }
-    const size_t kept = keep_tools(t->body, allowed);
+    *kept = keep_tools(b, allowed);
     json_decref(allowed);
-    return kept;
+    return status;
 }
 
 /* The choice of a tool that is left out counts as none. */
@@ -127,9 +134,11 @@ static dsv4_status read_tool_choice(dsv4_tool_names *t, json_t *choice)
 {
     dsv4_chat_body *b = t->body;
     const bool is_listed = dsv4_has_type(choice, "allowed_tools");
-    const size_t count = is_listed
-                             ? keep_allowed_tools(t, json_object_get(choice, "tools"))
-                             : keep_tools(b, dsv4_json_equals(choice, "none") ? NULL : t->calls);
+    size_t count;
+    if (is_listed)
+        DSV4_TRY(keep_allowed_tools(t, json_object_get(choice, "tools"), &count));
+    else
+        count = keep_tools(b, dsv4_json_equals(choice, "none") ? NULL : t->calls);
     json_t *mode = is_listed ? dsv4_json_member(choice, "mode") : choice;
     if (dsv4_has_type(choice, "function") || dsv4_has_type(choice, "custom")) {
         json_t *name = chosen_name(t, choice);
