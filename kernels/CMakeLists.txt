@@ -29,6 +29,10 @@ function(dsv4_add_isa isa)
   target_sources(dsv4_kernels PRIVATE $<TARGET_OBJECTS:dsv4_simd_${isa}>)
 endfunction()
 
+# The compiler would add gather instructions. They are slow on many processors, and qemu 7.2 gets
+# wrong those whose indices are in register 4.
+set_source_files_properties(cpu/simd/top_k.c PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
+
 dsv4_add_isa(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   dsv4_add_isa(avx2 -DDSV4_FOR_AVX2 -mavx2 -mfma -mf16c -mtune=haswell)
