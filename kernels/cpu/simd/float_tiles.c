@@ -33,6 +33,11 @@ TEMPLATE void gemm_rows(const bool pairs, const size_t rows, size_t depth, dsv4_
     dsv4_lookahead ahead = op->ahead;
     for (size_t first = 0; first < depth; first += TURN_DEPTH) {
         dsv4_look_ahead_slowly(&ahead);
+        if (op->a_col == 1) { /* the next pass's rows, since a prompt's do not fit in L2 */
+            UNROLLED
+            for (size_t i = 0; i < rows; i++)
+                __builtin_prefetch(a + (rows + i) * op->a_row, 0, 3);
+        }
         const size_t end = dsv4_min(first + TURN_DEPTH, depth);
 #pragma GCC unroll 2
         for (size_t k = first; k < end; k++, a += op->a_col, b += op->b_row) {
