@@ -77,10 +77,18 @@ void dsv4_pool_entry(const dsv4_compression *op, const dsv4_row *rows, size_t r,
     }
     for (size_t back = span; back-- > 0;) {
         const dsv4_pooled_item item = dsv4_pooled(op, rows, r, back);
-        for (size_t c = channels.first; c < end; c++) {
-            const float share = (float)dsv4_exp(dsv4_pooled_score(&item, c) - top[c]);
-            total[c] += share;
-            entry[c] += share * item.values[c];
+        for (size_t first = channels.first; first < end; first += DSV4_EXP_BLOCK) {
+            const size_t count = dsv4_min(DSV4_EXP_BLOCK, end - first);
+            double shares[DSV4_EXP_BLOCK] = {0};
+            for (size_t i = 0, c = first; i < count; i++, c++) {
+                const float below = dsv4_pooled_score(&item, c) - top[c];
+                shares[i] = below < DSV4_EXP_FLOOR ? DSV4_EXP_FLOOR : below; /* keeps a NaN */
+            }
+            dsv4_exp_block(shares);
+            for (size_t i = 0, c = first; i < count; i++, c++) {
+                total[c] += (float)shares[i];
+                entry[c] += (float)shares[i] * item.values[c];
+            }
         }
     }
     for (size_t c = channels.first; c < end; c++)
