@@ -9,22 +9,40 @@
 enum { E2M1_OFFSET = 12 };
 static const uint8_t E2M1_CODES[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
 
+/* Whether half of each power is moderate, as in dsv4_immoderate. */
+static bool are_moderate_exponents(const uint8_t *exponents)
+{
+    typedef uint8_t vbytes __attribute__((vector_size(VECTOR_BYTES)));
+    vword outside = {0};
+    UNROLLED
+    for (size_t at = 0; at < TILE_BLOCKS * PANEL; at += VECTOR_BYTES)
+        outside |= (vword)((vbytes)v_load_words(exponents + at) - (128 - 60) > 2 * 60);
+    return !v_true_lanes(outside != 0);
+}
+
 static void expand_fp4(const dsv4_tile *tile, dsv4_int8_tile *out)
 {
     const uint8_t *scales = tile->packed;
     const bool floats = tile->matrix->scales.data && tile->matrix->scales.type == DSV4_F32;
     out->codes = scales + (floats ? 4 : 1) * TILE_BLOCKS * PANEL;
     out->nibble_codes = E2M1_CODES;
-    vword immoderate = {0};
+    out->has_moderate_powers = !floats && are_moderate_exponents(scales);
+    if (out->has_moderate_powers) {
+        UNROLLED
+        for (size_t i = 0; i < 2 * TILE_BLOCKS; i++) {
+            const size_t b = i / 2, lane = i % 2 * LANES;
+            const vword halved = v_load_words(scales + b / 4 * WORD_ROW + 4 * lane) - 0x01010101;
+            v_store(out->scales[b] + lane, (vfloat)((halved >> 8 * (b % 4) & 255) << 23));
+        }
+        return;
+    }
     UNROLLED
     for (size_t i = 0; i < 2 * TILE_BLOCKS; i++) {
         const size_t b = i / 2, lane = i % 2 * LANES;
         const vfloat scale = floats ? (vfloat)v_load_words(scales + b * WORD_ROW + 4 * lane)
                                     : dsv4_packed_exponents(scales, b, lane);
         v_store(out->scales[b] + lane, scale * 0.5f);
-        immoderate |= dsv4_immoderate(scale * 0.5f);
     }
-    out->has_moderate_powers = !floats && !v_true_lanes((vint)immoderate);
 }
 
 static void expand_nvfp4(const dsv4_tile *tile, dsv4_int8_tile *out)

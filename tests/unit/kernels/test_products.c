@@ -220,6 +220,32 @@ static void extreme_fp8_scales_and_inputs_keep_their_bits(void **state)
     dsv4_backend_free(cpu);
 }
 
+/* Moderate exponents take shortcuts that the same scales as floats do not. */
+static void fp4_exponents_give_the_bits_of_float_scales(void **state)
+{
+    enum { ROWS = 32, COLS = 256, TOKENS = 12, SCALES = ROWS * COLS / 32 };
+    static const float SIZES_OF_X[] = {1e-30f, 1e-15f, 1, 1e19f, 1e30f};
+    dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
+    for (size_t i = 0; i < 255 * DSV4_COUNT(SIZES_OF_X); i++) {
+        problem p = make_problem((dsv4_weight_format){DSV4_E2M1, DSV4_E8M0},
+                                 (problem_size){ROWS, COLS, TOKENS, 0});
+        dsv4_random_floats(&(uint64_t){i}, SIZES_OF_X[i / 255], p.x, (size_t)TOKENS * COLS);
+        uint8_t *exponents = (uint8_t *)p.matrix.scales.data;
+        float scales[SCALES];
+        for (size_t s = 0; s < SCALES; s++) {
+            exponents[s] = (uint8_t)(s / (COLS / 32) == i % ROWS ? i % 255 : 120 + s % 7);
+            scales[s] = dsv4_from_e8m0(exponents[s]);
+        }
+        dsv4_matrix with_floats = p.matrix;
+        with_floats.scales.type = DSV4_F32;
+        with_floats.scales.data = (const uint8_t *)scales;
+        assert_memory_equal(multiply(cpu, &p, &p.matrix, TOKENS),
+                            multiply(cpu, &p, &with_floats, TOKENS), sizeof(float[TOKENS][ROWS]));
+        dsv4_arena_free(&p.arena);
+    }
+    dsv4_backend_free(cpu);
+}
+
 static void nan_reaches_the_result(void **state)
 {
     dsv4_backend *cpu = backend_for(DSV4_BACKEND_CPU, DSV4_PRECISION_FAST, isa_or_skip(state), 1);
@@ -249,6 +275,7 @@ int main(void)
         ON_EACH_ISA(integer_sums_are_exact_at_the_extremes),
         ON_EACH_ISA(pairs_of_full_range_products_do_not_saturate),
         ON_EACH_ISA(extreme_fp8_scales_and_inputs_keep_their_bits),
+        ON_EACH_ISA(fp4_exponents_give_the_bits_of_float_scales),
         ON_EACH_ISA(nan_reaches_the_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
