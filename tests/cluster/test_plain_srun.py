@@ -45,7 +45,9 @@ def test_what_else_is_started_from_an_interactive_shell(slurm, terminal, dsv4, l
 
     # The job inherits the variables of the shell's step.
     script = f"{rank} && {run} run && mpirun -np 1 {rank} && echo done"
-    typed(shlex.join(["sbatch", "-n2", "-o", str(tmp_path / "log"), "--wrap", script]))
+    # In one file, mpirun may put a line of stderr in the middle of a reply.
+    files = ["-o", str(tmp_path / "log"), "-e", str(tmp_path / "errors")]
+    typed(shlex.join(["sbatch", "-n2", *files, "--wrap", script]))
     wait_for((tmp_path / "log").exists, "the job")
     slurm.wait_until_idle()
     log = (tmp_path / "log").read_text()
