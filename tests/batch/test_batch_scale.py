@@ -31,8 +31,9 @@ def measure(batch, count, scores):
     return peak, count_in_log(log, "steps")
 
 
+# A shorter batch would show only the buffers of the HDF5 file, which take 2 MB when full.
 @pytest.mark.cases(quick=0, full=1)
-@pytest.mark.parametrize(("count", "scores"), [(20000, False), (100000, False), (100000, True)])
+@pytest.mark.parametrize(("count", "scores"), [(100000, False), (100000, True)])
 def test_many_requests_run_in_flat_memory(batch, count, scores):
     (small_memory, small_steps), (memory, steps) = (
         measure(batch, n, scores) for n in (5000, count)
