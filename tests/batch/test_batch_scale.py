@@ -1,12 +1,19 @@
 """A long batch takes no more memory, and no more work for each request, than a short one."""
 
 import re
-import time
-from pathlib import Path
+import sys
 
 import pytest
 from batch_support import chat, count_in_log, wrapped
 from harness import finish
+
+# What wait() reports includes the parent's memory at the fork, so the parent must be small.
+PRINT_PEAK_KB = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 def measure(batch, count, scores):
@@ -16,16 +23,11 @@ def measure(batch, count, scores):
     batch.write(wrapped(f"sum-{i}", chat(text, **fields)) for i, text in enumerate(questions))
     for path in (batch.output, batch.h5):
         path.unlink(missing_ok=True)
-    job = batch.start(
-        "--h5", batch.h5, "-t", 1, *(["--h5-hidden", 0, "--h5-experts"] if scores else [])
-    )
-    # What wait() reports would include the memory of this process at the fork.
-    peak = 0
-    while job.poll() is None:
-        found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{job.pid}/status").read_text())
-        peak = 1024 * int(found[1]) if found else peak
-        time.sleep(0.01)
-    log = finish(job).succeeded().stderr
+    command = [batch.ranks.program, "batch", "-i", batch.input, "-o", batch.output, "-t", 1]
+    command += ["--h5", batch.h5, *(["--h5-hidden", 0, "--h5-experts"] if scores else [])]
+    job = batch.ranks.launch([sys.executable, "-S", "-c", PRINT_PEAK_KB, *command])
+    outcome = finish(job, timeout=900).succeeded()
+    peak, log = 1024 * int(outcome.stdout), outcome.stderr
     assert batch.written() == count and peak > 0
     assert re.search(r"of \d+ requests \(\d+%\).* new tokens/s, about \d+ \w+ left", log)
     return peak, count_in_log(log, "steps")
