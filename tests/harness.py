@@ -184,9 +184,9 @@ class Ranks:
             **options,
         )
 
-    def start(self, *args, ranks=1, **options):
+    def start(self, *args, ranks=1, prefix=(), **options):
         mpirun = ["mpirun", *streaming_flags(), "-np", ranks] if ranks > 1 else []
-        return self.launch([*mpirun, self.program, *args], **options)
+        return self.launch([*mpirun, *prefix, self.program, *args], **options)
 
     def run(self, *args, timeout=120, **options):
         return finish(self.start(*args, **options), timeout)

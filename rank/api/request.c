@@ -327,7 +327,8 @@ dsv4_status dsv4_request_admit(dsv4_request *request, const dsv4_sampling_flags 
     dsv4_repeats repeats = {0};
     for (size_t i = 0; status == DSV4_OK && prompts > 1 && i < prompts; i++)
         status = dsv4_repeats_add(&repeats, i, &request->prompts[i].tokens, request->samples, err);
-    dsv4_repeats_count(&repeats);
+    if (status == DSV4_OK)
+        status = dsv4_repeats_count(&repeats, err);
     for (size_t i = 0; status == DSV4_OK && i < prompts; i++) {
         a.earlier = earlier + dsv4_repeats_before(&repeats, i);
         status = admit_prompt(request, &request->prompts[i], &a, err);

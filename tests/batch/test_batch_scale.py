@@ -5,7 +5,6 @@ import sys
 
 import pytest
 from batch_support import chat, count_in_log, wrapped
-from harness import finish
 
 # What wait() reports includes the parent's memory at the fork, so the parent must be small.
 PRINT_PEAK_KB = """
@@ -23,10 +22,9 @@ def measure(batch, count, scores):
     batch.write(wrapped(f"sum-{i}", chat(text, **fields)) for i, text in enumerate(questions))
     for path in (batch.output, batch.h5):
         path.unlink(missing_ok=True)
-    command = [batch.ranks.program, "batch", "-i", batch.input, "-o", batch.output, "-t", 1]
-    command += ["--h5", batch.h5, *(["--h5-hidden", 0, "--h5-experts"] if scores else [])]
-    job = batch.ranks.launch([sys.executable, "-S", "-c", PRINT_PEAK_KB, *command])
-    outcome = finish(job, timeout=900).succeeded()
+    flags = ["-t", 1, "--h5", batch.h5, *(["--h5-hidden", 0, "--h5-experts"] if scores else [])]
+    parent = [sys.executable, "-S", "-c", PRINT_PEAK_KB]
+    outcome = batch.run(*flags, prefix=parent, timeout=900).succeeded()
     peak, log = 1024 * int(outcome.stdout), outcome.stderr
     assert batch.written() == count and peak > 0
     assert re.search(r"of \d+ requests \(\d+%\).* new tokens/s, about \d+ \w+ left", log)

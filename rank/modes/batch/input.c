@@ -121,7 +121,7 @@ static dsv4_status run_survey(survey *s, dsv4_batch_input *input, dsv4_error *er
         DSV4_TRY(survey_line(s, &line, err));
     }
     DSV4_TRY(dsv4_jsonl_outline_check(&s->outline, s->path, err));
-    dsv4_repeats_count(&input->prompts);
+    DSV4_TRY(dsv4_repeats_count(&input->prompts, err));
     dsv4_preambles_choose(&input->preambles);
     find_repeats(&s->sightings, &input->repeats);
     if (input->repeats.failed)
