@@ -1,7 +1,8 @@
 /* Divides the making of cached vectors among the threads. */
+#include "base/maths.h"
 #include "kernels/cpu/cpu.h"
 
-enum { POOLED_CHANNELS = 16 };
+enum { POOLED_CHANNELS = DSV4_EXP_BLOCK };
 
 typedef struct {
     const dsv4_cpu *cpu;
