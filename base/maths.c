@@ -52,35 +52,26 @@ double dsv4_exp(double x)
     return ldexp(polynomial(TAYLOR, DSV4_COUNT(TAYLOR), rest), (int)twos);
 }
 
-enum { LANES = 8, CHAINS = 4 }; /* several polynomials at once hide each other's latency */
-typedef double lanes __attribute__((vector_size(LANES * sizeof(double))));
-typedef uint64_t bit_lanes __attribute__((vector_size(LANES * sizeof(double))));
-
 #ifdef __x86_64__
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 void dsv4_exp_block(double x[DSV4_EXP_BLOCK])
 {
-    _Static_assert(DSV4_EXP_BLOCK == LANES * CHAINS, "a block is one pass");
-    lanes shifted[CHAINS], rest[CHAINS], sum[CHAINS];
-    memcpy(rest, x, sizeof rest);
-#pragma GCC unroll 4
-    for (size_t c = 0; c < CHAINS; c++) {
-        shifted[c] = rest[c] * M_LOG2E + 0x1.8p52; /* whose low bits are the nearest integer */
-        const lanes twos = shifted[c] - 0x1.8p52;
-        rest[c] = (rest[c] - twos * LN2_HEAD) - twos * LN2_TAIL;
-        sum[c] = (lanes){0} + TAYLOR[DSV4_COUNT(TAYLOR) - 1];
+    for (size_t i = 0; i < DSV4_EXP_BLOCK; i++) {
+        const double shifted = x[i] * M_LOG2E + 0x1.8p52; /* its low bits are the nearest integer */
+        const double twos = shifted - 0x1.8p52;
+        const double rest = (x[i] - twos * LN2_HEAD) - twos * LN2_TAIL;
+        double sum = TAYLOR[DSV4_COUNT(TAYLOR) - 1], power;
+#pragma GCC unroll 16
+        for (size_t k = DSV4_COUNT(TAYLOR) - 1; k > 0; k--)
+            sum = sum * rest + TAYLOR[k - 1];
+        uint64_t bits;
+        memcpy(&bits, &shifted, sizeof bits);
+        bits = (bits + 1023 + 128) << 52;
+        memcpy(&power, &bits, sizeof power);
+        /* The first product is exact, so a subnormal result is rounded once, as by ldexp. */
+        x[i] = sum * power * 0x1p-128;
     }
-    for (size_t i = DSV4_COUNT(TAYLOR) - 1; i-- > 0;) {
-#pragma GCC unroll 4
-        for (size_t c = 0; c < CHAINS; c++)
-            sum[c] = sum[c] * rest[c] + TAYLOR[i];
-    }
-    /* The first product is exact, so a subnormal result is rounded once, as by ldexp. */
-#pragma GCC unroll 4
-    for (size_t c = 0; c < CHAINS; c++)
-        sum[c] = sum[c] * (lanes)(((bit_lanes)shifted[c] + 1023 + 128) << 52) * 0x1p-128;
-    memcpy(x, sum, sizeof sum);
 }
 
 double dsv4_ln(double x)

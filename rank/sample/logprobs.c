@@ -19,19 +19,23 @@ static void find_leaders(const float *logits, size_t vocabulary, size_t most, ds
     }
 }
 
-/* Summed in the order of the tokens. */
+/* Summed in the order of the tokens. A pass covers many blocks, so that their exponentials overlap
+ * and no wide load waits for the narrow stores just before it. */
 static double sum_of_exps(const float *logits, size_t vocabulary, double top)
 {
-    double total = 0, block[DSV4_EXP_BLOCK] = {0};
-    for (size_t first = 0; first < vocabulary; first += DSV4_EXP_BLOCK) {
-        const size_t count = dsv4_min(DSV4_EXP_BLOCK, vocabulary - first);
-        for (size_t i = 0; i < DSV4_EXP_BLOCK; i++) {
-            const double x = i < count ? logits[first + i] - top : DSV4_EXP_FLOOR;
-            block[i] = x > DSV4_EXP_FLOOR ? x : DSV4_EXP_FLOOR;
+    double total = 0, pass[16 * DSV4_EXP_BLOCK];
+    for (size_t first = 0; first < vocabulary; first += DSV4_COUNT(pass)) {
+        const size_t count = dsv4_min(DSV4_COUNT(pass), vocabulary - first);
+        for (size_t i = 0; i < count; i++) {
+            const double x = logits[first + i] - top;
+            pass[i] = x > DSV4_EXP_FLOOR ? x : DSV4_EXP_FLOOR;
         }
-        dsv4_exp_block(block);
+        for (size_t i = count; i % DSV4_EXP_BLOCK != 0; i++)
+            pass[i] = DSV4_EXP_FLOOR;
+        for (size_t i = 0; i < count; i += DSV4_EXP_BLOCK)
+            dsv4_exp_block(pass + i);
         for (size_t i = 0; i < count; i++)
-            total += block[i];
+            total += pass[i];
     }
     return total;
 }
