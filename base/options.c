@@ -74,11 +74,19 @@ static dsv4_status refuse_unknown(const dsv4_option_group *groups, size_t group_
 static dsv4_status refuse_number(const dsv4_option *option, const char *flag, const char *text,
                                  dsv4_error *err)
 {
-    const char *kind = option->kind == DSV4_OPTION_INTEGER ? "a whole number" : "a number";
+    const char *kind = option->kind == DSV4_OPTION_REAL ? "a number" : "a whole number";
     if (option->least == INT64_MIN)
         return DSV4_REFUSE(err, "%s takes %s, not '%s'", flag, kind, text);
     return DSV4_REFUSE(err, "%s takes %s from %" PRId64 " to %" PRId64 ", not '%s'", flag, kind,
                        option->least, option->most, text);
+}
+
+/* 0 if the suffix is none of ours. */
+static int64_t unit_of(const dsv4_option *option, const char *suffix)
+{
+    static const int64_t UNITS[] = {1000, 1 << 10, 1000000, 1 << 20};
+    const int index = option->kind == DSV4_OPTION_TOKENS ? index_in_list("k|K|m|M", suffix) : -1;
+    return index >= 0 ? UNITS[index] : *suffix == '\0';
 }
 
 static dsv4_status store_value(const dsv4_option *option, void *field, const char *flag,
@@ -86,9 +94,11 @@ static dsv4_status store_value(const dsv4_option *option, void *field, const cha
 {
     char *end = NULL;
     errno = 0;
-    if (option->kind == DSV4_OPTION_INTEGER) {
-        const int64_t value = strtoll(text, &end, 10);
-        if (errno || end == text || *end || value < option->least || value > option->most)
+    if (option->kind == DSV4_OPTION_INTEGER || option->kind == DSV4_OPTION_TOKENS) {
+        int64_t value = strtoll(text, &end, 10);
+        const int64_t unit = unit_of(option, end);
+        if (errno || end == text || unit == 0 || __builtin_mul_overflow(value, unit, &value) ||
+            value < option->least || value > option->most)
             return refuse_number(option, flag, text, err);
         *(int64_t *)field = value;
     } else if (option->kind == DSV4_OPTION_REAL) {

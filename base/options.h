@@ -15,6 +15,7 @@ typedef enum {
     DSV4_OPTION_SWITCH,  /* bool */
     DSV4_OPTION_TEXT,    /* const char *, borrowed from argv */
     DSV4_OPTION_INTEGER, /* int64_t in [least, most] */
+    DSV4_OPTION_TOKENS,  /* the same, with vLLM's suffixes: 4k is 4000, 4K is 4096, and m or M */
     DSV4_OPTION_REAL,    /* finite double in [least, most] */
     DSV4_OPTION_CHOICE,  /* int: which of the words in `value`, such as "on|off" */
     DSV4_OPTION_TEXTS,   /* dsv4_texts: the value of each time that the flag is given */

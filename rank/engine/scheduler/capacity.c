@@ -10,7 +10,7 @@ const dsv4_option dsv4_capacity_options[] = {
     {"-np, --parallel", "N", "sequences at once [16 for each rank, and at least 32]",
      DSV4_OPTION_INTEGER, offsetof(dsv4_capacity_flags, parallel), 1, 4096},
     {"--cache-tokens", "N", "tokens that all of them hold together [8192 each, and at least -c]",
-     DSV4_OPTION_INTEGER, offsetof(dsv4_capacity_flags, cache_tokens), 1, INT32_MAX},
+     DSV4_OPTION_TOKENS, offsetof(dsv4_capacity_flags, cache_tokens), 1, INT32_MAX},
     {"--cache-prefixes", "N", "prefixes whose KV cache is kept [16; a server 4 for each sequence]",
      DSV4_OPTION_INTEGER, offsetof(dsv4_capacity_flags, prefixes), 2, 16384},
     {0},

@@ -5,7 +5,7 @@
 typedef struct {
     bool json;
     const char *prompt;
-    int64_t chunk;
+    int64_t chunk, context;
     double top_p;
     int precision;
 } flags;
@@ -14,6 +14,7 @@ static const dsv4_option OPTIONS[] = {
     {"--json", NULL, "", DSV4_OPTION_SWITCH, offsetof(flags, json)},
     {"-p, --prompt", "TEXT", "", DSV4_OPTION_TEXT, offsetof(flags, prompt)},
     {"-ub, --ubatch-size", "N", "", DSV4_OPTION_INTEGER, offsetof(flags, chunk), -1, 99},
+    {"-c", "N", "", DSV4_OPTION_TOKENS, offsetof(flags, context), 0, INT32_MAX},
     {"--top-p", "P", "", DSV4_OPTION_REAL, offsetof(flags, top_p), 0, 1},
     {"--precision", "fast|f32", "", DSV4_OPTION_CHOICE, offsetof(flags, precision)},
     {0},
@@ -39,6 +40,21 @@ static void values_follow_a_flag_or_an_equals_sign(void **state)
     assert_true(f.json && f.chunk == -1 && f.top_p == 0.5 && f.precision == 1);
 }
 
+static void tokens_take_the_suffixes_of_vllm(void **state)
+{
+    (void)state;
+    static const struct {
+        char *text;
+        int64_t tokens;
+    } CASES[] = {{"77", 77}, {"32k", 32000}, {"32K", 32768}, {"1m", 1000000}, {"1M", 1048576}};
+    for (size_t i = 0; i < DSV4_COUNT(CASES); i++) {
+        flags f = {0};
+        dsv4_error err;
+        assert_ok(parse(&f, (char *[]){"-c", CASES[i].text, NULL}, &err));
+        assert_int_equal(f.context, CASES[i].tokens);
+    }
+}
+
 static void mistakes_are_named(void **state)
 {
     (void)state;
@@ -55,6 +71,11 @@ static void mistakes_are_named(void **state)
         {{"-ub", "100"}, "from -1 to 99, not '100'"},
         {{"-ub", "1.5"}, "whole number"},
         {{"-ub", ""}, "whole number"},
+        {{"-ub", "0k"}, "whole number"},
+        {{"-c", "K"}, "whole number"},
+        {{"-c", "4KB"}, "whole number"},
+        {{"-c", "2048M"}, "to 2147483647, not '2048M'"},
+        {{"-c", "17592186044416M"}, "to 2147483647"},
         {{"--top-p", "nan"}, "not 'nan'"},
         {{"--top-p", "0,9"}, "not '0,9'"},
         {{"--precision", "f3"}, "takes fast|f32"},
@@ -70,6 +91,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(values_follow_a_flag_or_an_equals_sign),
+        cmocka_unit_test(tokens_take_the_suffixes_of_vllm),
         cmocka_unit_test(mistakes_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
