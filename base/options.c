@@ -74,11 +74,16 @@ static dsv4_status refuse_unknown(const dsv4_option_group *groups, size_t group_
 static dsv4_status refuse_number(const dsv4_option *option, const char *flag, const char *text,
                                  dsv4_error *err)
 {
-    const char *kind = option->kind == DSV4_OPTION_REAL ? "a number" : "a whole number";
+    const char *kind = dsv4_option_is_whole(option) ? "a whole number" : "a number";
+    const char *hint = option->kind != DSV4_OPTION_TOKENS ? ""
+                       : index_in_list("auto|-1", text) >= 0
+                           ? "; leave the flag out for the default"
+                           : "; it may end in k or m for thousands or millions, or in K or M for "
+                             "powers of 1024";
     if (option->least == INT64_MIN)
         return DSV4_REFUSE(err, "%s takes %s, not '%s'", flag, kind, text);
-    return DSV4_REFUSE(err, "%s takes %s from %" PRId64 " to %" PRId64 ", not '%s'", flag, kind,
-                       option->least, option->most, text);
+    return DSV4_REFUSE(err, "%s takes %s from %" PRId64 " to %" PRId64 ", not '%s'%s", flag, kind,
+                       option->least, option->most, text, hint);
 }
 
 /* 0 if the suffix is none of ours. */
@@ -94,7 +99,7 @@ static dsv4_status store_value(const dsv4_option *option, void *field, const cha
 {
     char *end = NULL;
     errno = 0;
-    if (option->kind == DSV4_OPTION_INTEGER || option->kind == DSV4_OPTION_TOKENS) {
+    if (dsv4_option_is_whole(option)) {
         int64_t value = strtoll(text, &end, 10);
         const int64_t unit = unit_of(option, end);
         if (errno || end == text || unit == 0 || __builtin_mul_overflow(value, unit, &value) ||

@@ -35,6 +35,11 @@ typedef struct {
     int64_t least, most;
 } dsv4_option;
 
+static inline bool dsv4_option_is_whole(const dsv4_option *option)
+{
+    return option->kind == DSV4_OPTION_INTEGER || option->kind == DSV4_OPTION_TOKENS;
+}
+
 typedef struct {
     const char *title; /* NULL continues the group before */
     const dsv4_option *options;

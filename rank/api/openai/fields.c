@@ -259,7 +259,7 @@ static dsv4_status take_number(const json_t *value, const field *f, dsv4_samplin
     const dsv4_option *option = dsv4_sampling_options;
     while (option->offset != f->flag)
         option++;
-    const bool whole = option->kind == DSV4_OPTION_INTEGER;
+    const bool whole = dsv4_option_is_whole(option);
     const double number = json_number_value(value);
     json_int_t integer = 0;
     if (!(whole ? dsv4_json_whole(value, &integer) : json_is_number(value)) ||

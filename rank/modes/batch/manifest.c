@@ -19,8 +19,9 @@ static bool is_given(const dsv4_option *option, const void *field)
 {
     static const size_t BYTES[] = {
         [DSV4_OPTION_SWITCH] = sizeof(bool),     [DSV4_OPTION_TEXT] = sizeof(const char *),
-        [DSV4_OPTION_INTEGER] = sizeof(int64_t), [DSV4_OPTION_REAL] = sizeof(double),
-        [DSV4_OPTION_CHOICE] = sizeof(int),      [DSV4_OPTION_TEXTS] = sizeof(size_t), /* count */
+        [DSV4_OPTION_INTEGER] = sizeof(int64_t), [DSV4_OPTION_TOKENS] = sizeof(int64_t),
+        [DSV4_OPTION_REAL] = sizeof(double),     [DSV4_OPTION_CHOICE] = sizeof(int),
+        [DSV4_OPTION_TEXTS] = sizeof(size_t), /* count */
     };
     const void *unset = (const char *)&dsv4_unset_sampling_flags + option->offset;
     return memcmp(field, unset, BYTES[option->kind]) != 0;
@@ -34,7 +35,7 @@ static json_t *value_of(const dsv4_option *option, const void *field)
         return json_string(*(const char *const *)field);
     if (option->kind == DSV4_OPTION_REAL)
         return json_real(*(const double *)field);
-    if (option->kind == DSV4_OPTION_INTEGER)
+    if (dsv4_option_is_whole(option))
         return json_integer(*(const int64_t *)field);
     if (option->kind == DSV4_OPTION_CHOICE)
         return json_integer(*(const int *)field);
