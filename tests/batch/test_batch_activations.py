@@ -1,5 +1,6 @@
 """Hidden states and experts in the HDF5 file."""
 
+import json
 import random
 import signal
 
@@ -7,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 from batch_support import Batch, wait_until
+from checkpoints import encode, overwrite_rows, read_header
 from harness import TINY, TINY_V41, finish
 
 ALL = ["--h5-hidden", "all", "--h5-positions", "all", "--h5-experts"]
@@ -63,6 +65,28 @@ def test_against_the_reference(request, model, backend):
             assert totals[0] > 0 and np.allclose(totals, totals[0], atol=1e-5)
         for layer, wanted in experts.items():
             assert (np.sort(file[f"experts/{layer}"]) == np.sort(wanted[: len(ids)])).all()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "ref", "cuda"])
+def test_each_weight_is_next_to_its_expert(request, tiny_copy, backend):
+    """With router rows of zero, a token's even experts have one weight, and odd ones others."""
+    shards = json.loads((tiny_copy / "model.safetensors.index.json").read_text())["weight_map"]
+    layers = 0, 4  # by hash and by score
+    for name in (f"layers.{layer}.ffn.gate.weight" for layer in layers):
+        entry = read_header(tiny_copy / shards[name])[0][name]
+        zeros = encode(np.zeros((1, entry["shape"][1]), np.float32), entry["dtype"])
+        for expert in range(0, entry["shape"][0], 2):
+            overwrite_rows(tiny_copy / shards[name], name, expert, zeros)
+    batch = Batch(request.getfixturevalue("gpu" if backend == "cuda" else "dsv4"))
+    flags = ["-m", tiny_copy, "--backend", backend, "--h5-experts"]
+    stored(batch, [{"prompt": list(range(20, 44)), "max_tokens": 0}], *flags, timeout=600)
+    with h5py.File(batch.h5) as file:
+        for layer in layers:
+            experts, weights = file[f"experts/{layer}"][:], file[f"expert_weights/{layer}"][:]
+            ids = np.where(experts % 2, experts, 0)
+            alike = ids[:, :, None] == ids[:, None, :]
+            assert (alike.sum(axis=(1, 2)) == 5).any()  # two even experts and an odd one
+            assert ((weights[:, :, None] == weights[:, None, :]) == alike).all()
 
 
 def mixed(count=20):
