@@ -33,8 +33,8 @@ TEMPLATE void gemm_rows(const bool pairs, const size_t rows, size_t depth, dsv4_
     dsv4_lookahead ahead = op->ahead;
     for (size_t first = 0; first < depth; first += TURN_DEPTH) {
         dsv4_look_ahead_slowly(&ahead);
-        if (op->a_col == 1 &&
-            op->a_row > 0) { /* the next pass's rows, since a prompt's do not fit in L2 */
+        /* The next pass's rows, since a prompt's do not fit in L2. */
+        if (op->a_col == 1 && op->a_row > 0) {
             UNROLLED
             for (size_t i = 0; i < rows; i++)
                 __builtin_prefetch(a + (rows + i) * op->a_row, 0, 3);
