@@ -1,4 +1,5 @@
 /* dsv4-rank serve: OpenAI's and Anthropic's APIs over HTTP. */
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 
@@ -205,6 +206,8 @@ static void declare(void *job, dsv4_flag_groups *groups)
 static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
 {
     server *s = job;
+    /* glibc would give each worker thread an arena, and each arena keeps the most it ever held. */
+    mallopt(M_ARENA_MAX, 4);
     const dsv4_status status = serve(s, call->comm, err);
     dsv4_frontend_stop(s->frontend, "the server has failed; its log says why");
     dsv4_state_folder_free(&s->folder);
