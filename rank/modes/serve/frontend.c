@@ -16,7 +16,6 @@ struct dsv4_frontend {
     dsv4_queue queue;
     dsv4_metrics metrics;
     dsv4_calls calls;
-    dsv4_buffer outputs;
     time_t created;
 
     struct event_base *base;
@@ -157,10 +156,12 @@ static void on_signal(evutil_socket_t socket, short events, void *context)
 {
     (void)socket, (void)events;
     dsv4_frontend *f = context;
-    const dsv4_loop_status status = dsv4_queue_collect(&f->queue, &f->outputs);
-    const dsv4_output *outputs = (const dsv4_output *)f->outputs.data;
-    for (size_t i = 0; i < f->outputs.size / sizeof *outputs; i++)
+    dsv4_buffer collected;
+    const dsv4_loop_status status = dsv4_queue_collect(&f->queue, &collected);
+    const dsv4_output *outputs = (const dsv4_output *)collected.data;
+    for (size_t i = 0; i < collected.size / sizeof *outputs; i++)
         dsv4_calls_hear(&outputs[i]);
+    dsv4_buffer_free(&collected);
     if (status.phase != DSV4_CLOSED)
         return;
     dsv4_calls_fail(&f->calls, &f->queue.why_closed);
@@ -240,6 +241,5 @@ void dsv4_frontend_stop(dsv4_frontend *frontend, const char *why)
         event_base_free(frontend->base);
     if (frontend->has_queue)
         dsv4_queue_free(&frontend->queue);
-    dsv4_buffer_free(&frontend->outputs);
     free(frontend);
 }

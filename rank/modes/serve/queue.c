@@ -41,11 +41,9 @@ dsv4_loop_status dsv4_queue_status(dsv4_queue *queue)
 dsv4_loop_status dsv4_queue_collect(dsv4_queue *queue, dsv4_buffer *outputs)
 {
     eventfd_read(queue->signal, &(eventfd_t){0});
-    dsv4_buffer emptied = *outputs;
-    emptied.size = 0;
     pthread_mutex_lock(&queue->lock);
     *outputs = queue->outputs;
-    queue->outputs = emptied;
+    queue->outputs = (dsv4_buffer){0};
     const dsv4_loop_status status = queue->status;
     pthread_mutex_unlock(&queue->lock);
     return status;

@@ -37,7 +37,7 @@ void dsv4_queue_free(dsv4_queue *queue);
 void dsv4_queue_add(dsv4_queue *queue, dsv4_request *request);
 dsv4_loop_status dsv4_queue_status(dsv4_queue *queue);
 
-/* Replaces what `outputs` holds with all that has come. */
+/* Hands over all that has come. The caller frees it, so a backlog's memory does not stay. */
 dsv4_loop_status dsv4_queue_collect(dsv4_queue *queue, dsv4_buffer *outputs);
 
 /* ---- the loop ---- */
