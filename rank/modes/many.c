@@ -1,5 +1,7 @@
 #include "rank/modes/many.h"
 
+#include <malloc.h>
+
 #include "base/log.h"
 #include "rank/modes/input.h"
 
@@ -59,6 +61,10 @@ static dsv4_status open_api(dsv4_many *many, bool serves, dsv4_error *err)
 dsv4_status dsv4_many_open(dsv4_many *many, dsv4_comm *comm, bool serves, dsv4_error *err)
 {
     dsv4_executor *executor = &many->executor;
+    /* So that memory goes back after a burst. glibc would give each thread an arena, which keeps
+     * the most it ever held, and would raise the threshold as large blocks are freed. */
+    mallopt(M_ARENA_MAX, 4);
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
     DSV4_TRY(dsv4_executor_open(comm, &many->executor_flags, executor, err));
     DSV4_TRY(dsv4_choose_drafts(&many->speculation_flags, executor, err));
     if (!dsv4_executor_leads(executor))

@@ -1,6 +1,5 @@
 /* dsv4-rank batch: a file of requests, answered in order and resumable. */
 #include <libgen.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/statvfs.h>
@@ -107,8 +106,6 @@ static dsv4_status open_files(batch_job *job, dsv4_error *err)
     const dsv4_checkpoint *checkpoint = &job->many.executor.checkpoint;
     job->many.api.keeps_logprobs = job->flags.store.h5 != NULL;
     signal(SIGXFSZ, SIG_IGN); /* a file size limit shows as a failed write */
-    /* Left alone, glibc raises this threshold, and keeps the tables that the first pass frees. */
-    mallopt(M_MMAP_THRESHOLD, 1 << 20);
     DSV4_TRY(open_activations(job, err));
     DSV4_TRY(dsv4_batch_input_open(job->flags.store.input, job->shard, &job->many.api, &job->input,
                                    err));

@@ -1,5 +1,4 @@
 /* dsv4-rank serve: OpenAI's and Anthropic's APIs over HTTP. */
-#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 
@@ -206,10 +205,6 @@ static void declare(void *job, dsv4_flag_groups *groups)
 static dsv4_status run(void *job, const dsv4_call *call, dsv4_error *err)
 {
     server *s = job;
-    /* So that memory goes back after a burst. glibc would give each worker thread an arena, which
-     * keeps the most it ever held, and would raise the threshold as large blocks are freed. */
-    mallopt(M_ARENA_MAX, 4);
-    mallopt(M_MMAP_THRESHOLD, 128 << 10);
     const dsv4_status status = serve(s, call->comm, err);
     dsv4_frontend_stop(s->frontend, "the server has failed; its log says why");
     dsv4_state_folder_free(&s->folder);
