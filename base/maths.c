@@ -12,6 +12,7 @@ static const double HALF_PI_HEAD = 0x1.921fbp0, HALF_PI_TAIL = 0x1.5110b4611a626
 static double polynomial(const double *terms, size_t count, double x)
 {
     double sum = terms[count - 1];
+#pragma GCC unroll 16 /* so that a loop of calls can be vectorised */
     for (size_t i = count - 1; i-- > 0;)
         sum = sum * x + terms[i];
     return sum;
@@ -61,16 +62,13 @@ void dsv4_exp_block(double x[DSV4_EXP_BLOCK])
         const double shifted = x[i] * M_LOG2E + 0x1.8p52; /* its low bits are the nearest integer */
         const double twos = shifted - 0x1.8p52;
         const double rest = (x[i] - twos * LN2_HEAD) - twos * LN2_TAIL;
-        double sum = TAYLOR[DSV4_COUNT(TAYLOR) - 1], power;
-#pragma GCC unroll 16
-        for (size_t k = DSV4_COUNT(TAYLOR) - 1; k > 0; k--)
-            sum = sum * rest + TAYLOR[k - 1];
+        double power;
         uint64_t bits;
         memcpy(&bits, &shifted, sizeof bits);
         bits = (bits + 1023 + 128) << 52;
         memcpy(&power, &bits, sizeof power);
         /* The first product is exact, so a subnormal result is rounded once, as by ldexp. */
-        x[i] = sum * power * 0x1p-128;
+        x[i] = polynomial(TAYLOR, DSV4_COUNT(TAYLOR), rest) * power * 0x1p-128;
     }
 }
 
