@@ -71,15 +71,18 @@ static dsv4_status refuse_unknown(const dsv4_option_group *groups, size_t group_
     return DSV4_REFUSE(err, "unknown flag %s; --help lists the flags", flag);
 }
 
+static const char *tokens_hint(const char *text)
+{
+    if (index_in_list("auto|-1", text) >= 0)
+        return "; leave the flag out for the default";
+    return "; it may end in k or m for thousands or millions, or in K or M for powers of 1024";
+}
+
 static dsv4_status refuse_number(const dsv4_option *option, const char *flag, const char *text,
                                  dsv4_error *err)
 {
     const char *kind = dsv4_option_is_whole(option) ? "a whole number" : "a number";
-    const char *hint = option->kind != DSV4_OPTION_TOKENS ? ""
-                       : index_in_list("auto|-1", text) >= 0
-                           ? "; leave the flag out for the default"
-                           : "; it may end in k or m for thousands or millions, or in K or M for "
-                             "powers of 1024";
+    const char *hint = option->kind == DSV4_OPTION_TOKENS ? tokens_hint(text) : "";
     if (option->least == INT64_MIN)
         return DSV4_REFUSE(err, "%s takes %s, not '%s'", flag, kind, text);
     return DSV4_REFUSE(err, "%s takes %s from %" PRId64 " to %" PRId64 ", not '%s'%s", flag, kind,
