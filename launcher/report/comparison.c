@@ -69,9 +69,8 @@ static void write_bars(dsv4_buffer *out, const dsv4_study *study, const dsv4_wor
 void dsv4_write_comparison(dsv4_buffer *out, const dsv4_study *study)
 {
     dsv4_html(out,
-              "<p>Tokens per second%s, as the mean ± the standard deviation. <b>pp512</b> reads "
-              "a prompt of 512 tokens, <b>tg128</b> generates 128, and <b>@&nbsp;d4096</b> does so "
-              "after 4,096 earlier ones. With several sequences, the rate counts them all.</p>\n",
+              "<p>Tokens per second%s, as the mean ± the standard deviation. With several "
+              "sequences, the rate counts them all.</p>\n",
               study->run_count > study->series_count ? " of each series at its fastest rank count"
                                                      : "");
     dsv4_html(out, "<div class=\"panels\">\n");

@@ -261,6 +261,16 @@ def test_tests_of_one_name_are_told_apart(report):
     assert titles(run(1, [plain]), run(1, [small])) == ["pp8"]
 
 
+def test_the_text_names_the_tests_that_were_run_and_no_others(report):
+    def tests(rate):
+        return [result(rate, prompt=24), result(rate, gen=3), result(rate, gen=3, depth=40)]
+
+    page = report(run(1, tests(10)), run(2, tests(20)))
+    prose = " ".join(map(text, page.iter("p")))
+    assert "Tests: pp24; tg3; tg3 @ d40." in prose
+    assert set(re.findall(r"\b(?:pp|tg|d)\d+", prose)) == {"pp24", "tg3", "d40"}
+
+
 def test_what_bears_on_the_figures_is_marked(report):
     cut_short = run(2, [result(1, prompt=512, n_threads=4)], planned_tests=3)
     synthetic = prompt_run(1, 1, label="made up")
