@@ -67,6 +67,8 @@ def test_details_in_markdown_and_lists_in_csv(dsv4):
     tables = bench(dsv4, "-p 4 -n 2 --details", ranks=2).succeeded().stdout.split("\n\n")
     assert [len(table.splitlines()) for table in tables] == [4, 4, 6]
     assert all(len(set(map(len, table.splitlines()))) == 1 for table in tables)
+    job, rank = (table.splitlines()[0].split("|")[-2] for table in tables[1:])
+    assert "memory limit" in job and "bandwidth in compute" in rank
     for line in tables[2].splitlines()[2:]:
         assert sum(map(float, line.split("|")[5:8])) == pytest.approx(100, abs=0.2)
     (row,) = csv.DictReader(bench(dsv4, "-p 4 -n 0 -o csv", ranks=2).stdout.splitlines())

@@ -42,7 +42,7 @@ static void print_rank(const json_t *record, size_t rank)
     for (size_t i = 0; i < DSV4_COUNT(KEYS); i++)
         print_cell(json_array_get(json_object_get(record, KEYS[i]), rank),
                    100 / number(record, "avg_ns"), 10, 1);
-    print_cell(json_array_get(json_object_get(record, "rank_bandwidth_share"), rank), 100, 17, 0);
+    print_cell(json_array_get(json_object_get(record, "rank_bandwidth_share"), rank), 100, 22, 0);
     putchar('\n');
 }
 
@@ -57,8 +57,8 @@ void dsv4_print_details(const json_t *records)
     for (size_t i = 0; i < json_array_size(records); i++)
         print_latencies(json_array_get(records, i));
 
-    puts(TEST_TITLES " rank |  % compute | % transfer |  % waiting | % of memory limit |");
-    puts(TEST_RULES " ---: | ---------: | ---------: | ---------: | ----------------: |");
+    puts(TEST_TITLES " rank |  % compute | % transfer |  % waiting | % bandwidth in compute |");
+    puts(TEST_RULES " ---: | ---------: | ---------: | ---------: | ---------------------: |");
     for (size_t i = 0; i < json_array_size(records); i++)
         for (size_t rank = 0; (double)rank < number(json_array_get(records, i), "n_ranks"); rank++)
             print_rank(json_array_get(records, i), rank);
