@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "io/weights/hub_cache.h"
 #include "launcher/plan/expert_type.h"
 #include "rank/engine/placement/fitting.h"
 #include "rank/model/draft/drafter_files.h"
@@ -57,7 +58,13 @@ static dsv4_status open_checkpoint(const char *given, dsv4_checkpoint *out, dsv4
         return dsv4_checkpoint_open_config(path.text, out, err);
     }
     dsv4_model_format format;
-    DSV4_TRY(dsv4_find_model(given, &path, &format, err));
+    const dsv4_status status = dsv4_find_model(given, &path, &format, err);
+    if (status == DSV4_BAD_INPUT && dsv4_is_hub_name(given) && access(given, F_OK) != 0) {
+        const dsv4_error cause = *err; /* which advises downloading all of the weights */
+        return DSV4_REFUSE(err, "%s; for a plan, its config.json or --synthetic NAME is enough",
+                           cause.message);
+    }
+    DSV4_TRY(status);
     return format == DSV4_FORMAT_GGUF ? dsv4_checkpoint_open(given, out, err)
                                       : open_folder(path.text, out, err);
 }

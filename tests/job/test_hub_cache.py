@@ -93,6 +93,11 @@ def test_a_file_in_the_repository(launcher, cache):
     assert error.endswith(f"hf download {NAME} --include 'Q4_K*'")
 
 
+def test_a_plan_says_that_it_needs_no_weights(launcher):
+    error = launcher("plan", "-m", NAME, "--gpus", "2x80G").error()
+    assert f"hf download {NAME}; for a plan, its config.json" in error
+
+
 def test_a_download_that_is_not_whole_names_the_command(launcher, cache):
     shard = "model-00003-of-00009.safetensors"
     for name, missing in [("a/one", [shard]), ("a/all", [f for f in TOY if f != "config.json"])]:
