@@ -118,14 +118,14 @@ def test_ctrl_c_under_srun(slurm, hosts, launcher, tiny):
 class Batch:
     """Requests, and what one unbroken process answers."""
 
-    def __init__(self, dsv4, folder, requests, *flags):
+    def __init__(self, dsv4, folder, requests, *flags, **fields):
         self.input, self.output, self.log = (
             folder / "in.jsonl",
             folder / "out.jsonl",
             folder / "log",
         )
         prompts = [f"What is {10 + i % 90} + {10 + i // 90 % 90}?" for i in range(requests)]
-        self.input.write_text("".join(json.dumps({"prompt": text}) + "\n" for text in prompts))
+        self.input.write_text("".join(json.dumps({"prompt": p} | fields) + "\n" for p in prompts))
         self.flags = ["-i", self.input, "-t", 1, *flags]
         self.dsv4 = dsv4
 
@@ -179,6 +179,17 @@ def test_a_cancelled_batch_stays_cancelled(slurm, launcher, dsv4, tmp_path):
     slurm.wait_until_idle()
     assert (slurm.job(job)["JobState"], slurm.job(job)["Restarts"]) == ("CANCELLED", "0")
     assert "requeueing" not in batch.log.read_text()
+
+
+def test_two_nodes_score_prompts_as_one_process_does(slurm, launcher, dsv4, tmp_path):
+    batch = Batch(dsv4, tmp_path, 5, echo=True, logprobs=1, max_tokens=0)
+    batch.submit(slurm, launcher, "-N2")
+    slurm.wait_until_idle()
+    assert "rank 1 on n2" in batch.log.read_text()
+    assert batch.output.read_bytes() == batch.unbroken()
+    body = json.loads(batch.output.read_text().splitlines()[-1])["response"]["body"]
+    first, *rest = body["choices"][0]["logprobs"]["token_logprobs"]
+    assert first is None and rest and max(rest) <= 0
 
 
 def test_the_shards_of_an_array_add_up_to_the_whole(slurm, launcher, dsv4, tmp_path):
