@@ -178,7 +178,7 @@ static void print_advice(const dsv4_plan_question *q, const dsv4_advice *advice)
                                    : "an H100's data sheet");
     print_grid("for one reply", one->grid, one->one_reply, "with generate");
     print_grid("for throughput", all->grid, all->all_replies, "in all");
-    print_grid("as above", given->grid, q->single ? given->one_reply : given->all_replies,
+    print_grid("as given", given->grid, q->single ? given->one_reply : given->all_replies,
                q->single ? "with generate" : "in all");
 }
 

@@ -167,7 +167,7 @@ def compare(plan, emu, tiny_dspark):
         asked = [*check.flags, *gpus(*sizes), *flags, "--mode", mode]
         planned, text = plan(*asked), plan.run(*asked)
         if not planned["fits"]:
-            assert job.error().startswith(text.error(DOES_NOT_FIT))
+            assert job.error().startswith(text.error(DOES_NOT_FIT) + "; `dsv4 plan` shows")
             return planned
         pattern = r"layers (\d+)-(\d+), ([\d.]+) MB(?: \(experts of (\d+) in host)?"
         assert re.findall(pattern, job.succeeded().stderr) == [

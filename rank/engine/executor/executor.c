@@ -140,8 +140,13 @@ static dsv4_status lay_out(dsv4_executor *executor, dsv4_site *sites, dsv4_error
                                   executor->flags->chunk == 0 && !executor->needs_its_limits};
     dsv4_drafter_fate fate;
     DSV4_TRY(dsv4_check_sites_alike(executor->comm, executor->grid, sites, err));
-    DSV4_TRY(dsv4_fit(&executor->checkpoint.config, &executor->sizes, &demands, sites,
-                      executor->grid, &executor->layout, &fate, err));
+    const dsv4_status status = dsv4_fit(&executor->checkpoint.config, &executor->sizes, &demands,
+                                        sites, executor->grid, &executor->layout, &fate, err);
+    if (status != DSV4_OK && executor->layout.lacks_room) {
+        const dsv4_error cause = *err;
+        dsv4_error_set(err, "%s; `dsv4 plan` shows whether more GPUs would do", cause.message);
+    }
+    DSV4_TRY(status);
     if (fate != DSV4_DRAFTER_KEPT)
         dsv4_log("note: the model's %s drafter is left out for lack of memory%s",
                  dsv4_drafter_names[executor->settings.drafter.kind],

@@ -204,8 +204,7 @@ static void suggest_remedies(const trial *t, const dsv4_demands *demands, dsv4_e
             dsv4_buffer_print(&remedies, ", or give %s %zu", LIMITS[i].flag, value);
     }
     const dsv4_error cause = *err;
-    dsv4_error_set(err, "%s%s; `dsv4 plan` shows whether more GPUs would do", cause.message,
-                   remedies.size > 0 ? remedies.data : "");
+    dsv4_error_set(err, "%s%s", cause.message, remedies.size > 0 ? remedies.data : "");
     dsv4_buffer_free(&remedies);
 }
 
