@@ -2,10 +2,15 @@
 
 const dsv4_flag_hint dsv4_flag_hints[] = {
     {"-ngl --gpu-layers --n-gpu-layers -ngld",
-     "every layer runs on its rank's GPU; use --backend cpu for none, or --n-cpu-moe to keep "
-     "experts on the host"},
+     "every layer runs on its rank's GPU; `dsv4 run --backend cpu` uses none, and "
+     "--n-cpu-moe keeps experts on the host"},
     {"-hf -hfr --hf-repo -hff --hf-file -mu --model-url --download-dir",
-     "fetch the model with `hf download ORG/NAME`, and give -m ORG/NAME"},
+     "give -m ORG/NAME, or -m ORG/NAME/PATH for one quantization of many; if that has not been "
+     "fetched, the error has the `hf download` command"},
+    {"--api-key", "other users can read a command line, so give a server its key in "
+                  "--api-key-file or in DSV4_API_KEY"},
+    {"--served-model-name --alias",
+     "only serve and chat take it; a batch's answers repeat each request's \"model\""},
     {"-np", "give `dsv4 run` the number of ranks as --ranks N, or as -np before all other flags"},
     {"--max-tokens --max-new-tokens --output-len", "-n sets the most tokens to generate"},
     {"-ts --tensor-split", "--split gives each stage its number of layers"},
@@ -15,7 +20,7 @@ const dsv4_flag_hint dsv4_flag_hints[] = {
     {"-ot --override-tensor -cmoe --cpu-moe --cpu-offload-gb",
      "--n-cpu-moe N keeps the experts of N layers on the host, and by default as many as need be"},
     {"-mg --main-gpu -dev --device",
-     "CUDA_VISIBLE_DEVICES chooses the GPUs, and --backend cpu none"},
+     "CUDA_VISIBLE_DEVICES chooses the GPUs, and `dsv4 run --backend cpu` none"},
     {"-b --batch-size --max-num-batched-tokens", "-ub sets the most tokens in one step"},
     {"--max-num-seqs", "in batch and serve, --parallel sets the sequences at once"},
     {"--gpu-memory-utilization --block-size --num-gpu-blocks-override --swap-space",
@@ -28,7 +33,7 @@ const dsv4_flag_hint dsv4_flag_hints[] = {
      "weights that fit are copied into memory by default; leave the flag out"},
     {"--distributed-executor-backend --rpc",
      "ranks are MPI processes; start them with `dsv4 run`, mpirun or srun"},
-    {"--enforce-eager", "--no-cuda-graphs turns graphs off"},
+    {"--enforce-eager", "`dsv4 run --no-cuda-graphs` turns graphs off"},
     {"--speculative-config --draft --draft-max --draft-min",
      "the model's drafter is on by default; see --spec-type, --spec-draft-n-max and -md"},
     {"--jinja --chat-template --chat-template-file --tokenizer-mode --reasoning-parser "

@@ -156,10 +156,13 @@ static dsv4_status refuse_stray(const dsv4_option_group *groups, size_t group_co
                            taker->value, args[index - 1]);
     const char *word = args[index];
     const char *hint = "put quotes around a value that has spaces";
-    if (index == 0 && find_option(groups, group_count, "-m", &field))
-        hint = "a model is given with -m";
-    else if (index_in_list(DSV4_MODE_NAMES, word) >= 0)
+    const dsv4_option *before =
+        index >= 1 ? find_option(groups, group_count, args[index - 1], &field) : NULL;
+    const bool follows_value = index > 0 && !before;
+    if (index > 0 && index_in_list(DSV4_MODE_NAMES, word) >= 0)
         hint = "a mode comes before its flags";
+    else if (!follows_value && find_option(groups, group_count, "-m", &field))
+        hint = "a model is given with -m";
     return DSV4_REFUSE(err, "unexpected argument '%s'; %s", word, hint);
 }
 

@@ -40,6 +40,11 @@ static void print_help(void)
          "version.");
 }
 
+static bool is_mode(const char *word)
+{
+    return dsv4_listed(DSV4_MODE_NAMES, word, strlen(word));
+}
+
 static dsv4_status run_command(int count, char **words, dsv4_error *err)
 {
     const char *name = words[0];
@@ -47,7 +52,7 @@ static dsv4_status run_command(int count, char **words, dsv4_error *err)
         if (strcmp(name, COMMANDS[i].name) == 0)
             return COMMANDS[i].run(count - 1, words + 1, err);
     const char *mode = dsv4_starts_with(name, "run-") ? name + strlen("run-") : name; /* vLLM's */
-    if (dsv4_listed(DSV4_MODE_NAMES, mode, strlen(mode)))
+    if (is_mode(mode))
         return DSV4_REFUSE(err,
                            "%s is a mode of the ranks; type `dsv4 run %s`, with any model after -m",
                            mode, mode);
@@ -65,9 +70,9 @@ static dsv4_status dispatch(int argc, char **argv, dsv4_error *err)
     const char *name = argv[1];
     const bool asks_help = strcmp(name, "help") == 0;
     if (asks_help && argc > 2 && argv[2][0] != '-' && strcmp(argv[2], name) != 0) {
-        char *words[] = {"run", argv[2], "--help"};
-        const bool is_mode = dsv4_listed(DSV4_MODE_NAMES, argv[2], strlen(argv[2]));
-        return run_command(is_mode ? 3 : 2, words + !is_mode, err);
+        char *topic = argc > 3 && is_mode(argv[3]) ? argv[3] : argv[2]; /* `help run batch` */
+        char *words[] = {"run", topic, "--help"};
+        return is_mode(topic) ? run_command(3, words, err) : run_command(2, words + 1, err);
     }
     if (asks_help || strcmp(name, "-h") == 0 || strcmp(name, "--help") == 0) {
         print_help();

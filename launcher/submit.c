@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/flag_hints.h"
 #include "base/log.h"
 #include "base/output.h"
 #include "io/jsonl_outline.h"
@@ -49,7 +50,8 @@ static void print_help(void)
     puts("Usage: dsv4 submit [SBATCH'S OPTIONS] MODE [FLAGS OF dsv4 run]\n\n"
          "Queues `dsv4 run MODE` as a Slurm job. A batch is requeued at each time limit until it\n"
          "is done. The mode `sweep` queues `dsv4 sweep`. For example:\n\n"
-         "  dsv4 submit -N 2 --gres=gpu:4 -t 4:00:00 batch -m MODEL -i in.jsonl -o out.jsonl");
+         "  dsv4 submit -N 2 --gres=gpu:4 -t 4:00:00 batch -m MODEL -i in.jsonl -o out.jsonl\n\n"
+         "The modes: " DSV4_MODE_NAMES ".\n`dsv4 help MODE` lists a mode's flags.");
     dsv4_options_print(&(dsv4_option_group){"Flags", OPTIONS}, 1, stdout);
 }
 

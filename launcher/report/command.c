@@ -50,7 +50,7 @@ static bool is_same_file(const char *path, const char *other)
 static dsv4_status check_paths(const report_flags *flags, dsv4_error *err)
 {
     if (flags->input_count == 0)
-        return DSV4_REFUSE(err, "no results files; `dsv4-rank bench --h5 FILE` writes one");
+        return DSV4_REFUSE(err, "no results files; `dsv4 run bench --h5 FILE` writes one");
     if (!flags->output)
         return DSV4_REFUSE(err, "-o is missing; name the page, as in -o report.html");
     dsv4_draft draft;
@@ -94,9 +94,8 @@ dsv4_status dsv4_report_command(int count, char *const *args, dsv4_error *err)
     dsv4_status status = parse(&group, count, args, err);
     if (status == DSV4_OK && flags.help) {
         puts("Usage: dsv4 report RESULTS.h5... -o OUT.html\n\n"
-             "Charts the files of `dsv4-rank bench --h5` on one self-contained page. Files with "
-             "the\n"
-             "same label and model, at different rank counts, form one series.");
+             "Charts the files of `dsv4 run bench --h5` on one self-contained page. Files with\n"
+             "the same label and model, at different rank counts, form one series.");
         dsv4_options_print(&group, 1, stdout);
     } else if (status == DSV4_OK) {
         status = write_report(&flags, err);

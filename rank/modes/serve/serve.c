@@ -11,7 +11,7 @@
 #include "rank/modes/serve/loop.h"
 
 typedef struct {
-    const char *host, *alias, *key_file, *key, *certificates, *private_key;
+    const char *host, *alias, *key_file, *certificates, *private_key;
     const char *body_size, *folder, *folder_size, *store_size;
     int64_t port, connections, queue;
     double client_timeout, ping_seconds;
@@ -41,8 +41,6 @@ static const dsv4_option SERVE_OPTIONS[] = {
      FIELD(alias)},
     {"--api-key-file", "FILE", "keys, one on each line [$" DSV4_KEY_VARIABLE "]", DSV4_OPTION_TEXT,
      FIELD(key_file)},
-    {"--api-key", "KEY", "is refused, since other users can read a command line", DSV4_OPTION_TEXT,
-     FIELD(key)},
     {"--no-api-key", NULL, "answer anyone, on any address", DSV4_OPTION_SWITCH,
      FIELD(needs_no_key)},
     {"--share-cache", NULL, "let all keys use, and so detect, each other's cached prompts",
@@ -86,9 +84,6 @@ typedef struct {
 static dsv4_status read_keys(server *s, dsv4_error *err)
 {
     const serve_flags *flags = &s->flags;
-    if (flags->key)
-        return DSV4_REFUSE(err, "other users can read a command line, so give the key in "
-                                "--api-key-file or in " DSV4_KEY_VARIABLE);
     if (flags->needs_no_key)
         return flags->key_file ? DSV4_REFUSE(err, "give --api-key-file or --no-api-key, not both")
                                : DSV4_OK;
