@@ -59,7 +59,7 @@ static dsv4_status open_checkpoint(const char *given, dsv4_checkpoint *out, dsv4
     }
     dsv4_model_format format;
     const dsv4_status status = dsv4_find_model(given, &path, &format, err);
-    if (status == DSV4_BAD_INPUT && dsv4_is_hub_name(given) && access(given, F_OK) != 0) {
+    if (status == DSV4_BAD_INPUT && given && dsv4_is_hub_name(given) && access(given, F_OK) != 0) {
         const dsv4_error cause = *err; /* which advises downloading all of the weights */
         return DSV4_REFUSE(err, "%s; for a plan, its config.json or --synthetic NAME is enough",
                            cause.message);
