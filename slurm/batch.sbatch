@@ -43,11 +43,13 @@ patiently() {
 before=$(progress)
 
 # A shell runs its traps only while it waits for a background job, and each cuts the wait short.
-launcher='' cancelled=''
+launcher='' cancelled='' interrupted=0
 trap 'interrupted=1; kill -USR1 "$launcher" 2>/dev/null' USR1
 trap 'interrupted=1; kill -USR1 "$launcher" 2>/dev/null; cancelled=1' TERM
 "$dsv4" run batch "$@" &
-launcher=$! interrupted=1
+launcher=$!
+((interrupted)) && kill -USR1 "$launcher" 2>/dev/null # the trap may not have known its pid
+interrupted=1
 while ((interrupted)); do
     interrupted=0
     wait "$launcher"

@@ -140,6 +140,18 @@ def test_the_script_passes_a_signal_on_and_waits(script, number, requeued):
     assert (outcome.status, outcome.stdout) == (75, "requeue 7\n" * requeued)
 
 
+@pytest.mark.parametrize("commands", range(4))
+@pytest.mark.parametrize(("name", "requeued"), [("USR1", True), ("TERM", False)])
+def test_a_signal_before_the_script_waits_is_not_lost(script, tmp_path, commands, name, requeued):
+    # The script signals itself that many commands after it has started dsv4.
+    send = f"until [[ -e ready ]]; do sleep 0.1; done; kill -{name} $$"
+    hook = f"trap 'if [[ ${{!:-}} ]] && ((left-- == 0)); then {send}; fi' DEBUG"
+    (tmp_path / "hook").write_text(f"unset BASH_ENV; left={commands}; {hook}\n")
+    work = 'trap "echo line >out; exit 75" USR1; touch ready; for i in {1..200}; do sleep 0.1; done'
+    outcome = finish(script("batch", work, BASH_ENV="hook"))
+    assert (outcome.status, outcome.stdout) == (75, "requeue 7\n" * requeued)
+
+
 def test_a_task_of_an_array_has_its_own_files_and_requeues_only_itself(script):
     work = '[ "$*" = "submit --scripts" ] && exec echo slurm\n'
     work += 'printf "%s|" "$@"; echo line >"my out.03-of-12.jsonl"; exit 75'
