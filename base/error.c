@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void dsv4_error_set(dsv4_error *err, const char *format, ...)
 {
@@ -24,4 +25,15 @@ void dsv4_error_prefix(dsv4_error *err, const char *format, ...)
     dsv4_error_set(err, "%s: %s", context.message, cause.message);
     err->code = cause.code;
     err->quoted_bytes = cause.quoted_bytes;
+}
+
+void dsv4_error_append(dsv4_error *err, const char *format, ...)
+{
+    const size_t length = strlen(err->message);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(err->message + length, sizeof err->message - length, format, args);
+    va_end(args);
+    if (err->quoted_bytes > 0) /* counted from the end */
+        err->quoted_bytes += (unsigned)strlen(err->message + length);
 }

@@ -32,6 +32,9 @@ void dsv4_error_set(dsv4_error *err, const char *format, ...) DSV4_PRINTF(2);
 /* Puts "<context>: " before the message already there. */
 void dsv4_error_prefix(dsv4_error *err, const char *format, ...) DSV4_PRINTF(2);
 
+/* Adds to the end of the message already there. */
+void dsv4_error_append(dsv4_error *err, const char *format, ...) DSV4_PRINTF(2);
+
 /* Macros, so that static analysis sees which status comes back. */
 #define DSV4_FAIL(err, ...) (dsv4_error_set(err, __VA_ARGS__), (dsv4_status)DSV4_FAILED)
 #define DSV4_REFUSE(err, ...) (dsv4_error_set(err, __VA_ARGS__), (dsv4_status)DSV4_BAD_INPUT)

@@ -60,9 +60,8 @@ static dsv4_status create_checked_cuda(const dsv4_shape *shape, dsv4_backend_opt
         status = fall_back(&options, err);
     if (status == DSV4_OK)
         return dsv4_cuda_create(shape, &options, out, err);
-    const dsv4_error cause = *err;
-    return DSV4_FAIL(err, "%s; suspect the card or its driver, or use --backend cpu",
-                     cause.message);
+    dsv4_error_append(err, "; suspect the card or its driver, or use --backend cpu");
+    return DSV4_FAILED;
 }
 
 dsv4_status dsv4_backend_create(const dsv4_shape *shape, const dsv4_backend_options *options,

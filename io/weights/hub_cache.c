@@ -98,10 +98,9 @@ static name_parts split_name(const char *name)
 static void append_command(const char *name, const char *purpose, dsv4_error *err)
 {
     const name_parts parts = split_name(name);
-    const dsv4_error cause = *err;
-    dsv4_error_set(err, "%s; %s, run: hf download %.*s%s%s%s", cause.message, purpose, parts.length,
-                   name, *parts.inside ? " --include '" : "", parts.inside,
-                   *parts.inside ? "*'" : "");
+    dsv4_error_append(err, "; %s, run: hf download %.*s", purpose, parts.length, name);
+    if (*parts.inside)
+        dsv4_error_append(err, " --include '%s*'", parts.inside);
 }
 
 void dsv4_hub_advise_download(const char *name, dsv4_error *err)

@@ -135,9 +135,6 @@ void dsv4_name_changed_file(const dsv4_file_tags *now, const char *earlier, dsv4
             changed = file;
             count++;
         }
-    if (!changed)
-        return;
-    const dsv4_error cause = *err;
-    dsv4_error_set(err, "%s (%s differs%s)", cause.message, changed->path,
-                   count > 1 ? ", among others" : "");
+    if (changed)
+        dsv4_error_append(err, " (%s differs%s)", changed->path, count > 1 ? ", among others" : "");
 }

@@ -59,11 +59,9 @@ static dsv4_status open_checkpoint(const char *given, dsv4_checkpoint *out, dsv4
     }
     dsv4_model_format format;
     const dsv4_status status = dsv4_find_model(given, &path, &format, err);
-    if (status == DSV4_BAD_INPUT && given && dsv4_is_hub_name(given) && access(given, F_OK) != 0) {
-        const dsv4_error cause = *err; /* which advises downloading all of the weights */
-        return DSV4_REFUSE(err, "%s; for a plan, its config.json or --synthetic NAME is enough",
-                           cause.message);
-    }
+    /* That error advises downloading all of the weights. */
+    if (status == DSV4_BAD_INPUT && given && dsv4_is_hub_name(given) && access(given, F_OK) != 0)
+        dsv4_error_append(err, "; for a plan, its config.json or --synthetic NAME is enough");
     DSV4_TRY(status);
     return format == DSV4_FORMAT_GGUF ? dsv4_checkpoint_open(given, out, err)
                                       : open_folder(path.text, out, err);

@@ -12,10 +12,11 @@ static dsv4_status load_embedded_tokenizer(const char *path, bool needed, dsv4_t
     const dsv4_status status = dsv4_tokenizer_load_gguf(path, out, err);
     if (status != DSV4_BAD_INPUT)
         return status;
-    const dsv4_error cause = *err;
-    if (needed)
-        return DSV4_REFUSE(err, "%s; give token ids with --tokens", cause.message);
-    dsv4_log("note: going on without a tokenizer: %s", cause.message);
+    if (needed) {
+        dsv4_error_append(err, "; give token ids with --tokens");
+        return status;
+    }
+    dsv4_log("note: going on without a tokenizer: %s", err->message);
     return DSV4_OK;
 }
 

@@ -142,10 +142,8 @@ static dsv4_status lay_out(dsv4_executor *executor, dsv4_site *sites, dsv4_error
     DSV4_TRY(dsv4_check_sites_alike(executor->comm, executor->grid, sites, err));
     const dsv4_status status = dsv4_fit(&executor->checkpoint.config, &executor->sizes, &demands,
                                         sites, executor->grid, &executor->layout, &fate, err);
-    if (status != DSV4_OK && executor->layout.lacks_room) {
-        const dsv4_error cause = *err;
-        dsv4_error_set(err, "%s; `dsv4 plan` shows whether more GPUs would do", cause.message);
-    }
+    if (status != DSV4_OK && executor->layout.lacks_room)
+        dsv4_error_append(err, "; `dsv4 plan` shows whether more GPUs would do");
     DSV4_TRY(status);
     if (fate != DSV4_DRAFTER_KEPT)
         dsv4_log("note: the model's %s drafter is left out for lack of memory%s",

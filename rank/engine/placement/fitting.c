@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/buffer.h"
 #include "comm/gpu_gather.h"
 #include "rank/model/cut.h"
 
@@ -184,14 +183,13 @@ static void suggest_remedies(const trial *t, const dsv4_demands *demands, dsv4_e
                   {"--cache-tokens", halve_pool},
                   {"--parallel", halve_sequences},
                   {"-ub", halve_step}};
-    dsv4_buffer remedies = {0};
     dsv4_demands unforced = *demands, balanced = *demands;
     unforced.wishes.host_expert_layers = -1;
     balanced.wishes.split = NULL;
     if (fits(t, unforced))
-        dsv4_buffer_print(&remedies, ", or leave --n-cpu-moe out");
+        dsv4_error_append(err, ", or leave --n-cpu-moe out");
     if (fits(t, balanced))
-        dsv4_buffer_print(&remedies, ", or leave --split out");
+        dsv4_error_append(err, ", or leave --split out");
     for (size_t i = 0; i < DSV4_COUNT(LIMITS); i++) {
         dsv4_demands lowered = *demands;
         size_t value;
@@ -201,11 +199,8 @@ static void suggest_remedies(const trial *t, const dsv4_demands *demands, dsv4_e
                 break;
         }
         if (value > 0)
-            dsv4_buffer_print(&remedies, ", or give %s %zu", LIMITS[i].flag, value);
+            dsv4_error_append(err, ", or give %s %zu", LIMITS[i].flag, value);
     }
-    const dsv4_error cause = *err;
-    dsv4_error_set(err, "%s%s", cause.message, remedies.size > 0 ? remedies.data : "");
-    dsv4_buffer_free(&remedies);
 }
 
 dsv4_status dsv4_fit(dsv4_config *config, dsv4_model_sizes *sizes, const dsv4_demands *demands,

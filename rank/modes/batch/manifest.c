@@ -172,11 +172,11 @@ static dsv4_status compare_digests(const json_t *now, const json_t *earlier,
     const bool same_input = strcmp(text_at(now, "input"), text_at(earlier, "input")) == 0;
     if (same_input && strcmp(text_at(now, "model"), text_at(earlier, "model")) == 0)
         return DSV4_OK;
-    dsv4_error cause;
-    dsv4_error_set(&cause, "%s was begun with another %s", path, same_input ? "model" : "input");
+    dsv4_error_set(err, "%s was begun with another %s", path, same_input ? "model" : "input");
     if (same_input)
-        dsv4_name_changed_file(&model->files, text_at(earlier, "model_files"), &cause);
-    return DSV4_REFUSE(err, "%s; restore that, %s", cause.message, START_OVER);
+        dsv4_name_changed_file(&model->files, text_at(earlier, "model_files"), err);
+    dsv4_error_append(err, "; restore that, %s", START_OVER);
+    return DSV4_BAD_INPUT;
 }
 
 dsv4_status dsv4_manifest_continue(json_t *now, const json_t *earlier,

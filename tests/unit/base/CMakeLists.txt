@@ -1,4 +1,5 @@
 dsv4_unit_test(controls dsv4_base)
+dsv4_unit_test(error dsv4_base)
 dsv4_unit_test(maths dsv4_base)
 dsv4_unit_test(options dsv4_base)
 dsv4_unit_test(progress dsv4_base)
