@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, findings, finish, rank_process, wait_for_output
+from harness import ROOT, findings, finish, rank_process, wait_for, wait_for_output
 
 DRAFTS = ["-n", 24, "--ignore-eos", "--top-p", 0.98, "--spec-draft-n-min", 2]
 TCP = {"OMPI_MCA_btl": "self,tcp"}
@@ -138,11 +138,16 @@ def with_faulty_attach(dsv4, build_dir, fault, *args):
     return finish(dsv4.launch(["mpirun", "-np", 1, *command, ":", "-np", 1, *faulty]))
 
 
+def shared_segments():
+    return [line.split()[1] for line in Path("/proc/sysvipc/shm").read_text().splitlines()]
+
+
 def test_a_shard_killed_while_starting_leaves_no_memory(dsv4, build_dir, tiny):
     outcome = with_faulty_attach(dsv4, build_dir, "kill", "score", *tiny)
     (segment,) = re.findall(r"attaching segment (\d+)", outcome.stderr)
-    left = [line.split()[1] for line in Path("/proc/sysvipc/shm").read_text().splitlines()]
-    assert outcome.status != 0 and segment not in left
+    assert outcome.status != 0
+    # mpirun kills the other rank but does not wait for it, so that may still be attached.
+    wait_for(lambda: segment not in shared_segments(), "the segment to be freed", seconds=10)
 
 
 def test_shards_that_see_different_memory_gather_by_mpi(dsv4, build_dir):
