@@ -25,6 +25,25 @@ static void only_interrupt(int signal)
     (void)signal;
 }
 
+static unsigned char drop_line(EditLine *editor, int key)
+{
+    (void)key;
+    dsv4_typed_lines *lines;
+    el_get(editor, EL_CLIENTDATA, &lines);
+    lines->dropped = true;
+    return CC_EOF;
+}
+
+/* libedit notices a SIGINT only if it comes during a read, whereas a key waits to be read. */
+static void read_ctrl_c_as_key(EditLine *editor)
+{
+    /* "intr=" turns the signal off, and "-intr" keeps it off when libedit rereads the settings. */
+    el_set(editor, EL_SETTY, "-d", "intr=", "-intr", NULL);
+    el_set(editor, EL_ADDFN, "drop-line", "Drop the line", drop_line);
+    el_set(editor, EL_BIND, "^C", "drop-line", NULL);
+    el_set(editor, EL_BIND, "-a", "^C", "drop-line", NULL); /* vi's command mode */
+}
+
 dsv4_status dsv4_typed_lines_open(dsv4_typed_lines *lines, dsv4_error *err)
 {
     *lines = (dsv4_typed_lines){0};
@@ -44,6 +63,7 @@ dsv4_status dsv4_typed_lines_open(dsv4_typed_lines *lines, dsv4_error *err)
     el_set(lines->editor, EL_SIGNAL, 1);
     el_set(lines->editor, EL_HIST, history, lines->history);
     el_source(lines->editor, NULL);
+    read_ctrl_c_as_key(lines->editor);
     sigaction(SIGINT, &(struct sigaction){.sa_handler = only_interrupt}, NULL);
     return DSV4_OK;
 }
@@ -72,9 +92,10 @@ static outcome append_plain_line(dsv4_buffer *out)
 static outcome append_edited_line(dsv4_typed_lines *lines, dsv4_buffer *out)
 {
     int count;
+    lines->dropped = false;
     const char *line = el_gets(lines->editor, &count);
     if (!line) {
-        const bool interrupted = count < 0 && errno == EINTR;
+        const bool interrupted = lines->dropped || (count < 0 && errno == EINTR);
         putchar('\n');
         return interrupted ? INTERRUPTED : ENDED;
     }

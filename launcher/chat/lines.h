@@ -9,7 +9,8 @@
 typedef struct {
     EditLine *editor; /* NULL unless there is a terminal */
     History *history;
-    bool continues;
+    bool continues; /* the line before ended in a backslash */
+    bool dropped;   /* Ctrl-C ended this one */
 } dsv4_typed_lines;
 
 /* `lines` must stay where it is. The caller closes it whether or not this succeeds. */

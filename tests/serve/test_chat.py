@@ -10,9 +10,10 @@ import select
 import subprocess
 import termios
 import threading
+from pathlib import Path
 
 import pytest
-from harness import finish
+from harness import finish, wait_for
 from terminals import SAFE, UNSAFE, has_controls, on_terminal
 
 
@@ -154,6 +155,35 @@ def test_a_failed_write_ends_the_chat(dsv4, build_dir, serve):
     line = 'printf "Hi\\nHi\\n" | "$@" >/dev/full'
     job = dsv4.launch(["sh", "-c", line, "sh", build_dir / "dsv4", "chat", "--url", server.url])
     assert "standard output: No space left" in finish(job, timeout=10).error(status=1)
+
+
+def test_ctrl_c_drops_the_line_while_the_editor_is_writing(dsv4, build_dir, serve):
+    terminal = Terminal(dsv4, [build_dir / "dsv4", "chat", "--url", serve().url])
+    terminal.type("d")
+    terminal.read_until("d")
+    process = Path(f"/proc/{terminal.job.pid}")
+    theirs = os.open(process / "fd/0", os.O_RDWR | os.O_NOCTTY)
+    termios.tcflow(theirs, termios.TCOOFF)
+    before = (process / "io").read_text()
+    os.write(terminal.ours, b"r")
+    wait_for(lambda: (process / "io").read_text() != before, "the editor to read the key")
+    os.write(terminal.ours, b"\x03")
+    assert select.select([theirs], [], [], 60)[0], "Ctrl-C was not kept for the editor"
+    termios.tcflow(theirs, termios.TCOON)
+    os.close(theirs)
+    terminal.type("/exit\r")
+    assert terminal.job.wait(timeout=60) == 0
+
+
+def test_ctrl_c_in_a_history_search_does_not_end_the_chat(dsv4, build_dir, serve):
+    terminal = Terminal(dsv4, [build_dir / "dsv4", "chat", "--url", serve().url])
+    terminal.type("\x12")
+    terminal.read_until("bck:")
+    os.write(terminal.ours, b"\x03")
+    terminal.type("What is 47 + 38?\r")
+    terminal.read_until("= 85.")
+    terminal.job.terminate()
+    terminal.job.wait(timeout=60)
 
 
 def test_editing_dimming_and_ctrl_c(dsv4, build_dir, serve):
