@@ -14,6 +14,7 @@ static const double HEAD_START_SECONDS = 2;
 void dsv4_abort_start(const char *what)
 {
     dsv4_log("error: %s", what);
+    dsv4_await_log_forwarding();
     MPI_Abort(MPI_COMM_WORLD, DSV4_FAILED);
     _exit(DSV4_FAILED);
 }
@@ -25,6 +26,7 @@ static void give_up_on_start(int signal)
     (void)signal;
     const ssize_t written = write(STDERR_FILENO, late_start_message, strlen(late_start_message));
     (void)written;
+    dsv4_await_log_forwarding();
     _exit(DSV4_FAILED);
 }
 
@@ -67,6 +69,7 @@ static void report_unconnected(const dsv4_process_group *group, int connected)
         dsv4_log("error: %zu ranks were started, but MPI sees %s; use the mpirun of the MPI that "
                  "dsv4 was built with",
                  group->size, seen);
+    dsv4_await_log_forwarding();
 }
 
 #ifdef OPEN_MPI

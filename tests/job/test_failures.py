@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import h5py
@@ -150,3 +151,13 @@ def test_a_rank_that_never_starts_is_not_waited_for_for_ever(dsv4):
 
 def test_the_mpirun_of_another_mpi_is_noticed(dsv4):
     assert "but MPI sees one" in dsv4.run(env={"PMI_SIZE": "2"}).error(status=1)
+
+
+def test_a_rank_that_cannot_start_gives_its_message_time_to_be_read(dsv4, tmp_path):
+    """Slurm discards unread output as it kills the other ranks. A slow machine cannot fail this."""
+    log = tmp_path / "log"
+    in_a_step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0"}
+    job = dsv4.start(prefix=["sh", "-c", 'exec "$@" 2>"$0"', log], env=in_a_step)
+    assert finish(job).status == 1
+    assert time.time() - log.stat().st_mtime >= 0.45
+    assert "but MPI sees one" in log.read_text()

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/controls.h"
+#include "base/log.h"
 #include "base/progress.h"
 #include "comm/comm.h"
 #include "rank/model/load/checkpoint.h"
@@ -47,6 +48,7 @@ static void explain(int number, siginfo_t *info, void *context)
     const struct iovec line[] = {piece("dsv4: error: "), piece(path), piece(ending)};
     const ssize_t written = writev(STDERR_FILENO, line, 3);
     (void)written;
+    dsv4_await_log_forwarding();
     _exit(DSV4_FAILED);
 }
 
