@@ -90,12 +90,12 @@ dsv4_slurm_job dsv4_slurm_enter_job(void)
 
 /* A step gets all that the job has on its nodes, unbound: the ranks divide the CPUs themselves,
  * which a single --cpus-per-task could not do for nodes that differ. */
-static void add_srun(size_t tasks, dsv4_words *out)
+static void add_srun(size_t tasks, const char *exported, dsv4_words *out)
 {
     dsv4_words_add(out, "srun");
     dsv4_words_add(out, "--whole");
     dsv4_words_add(out, "--cpu-bind=none");
-    dsv4_words_add(out, "--export=ALL");
+    dsv4_words_format(out, "--export=%s", exported);
     if (getenv("SLURM_STEP_ID")) /* from `srun --pty bash`, which holds the CPUs */
         dsv4_words_add(out, "--overlap");
     dsv4_words_format(out, "--ntasks=%zu", tasks);
@@ -104,7 +104,7 @@ static void add_srun(size_t tasks, dsv4_words *out)
 dsv4_status dsv4_slurm_survey_words(dsv4_words *out, dsv4_error *err)
 {
     const size_t nodes = number_in("SLURM_JOB_NUM_NODES");
-    add_srun(nodes, out);
+    add_srun(nodes, "ALL", out);
     dsv4_words_format(out, "--nodes=%zu", nodes);
     dsv4_words_add(out, "--ntasks-per-node=1");
     dsv4_words_add(out, "--mpi=none");
@@ -124,8 +124,8 @@ static void add_node_list(const dsv4_hosts *hosts, bool once_per_rank, dsv4_word
     dsv4_buffer_free(&list);
 }
 
-void dsv4_slurm_step_words(const dsv4_slurm_job *job, const char *plugin, const dsv4_hosts *hosts,
-                           dsv4_words *out)
+void dsv4_slurm_step_words(const dsv4_slurm_job *job, const dsv4_srun_plugin *plugin,
+                           const dsv4_hosts *hosts, dsv4_words *out)
 {
     bool even = true, crowded = false;
     size_t gpus = 0;
@@ -134,7 +134,9 @@ void dsv4_slurm_step_words(const dsv4_slurm_job *job, const char *plugin, const 
         gpus += hosts->at[i].gpus;
         crowded |= hosts->at[i].ranks > hosts->at[i].cpus;
     }
-    add_srun(dsv4_hosts_ranks(hosts), out);
+    /* With Slurm's default, which mixes ring and tree fences, MPI_Init can crash on busy nodes. */
+    const bool needs_fence = dsv4_starts_with(plugin->name, "pmix") && !plugin->has_chosen_fence;
+    add_srun(dsv4_hosts_ranks(hosts), needs_fence ? "ALL,SLURM_PMIX_FENCE=tree" : "ALL", out);
     add_node_list(hosts, !even, out);
     if (even) { /* Slurm 23.11 and later refuse --nodes beside an arbitrary distribution */
         dsv4_words_format(out, "--nodes=%zu", hosts->count);
@@ -146,8 +148,8 @@ void dsv4_slurm_step_words(const dsv4_slurm_job *job, const char *plugin, const 
     /* Else the step inherits the job's request, which may not fit its nodes or its tasks. */
     if (job->gpus_in_all && gpus > 0)
         dsv4_words_format(out, "--gpus=%zu", gpus);
-    if (plugin[0])
-        dsv4_words_format(out, "--mpi=%s", plugin);
+    if (plugin->name[0])
+        dsv4_words_format(out, "--mpi=%s", plugin->name);
     dsv4_words_add(out, "--kill-on-bad-exit=1");
     dsv4_words_add(out, "--input=0");
 }

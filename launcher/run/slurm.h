@@ -4,6 +4,7 @@
 #define DSV4_LAUNCHER_RUN_SLURM_H
 
 #include "launcher/run/hosts.h"
+#include "launcher/run/srun_plugin.h"
 #include "launcher/words.h"
 
 bool dsv4_in_slurm_job(void);
@@ -26,8 +27,8 @@ dsv4_status dsv4_slurm_survey_words(dsv4_words *out, dsv4_error *err);
  * the counts of `nodes`, which are all the job's, in its order. */
 void dsv4_slurm_count_task_gpus(const dsv4_slurm_job *job, dsv4_hosts *nodes);
 
-/* srun and its flags for the hosts' ranks. An empty `plugin` leaves --mpi to the site. */
-void dsv4_slurm_step_words(const dsv4_slurm_job *job, const char *plugin, const dsv4_hosts *hosts,
-                           dsv4_words *out);
+/* srun and its flags for the hosts' ranks. A plugin without a name leaves --mpi to the site. */
+void dsv4_slurm_step_words(const dsv4_slurm_job *job, const dsv4_srun_plugin *plugin,
+                           const dsv4_hosts *hosts, dsv4_words *out);
 
 #endif

@@ -65,23 +65,34 @@ static bool take_setting(const library *linked, const char *setting, dsv4_srun_p
     return true;
 }
 
-static bool take_site_default(const library *linked, dsv4_srun_plugin *out)
+typedef struct {
+    char text[32];
+} site_setting;
+
+/* The value in a line `NAME = VALUE` of scontrol's, or "". `start` is a newline, NAME and a space.
+ */
+static site_setting find_setting(const dsv4_buffer *config, const char *start)
 {
-    dsv4_buffer config = answer_of((char *const[]){"scontrol", "show", "config", NULL});
-    const char *line = config.data ? strstr(config.data, "\nMpiDefault ") : NULL;
-    char setting[sizeof out->name] = "";
+    site_setting found = {0};
+    const char *line = config->data ? strstr(config->data, start) : NULL;
     if (line)
-        sscanf(line, " MpiDefault =%*[ ]%31[^ \n]", setting);
-    dsv4_buffer_free(&config);
-    return take_setting(linked, setting, out);
+        sscanf(line, "%*s =%*[ ]%31[^ \n]", found.text);
+    return found;
 }
 
 dsv4_srun_plugin dsv4_srun_plugin_choose(void)
 {
     const library *linked = find_library();
+    dsv4_buffer config = answer_of((char *const[]){"scontrol", "show", "config", NULL});
+    const site_setting site_default = find_setting(&config, "\nMpiDefault ");
+    const site_setting site_fence = find_setting(&config, "\nPMIxCollFence ");
+    dsv4_buffer_free(&config);
+
     dsv4_srun_plugin plugin = {linked->family, linked->usual};
+    plugin.has_chosen_fence =
+        getenv("SLURM_PMIX_FENCE") || dsv4_is_flag("mixed ring tree", site_fence.text);
     if (take_setting(linked, getenv("SLURM_MPI_TYPE"), &plugin) ||
-        take_site_default(linked, &plugin))
+        take_setting(linked, site_default.text, &plugin))
         return plugin;
     dsv4_buffer list = answer_of((char *const[]){"srun", "--mpi=list", NULL});
     if (list.data && strstr(list.data, linked->usual))

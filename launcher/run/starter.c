@@ -145,7 +145,7 @@ static void add_host_list(const dsv4_starter *starter, const dsv4_hosts *hosts, 
 void dsv4_starter_words(const dsv4_starter *starter, const dsv4_hosts *hosts, dsv4_words *out)
 {
     if (starter->kind == DSV4_STARTER_SRUN) {
-        dsv4_slurm_step_words(&starter->job, starter->plugin.name, hosts, out);
+        dsv4_slurm_step_words(&starter->job, &starter->plugin, hosts, out);
         add_starter_flags(starter->flags, out);
         return;
     }

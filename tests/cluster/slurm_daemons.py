@@ -29,6 +29,8 @@ NodeName=n1 CPUs=4 Gres=gpu:2
 NodeName=n2 CPUs=4 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES
 """
+# As the manual starts dsv4-rank without the launcher.
+PLAIN_SRUN = ["env", "SLURM_PMIX_FENCE=tree", "srun", "--mpi=pmix"]
 
 
 class Slurm:

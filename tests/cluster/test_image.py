@@ -15,7 +15,7 @@ def test_srun_starts_a_batch_in_the_image(slurm, dsv4, tmp_path):
     image, apptainer = os.environ.get("DSV4_IMAGE"), shutil.which("apptainer")
     if not (image and apptainer):
         pytest.skip("needs apptainer, and an image in DSV4_IMAGE")
-    (line,) = re.findall(r"^srun .*apptainer .*", (ROOT / "docs/install.md").read_text(), re.M)
+    (line,) = re.findall(r".*\n +srun .*apptainer .*", (ROOT / "docs/install.md").read_text())
     line = line.replace(
         "apptainer exec", f"{apptainer} exec --userns"
     )  # as for a user without root

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from harness import finish, wait_for, wait_for_output
+from slurm_daemons import PLAIN_SRUN
 
 ENDLESS = ["-n", 100000, "--ignore-eos", "-t", 1]
 SALLOC = ["salloc", "--quiet", "--nodes=2", "--exclusive"]
@@ -51,7 +52,7 @@ def test_a_cut_link_is_named_and_the_launcher_returns(start, hosts):
 
 
 def test_under_a_plain_srun_only_the_killed_rank_is_blamed(slurm, hosts, dsv4, tiny):
-    srun = ["srun", "-K1", "--mpi=pmix", "--nodes=2", "--ntasks-per-node=2"]
+    srun = [*PLAIN_SRUN, "-K1", "--nodes=2", "--ntasks-per-node=2"]
     job = slurm.launch(*srun, dsv4.program, *tiny, *ENDLESS, "--timeout", 3)
     wait_for_output(job)
     os.kill(hosts.ranks("n2")[2], signal.SIGKILL)

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 from harness import finish, wait_for
+from slurm_daemons import PLAIN_SRUN
 from terminals import SAFE, SAYING_UNSAFE, UNSAFE, has_controls, on_terminal
 
 SUM = "47 + 38 = 85."
@@ -20,8 +21,9 @@ def terminal(slurm):
 def test_ranks_that_cannot_connect_end_with_one_message(slurm, dsv4):
     outcome = finish(slurm.launch("srun", "-K1", "-N2", dsv4.program))
     assert outcome.status != 0 and outcome.stdout == ""
-    [message] = [line for line in outcome.stderr.splitlines() if "MPI" in line]
-    assert message.startswith(f"dsv4: error: {UNCONNECTED}")
+    messages = [line for line in outcome.stderr.splitlines() if "MPI" in line]
+    assert len(messages) == 1, outcome.stderr
+    assert messages[0].startswith(f"dsv4: error: {UNCONNECTED}")
 
 
 def test_a_lone_rank_runs_in_an_interactive_shell(terminal, dsv4):
@@ -65,7 +67,7 @@ def test_dsv4_run_sees_where_srun_s_output_goes(slurm, terminal, launcher):
 
 @pytest.mark.slow
 def test_controls_are_kept_only_where_no_terminal_can_be(slurm, terminal, dsv4, launcher, tmp_path):
-    srun = ["srun", "--mpi=pmix", "-N2", dsv4.program, *SAYING_UNSAFE]
+    srun = [*PLAIN_SRUN, "-N2", dsv4.program, *SAYING_UNSAFE]
     remote = ["mpirun", "-H", "n2", dsv4.program, *SAYING_UNSAFE]
     for command in (srun, remote):
         shown = terminal(*command)

@@ -82,6 +82,19 @@ def test_an_uneven_step_names_no_number_of_nodes(slurm, launcher):
     assert "--distribution=arbitrary" in line and "--nodes" not in line
 
 
+@pytest.mark.cases(quick=1)
+@pytest.mark.parametrize(
+    ("site", "user", "fence"),
+    [(None, [], "tree"), ("ring", [], None), (None, ["SLURM_PMIX_FENCE=mixed"], "mixed")],
+)
+def test_fences_are_trees_unless_others_were_chosen(hosts, request, reporter, site, user, fence):
+    if site:
+        (hosts.folder / "mpi.conf").write_text(f"PMIxCollFence={site}\n")
+    slurm = request.getfixturevalue("slurm")
+    reports = finish(slurm.launch(*SALLOC, "-N2", "env", *user, reporter, "run")).reports()
+    assert [each["env"].get("SLURM_PMIX_FENCE") for each in reports] == [fence, fence]
+
+
 def test_a_host_outside_the_job(slurm, launcher):
     outcome = finish(slurm.launch(*SALLOC, "-w", "n1", launcher, "run", "--hosts", "n2"))
     assert "n2 is not one of this Slurm job's nodes" in outcome.error()

@@ -4,7 +4,8 @@ import json
 import os
 import sys
 
-SHOWN = ("CUDA_", "NCCL_", "TEST_", "SLURM_CPUS_ON_NODE", "SLURM_JOB_END_TIME", "OMPI_MCA_test")
+SHOWN = ("CUDA_", "NCCL_", "TEST_", "OMPI_MCA_test")
+SHOWN += ("SLURM_CPUS_ON_NODE", "SLURM_JOB_END_TIME", "SLURM_PMIX_FENCE")
 
 report = {
     "rank": int(os.environ.get("PMIX_RANK", os.environ.get("PMI_RANK", 0))),
