@@ -5,9 +5,6 @@
 
 #include "base/controls.h"
 #include "base/output.h"
-#include "base/sleep.h"
-
-static const double FORWARDING_SECONDS = 0.5; /* enough on a node with 3 busy processes per core */
 
 void dsv4_log(const char *format, ...)
 {
@@ -18,11 +15,6 @@ void dsv4_log(const char *format, ...)
     va_end(args);
     fprintf(stderr, "%sdsv4: %s\n", dsv4_output_before_log(),
             dsv4_escape_controls(line, escaped, sizeof escaped));
-}
-
-void dsv4_await_log_forwarding(void)
-{
-    dsv4_sleep(FORWARDING_SECONDS);
 }
 
 const char *dsv4_bytes_text(double bytes, char text[DSV4_AMOUNT_BYTES])

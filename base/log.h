@@ -8,10 +8,6 @@
 
 void dsv4_log(const char *format, ...) DSV4_PRINTF(1);
 
-/* Call it between a fatal message and an exit that has the other ranks killed: Slurm then discards
- * whatever output it has not yet read. Safe in a signal handler. */
-void dsv4_await_log_forwarding(void);
-
 /* "4.1 MB", "166.9 GB". Returns `text`. */
 enum { DSV4_AMOUNT_BYTES = 24 };
 const char *dsv4_bytes_text(double bytes, char text[DSV4_AMOUNT_BYTES]);

@@ -5,6 +5,7 @@
 
 #include "base/sleep.h"
 #include "base/util.h"
+#include "comm/forwarding.h"
 #include "comm/internal.h"
 #include "comm/process_manager.h"
 

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "base/controls.h"
-#include "base/log.h"
 #include "base/progress.h"
 #include "comm/comm.h"
+#include "comm/forwarding.h"
 #include "rank/model/load/checkpoint.h"
 
 static const dsv4_checkpoint *watched;
