@@ -69,8 +69,7 @@ typedef struct {
     char text[32];
 } site_setting;
 
-/* The value in a line `NAME = VALUE` of scontrol's, or "". `start` is a newline, NAME and a space.
- */
+/* The value in scontrol's line `NAME = VALUE`, or "". `start` is "\nNAME ". */
 static site_setting find_setting(const dsv4_buffer *config, const char *start)
 {
     site_setting found = {0};
